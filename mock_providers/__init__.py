@@ -1,0 +1,8 @@
+"""Classification APIs to test against: real models, real HTTP, and faults on demand."""
+
+from mock_providers._digits import Digits, load_digits
+from mock_providers._errors import MockProvidersError
+from mock_providers._model import Model
+from mock_providers._server import Server, serve
+
+__all__ = ["Digits", "MockProvidersError", "Model", "Server", "load_digits", "serve"]

@@ -1,0 +1,16 @@
+"""The package's one error."""
+
+from importlib.util import find_spec
+
+
+class MockProvidersError(Exception):
+    """The mock providers could not be trained, started or controlled."""
+
+
+def require_extra(*modules: str) -> None:
+    """Check, without importing them, that modules from the `mock` extra are installed."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise MockProvidersError(
+            f"The mock providers need {', '.join(missing)}. Install the `mock` extra: "
+            'in a checkout of smee-aggregator, run pip install ".[mock]"'
+        )

@@ -1,0 +1,165 @@
+"""Starting, controlling and stopping the server's process."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+import httpx
+
+from mock_providers._errors import MockProvidersError, require_extra
+from mock_providers._faults import checked_faults
+from mock_providers._wire import WIRES
+
+if TYPE_CHECKING:
+    from aggregator import Provider
+
+_DIGIT_EXPERTS = "mock_providers._experts:digit_experts"
+
+
+class Server:
+    """A running server, as given by `serve`.
+
+    Attributes:
+        base_url: Its address, such as "http://127.0.0.1:8900".
+        models: The name of each model, with its labels in output order.
+    """
+
+    def __init__(
+        self, port: int, models: dict[str, list[str]], api_key: str | None, http: httpx.Client
+    ) -> None:
+        self.base_url = f"http://127.0.0.1:{port}"
+        self.models = models
+        self._api_key = api_key
+        self._http = http
+
+    def url(self, name: str, protocol: str = "instances") -> str:
+        """Return a model's endpoint for "instances" or "open-inference"."""
+        self._check_name(name)
+        if protocol not in WIRES:
+            raise MockProvidersError(f"No protocol is named {protocol!r}. Use one of {[*WIRES]}.")
+        return self.base_url + WIRES[protocol].path.format(model=name)
+
+    def provider(self, name: str, /, protocol: str = "instances", **settings: Any) -> "Provider":
+        """Return a `Provider` for a model. `settings` add to or override its fields."""
+        # The server's process imports this module too, and starts sooner without the client.
+        from aggregator import Provider
+
+        url = self.url(name, protocol)
+        fields: dict[str, Any] = {"name": name, "url": url, "labels": self.models[name]}
+        if "api_key_env" not in settings:
+            fields["api_key"] = self._api_key
+        return Provider(protocol=protocol, **(fields | settings))
+
+    def set_faults(
+        self,
+        *names: str,
+        latency: float = 0.0,
+        error_rate: float = 0.0,
+        throttle_rate: float = 0.0,
+        retry_after: int = 1,
+        outage: bool = False,
+    ) -> None:
+        """Replace the faults of the named models, or of all if none is named.
+
+        Args:
+            latency: Seconds to wait before replying.
+            error_rate: The share of requests that get a 500.
+            throttle_rate: The share of requests that get a 429.
+            retry_after: The seconds that a 429 asks the client to wait.
+            outage: Whether every request gets a 503 at once.
+        """
+        faults = checked_faults(
+            latency=latency,
+            error_rate=error_rate,
+            throttle_rate=throttle_rate,
+            retry_after=retry_after,
+            outage=outage,
+        )
+        for name in names:
+            self._check_name(name)
+        for name in names or self.models:
+            self._control("PUT", name, faults.model_dump())
+
+    def request_count(self, name: str) -> int:
+        """Return how many prediction requests with the right key a model has received."""
+        self._check_name(name)
+        return int(self._control("GET", name)["requests"])
+
+    def _check_name(self, name: str) -> None:
+        if name not in self.models:
+            nearest = get_close_matches(name, self.models, cutoff=0)
+            raise MockProvidersError(f"No model is named {name!r}. The nearest are {nearest}.")
+
+    def _control(self, method: str, name: str, body: object = None) -> Any:
+        if not self._http.is_closed:
+            try:
+                reply = self._http.request(method, f"{self.base_url}/control/{name}", json=body)
+                return reply.raise_for_status().json()
+            except httpx.HTTPError:
+                pass
+        raise MockProvidersError("The server has stopped. Use it inside its `with serve()` block.")
+
+
+@contextmanager
+def serve(
+    *, api_key: str | None = None, port: int = 0, seed: int = 0, models: str = _DIGIT_EXPERTS
+) -> Iterator[Server]:
+    """Serve models on loopback, from another process, until the `with` block ends.
+
+    Args:
+        api_key: If given, every request must carry it as a bearer token.
+        port: The port to listen on; 0 takes a free one.
+        seed: Decides which requests the random faults strike.
+        models: "module:function", naming a function that returns `{name: Model}`. It is called in
+            the server's process. The default gives the digit experts, training them if need be.
+    """
+    require_extra("starlette", "uvicorn")
+    if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
+        raise MockProvidersError("api_key must be printable ASCII with no spaces, or left out.")
+    if not 0 <= port <= 65535:
+        raise MockProvidersError(f"port must be from 0 to 65535, not {port}.")
+    if not isinstance(models, str):
+        raise MockProvidersError('models must be text of the form "module:function".')
+    settings = {"api_key": api_key, "port": port, "seed": seed, "models": models}
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    # With no connection kept, a control call never meets the server's idle limit.
+    limits = httpx.Limits(max_keepalive_connections=0)
+    with (
+        _child_process(settings) as ready,
+        httpx.Client(headers=headers, limits=limits, timeout=30, trust_env=False) as http,
+    ):
+        yield Server(ready["port"], ready["labels"], api_key, http)
+
+
+@contextmanager
+def _child_process(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    # Not multiprocessing, which would run the caller's script again in the child.
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "mock_providers._child"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        # Ctrl-C is for the parent, which then stops the child.
+        start_new_session=True,
+    ) as child:
+        assert child.stdin is not None
+        assert child.stdout is not None
+        try:
+            print(json.dumps(settings), file=child.stdin, flush=True)
+            line = child.stdout.readline()
+            if not line:
+                raise MockProvidersError("The server died while starting; see its error on stderr.")
+            ready = json.loads(line)
+            if "error" in ready:
+                raise MockProvidersError(ready["error"])
+            yield ready
+        finally:
+            child.kill()
+            child.wait()
