@@ -1,0 +1,39 @@
+"""Ask several classification APIs at once and learn, without labels, whom to trust.
+
+The names below are the whole public interface. Submodules are internal.
+"""
+
+from aggregator._aggregator import Aggregator
+from aggregator._blocking import BlockingAggregator
+from aggregator._errors import AggregatorError, ConfigError, InputError, ReplyError, StateError
+from aggregator._items import Item
+from aggregator._meta_selection import Selection, meta_select
+from aggregator._online import OnlineEnsemble
+from aggregator._provider import Provider
+from aggregator._results import Decision, Failure, FailureKind, Result, TooFewAnswersError
+from aggregator.ensemble.offline import Fit, combine
+from aggregator.protocols.base import Protocol, register_protocol
+
+__all__ = [
+    "Aggregator",
+    "AggregatorError",
+    "BlockingAggregator",
+    "ConfigError",
+    "Decision",
+    "Failure",
+    "FailureKind",
+    "Fit",
+    "InputError",
+    "Item",
+    "OnlineEnsemble",
+    "Protocol",
+    "Provider",
+    "ReplyError",
+    "Result",
+    "Selection",
+    "StateError",
+    "TooFewAnswersError",
+    "combine",
+    "meta_select",
+    "register_protocol",
+]

@@ -1,0 +1,286 @@
+"""Gather answers, learn from them, decide: the three steps, tied together."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+
+from aggregator._blocking import BlockingAggregator
+from aggregator._config import Settings, check_setting_names, read_config
+from aggregator._errors import AggregatorError, ConfigError, InputError, StateError
+from aggregator._items import Item, snapshot
+from aggregator._pipeline import check_iterable, in_order
+from aggregator._provider import Provider
+from aggregator._results import Decision, Result, TooFewAnswersError
+from aggregator._session import Session
+from aggregator._validation import suggest
+from aggregator.client.calls import Call
+from aggregator.client.peer import Peer
+from aggregator.ensemble.stream import Memory, Refresh, Stream
+from aggregator.storage.state import load_memory, save_memory
+
+_MIN_WINDOW, _MAX_WINDOW = 32, 4096
+
+
+@dataclass
+class _Gathered:
+    id: str | int | None
+    peers: Mapping[str, Peer] = field(default_factory=dict)
+    calls: Mapping[str, Call] = field(default_factory=dict)
+    refusal: str | None = None
+
+
+class Aggregator:
+    """Asks every provider about an item at once, and learns from their agreement whom to trust.
+
+    Every setting is described in docs/reference.md. A `transport` of your own carries all HTTP
+    requests, and is left open.
+    """
+
+    def __init__(
+        self,
+        classes: Iterable[str],
+        providers: Iterable[Provider | Mapping[str, Any]] = (),
+        *,
+        method: str = "sml",
+        refresh: Refresh = "growing",
+        deadline: float = 10.0,
+        min_answers: int = 1,
+        enough_answers: int | None = None,
+        state: str | PathLike[str] | None = None,
+        save_interval: float = 60.0,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        self._settings = settings = Settings(
+            classes=classes,
+            providers=providers,
+            method=method,
+            refresh=refresh,
+            deadline=deadline,
+            min_answers=min_answers,
+            enough_answers=enough_answers,
+            state=state,
+            save_interval=save_interval,
+        )
+        self._transport = transport
+        self._state = settings.state.absolute() if settings.state else None
+        self._session: Session | None = None
+        self._stream = self._open_stream()
+        # Replaced, never changed, so an item in flight keeps the providers that it began with.
+        self._peers: Mapping[str, Peer] = {}
+        self._admit(settings.providers)
+
+    @classmethod
+    def from_config(cls, path: str | PathLike[str], **overrides: Any) -> Self:
+        """Read a TOML file. Keyword arguments take the place of its settings."""
+        try:
+            transport = overrides.pop("transport", None)
+            settings = read_config(Path(path)) | overrides
+            check_setting_names(settings)
+            return cls(**settings, transport=transport)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._settings.classes
+
+    @property
+    def providers(self) -> tuple[Provider, ...]:
+        return tuple(peer.provider for peer in self._peers.values())
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each current provider's weight. Absolute values sum to 1."""
+        return self._stream.weights()
+
+    async def classify(self, item: Any) -> Result:
+        """Classify one item, or raise `TooFewAnswersError`. Concurrent calls share batches."""
+        result = self._conclude(await self._gather(_checked(item), patient=False))
+        if result.label is None:
+            raise TooFewAnswersError(result)
+        return result
+
+    async def classify_many(
+        self, items: Iterable[Any] | AsyncIterable[Any]
+    ) -> AsyncGenerator[Result, None]:
+        """Classify many items concurrently, in bounded memory, and yield results in input order.
+
+        An item that can't be decided yields a result whose `label` is None.
+        """
+        check_iterable(items)
+        fanout = self._current_session().fanout
+
+        def start(item: Any) -> asyncio.Task[_Gathered]:
+            return fanout.spawn(self._gather_in_bulk(_checked_or_refused(item)))
+
+        async with aclosing(in_order(items, start, self._window, fanout.spawn)) as outcomes:
+            async for gathered in outcomes:
+                yield self._conclude(gathered)
+
+    def add_provider(self, provider: Provider) -> None:
+        """Ask this provider too, from the next item on. A known name keeps its history."""
+        if not isinstance(provider, Provider):
+            raise ConfigError(f"add_provider takes a Provider, not a {type(provider).__name__}")
+        self._admit([provider])
+
+    async def remove_provider(self, name: str) -> None:
+        """Stop asking a provider. Returns once the items already under way have its answer."""
+        if name not in self._peers:
+            raise ConfigError(f"there is no provider {name!r}; {suggest(name, self._peers)}")
+        fanout, leaving = self._current_session().fanout, self._peers[name]
+        self._peers = {key: peer for key, peer in self._peers.items() if peer is not leaving}
+        self._stream.deactivate(name)
+        await asyncio.shield(fanout.spawn(fanout.retire(leaving)))
+
+    def reset_provider(self, name: str) -> None:
+        """Forget what was learnt about one provider, for instance when its model has changed."""
+        self._stream.reset(name)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the state now. The `state` setting does so periodically and on closing."""
+        save_memory(self._stream.memory, Path(path))
+
+    def blocking(self) -> BlockingAggregator:
+        """For scripts and notebooks: `with agg.blocking() as sync: sync.classify(item)`."""
+        return BlockingAggregator(self)
+
+    async def aclose(self) -> None:
+        """Close the connections and save the state. Using the aggregator again reopens it."""
+        await self._current_session().aclose()
+
+    async def __aenter__(self) -> Self:
+        self._current_session()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"Aggregator(classes={list(self.classes)}, providers={list(self._peers)})"
+
+    async def _gather(self, item: Item, *, patient: bool) -> _Gathered:
+        peers, settings = self._peers, self._settings
+        calls = await self._current_session().fanout.ask(
+            peers.values(),
+            item.data,
+            settings.deadline,
+            patient=patient,
+            enough=settings.enough_answers,
+        )
+        return _Gathered(item.id, peers, calls)
+
+    async def _gather_in_bulk(self, item: Item | _Gathered) -> _Gathered:
+        return item if isinstance(item, _Gathered) else await self._gather(item, patient=True)
+
+    def _conclude(self, gathered: _Gathered) -> Result:
+        calls = gathered.calls
+        vectors = {name: call.vector for name, call in calls.items() if call.vector is not None}
+        if vectors:
+            self._stream.learn(vectors)
+        error = gathered.refusal or self._shortfall(gathered, len(vectors))
+        decision = self._no_decision() if error else self._stream.decide(vectors)
+        return Result(
+            **vars(decision),
+            id=gathered.id,
+            answers={
+                name: gathered.peers[name].aligner.by_class(vector)
+                for name, vector in vectors.items()
+            },
+            failures={name: call.failure for name, call in calls.items() if call.failure},
+            skipped={
+                name: "enough others had answered"
+                for name, call in calls.items()
+                if call.vector is None and call.failure is None
+            },
+            error=error,
+        )
+
+    def _shortfall(self, gathered: _Gathered, n_answers: int) -> str | None:
+        if not gathered.peers:
+            return "there are no providers; add one"
+        for name, peer in gathered.peers.items():
+            if peer.provider.required and gathered.calls[name].vector is None:
+                return f"the required provider {name!r} did not answer"
+        if n_answers < (needed := self._settings.min_answers):
+            return (
+                f"{n_answers} of {len(gathered.peers)} providers answered; min_answers is {needed}"
+            )
+        return None
+
+    def _no_decision(self) -> Decision:
+        return Decision(
+            label=None, probabilities={}, confidence=0.0, weights=self.weights, fallback=None
+        )
+
+    def _admit(self, providers: Iterable[Provider]) -> None:
+        peers = dict(self._peers)
+        for provider in providers:
+            if provider.name in peers:
+                raise ConfigError(
+                    f"there is already a provider {provider.name!r}; remove it first, "
+                    "or choose another name"
+                )
+            _check_account(provider, peers.values())
+            peers[provider.name] = Peer(provider, self.classes)
+        self._peers = peers
+        self._stream.activate(peers, exclusively=True)
+
+    def _open_stream(self) -> Stream:
+        settings, path = self._settings, self._state
+        if path is not None and path.exists():
+            stream = Stream(load_memory(path, settings.classes))
+            stream.configure(settings.method, settings.refresh)
+            return stream
+        if path is not None and not path.parent.is_dir():
+            raise StateError(f"the folder for the state file {path} doesn't exist; create it")
+        return Stream(Memory.empty(settings.classes, settings.method, settings.refresh))
+
+    def _current_session(self) -> Session:
+        session = self._session
+        if session is not None and session.is_open:
+            if session.loop is asyncio.get_running_loop():
+                return session
+            if session.loop.is_running():
+                raise AggregatorError(
+                    "this aggregator is in use on another event loop; to share one between "
+                    "threads, use blocking()"
+                )
+        interval = self._settings.save_interval
+        self._session = Session(self._stream, self._state, interval, self._transport)
+        return self._session
+
+    def _window(self) -> int:
+        """Enough items under way to fill every lane, and to have the next batches ready."""
+        fullest = max(
+            (p.concurrency * p.provider.batch_size for p in self._peers.values()), default=0
+        )
+        return min(max(2 * fullest, _MIN_WINDOW), _MAX_WINDOW)
+
+
+def _checked(item: Any) -> Item:
+    if isinstance(item, Item):
+        return Item(snapshot(item.data), id=item.id)
+    return Item(snapshot(item))
+
+
+def _checked_or_refused(item: Any) -> Item | _Gathered:
+    try:
+        return _checked(item)
+    except InputError as error:
+        return _Gathered(item.id if isinstance(item, Item) else None, refusal=str(error))
+
+
+def _check_account(provider: Provider, others: Iterable[Peer]) -> None:
+    for other in (peer.provider for peer in others):
+        is_shared = provider.account and provider.account == other.account
+        if is_shared and provider.rate_limit != other.rate_limit:
+            raise ConfigError(
+                f"providers {other.name!r} and {provider.name!r} share the account "
+                f"{provider.account!r}; give them the same rate_limit"
+            )

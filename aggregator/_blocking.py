@@ -1,0 +1,129 @@
+"""An aggregator for code that isn't async."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from aggregator._errors import AggregatorError
+from aggregator._pipeline import check_iterable
+from aggregator._provider import Provider
+from aggregator._results import Result
+
+if TYPE_CHECKING:
+    from aggregator._aggregator import Aggregator
+
+T = TypeVar("T")
+_END = object()
+
+
+class BlockingAggregator:
+    """Runs an aggregator on a thread of its own, so it also works where a loop is running.
+
+    Several threads may call it at once, and then share batches.
+    """
+
+    def __init__(self, aggregator: "Aggregator") -> None:
+        self._aggregator = aggregator
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return self._call(lambda: self._aggregator.weights)
+
+    def classify(self, item: Any) -> Result:
+        return self._wait(lambda: self._aggregator.classify(item))
+
+    def classify_many(self, items: Iterable[Any]) -> Generator[Result, None, None]:
+        """`items` is read on the caller's thread, which a database cursor insists on."""
+        check_iterable(items)
+        source = iter(items)
+        # Holds results, and requests for the next item, in the order that they arise.
+        mailbox: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+
+        async def ask_for_items() -> AsyncIterator[Any]:
+            while True:
+                request: Future[Any] = Future()
+                mailbox.put(request)
+                if (item := await asyncio.wrap_future(request)) is _END:
+                    return
+                yield item
+
+        results = self._aggregator.classify_many(ask_for_items())
+        try:
+            while True:
+                step = self._start(lambda: anext(results, None))
+                step.add_done_callback(mailbox.put)
+                while (message := mailbox.get()) is not step:
+                    _read_next(source, message)
+                if (result := step.result()) is None:
+                    return
+                yield result
+        finally:
+            if not self._loop.is_closed() and not step.cancel():
+                self._wait(results.aclose)
+
+    def add_provider(self, provider: Provider) -> None:
+        self._call(lambda: self._aggregator.add_provider(provider))
+
+    def remove_provider(self, name: str) -> None:
+        self._wait(lambda: self._aggregator.remove_provider(name))
+
+    def reset_provider(self, name: str) -> None:
+        self._call(lambda: self._aggregator.reset_provider(name))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        self._call(lambda: self._aggregator.save(path))
+
+    def close(self) -> None:
+        """Close the connections, save the state and end the thread."""
+        if self._loop.is_closed():
+            return
+        try:
+            self._wait(self._aggregator.aclose)
+        finally:
+            self._wait(self._loop.shutdown_asyncgens)
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
+        if self._loop.is_closed():
+            raise AggregatorError("this blocking aggregator is closed; call blocking() again")
+
+        async def run() -> T:
+            return await work()
+
+        return asyncio.run_coroutine_threadsafe(run(), self._loop)
+
+    def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        future = self._start(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # Ctrl-C must stop the work too.
+
+    def _call(self, function: Callable[[], T]) -> T:
+        async def run() -> T:
+            return function()
+
+        return self._wait(run)
+
+
+def _read_next(source: Iterator[Any], request: Future[Any]) -> None:
+    if request.set_running_or_notify_cancel():
+        try:
+            request.set_result(next(source, _END))
+        except Exception as error:
+            request.set_exception(error)

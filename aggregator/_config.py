@@ -1,0 +1,79 @@
+"""The aggregator's own settings, and the TOML file that holds them."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import field_validator
+
+from aggregator._errors import ConfigError
+from aggregator._provider import Provider
+from aggregator._validation import Count, Positive, Validated, check_classes, check_names, suggest
+from aggregator.ensemble.methods import find_method
+from aggregator.ensemble.stream import Refresh
+
+_PATH_SETTINGS = ("state",)
+
+
+class Settings(Validated):
+    """Checks the arguments of `Aggregator`, whose signature holds the defaults."""
+
+    classes: tuple[str, ...]
+    providers: list[Provider]
+    method: str
+    refresh: Refresh
+    deadline: Positive
+    min_answers: Count
+    enough_answers: Count | None
+    state: Path | None
+    save_interval: Positive
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _check_classes(cls, classes: Any) -> tuple[str, ...]:
+        return check_classes(classes)
+
+    @field_validator("providers")
+    @classmethod
+    def _check_providers(cls, providers: list[Provider]) -> list[Provider]:
+        check_names([provider.name for provider in providers], "providers")
+        return providers
+
+    @field_validator("method")
+    @classmethod
+    def _check_method(cls, method: str) -> str:
+        find_method(method)
+        return method
+
+    def model_post_init(self, context: Any) -> None:
+        if 0 < len(self.providers) < self.min_answers:
+            raise ValueError(
+                f"min_answers is {self.min_answers}, but there are {len(self.providers)} "
+                "providers; lower it or add providers"
+            )
+        if self.enough_answers is not None and self.enough_answers < self.min_answers:
+            raise ValueError("enough_answers is below min_answers; raise it")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Return a TOML file's settings, with paths taken relative to the file."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read the file: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError("the file is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"the file is not valid TOML: {error}") from None
+    for name in _PATH_SETTINGS:
+        if isinstance(table.get(name), str):
+            table[name] = path.absolute().parent / Path(table[name]).expanduser()
+    return table
+
+
+def check_setting_names(table: dict[str, Any]) -> None:
+    for name in table:
+        if name not in Settings.model_fields:
+            raise ConfigError(f"unknown setting {name!r} ({suggest(name, Settings.model_fields)})")
+    if "classes" not in table:
+        raise ConfigError('`classes` is missing; add classes = ["...", "..."] on the first line')

@@ -1,0 +1,72 @@
+"""What can be classified."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from aggregator._errors import InputError
+
+MAX_NESTING = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """Text, bytes, a numeric array or a dict of fields, with an `id` that its result carries.
+
+    The id is never sent to a provider.
+    """
+
+    data: Any = field(repr=False)
+    id: str | int | None = field(default=None, kw_only=True)
+
+
+def snapshot(data: object) -> Any:
+    """Check an item's data and copy it, so that the caller may reuse a buffer while it waits."""
+    if data is None or isinstance(data, int | float | np.number):
+        raise InputError(
+            f"an item must be text, bytes, a numeric array or a dict, not {type(data).__name__}"
+        )
+    return _copy(data, depth=0)
+
+
+def _copy(value: object, depth: int) -> Any:
+    if depth > MAX_NESTING:
+        raise InputError(f"the item is nested more than {MAX_NESTING} levels deep; flatten it")
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            _require_finite(math.isfinite(value))
+            return float(value)
+        case bytes() | bytearray() | memoryview():
+            return bytes(value)
+        case np.bool_() | np.integer() | np.floating():
+            return _copy(value.item(), depth)
+        case list() | tuple():
+            return [_copy(element, depth + 1) for element in value]
+        case Mapping():
+            if not all(isinstance(name, str) for name in value):
+                raise InputError("the names of an item's fields must be strings")
+            return {name: _copy(element, depth + 1) for name, element in value.items()}
+    return _copy_array(value)
+
+
+def _copy_array(value: object) -> Any:
+    array = np.asarray(value) if hasattr(value, "__array__") else None
+    if array is None or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"the item is or holds a {type(value).__name__} that cannot be sent; "
+            "convert it to text, bytes, numbers, a numeric array or a dict"
+        )
+    _require_finite(array.dtype.kind != "f" or bool(np.isfinite(array).all()))
+    return array.copy()
+
+
+def _require_finite(is_finite: bool) -> None:
+    if not is_finite:
+        raise InputError(
+            "the item holds NaN or infinity; fill it in, or use None for an empty field"
+        )

@@ -1,0 +1,67 @@
+"""Work on many items at once, in bounded memory, and hand the outcomes back in order."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from aggregator._errors import AggregatorError, InputError
+
+T = TypeVar("T")
+
+
+def check_iterable(items: object) -> None:
+    """Text, bytes and dicts are iterable too, and would be classified a piece at a time."""
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable | AsyncIterable):
+        raise InputError(
+            f"classify_many takes an iterable of items, not a {type(items).__name__}; "
+            "for one item, use classify"
+        )
+
+
+async def in_order(
+    items: Iterable[Any] | AsyncIterable[Any],
+    start: Callable[[Any], asyncio.Task[T]],
+    window: Callable[[], int],
+    spawn: Callable[[Any], asyncio.Task[None]],
+) -> AsyncGenerator[T, None]:
+    """Yield the outcome of `start(item)` for each item, with at most `window()` under way.
+
+    The source is read in its own task, so a slow source never holds back a finished item.
+    """
+    started: asyncio.Queue[asyncio.Task[T] | None] = asyncio.Queue()
+    has_room = asyncio.Event()
+
+    async def feed() -> None:
+        async for item in items if isinstance(items, AsyncIterable) else _as_async(items):
+            started.put_nowait(start(item))
+            while started.qsize() >= window():
+                has_room.clear()
+                await has_room.wait()
+
+    feeder = spawn(feed())
+    feeder.add_done_callback(lambda _: started.put_nowait(None))
+    try:
+        while (task := await started.get()) is not None:
+            has_room.set()
+            yield await _outcome(task)
+        await _outcome(feeder)  # The source's own error comes after the items before it.
+    finally:
+        feeder.cancel()
+        while not started.empty():
+            if (task := started.get_nowait()) is not None:
+                task.cancel()
+
+
+async def _outcome(task: asyncio.Task[T]) -> T:
+    try:
+        return await task
+    except asyncio.CancelledError:
+        consumer = asyncio.current_task()
+        if consumer is not None and consumer.cancelling():
+            raise
+        raise AggregatorError("the aggregator was closed before every item was read") from None
+
+
+async def _as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
+    for item in items:
+        yield item

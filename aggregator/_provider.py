@@ -1,0 +1,135 @@
+"""The description of one provider."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self
+
+import httpx
+from pydantic import Field, ImportString, SecretStr, field_validator, model_validator
+
+from aggregator._validation import Count, Positive, Validated, check_names
+from aggregator.protocols.base import AnswerKind, make_protocol
+
+_HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
+_HeaderName = Annotated[str, Field(pattern=_HEADER_NAME)]
+_HeaderText = Annotated[str, Field(pattern=r"^[ -~]*$")]
+_Name = Annotated[str, Field(pattern=r"\S")]
+_Function = ImportString[Callable[..., Any]]
+_HTTP_ONLY = {"protocol", "url", "options", "headers", "api_key", "api_key_env", "auth", "aws"}
+
+
+class AwsSigning(Validated):
+    service: str
+    region: str
+    profile: str | None = None
+
+
+class Provider(Validated):
+    """An API, or a local function, that classifies items. The name is its identity.
+
+    Every field is described in docs/reference.md.
+    """
+
+    name: _Name
+
+    # Where it is. A URL or a header may hold a key, so they stay out of the repr.
+    protocol: str | None = None
+    url: str | None = Field(default=None, repr=False)
+    options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    headers: dict[_HeaderName, _HeaderText] = Field(default_factory=dict, repr=False)
+    function: _Function | None = None
+    batch_function: _Function | None = None
+
+    # How to sign in.
+    api_key: SecretStr | None = None
+    api_key_env: _Name | None = None
+    api_key_header: _HeaderName | None = None
+    api_key_prefix: _HeaderText | None = None
+    api_key_query: _Name | None = None
+    auth: httpx.Auth | None = Field(default=None, repr=False)
+    aws: AwsSigning | None = None
+
+    # What its answers mean.
+    answer: AnswerKind | None = None
+    labels: tuple[str, ...] | None = Field(default=None, min_length=1)
+    label_map: dict[str, str] = Field(default_factory=dict)
+    drop_labels: tuple[str, ...] = ()
+    otherwise: str | None = None
+
+    # How hard to push it, and when to give up.
+    batch_size: Count = 1
+    concurrency: Count | None = None
+    rate_limit: Positive | None = None
+    account: _Name | None = None
+    timeout: Positive | None = None
+    retries: int = Field(default=2, ge=0, strict=True)
+    breaker_failures: Count = 5
+    breaker_seconds: Positive = 15.0
+    max_reply_bytes: Count = 8 * 2**20
+    required: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return self.url is None
+
+    @classmethod
+    def _place(cls, fields: Mapping[str, Any]) -> str:
+        name = fields.get("name")
+        return f"provider {name!r}: " if isinstance(name, str) else "provider: "
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _check_labels(cls, labels: Any) -> tuple[str, ...] | None:
+        return None if labels is None else check_names(labels, "labels")
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        advice = "give a full address, such as https://host/path"
+        try:
+            parsed = httpx.URL(url.strip())
+        except httpx.InvalidURL:
+            raise ValueError(advice) from None
+        if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
+            raise ValueError(advice)
+        return url.strip()
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if len(self._given("url", "function", "batch_function")) != 1:
+            raise ValueError("give exactly one of `url`, `function` and `batch_function`")
+        if self.is_local:
+            if unused := self._given(*sorted(_HTTP_ONLY)):
+                raise ValueError(f"`{unused[0]}` means nothing for a local function; remove it")
+            if self.function and self.batch_size > 1:
+                raise ValueError("`function` takes one item; for batches, use `batch_function`")
+            return self
+        if self.protocol is None:
+            raise ValueError('`protocol` is missing; add it, for example protocol = "instances"')
+        protocol = make_protocol(self.protocol, self.options)
+        if self.batch_size > (protocol.max_batch_size or self.batch_size):
+            raise ValueError(
+                f"batch_size: as configured, {self.protocol!r} carries at most "
+                f"{protocol.max_batch_size} in a request; lower it, and raise `concurrency` instead"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        for rivals in [
+            ("api_key", "api_key_env"),
+            ("api_key_header", "api_key_query"),
+            ("auth", "aws"),
+        ]:
+            if len(self._given(*rivals)) > 1:
+                raise ValueError(f"give `{rivals[0]}` or `{rivals[1]}`, not both")
+        placement = self._given("api_key_header", "api_key_prefix", "api_key_query")
+        if placement and not self._given("api_key", "api_key_env"):
+            raise ValueError(f"`{placement[0]}` needs a key; add `api_key_env`")
+        if self.account and not self.rate_limit:
+            raise ValueError("`account` shares a rate limit; add `rate_limit`")
+        return self
+
+    def _given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) not in (None, {})]

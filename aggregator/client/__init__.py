@@ -1,0 +1,1 @@
+"""One provider's connection: batches, lanes, retries, limits and the breaker."""

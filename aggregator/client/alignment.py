@@ -1,0 +1,250 @@
+"""Turn a provider's answer, of its declared kind, into a vector over the user's classes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aggregator._errors import ConfigError
+from aggregator._provider import Provider
+from aggregator._results import Failure, FailureKind
+from aggregator._validation import suggest
+from aggregator.ensemble.answers import SUM_TOLERANCE, Floats, Ints, probability_problem
+from aggregator.protocols.base import AnswerKind
+
+_LONGEST_QUOTED_LABEL = 40
+
+
+class _Unusable(Exception):
+    def __init__(self, message: str, kind: FailureKind = FailureKind.BAD_REPLY) -> None:
+        self.failure = Failure(kind, message)
+
+
+class _Unmapped(Exception):
+    pass
+
+
+class LabelMap:
+    """Finds the class for a provider's label. Index K stands for "dropped"."""
+
+    def __init__(self, provider: Provider, classes: Sequence[str]) -> None:
+        self.dropped = len(classes)
+        self._exact = {name: k for k, name in enumerate(classes)}
+        declared = {
+            label: self._class_index(to, classes) for label, to in provider.label_map.items()
+        }
+        for label in provider.drop_labels:
+            if label in declared:
+                raise ConfigError(f"{label!r} is in both label_map and drop_labels; keep one")
+            declared[label] = self.dropped
+        # What the user declared outranks a class that happens to have the same name.
+        overridden = {label.casefold() for label in declared.keys() - self._exact.keys()}
+        self._folded = _fold(self._exact) | _fold(declared)
+        self._exact = {n: k for n, k in self._exact.items() if n.casefold() not in overridden}
+        self._exact |= declared
+
+    def find(self, label: str) -> int | None:
+        found = self._exact.get(label)
+        return self._folded.get(label.strip().casefold()) if found is None else found
+
+    @staticmethod
+    def _class_index(name: str, classes: Sequence[str]) -> int:
+        if name not in classes:
+            raise ConfigError(f"label_map: {name!r} is not a class; {suggest(name, classes)}")
+        return classes.index(name)
+
+
+def _fold(targets: Mapping[str, int]) -> dict[str, int | None]:
+    """Ignore case, except where that would confuse two names."""
+    folded: dict[str, int | None] = {}
+    for name, target in targets.items():
+        folded[name.casefold()] = target if folded.get(name.casefold(), target) == target else None
+    return folded
+
+
+class Aligner:
+    def __init__(self, provider: Provider, classes: Sequence[str], kind: AnswerKind) -> None:
+        self.kind = kind
+        self.labels = provider.labels or tuple(classes)
+        self.label_map = LabelMap(provider, classes)
+        self._n_classes = len(classes)
+        self._otherwise = self._find_otherwise(provider.otherwise, classes)
+        self._positions = self._map_declared_labels(classes)
+        self._is_numbered = any(label.lstrip("-").isdigit() for label in self.labels)
+        reached = np.bincount(self._positions, minlength=len(classes) + 1)[:-1] > 0
+        if self._otherwise is not None:
+            reached[self._otherwise] = True
+        self.covers = reached
+        self._covered = [name for name, known in zip(classes, reached, strict=True) if known]
+        if reached.sum() < 2:
+            raise ConfigError("labels must reach at least two classes; add labels, or `otherwise`")
+
+    def align(self, raw: Any, secrets: object) -> Floats | Failure:
+        """A message names an unmapped label only if it shares no word with `secrets`."""
+        if isinstance(raw, Failure):
+            return raw
+        try:
+            if hasattr(raw, "tolist"):
+                raw = raw.tolist()
+            totals = self._one_hot(raw) if self.kind == "label" else self._totals(raw)
+            return self._without_dropped(totals)
+        except _Unusable as unusable:
+            return unusable.failure
+        except _Unmapped as unmapped:
+            return Failure(
+                FailureKind.UNMAPPED_LABEL,
+                f"{_quote(str(unmapped), secrets)} is none of this provider's classes; "
+                "add it to `label_map` and `labels`, or to `drop_labels`",
+            )
+
+    def by_class(self, vector: Floats) -> dict[str, float]:
+        return dict(zip(self._covered, vector[self.covers].tolist(), strict=True))
+
+    def _one_hot(self, raw: Any) -> Floats:
+        """A confidence is ignored: vendors' scales differ, and some put a winner under 0.5."""
+        is_pair = isinstance(raw, tuple) and len(raw) == 2 and not isinstance(raw[0], float)
+        if is_pair or (isinstance(raw, list) and (len(raw) == 1 or _is_named_pair(raw))):
+            raw = raw[0]
+        totals = np.zeros(self._n_classes + 1)
+        if isinstance(raw, Mapping) and len(raw) == 1:
+            totals[self._find(next(iter(raw)))] = 1
+        elif isinstance(raw, Mapping | list | tuple):
+            targets, numbers = self._numbers(raw)
+            totals[targets[numbers == numbers.max()]] = 1
+        else:
+            totals[self._find(raw)] = 1
+        return totals
+
+    def _totals(self, raw: Any) -> Floats:
+        targets, numbers = self._numbers(raw)
+        if self.kind == "scores":
+            return self._from_scores(targets, numbers)
+        if self.kind == "logits":
+            with np.errstate(over="ignore"):
+                numbers = np.exp(numbers - numbers.max())
+            numbers /= numbers.sum()
+        totals = np.bincount(targets, numbers, self._n_classes + 1).astype(np.float64, copy=False)
+        if self.kind == "top-k":
+            _require_between_zero_and_one(numbers)
+            if numbers.sum() > 1 + SUM_TOLERANCE:
+                raise _Unusable('the scores sum to over 1; if independent, set answer = "scores"')
+            if (unnamed := self._unnamed(targets)).size:
+                totals[unnamed] = max(0.0, 1 - numbers.sum()) / unnamed.size
+        elif targets is not self._positions and self._unnamed(targets).size:
+            raise _Unusable(
+                "the answer leaves out some classes; list the ones that this provider knows in "
+                '`labels`, or set answer = "top-k"'
+            )
+        elif problem := probability_problem(numbers):
+            raise _Unusable(
+                f'the answer {problem}; set answer = "logits", "scores" or "top-k" if that is '
+                "what this provider gives"
+            )
+        return totals
+
+    def _from_scores(self, targets: Ints, numbers: Floats) -> Floats:
+        _require_between_zero_and_one(numbers)
+        # Independent scores don't add up: a class is as likely as its likeliest label.
+        totals = np.zeros(self._n_classes + 1)
+        np.maximum.at(totals, targets, numbers)
+        totals[-1] = 0
+        if self._otherwise is not None:
+            totals[self._otherwise] = max(totals[self._otherwise], 1 - totals.max())
+        return totals
+
+    def _without_dropped(self, totals: Floats) -> Floats:
+        kept = totals[:-1].sum()
+        if kept <= totals[-1]:
+            reason = "chose a dropped label" if totals[-1] else "gave every class zero"
+            raise _Unusable(f"the provider {reason}", FailureKind.NO_VOTE)
+        vector: Floats = totals[:-1] / kept
+        return vector
+
+    def _numbers(self, raw: Any) -> tuple[Ints, Floats]:
+        if isinstance(raw, float) and len(self.labels) == 1:
+            raw = [raw]
+        if isinstance(raw, Mapping):
+            if not raw:
+                raise _Unusable("the provider named no label", FailureKind.NO_VOTE)
+            targets = np.array([self._find(label) for label in raw])
+            return targets, _as_numbers(list(raw.values()))
+        if not isinstance(raw, list | tuple) or (len(raw) == 1 and len(self.labels) > 1):
+            raise _Unusable(
+                'expected a number for each label; if it gives only a label, set answer = "label"'
+            )
+        if len(raw) != len(self.labels):
+            raise _Unusable(
+                f"the answer has {len(raw)} numbers for {len(self.labels)} labels; check `labels`"
+            )
+        return self._positions, _as_numbers(raw)
+
+    def _find(self, label: Any) -> int:
+        if isinstance(label, np.generic):
+            label = label.item()
+        if isinstance(label, float) and label.is_integer():
+            label = int(label)
+        if not isinstance(label, str | int):
+            raise _Unusable("expected a label, as text or a whole number")
+        target = self.label_map.find(str(label))
+        # A number is a position in `labels`, unless the labels are numbers themselves.
+        is_position = type(label) is int and not self._is_numbered
+        if target is None and is_position and 0 <= int(label) < len(self.labels):
+            return int(self._positions[int(label)])
+        if target is None or (target != self.label_map.dropped and not self.covers[target]):
+            raise _Unmapped(label)
+        return target
+
+    def _unnamed(self, targets: Ints) -> Ints:
+        is_named = np.bincount(targets, minlength=self._n_classes + 1)[:-1] > 0
+        return np.flatnonzero(self.covers & ~is_named)
+
+    def _map_declared_labels(self, classes: Sequence[str]) -> Ints:
+        positions = [self.label_map.find(label) for label in self.labels]
+        if None in positions:
+            label = self.labels[positions.index(None)]
+            raise ConfigError(
+                f"labels: {label!r} is not a class ({suggest(label, classes)}); "
+                "if it is the provider's own name, add it to `label_map` or `drop_labels`"
+            )
+        return np.array(positions)
+
+    def _find_otherwise(self, name: str | None, classes: Sequence[str]) -> int | None:
+        if name is None:
+            return None
+        if self.kind != "scores":
+            raise ConfigError('`otherwise` applies to independent scores; set answer = "scores"')
+        if name not in classes:
+            raise ConfigError(f"otherwise: {name!r} is not a class; {suggest(name, classes)}")
+        return classes.index(name)
+
+
+def _is_named_pair(raw: list[Any]) -> bool:
+    return len(raw) == 2 and isinstance(raw[0], str) and not isinstance(raw[1], str)
+
+
+def _as_numbers(values: Sequence[Any]) -> Floats:
+    # numpy would take "0.5" and true for numbers.
+    for kind in set(map(type, values)):
+        if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
+            raise _Unusable(f"the answer holds a {kind.__name__} where a number belongs")
+    try:
+        numbers = np.array(values, dtype=np.float64)
+    except OverflowError:
+        raise _Unusable("the answer holds a number that is far too large") from None
+    if not np.isfinite(numbers).all():
+        raise _Unusable("the answer holds NaN or infinity")
+    return numbers
+
+
+def _require_between_zero_and_one(numbers: Floats) -> None:
+    if numbers.min() < 0 or numbers.max() > 1 + SUM_TOLERANCE:
+        raise _Unusable('a score is outside 0 to 1; if they are logits, set answer = "logits"')
+
+
+def _quote(label: str, secrets: object) -> str:
+    if len(label) <= _LONGEST_QUOTED_LABEL:
+        text = str(secrets).casefold()
+        if not any(word in text for word in re.findall(r"\w{3,}", label.casefold())):
+            return f"the label {label!r}"
+    return "a label (not shown, since it may echo the request)"

@@ -1,0 +1,53 @@
+"""Stop sending to a provider that keeps failing, and find out with one probe when it is back."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aggregator._results import Failure, FailureKind
+from aggregator.client.setbacks import Setback
+
+
+class Breaker:
+    def __init__(self, threshold: int, rest_seconds: float) -> None:
+        self._threshold = threshold
+        self._rest_seconds = rest_seconds
+        self._strikes = 0.0
+        self._next_probe = 0.0
+        self._is_probing = False
+        self._cause: Failure | None = None
+        self.successes = 0
+
+    @property
+    def is_tripped(self) -> bool:
+        return self._strikes >= self._threshold
+
+    def refusal(self) -> Setback | None:
+        if self.is_tripped and (self._is_probing or time.monotonic() < self._next_probe):
+            message = f"not asked while it keeps failing (last: {self._cause})"
+            return Setback(FailureKind.UNAVAILABLE, message)
+        return None
+
+    @contextmanager
+    def admit(self) -> Iterator[None]:
+        """Let one request through. A probe that ends with no verdict makes way for another."""
+        if refusal := self.refusal():
+            raise refusal
+        is_probe = self.is_tripped
+        self._is_probing |= is_probe
+        try:
+            yield
+        finally:
+            self._is_probing &= not is_probe
+
+    def succeeded(self) -> None:
+        self.successes += 1
+        self._strikes = 0
+
+    def failed(self, cause: Failure, *, successes_before: int, weight: float = 1) -> None:
+        # Failures finish late, after their retries, so scattered ones can arrive in a row.
+        # A success since this one was sent shows that the provider is alive.
+        if self.successes == successes_before:
+            self._strikes += weight
+            self._cause = cause
+            self._next_probe = time.monotonic() + self._rest_seconds

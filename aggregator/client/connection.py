@@ -1,0 +1,205 @@
+"""Deliver calls to one provider: in batches, within its limits, retrying what may succeed."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx
+from aiolimiter import AsyncLimiter
+from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt, wait_random_exponential
+
+from aggregator._results import Failure, FailureKind
+from aggregator.client.calls import Batch, Call
+from aggregator.client.peer import Peer
+from aggregator.client.setbacks import Setback
+
+# Long enough for concurrent callers to share a batch, short enough not to be felt by one.
+LINGER_SECONDS = 0.002
+BACKOFF = wait_random_exponential(multiplier=0.2, max=5)
+# A 500 may be the item's fault, so it takes more of them to trip the breaker.
+_DOUBTFUL_STRIKE = 0.25
+_NO_SIGN_OF_AN_OUTAGE = {
+    FailureKind.REJECTED,
+    FailureKind.UNSUPPORTED_ITEM,
+    FailureKind.UNAVAILABLE,
+}
+_CLOSED = Failure(FailureKind.UNAVAILABLE, "the aggregator was closed first")
+
+
+class Connection:
+    def __init__(
+        self, peer: Peer, limiter: AsyncLimiter | None, transport: httpx.AsyncBaseTransport | None
+    ) -> None:
+        self._peer = peer
+        self._provider = peer.provider
+        self._breaker = peer.breaker
+        self._limiter = limiter
+        self._endpoint = peer.open_endpoint(transport)
+        self._secrets = peer.secrets
+        self._slots = asyncio.Semaphore(peer.concurrency)
+        self._filling: Batch | None = None
+        self._batches: dict[asyncio.Task[None], Batch] = {}
+
+    def submit(self, call: Call) -> None:
+        """Start a call on its way. It joins the newest batch, if that has not yet left."""
+        if refusal := self._breaker.refusal():
+            call.end(refusal.failure)
+        elif self._outlasted_by_pause([call]):
+            return
+        else:
+            batch = self._filling
+            if batch is None or batch.is_sealed:
+                batch = self._filling = Batch()
+                batch.task = asyncio.create_task(self._run(batch))
+                batch.task.add_done_callback(self._finish)
+                self._batches[batch.task] = batch
+            batch.add(call)
+            batch.is_sealed = len(batch.calls) == self._provider.batch_size
+
+    async def drain(self) -> None:
+        while self._batches:
+            await asyncio.wait(self._batches)
+
+    async def aclose(self) -> None:
+        for task in self._batches:
+            task.cancel()
+        await self.drain()
+        await self._endpoint.aclose()
+
+    async def _run(self, batch: Batch) -> None:
+        if not batch.is_sealed:
+            await asyncio.sleep(LINGER_SECONDS)
+        successes = self._breaker.successes
+        try:
+            await self._deliver(batch, batch.calls, is_split=False)
+        except asyncio.CancelledError:
+            # Only a deadline counts against the provider, never a caller's cancellation.
+            if late := next((call.failure for call in batch.calls if call.overran), None):
+                self._breaker.failed(late, successes_before=successes)
+            raise
+
+    def _finish(self, task: asyncio.Task[None]) -> None:
+        """Leave no call hanging, even if a user's transport raised something unforeseen."""
+        batch = self._batches.pop(task)
+        if batch is self._filling:
+            self._filling = None
+        error = None if task.cancelled() else task.exception()
+        for call in batch.calls:
+            if not call.has_ended:
+                message = f"sending raised {type(error).__name__}"
+                call.end(Failure(FailureKind.CONNECTION, message) if error else _CLOSED)
+
+    async def _deliver(self, batch: Batch, calls: list[Call], *, is_split: bool) -> None:
+        successes = self._breaker.successes
+        try:
+            await self._retrying(calls, is_split)(self._attempt, batch, calls)
+        except Setback as caught:
+            setback = caught
+        else:
+            return
+        waiting = _waiting(calls)
+        if setback.blames_item and len(waiting) > 1 and not self._breaker.is_tripped:
+            # Halving finds a bad item in a few round trips, and its neighbours still get answers.
+            middle = len(waiting) // 2
+            async with asyncio.TaskGroup() as halves:
+                for half in (waiting[:middle], waiting[middle:]):
+                    halves.create_task(self._deliver(batch, half, is_split=True))
+            return
+        if setback.failure.kind not in _NO_SIGN_OF_AN_OUTAGE:
+            weight = _DOUBTFUL_STRIKE if setback.blames_item else 1
+            self._breaker.failed(setback.failure, successes_before=successes, weight=weight)
+        for call in waiting:
+            call.end(setback.failure)
+
+    def _retrying(self, calls: list[Call], is_split: bool) -> AsyncRetrying:
+        """A fresh one each time: tasks that share an `AsyncRetrying` skip retries."""
+
+        def is_worth_retrying(state: RetryCallState) -> bool:
+            error = state.outcome.exception() if state.outcome else None
+            if not (isinstance(error, Setback) and error.transient) or self._breaker.is_tripped:
+                return False
+            return not (is_split and error.blames_item)  # The whole batch had its retries.
+
+        def is_too_late(state: RetryCallState) -> bool:
+            wait = max(state.upcoming_sleep, self._peer.pause_left)
+            return all(call.time_left <= wait for call in _waiting(calls))
+
+        attempts_used = stop_after_attempt(self._provider.retries + 1)
+        return AsyncRetrying(
+            retry=is_worth_retrying,
+            wait=BACKOFF,
+            stop=lambda state: attempts_used(state) or is_too_late(state),
+            reraise=True,
+        )
+
+    async def _attempt(self, batch: Batch, calls: list[Call]) -> None:
+        async with self._turn(calls):
+            batch.is_sealed = True
+            if not (calls := _waiting(calls)):
+                return
+            request = self._endpoint.prepare([call.data for call in calls])
+            try:
+                with self._breaker.admit():
+                    answers = await self._send(request, calls)
+            except Setback as setback:
+                self._note(setback, calls)
+                raise
+        self._breaker.succeeded()
+        for call, raw in zip(calls, answers, strict=True):
+            call.raw = raw
+            call.end(self._peer.aligner.align(raw, (call.data, self._secrets)))
+
+    @asynccontextmanager
+    async def _turn(self, calls: list[Call]) -> AsyncIterator[None]:
+        """Wait for a lane, then for the rate limit, so that freed lanes can't cause a burst."""
+        for call in calls:
+            call.queued()
+        async with self._slots:
+            while not (self._breaker.refusal() or self._outlasted_by_pause(calls)):
+                if pause := self._peer.pause_left:
+                    await asyncio.sleep(pause)
+                    continue
+                if self._limiter is not None:
+                    await self._limiter.acquire()
+                if not self._peer.pause_left:  # One may have begun during that wait.
+                    break
+            yield
+
+    async def _send(self, request: Any, calls: list[Call]) -> list[Any]:
+        for call in calls:
+            call.last_setback = None
+            call.sent()
+        # The calls' own clocks end the attempt at the deadline; the second is only a backstop.
+        limit = self._provider.timeout or max(call.time_left for call in calls) + 1
+        try:
+            async with asyncio.timeout(limit):
+                answers = list(await self._endpoint.send(request, len(calls)))
+        except TimeoutError:
+            message = f"no answer within the timeout of {limit:g} s"
+            raise Setback(FailureKind.TIMEOUT, message, transient=True) from None
+        if len(answers) != len(calls):
+            message = f"the reply has {len(answers)} answers for {len(calls)} items"
+            raise Setback(FailureKind.BAD_REPLY, message)
+        return answers
+
+    def _note(self, setback: Setback, calls: list[Call]) -> None:
+        for call in calls:
+            call.last_setback = setback.failure
+        if setback.wait:
+            self._peer.pause(setback.wait)
+        if setback.failure.kind is FailureKind.REJECTED:
+            self._breaker.succeeded()  # A refusal is a sign of life.
+
+    def _outlasted_by_pause(self, calls: list[Call]) -> bool:
+        """Fail at once the calls that can't wait out the pause. Say whether that was all."""
+        if pause := self._peer.pause_left:
+            message = f"the provider asked for a pause, which has {pause:.1f} s to run"
+            for call in _waiting(calls):
+                if call.time_left <= pause:
+                    call.end(Failure(FailureKind.RATE_LIMITED, message))
+        return not _waiting(calls)
+
+
+def _waiting(calls: list[Call]) -> list[Call]:
+    return [call for call in calls if not call.has_ended]

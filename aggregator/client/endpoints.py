@@ -1,0 +1,173 @@
+"""One attempt at one request, over HTTP or to a local function.
+
+Whatever goes wrong leaves here as a `Setback` in our own words: the messages of httpx, of a
+protocol's bugs and of a user's function may all quote an item or a key.
+"""
+
+import asyncio
+import copy
+import inspect
+import ssl
+import typing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from typing import Any
+
+import httpx
+
+from aggregator._errors import InputError, ReplyError
+from aggregator._provider import Provider
+from aggregator._results import FailureKind
+from aggregator.client.bodies import decode_json, encode_json, read_bounded
+from aggregator.client.credentials import Address
+from aggregator.client.lanes import Lanes
+from aggregator.client.setbacks import Setback, setback_from_status
+from aggregator.protocols.base import Protocol
+
+
+class Endpoint(typing.Protocol):
+    def prepare(self, items: list[Any]) -> Any:
+        """Build a request, sending nothing."""
+
+    async def send(self, request: Any, n_items: int) -> Sequence[Any]:
+        """Return one raw answer for each item."""
+
+    async def aclose(self) -> None: ...
+
+
+class HttpEndpoint:
+    def __init__(
+        self,
+        address: Address,
+        protocol: Protocol,
+        labels: Sequence[str],
+        max_reply_bytes: int,
+        transport: httpx.AsyncBaseTransport | None,
+    ) -> None:
+        self._address = address
+        self._protocol = protocol
+        self._labels = labels
+        self._max_reply_bytes = max_reply_bytes
+        self._lanes = Lanes(address.url, transport)
+
+    def prepare(self, items: list[Any]) -> httpx.Request:
+        try:
+            body = self._protocol.build_request(items, self._labels)
+            content = body if isinstance(body, bytes) else encode_json(body)
+        except Exception as error:
+            bug = f"the protocol raised {type(error).__name__} while building the request"
+            message = str(error) if isinstance(error, InputError) else bug
+            raise Setback(FailureKind.UNSUPPORTED_ITEM, message, blames_item=True) from None
+        address = self._address
+        request = httpx.Request("POST", address.url, headers=address.headers, content=content)
+        media_type = "application/octet-stream" if content is body else "application/json"
+        request.headers.setdefault("content-type", media_type)
+        return request
+
+    async def send(self, request: httpx.Request, n_items: int) -> Sequence[Any]:
+        if self._address.auth is None:
+            response, body = await self._exchange(request)
+        else:
+            response, body = await self._exchange_signed(request, self._address.auth)
+        if not response.is_success:
+            raise setback_from_status(response.status_code, response.headers, body)
+        reply = decode_json(body)
+        try:
+            return list(self._protocol.parse_reply(reply, n_items, self._labels))
+        except Exception as error:
+            odd = f"the reply doesn't have this protocol's form ({type(error).__name__})"
+            message = str(error) if isinstance(error, ReplyError) else odd
+            raise Setback(FailureKind.BAD_REPLY, message) from None
+
+    async def aclose(self) -> None:
+        await self._lanes.aclose()
+
+    async def _exchange(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
+        # Going straight to the transport follows no redirect, keeps no cookie and logs no URL.
+        try:
+            async with self._lanes.borrow() as lane:
+                response = await lane.handle_async_request(request)
+                async with aclosing(response):
+                    return response, await self._read(response)
+        except httpx.TimeoutException:
+            raise Setback(FailureKind.TIMEOUT, "the connection timed out", transient=True) from None
+        except (httpx.TransportError, OSError) as error:
+            raise _connection_setback(error) from None
+
+    async def _read(self, response: httpx.Response) -> bytes:
+        try:
+            return await read_bounded(response, self._max_reply_bytes)
+        except Setback:
+            if response.is_success:
+                raise
+            return b""  # An error's status says enough, even if its body is unreadable.
+
+    async def _exchange_signed(
+        self, request: httpx.Request, auth: httpx.Auth
+    ) -> tuple[httpx.Response, bytes]:
+        """Drive an `httpx.Auth`, which may fetch a token or answer a challenge on the way."""
+        try:
+            async with aclosing(auth.async_auth_flow(request)) as flow:
+                request = await anext(flow)
+                while True:
+                    response, body = await self._exchange(request)
+                    headers = response.headers.copy()
+                    headers.pop("content-encoding", None)
+                    read = httpx.Response(
+                        response.status_code, headers=headers, content=body, request=request
+                    )
+                    try:
+                        request = await flow.asend(read)
+                    except StopAsyncIteration:
+                        return response, body
+        except Setback:
+            raise
+        except Exception as error:
+            raise Setback(FailureKind.AUTH, f"signing in raised {type(error).__name__}") from None
+
+
+def _connection_setback(error: Exception) -> Setback:
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return Setback(FailureKind.CONNECTION, "the server's certificate was not trusted")
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(error, httpx.ConnectError):
+        message = "could not connect; check `url`, and that the server is running"
+    else:
+        message = f"the connection broke ({type(error).__name__})"
+    return Setback(FailureKind.CONNECTION, message, transient=True)
+
+
+def is_async(function: Callable[..., Any] | None) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+class LocalEndpoint:
+    def __init__(self, provider: Provider, concurrency: int) -> None:
+        self._takes_batches = provider.batch_function is not None
+        self._function: Any = provider.batch_function or provider.function
+        # Its own threads, so that a function that hangs can't starve DNS look-ups of theirs.
+        self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="aggregator-function")
+
+    def prepare(self, items: list[Any]) -> Any:
+        # A function may change its argument, which other providers have yet to be sent.
+        return copy.deepcopy(items if self._takes_batches else items[0])
+
+    async def send(self, request: Any, n_items: int) -> Sequence[Any]:
+        try:
+            if is_async(self._function):
+                returned = self._function(request)
+            else:
+                loop = asyncio.get_running_loop()
+                returned = await loop.run_in_executor(self._threads, self._function, request)
+            if inspect.isawaitable(returned):
+                returned = await returned
+            return list(returned) if self._takes_batches else [returned]
+        except Exception as error:
+            message = f"the function raised {type(error).__name__}"
+            raise Setback(FailureKind.SERVER_ERROR, message, blames_item=True) from None
+
+    async def aclose(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)

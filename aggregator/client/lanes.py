@@ -1,0 +1,75 @@
+"""Single-connection transports, lent out one request at a time.
+
+httpx's own pool gets slower with every request in flight, and a cancelled request can keep its
+slot for good. Every deadline is a cancellation, so nothing here ever waits inside that pool.
+"""
+
+import ipaddress
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+
+import httpx
+
+_ONE_CONNECTION = httpx.Limits(max_connections=1, max_keepalive_connections=1)
+
+
+class Lanes:
+    """Makes lanes on demand. The caller bounds how many are out at once."""
+
+    def __init__(self, url: httpx.URL, callers_transport: httpx.AsyncBaseTransport | None) -> None:
+        self._callers_transport = callers_transport
+        self._proxy = proxy_for(url)
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._open: set[httpx.AsyncHTTPTransport] = set()
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[httpx.AsyncBaseTransport]:
+        if self._callers_transport is not None:
+            yield self._callers_transport
+            return
+        # Last in, first out: the warmest connection is the least likely to have been dropped.
+        lane = self._idle.pop() if self._idle else self._new_lane()
+        try:
+            yield lane
+        except BaseException:
+            await lane.aclose()
+            self._open.discard(lane)
+            raise
+        self._idle.append(lane)
+
+    async def aclose(self) -> None:
+        self._idle.clear()
+        while self._open:
+            await self._open.pop().aclose()
+
+    def _new_lane(self) -> httpx.AsyncHTTPTransport:
+        lane = httpx.AsyncHTTPTransport(
+            verify=_shared_ssl_context(), limits=_ONE_CONNECTION, proxy=self._proxy
+        )
+        self._open.add(lane)
+        return lane
+
+
+@cache
+def _shared_ssl_context() -> ssl.SSLContext:
+    """Loading the certificate store takes tens of milliseconds, so do it once."""
+    return httpx.create_ssl_context()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    """Honour the environment's proxy, but never for loopback, whose keys must stay here."""
+    if is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -1,0 +1,1 @@
+"""The mathematics: arrays in, arrays out. N is items, M is providers and K is classes."""

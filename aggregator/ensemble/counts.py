@@ -1,0 +1,86 @@
+"""Pairwise counts: all that SML needs to remember, however long the stream."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from aggregator.ensemble.answers import GAP, Floats, Ints
+
+# A pair's covariance is shrunk until it rests on this many items, or on all the items seen.
+# Unshrunk, a random newcomer's weight swings nearly as high as a good provider's.
+TRUSTED_OVERLAP = 100
+
+
+@dataclass
+class PairCounts:
+    """Counts over items for each pair of providers (i, j). Two sets of counts simply add up."""
+
+    both: Floats
+    """(K, M, M): i and j both voted k."""
+    voted: Floats
+    """(K, M, M): i voted k while j answered."""
+    shared: Floats
+    """(M, M): i and j both answered."""
+    items: float = 0
+    """Items that anyone answered."""
+
+    @classmethod
+    def empty(cls, n_providers: int, n_classes: int) -> Self:
+        shape = (n_classes, n_providers, n_providers)
+        return cls(np.zeros(shape), np.zeros(shape), np.zeros(shape[1:]))
+
+    @property
+    def answers_given(self) -> Floats:
+        return self.shared.diagonal()
+
+    def add_item(self, votes: Ints) -> None:
+        """Count one item's votes, shaped (M,), in O(M²)."""
+        answered = votes != GAP
+        voters = np.flatnonzero(votes >= 0)
+        choices = votes[voters]
+        self.both[choices, voters] += choices[:, None] == votes
+        self.voted[choices, voters] += answered
+        self.shared += answered[:, None] & answered
+        self.items += 1
+
+    def add_chunk(self, votes: Ints) -> None:
+        """Count votes shaped (N, M). Single precision is exact for a chunk's counts."""
+        answered = (votes != GAP).astype(np.float32)
+        self.shared += answered.T @ answered
+        self.items += int(answered.any(axis=1).sum())
+        # Few of many classes get a vote on any one item, so visit only the items that matter.
+        # The two spare rows take the negative codes.
+        mentioned = np.zeros((len(self.both) + 2, len(votes)), dtype=bool)
+        mentioned[votes, np.arange(len(votes))[:, None]] = True
+        for k, is_mentioned in enumerate(mentioned[:-2]):
+            rows = np.flatnonzero(is_mentioned)
+            chose = (votes[rows] == k).astype(np.float32)
+            self.both[k] += chose.T @ chose
+            self.voted[k] += chose.T @ answered[rows]
+
+    def covariances(self) -> Floats:
+        """Return each class's covariance of ±1 codes, each pair over the items that it shares."""
+        n = self.shared
+        scatter = n * self.both - self.voted * self.voted.transpose(0, 2, 1)
+        trust = np.minimum(1, n / max(1, min(self.items, TRUSTED_OVERLAP)))
+        scatter *= np.divide(4 * trust, n * n, out=np.zeros_like(n), where=n > 0)
+        return scatter
+
+    def of_providers(self, providers: Ints) -> "PairCounts":
+        """Return a copy that holds only these providers, in this order."""
+        rows, columns = np.ix_(providers, providers)
+        both, voted = self.both[:, rows, columns], self.voted[:, rows, columns]
+        return PairCounts(both, voted, self.shared[rows, columns], self.items)
+
+    def add_providers(self, count: int) -> None:
+        padding = [(0, 0), (0, count), (0, count)]
+        self.both, self.voted = np.pad(self.both, padding), np.pad(self.voted, padding)
+        self.shared = np.pad(self.shared, padding[1:])
+
+    def clear_provider(self, provider: int) -> None:
+        for table in (self.both, self.voted, self.shared):
+            table[..., provider, :] = table[..., :, provider] = 0
+
+    def reorder_classes(self, order: Ints) -> None:
+        self.both, self.voted = self.both[order], self.voted[order]

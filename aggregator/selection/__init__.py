@@ -1,0 +1,1 @@
+"""Which providers to use, or to ask next."""
