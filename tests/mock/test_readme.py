@@ -1,0 +1,24 @@
+import re
+
+import respx
+
+from tests.conftest import ROOT
+
+README = (ROOT / "README.md").read_text()
+KEYLESS, WITH_OWN_APIS = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+
+
+def test_the_first_example_runs(running_server, capsys):
+    exec(KEYLESS, {})
+    assert re.match(r"\d 0\.\d+ \{'mnist-0': 0\.", capsys.readouterr().out)
+
+
+@respx.mock
+def test_the_configuration_example_runs(tmp_path, monkeypatch, capsys):
+    (tmp_path / "providers.toml").write_text(re.search(r"```toml\n(.*?)```", README, re.DOTALL)[1])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("VENDOR_A_KEY", "key")
+    respx.post(host="models.example.com").respond(json={"predictions": [[0.7, 0.1, 0.2]]})
+    exec(WITH_OWN_APIS, {})
+    assert capsys.readouterr().out.startswith("positive ")
+    assert (tmp_path / "weights.npz").exists()
