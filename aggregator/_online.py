@@ -53,7 +53,9 @@ class OnlineEnsemble:
     def update(self, answers: Mapping[str, Answer]) -> Decision:
         """Learn from this item, then decide it."""
         vectors = self._check(answers)
-        self._stream.activate(answers)
+        # A gap introduces a new name, but only an answer brings a removed one back.
+        knows = self._stream.knows
+        self._stream.activate([name for name in answers if name in vectors or not knows([name])])
         self._stream.learn(vectors)
         return self._stream.decide(vectors)
 

@@ -20,6 +20,8 @@ UNDECIDED = -2
 # Vendors round their scores, so a sum of 0.99 is normal. Logits and percentages are far off.
 SUM_TOLERANCE = 0.05
 CELLS_PER_CHUNK = 1 << 20
+# A larger vote is more likely an identifier than a position, and would exhaust memory.
+MOST_INFERRED_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,12 @@ def _count_classes(array: NDArray[Any], n_classes: int | None) -> int:
             )
         return found
     highest = int(array.max())
+    if n_classes is None and highest >= MOST_INFERRED_CLASSES:
+        item, provider = np.argwhere(array == highest)[0]
+        raise InputError(
+            f"answers[{item}, {provider}] is {highest}; number the classes from 0, "
+            "or give n_classes if there are that many"
+        )
     count = int(n_classes or max(highest + 1, 2))
     if array.min() < GAP or highest >= count:
         item, provider = np.argwhere((array < GAP) | (array >= count))[0]

@@ -9,7 +9,7 @@ from aggregator.ensemble.answers import GAP, Floats, Ints
 
 # A pair's covariance is shrunk until it rests on this many items, or on all the items seen.
 # Unshrunk, a random newcomer's weight swings nearly as high as a good provider's.
-TRUSTED_OVERLAP = 100
+TRUSTED_OVERLAP = 250
 
 
 @dataclass

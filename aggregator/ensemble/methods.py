@@ -71,4 +71,5 @@ def find_method(name: str) -> Method:
 
 def top_class(probabilities: Floats) -> Bools:
     """Mark the largest classes. Sums that differ only by rounding count as tied."""
-    return np.greater_equal(probabilities, probabilities.max(axis=-1, keepdims=True) - 1e-12)
+    is_top: Bools = probabilities >= probabilities.max(axis=-1, keepdims=True) - 1e-12
+    return is_top

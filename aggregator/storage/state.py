@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from aggregator._errors import StateError
 from aggregator._validation import check_classes, check_names
 from aggregator.ensemble.counts import PairCounts
-from aggregator.ensemble.methods import Model
+from aggregator.ensemble.methods import METHODS, Model
 from aggregator.ensemble.stream import Memory, Refresh
 from aggregator.storage.atomic import replacing
 
@@ -22,7 +22,7 @@ _LEFT_ALONE = "It was left as it is: restore it, move it away or choose another 
 class _Envelope(BaseModel):
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
-    format: Literal["smee-aggregator state"] = "smee-aggregator state"
+    format: Literal["smee-aggregator state"]
     version: int
 
 
@@ -38,12 +38,14 @@ class _Header(_Envelope):
 def load_memory(path: Path, classes: tuple[str, ...] | None = None) -> Memory:
     """Read `path`. If `classes` is given, the file must be for them, in any order."""
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        file = path.open("rb")
+    except OSError as error:
+        raise StateError(f"cannot read the state file {path}: {error.strerror}") from None
+    try:
+        with file, np.load(file, allow_pickle=False) as archive:
             memory = _decode(archive, path)
     except StateError:
         raise
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise StateError(f"cannot read the state file {path}: {error.strerror}") from None
     except Exception:  # Damage surfaces from zipfile, zlib, numpy or pydantic, as many types.
         raise StateError(f"{path} is damaged, or is not a state file. {_LEFT_ALONE}") from None
     if classes is not None:
@@ -58,9 +60,9 @@ def load_memory(path: Path, classes: tuple[str, ...] | None = None) -> Memory:
 
 def save_memory(memory: Memory, path: Path) -> None:
     """Write `path` atomically, unless it holds something other than state for these classes."""
-    if path.exists():
-        load_memory(path, memory.classes)
     try:
+        if path.exists():
+            load_memory(path, memory.classes)
         with replacing(path) as file:
             np.savez(file, **_encode(memory))
     except OSError as error:
@@ -69,6 +71,7 @@ def save_memory(memory: Memory, path: Path) -> None:
 
 def _encode(memory: Memory) -> dict[str, Any]:
     header = _Header(
+        format="smee-aggregator state",
         version=VERSION,
         classes=list(memory.classes),
         method=memory.method,
@@ -97,6 +100,11 @@ def _decode(archive: Mapping[str, NDArray[Any]], path: Path) -> Memory:
             "upgrade smee-aggregator"
         )
     header = _Header.model_validate_json(text)
+    if header.method not in METHODS:
+        raise StateError(
+            f"{path} uses the method {header.method!r}, which this release lacks; "
+            "upgrade smee-aggregator"
+        )
     k, m = len(header.classes), len(header.providers)
 
     def table(name: str, *shape: int) -> NDArray[np.float64]:
