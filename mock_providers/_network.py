@@ -28,7 +28,7 @@ def train(digits: Digits, first_seed: int) -> Parameters:
     optimiser = torch.optim.Adam(stack.values(), lr=LEARNING_RATE)
     for _ in range(EPOCHS):
         orders = torch.stack([torch.randperm(len(targets), generator=g) for g in generators])
-        for rows in orders.split(BATCH_SIZE, dim=1):
+        for rows in torch.split(orders, BATCH_SIZE, dim=1):
             logits = _logits(stack, pixels[rows]).flatten(0, 1)
             loss = SEEDS * torch.nn.functional.cross_entropy(logits, targets[rows].flatten())
             optimiser.zero_grad()

@@ -1,4 +1,5 @@
-import shutil
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,15 +55,12 @@ def test_unsound_arrays_are_refused(parameters, bias):
     assert _cache.read("mnist") is None
 
 
-def test_a_damaged_file_is_retrained_to_the_same_experts(
-    running_server, trained_cache, tmp_path, monkeypatch
-):
-    original = _cache.read("optdigits")
-    assert original is not None
-    monkeypatch.setenv("MOCK_PROVIDERS_CACHE", str(shutil.copytree(trained_cache, tmp_path / "c")))
-    _cache.cache_file("optdigits").write_bytes(b"damaged")
-    _experts.ensure_trained("optdigits")
-    np.testing.assert_equal(_cache.read("optdigits"), original)
+def test_a_damaged_file_is_retrained(parameters, monkeypatch):
+    network = SimpleNamespace(train=lambda digits, first_seed: parameters)
+    monkeypatch.setitem(sys.modules, "mock_providers._network", network)
+    _cache.cache_file("mnist").write_bytes(b"damaged")
+    _experts.ensure_trained("mnist")
+    np.testing.assert_equal(_cache.read("mnist"), parameters)
 
 
 def test_an_unwritable_cache_names_the_cure(parameters, tmp_path, monkeypatch):

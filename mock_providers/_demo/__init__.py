@@ -1,0 +1,1 @@
+"""The demo: `experiment` computes, and `display` prints."""

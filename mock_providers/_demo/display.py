@@ -1,0 +1,125 @@
+"""The demo's progress bars and tables."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+
+from rich import box
+from rich.columns import Columns
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Column, Table
+
+from mock_providers._demo import experiment
+from mock_providers._demo.experiment import Churn, Run
+from mock_providers._digits import DOMAINS, load_digits
+from mock_providers._errors import require_extra
+from mock_providers._experts import ensure_trained
+from mock_providers._server import Server, serve
+
+_CHURN_TARGET, _LATE_DOMAIN = DOMAINS[0], DOMAINS[-1]
+
+
+def show_training(console: Console) -> None:
+    with _progress(console) as progress:
+        _train(progress)
+
+
+def show_demo(console: Console) -> None:
+    require_extra("torch", "starlette", "uvicorn")
+    console.print(
+        "Each of four handwriting domains is held out in turn. Experts trained on the other three "
+        "classify it over HTTP, and SML learns whom to trust from their answers alone.\n"
+    )
+    with _progress(console) as progress:
+        _train(progress)
+        starting = progress.add_task("Start the server", total=1)
+        with serve() as server:
+            progress.advance(starting)
+            runs, churn = asyncio.run(_run(server, progress))
+
+    console.print("\n[bold]Weights learnt without labels, beside true accuracy (%)")
+    console.print(Columns([_weights_table(target, run) for target, run in runs.items()]))
+    console.print(f"\n[bold]Providers come and go during one stream of {_CHURN_TARGET} (%)")
+    console.print(_churn_table(churn))
+    for name, kind in churn.runs[-1].failures.items():
+        console.print(f"Results report {name} as failed ({kind}); the others carry on.")
+    console.print("\n[bold]Accuracy on the held-out domain (%)")
+    console.print(_accuracy_table(runs))
+
+
+def _progress(console: Console) -> Progress:
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=console)
+
+
+def _train(progress: Progress) -> None:
+    task = progress.add_task("Train or load ten experts a domain", total=len(DOMAINS))
+    for domain in DOMAINS:
+        ensure_trained(domain)
+        progress.advance(task)
+
+
+async def _run(server: Server, progress: Progress) -> tuple[dict[str, Run], Churn]:
+    digits = load_digits()
+    task = progress.add_task("Select five of ten per source", total=len(DOMAINS))
+    selected = {}
+    for target in DOMAINS:
+        selected[target] = await experiment.select(server, digits, target)
+        progress.advance(task)
+
+    runs = {}
+    for target, data in digits.items():
+        task = progress.add_task(f"Classify {target}", total=len(data.labels))
+        runs[target] = await experiment.classify(
+            selected[target], data, partial(progress.advance, task)
+        )
+
+    data = digits[_CHURN_TARGET]
+    task = progress.add_task("Classify while providers change", total=len(data.labels))
+    churn = await experiment.churn(
+        server, selected[_CHURN_TARGET], _LATE_DOMAIN, data, partial(progress.advance, task)
+    )
+    return runs, churn
+
+
+def _table(first: str, *figures: str) -> Table:
+    columns = (Column(header, justify="right") for header in figures)
+    return Table(first, *columns, box=box.ROUNDED)
+
+
+def _percentages(shares: Iterable[float]) -> list[str]:
+    return [f"{100 * share:.1f}" for share in shares]
+
+
+def _accuracy_table(runs: dict[str, Run]) -> Table:
+    means = experiment.mean_accuracies(list(runs.values()))
+    table = _table("Held out", *means)
+    for target, run in runs.items():
+        table.add_row(target, *_percentages(run.accuracies().values()))
+    table.add_section()
+    table.add_row("Mean", *_percentages(means.values()), style="bold")
+    return table
+
+
+def _weights_table(target: str, run: Run) -> Table:
+    table = _table(f"On {target}", "Weight", "Accuracy")
+    accuracies = run.expert_accuracies()
+    for name, weight in sorted(run.weights.items(), key=lambda pair: -pair[1]):
+        table.add_row(name, *_percentages([weight, accuracies[name]]))
+    return table
+
+
+def _churn_table(churn: Churn) -> Table:
+    table = _table("Stage", "Items", "Answering", "Joiners' weight", "Average", "SML")
+    stages = ("Two domains", f"{_LATE_DOMAIN} joins", f"{churn.down} is down")
+    for stage, run in zip(stages, churn.runs, strict=True):
+        accuracies = run.accuracies()
+        joiners = sum(run.weights.get(name, 0.0) for name in churn.joined)
+        table.add_row(
+            stage,
+            str(len(run.truth)),
+            f"{run.answered().any(axis=0).sum()} of {len(run.weights)}",
+            *_percentages([joiners, accuracies["Average"], accuracies["SML"]]),
+        )
+    return table

@@ -1,0 +1,144 @@
+"""Leave one domain out, through HTTP and the aggregator's public interface alone.
+
+The held-out domain's labels only score the outcome; they are never given to the aggregator.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aggregator import Aggregator, Provider, combine, meta_select
+from mock_providers._digits import CLASSES, Digits
+from mock_providers._experts import expert_names
+from mock_providers._server import Server
+
+KEEP = 5
+SELECTION_SAMPLES = 200
+# Generous, so that a busy machine changes the demo's speed and not its figures.
+DEADLINE = 60.0
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a stream of digits gave. Classes are indices."""
+
+    answers: NDArray[np.float64]  # (items, providers, classes); NaN where there was none
+    decisions: NDArray[np.int64]  # online SML's, as each item went by
+    truth: NDArray[np.int64]
+    weights: dict[str, float]  # at the end, in the order of `answers`
+    failures: dict[str, str]  # each failing provider's last kind of failure
+
+    def expert_accuracies(self) -> dict[str, float]:
+        """Return each provider's accuracy, counting a missing answer as wrong."""
+        right = (self.answers.argmax(axis=2) == self.truth[:, None]) & self.answered()
+        return dict(zip(self.weights, right.mean(axis=0).tolist(), strict=True))
+
+    def answered(self) -> NDArray[np.bool_]:
+        return np.isfinite(self.answers[:, :, 0])
+
+    def accuracies(self) -> dict[str, float]:
+        experts = list(self.expert_accuracies().values())
+        return {
+            "Mean expert": float(np.mean(experts)),
+            "Best expert": max(experts),
+            "Vote": self._accuracy(combine(self.answers, method="vote").labels),
+            "Average": self._accuracy(combine(self.answers, method="average").labels),
+            "SML": self._accuracy(self.decisions),
+        }
+
+    def _accuracy(self, labels: NDArray[np.integer]) -> float:
+        return float(np.mean(labels == self.truth))
+
+
+@dataclass(frozen=True)
+class Churn:
+    """One stream in three parts: before a domain joins, after, and with one provider down."""
+
+    joined: list[str]
+    down: str
+    runs: tuple[Run, Run, Run]
+
+
+async def select(server: Server, digits: dict[str, Digits], target: str) -> list[Provider]:
+    """Keep each source domain's best experts. The target takes no part."""
+    sources = {name: data for name, data in digits.items() if name != target}
+    selection = await meta_select(
+        candidates={
+            source: [_provider(server, name) for name in expert_names(source)] for source in sources
+        },
+        samples={
+            source: (list(data.images[:SELECTION_SAMPLES]), data.labels[:SELECTION_SAMPLES])
+            for source, data in sources.items()
+        },
+        classes=list(CLASSES),
+        keep=KEEP,
+        deadline=DEADLINE,
+    )
+    return list(selection.providers)
+
+
+async def classify(
+    providers: Sequence[Provider], digits: Digits, on_item: Callable[[], None] = lambda: None
+) -> Run:
+    async with Aggregator(classes=list(CLASSES), providers=providers, deadline=DEADLINE) as agg:
+        return await _stream(agg, digits, on_item)
+
+
+async def churn(
+    server: Server,
+    providers: Sequence[Provider],
+    late_domain: str,
+    digits: Digits,
+    on_item: Callable[[], None] = lambda: None,
+) -> Churn:
+    """Let `late_domain` join a third of the way in, then take down the most trusted provider."""
+    late = [provider for provider in providers if provider.name in expert_names(late_domain)]
+    early = [provider for provider in providers if provider not in late]
+    first, second, third = (
+        Digits(digits.images[rows], [digits.labels[row] for row in rows])
+        for rows in np.array_split(np.arange(len(digits.labels)), 3)
+    )
+    async with Aggregator(classes=list(CLASSES), providers=early, deadline=DEADLINE) as agg:
+        before = await _stream(agg, first, on_item)
+        for provider in late:
+            agg.add_provider(provider)
+        after = await _stream(agg, second, on_item)
+        down = max(after.weights, key=after.weights.__getitem__)
+        server.set_faults(down, outage=True)
+        try:
+            degraded = await _stream(agg, third, on_item)
+        finally:
+            server.set_faults(down)
+    return Churn([provider.name for provider in late], down, (before, after, degraded))
+
+
+def mean_accuracies(runs: Sequence[Run]) -> dict[str, float]:
+    rows = [run.accuracies() for run in runs]
+    return {method: float(np.mean([row[method] for row in rows])) for method in rows[0]}
+
+
+def _provider(server: Server, name: str) -> Provider:
+    # Flat tensors in large batches cost least, and one server gains nothing from more lanes.
+    return server.provider(name, "open-inference", batch_size=128, concurrency=1)
+
+
+async def _stream(agg: Aggregator, digits: Digits, on_item: Callable[[], None]) -> Run:
+    columns = {name: column for column, name in enumerate(agg.weights)}
+    answers = np.full((len(digits.labels), len(columns), len(CLASSES)), np.nan)
+    decisions: list[int] = []
+    failures: dict[str, str] = {}
+    async for result in agg.classify_many(digits.images):
+        for name, answer in result.answers.items():
+            answers[len(decisions), columns[name]] = [answer[label] for label in CLASSES]
+        failures |= {name: str(failure.kind) for name, failure in result.failures.items()}
+        decisions.append(-1 if result.label is None else CLASSES.index(result.label))
+        on_item()
+    return Run(
+        answers=answers,
+        decisions=np.array(decisions),
+        truth=np.array([CLASSES.index(label) for label in digits.labels]),
+        weights={name: agg.weights[name] for name in columns},
+        failures=failures,
+    )

@@ -1,0 +1,90 @@
+"""The `mock-providers` command."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from aggregator import AggregatorError
+from mock_providers import _server
+from mock_providers._cache import cache_folder
+from mock_providers._config_file import KEY_VARIABLE, write_config
+from mock_providers._demo.display import show_demo, show_training
+from mock_providers._errors import MockProvidersError
+from mock_providers._faults import checked_faults
+
+__all__ = ["main"]
+
+_app = typer.Typer(
+    help="Small torch digit classifiers behind real HTTP, to try the aggregator on.",
+    no_args_is_help=True,
+    add_completion=False,
+    # They can show local variables, and so the key.
+    pretty_exceptions_enable=False,
+)
+
+
+@_app.command()
+def demo() -> None:
+    """Classify handwriting from domains that the experts have never seen."""
+    show_demo(Console(highlight=False))
+
+
+@_app.command()
+def train() -> None:
+    """Train any experts that are missing from the cache."""
+    show_training(Console())
+    typer.echo(f"The experts are cached in {cache_folder()}")
+
+
+@_app.command()
+def serve(
+    port: Annotated[int, typer.Option(help="Loopback port; 0 takes a free one.")] = 8900,
+    api_key: Annotated[
+        str | None, typer.Option(envvar=KEY_VARIABLE, help="Require this bearer token.")
+    ] = None,
+    write: Annotated[
+        Path | None, typer.Option("--write-config", help="Write a providers.toml here.")
+    ] = None,
+    latency: Annotated[float, typer.Option(help="Seconds before each reply.")] = 0.0,
+    error_rate: Annotated[float, typer.Option(help="Share of requests that get a 500.")] = 0.0,
+    throttle_rate: Annotated[float, typer.Option(help="Share of requests that get a 429.")] = 0.0,
+    retry_after: Annotated[int, typer.Option(help="Seconds that a 429 asks for.")] = 1,
+    outage: Annotated[bool, typer.Option("--outage", help="Answer everything with 503.")] = False,
+    faulty: Annotated[
+        list[str] | None, typer.Option(help="Give the faults to this model only; repeatable.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Seed of the random faults.")] = 0,
+) -> None:
+    """Serve every expert over both protocols until interrupted."""
+    faults = checked_faults(
+        latency=latency,
+        error_rate=error_rate,
+        throttle_rate=throttle_rate,
+        retry_after=retry_after,
+        outage=outage,
+    )
+    with _server.serve(api_key=api_key, port=port, seed=seed) as server:
+        server.set_faults(*faulty or (), **faults.model_dump())
+        if write is not None:
+            write_config(write, server, keyed=api_key is not None)
+            typer.echo(f"Wrote {write}")
+            if api_key is not None:
+                typer.echo(f"Whatever reads it needs the key in {KEY_VARIABLE}.")
+        first = next(iter(server.models))
+        typer.echo(f"Serving {len(server.models)} experts until Ctrl-C. For example:")
+        typer.echo(f"  POST {server.url(first)}\n  POST {server.url(first, 'open-inference')}")
+        while True:
+            time.sleep(2)
+            # Raises if the server's process has died.
+            server.request_count(first)
+
+
+def main() -> None:
+    try:
+        _app()
+    except (AggregatorError, MockProvidersError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise SystemExit(1) from None

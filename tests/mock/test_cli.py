@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+
+import mock_providers
+from aggregator import Aggregator
+from mock_providers import MockProvidersError, cli
+from mock_providers._config_file import KEY_VARIABLE, write_config
+
+MAIN = "from mock_providers.cli import main; main()"
+
+
+def run(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["mock-providers", *arguments])
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # Typer replaces it.
+    with pytest.raises(SystemExit) as raised:
+        cli.main()
+    return raised.value.code
+
+
+def test_public_names():
+    public = {name for name in vars(mock_providers) if not name.startswith("_")}
+    assert public - {"cli", "data"} == set(mock_providers.__all__)
+
+
+def test_help_needs_no_extra():
+    hide = "import sys; sys.modules.update(torch=None, starlette=None, uvicorn=None); "
+    output = subprocess.check_output([sys.executable, "-c", hide + MAIN, "--help"], text=True)
+    assert all(command in output for command in ("demo", "train", "serve"))
+
+
+@pytest.mark.parametrize(
+    ("command", "module"), [("demo", "torch"), ("train", "torch"), ("serve", "uvicorn")]
+)
+def test_a_missing_extra_is_named(command, module, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MOCK_PROVIDERS_CACHE", str(tmp_path))
+    monkeypatch.setitem(sys.modules, module, None)
+    assert run(monkeypatch, command) == 1
+    assert "`mock` extra" in capsys.readouterr().err
+
+
+def test_train_says_where_the_cache_is(server, trained_cache, monkeypatch, capsys):
+    assert run(monkeypatch, "train") == 0
+    assert str(trained_cache) in capsys.readouterr().out
+
+
+def test_serve_writes_a_working_configuration(server, digits, tmp_path, monkeypatch):
+    config = tmp_path / "providers.toml"
+    monkeypatch.setenv(KEY_VARIABLE, "another-key")
+    flags = ["--port=0", f"--write-config={config}", "--faulty=mfeat-2"]
+    command = [sys.executable, "-c", MAIN, "serve", *flags, "--throttle-rate=1", "--retry-after=60"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("Serving 40") for line in process.stdout)
+            with Aggregator.from_config(config).blocking() as agg:
+                result = agg.classify(digits["mnist"].images[0])
+        finally:
+            process.terminate()
+    assert len(result.answers) == 39
+    assert result.failures["mfeat-2"].kind == "rate_limited"
+    assert "another-key" not in config.read_text()
+
+
+def test_an_edited_configuration_is_never_overwritten(server, tmp_path):
+    config = tmp_path / "providers.toml"
+    write_config(config, server, keyed=False)
+    write_config(config, server, keyed=False)
+    config.write_text("deadline = 3")
+    with pytest.raises(MockProvidersError, match="other contents"):
+        write_config(config, server, keyed=False)
+    assert config.read_text() == "deadline = 3"

@@ -1,0 +1,132 @@
+"""The aggregator against the torch experts, over real sockets."""
+
+import asyncio
+import runpy
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+import mock_providers
+from aggregator import Aggregator, TooFewAnswersError, combine
+from mock_providers._demo import display, experiment
+
+CLASSES = list("0123456789")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+async def ask(providers, image, **settings):
+    async with Aggregator(classes=CLASSES, providers=providers, **settings) as agg:
+        return await agg.classify(image)
+
+
+@pytest.fixture
+def image(digits):
+    return digits["mnist"].images[0]
+
+
+@pytest.fixture(scope="module")
+def demo(running_server):
+    with display._progress(Console(quiet=True)) as progress:
+        return asyncio.run(display._run(running_server, progress))
+
+
+async def test_both_protocols_give_the_same_answers(server, digits):
+    providers = [
+        server.provider("mfeat-3", protocol, name=protocol, batch_size=8)
+        for protocol in ("instances", "open-inference")
+    ]
+    async with Aggregator(classes=CLASSES, providers=providers) as agg:
+        results = [result async for result in agg.classify_many(digits["mnist"].images[:20])]
+    assert len({result.label for result in results}) > 3
+    for result in results:
+        answers = result.answers
+        assert answers["instances"] == pytest.approx(answers["open-inference"], abs=1e-5)
+
+
+@pytest.mark.parametrize("key", [None, "wrong-key"])
+async def test_the_key_is_required(server, image, key):
+    with pytest.raises(TooFewAnswersError) as raised:
+        await ask([server.provider("mnist-0", api_key=key)], image)
+    assert raised.value.failures["mnist-0"].kind == "auth"
+
+
+@pytest.mark.parametrize(
+    ("faults", "kind", "status", "requests"),
+    [
+        ({"latency": 30}, "timeout", None, 1),
+        ({"error_rate": 1}, "server_error", 500, 2),
+        ({"throttle_rate": 1, "retry_after": 0}, "rate_limited", 429, 2),
+        ({"throttle_rate": 1, "retry_after": 60}, "rate_limited", 429, 1),
+        ({"outage": True}, "server_error", 503, 2),
+    ],
+)
+async def test_a_fault_costs_only_that_providers_answer(
+    server, image, faults, kind, status, requests
+):
+    providers = [server.provider(name, retries=1) for name in ("mnist-0", "mnist-1")]
+    before = server.request_count("mnist-0")
+    server.set_faults("mnist-0", **faults)
+    result = await ask(providers, image, deadline=1 if "latency" in faults else 10)
+    assert result.answers.keys() == {"mnist-1"}
+    assert (result.failures["mnist-0"].kind, result.failures["mnist-0"].status) == (kind, status)
+    assert server.request_count("mnist-0") - before == requests
+
+    server.set_faults("mnist-0")
+    assert not (await ask(providers, image)).failures
+
+
+def test_five_experts_of_each_other_domain_answer_everything(demo, digits):
+    runs, _ = demo
+    for target, run in runs.items():
+        sources = sorted(name.rsplit("-", 1)[0] for name in run.weights)
+        assert sources == sorted(5 * [domain for domain in digits if domain != target])
+        assert run.answered().all()
+
+
+def test_sml_beats_averaging_and_voting_over_the_four_domains(demo):
+    runs, _ = demo
+    means = experiment.mean_accuracies(list(runs.values()))
+    assert means["SML"] > max(means["Average"], means["Vote"], means["Mean expert"])
+
+
+def test_online_and_offline_labels_nearly_agree(demo):
+    runs, _ = demo
+    differences = [np.mean(combine(run.answers).labels != run.decisions) for run in runs.values()]
+    assert np.mean(differences) <= 0.02
+
+
+def test_the_stream_goes_on_as_providers_come_and_go(demo):
+    _, churn = demo
+    _, joined, degraded = churn.runs
+    assert [run.answered().all(axis=0).sum() for run in churn.runs] == [10, 15, 14]
+    assert all(joined.weights[name] > 0 for name in churn.joined)
+    assert degraded.failures.keys() == {churn.down}
+    assert (degraded.decisions >= 0).all()
+
+
+def test_the_demo_prints_what_it_measured(demo, server, monkeypatch):
+    async def already_run(server, progress):
+        return demo
+
+    monkeypatch.setattr(display, "_run", already_run)
+    monkeypatch.setattr(display, "serve", lambda: nullcontext(server))
+    console = Console(record=True, width=80)
+    display.show_demo(console)
+    text = console.export_text()
+    runs, churn = demo
+    sml = np.mean([np.mean(run.decisions == run.truth) for run in runs.values()])
+    assert f"{100 * sml:.1f}" in text.splitlines()[-2]
+    assert f"{churn.down} is down" in text
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [("combine_apis.py", "of 500 digits right"), ("add_provider.py", "optdigits-0 0.")],
+)
+def test_examples_run(script, expected, server, monkeypatch, capsys):
+    monkeypatch.setattr(mock_providers, "serve", lambda: nullcontext(server))
+    runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+    assert expected in capsys.readouterr().out
