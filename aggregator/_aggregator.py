@@ -20,6 +20,7 @@ from aggregator._results import Decision, Result, TooFewAnswersError
 from aggregator._session import Session
 from aggregator._validation import suggest
 from aggregator.client.calls import Call
+from aggregator.client.fanout import Fanout
 from aggregator.client.peer import Peer
 from aggregator.ensemble.stream import Memory, Refresh, Stream
 from aggregator.storage.state import load_memory, save_memory
@@ -67,8 +68,12 @@ class Aggregator:
             state=state,
             save_interval=save_interval,
         )
+        if not isinstance(transport, httpx.AsyncBaseTransport | None):
+            raise ConfigError(
+                f"transport must be an httpx.AsyncBaseTransport, not a {type(transport).__name__}"
+            )
         self._transport = transport
-        self._state = settings.state.absolute() if settings.state else None
+        self._state = settings.state.expanduser().absolute() if settings.state else None
         self._session: Session | None = None
         self._stream = self._open_stream()
         # Replaced, never changed, so an item in flight keeps the providers that it began with.
@@ -101,7 +106,8 @@ class Aggregator:
 
     async def classify(self, item: Any) -> Result:
         """Classify one item, or raise `TooFewAnswersError`. Concurrent calls share batches."""
-        result = self._conclude(await self._gather(_checked(item), patient=False))
+        fanout = self._current_session().fanout
+        result = self._conclude(await self._gather(fanout, _checked(item), patient=False))
         if result.label is None:
             raise TooFewAnswersError(result)
         return result
@@ -117,7 +123,7 @@ class Aggregator:
         fanout = self._current_session().fanout
 
         def start(item: Any) -> asyncio.Task[_Gathered]:
-            return fanout.spawn(self._gather_in_bulk(_checked_or_refused(item)))
+            return fanout.spawn(self._gather_in_bulk(fanout, _checked_or_refused(item)))
 
         async with aclosing(in_order(items, start, self._window, fanout.spawn)) as outcomes:
             async for gathered in outcomes:
@@ -164,9 +170,9 @@ class Aggregator:
     def __repr__(self) -> str:
         return f"Aggregator(classes={list(self.classes)}, providers={list(self._peers)})"
 
-    async def _gather(self, item: Item, *, patient: bool) -> _Gathered:
+    async def _gather(self, fanout: Fanout, item: Item, *, patient: bool) -> _Gathered:
         peers, settings = self._peers, self._settings
-        calls = await self._current_session().fanout.ask(
+        calls = await fanout.ask(
             peers.values(),
             item.data,
             settings.deadline,
@@ -175,8 +181,10 @@ class Aggregator:
         )
         return _Gathered(item.id, peers, calls)
 
-    async def _gather_in_bulk(self, item: Item | _Gathered) -> _Gathered:
-        return item if isinstance(item, _Gathered) else await self._gather(item, patient=True)
+    async def _gather_in_bulk(self, fanout: Fanout, item: Item | _Gathered) -> _Gathered:
+        if isinstance(item, _Gathered):
+            return item
+        return await self._gather(fanout, item, patient=True)
 
     def _conclude(self, gathered: _Gathered) -> Result:
         calls = gathered.calls
@@ -248,8 +256,8 @@ class Aggregator:
                 return session
             if session.loop.is_running():
                 raise AggregatorError(
-                    "this aggregator is in use on another event loop; to share one between "
-                    "threads, use blocking()"
+                    "this aggregator is in use on another event loop; close it there first, or "
+                    "call blocking() once and share what it returns between threads"
                 )
         interval = self._settings.save_interval
         self._session = Session(self._stream, self._state, interval, self._transport)

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from aggregator._errors import AggregatorError
+from aggregator._errors import AggregatorError, InputError
 from aggregator._pipeline import check_iterable
 from aggregator._provider import Provider
 from aggregator._results import Result
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _END = object()
+# A local function may have left a task of its own running for good.
+_GRACE_SECONDS = 1.0
 
 
 class BlockingAggregator:
@@ -31,6 +33,9 @@ class BlockingAggregator:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        # Work starts either before closing begins, which then ends it, or not at all.
+        self._admission = threading.RLock()
+        self._is_closed = False
 
     @property
     def weights(self) -> dict[str, float]:
@@ -42,6 +47,8 @@ class BlockingAggregator:
     def classify_many(self, items: Iterable[Any]) -> Generator[Result, None, None]:
         """`items` is read on the caller's thread, which a database cursor insists on."""
         check_iterable(items)
+        if not isinstance(items, Iterable):
+            raise InputError("an async iterable needs the aggregator's own async classify_many")
         source = iter(items)
         # Holds results, and requests for the next item, in the order that they arise.
         mailbox: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
@@ -55,18 +62,20 @@ class BlockingAggregator:
                 yield item
 
         results = self._aggregator.classify_many(ask_for_items())
+        step = self._start(lambda: anext(results, None))
         try:
             while True:
-                step = self._start(lambda: anext(results, None))
                 step.add_done_callback(mailbox.put)
                 while (message := mailbox.get()) is not step:
                     _read_next(source, message)
                 if (result := step.result()) is None:
                     return
                 yield result
+                step = self._start(lambda: anext(results, None))
         finally:
-            if not self._loop.is_closed() and not step.cancel():
-                self._wait(results.aclose)
+            with self._admission:
+                if not self._is_closed and not step.cancel():
+                    self._start(results.aclose)
 
     def add_provider(self, provider: Provider) -> None:
         self._call(lambda: self._aggregator.add_provider(provider))
@@ -82,12 +91,14 @@ class BlockingAggregator:
 
     def close(self) -> None:
         """Close the connections, save the state and end the thread."""
-        if self._loop.is_closed():
-            return
+        with self._admission:
+            if self._is_closed:
+                return
+            closing = self._start(self._wind_down)
+            self._is_closed = True
         try:
-            self._wait(self._aggregator.aclose)
+            closing.result()
         finally:
-            self._wait(self._loop.shutdown_asyncgens)
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
@@ -99,13 +110,22 @@ class BlockingAggregator:
         self.close()
 
     def _start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
-        if self._loop.is_closed():
-            raise AggregatorError("this blocking aggregator is closed; call blocking() again")
-
         async def run() -> T:
             return await work()
 
-        return asyncio.run_coroutine_threadsafe(run(), self._loop)
+        with self._admission:
+            if self._is_closed:
+                raise AggregatorError("this blocking aggregator is closed; call blocking() again")
+            return asyncio.run_coroutine_threadsafe(run(), self._loop)
+
+    async def _wind_down(self) -> None:
+        try:
+            await self._aggregator.aclose()
+        finally:
+            # Other threads' calls are ending too, and must hear so before the loop stops.
+            if others := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(others, timeout=_GRACE_SECONDS)
+            await self._loop.shutdown_asyncgens()
 
     def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
         future = self._start(work)

@@ -1,6 +1,7 @@
 """The aggregator's own settings, and the TOML file that holds them."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,13 @@ class Settings(Validated):
     def _check_classes(cls, classes: Any) -> tuple[str, ...]:
         return check_classes(classes)
 
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _check_is_list(cls, providers: Any) -> Any:
+        if isinstance(providers, Provider | Mapping | str):
+            raise ValueError("must be a list; in a file, start each one with [[providers]]")
+        return providers
+
     @field_validator("providers")
     @classmethod
     def _check_providers(cls, providers: list[Provider]) -> list[Provider]:
@@ -60,11 +68,18 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise ConfigError(f"cannot read the file: {error.strerror}") from None
+        problem = f"cannot read the file: {error.strerror}"
     except UnicodeDecodeError:
-        raise ConfigError("the file is not UTF-8 text; save it as UTF-8") from None
+        problem = "the file is not UTF-8 text; save it as UTF-8"
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"the file is not valid TOML: {error}") from None
+        problem = f"the file is not valid TOML: {error}"
+    else:
+        return _with_paths_beside(path, table)
+    # Raised outside the handlers: a decoding error holds the whole file, keys included.
+    raise ConfigError(problem)
+
+
+def _with_paths_beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
     for name in _PATH_SETTINGS:
         if isinstance(table.get(name), str):
             table[name] = path.absolute().parent / Path(table[name]).expanduser()

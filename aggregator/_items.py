@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,13 +39,13 @@ def _copy(value: object, depth: int) -> Any:
     match value:
         case None | str() | int():
             return value
-        case float():
+        case float() | np.floating():
             _require_finite(math.isfinite(value))
             return float(value)
         case bytes() | bytearray() | memoryview():
             return bytes(value)
-        case np.bool_() | np.integer() | np.floating():
-            return _copy(value.item(), depth)
+        case np.bool_() | np.integer():
+            return value.item()
         case list() | tuple():
             return [_copy(element, depth + 1) for element in value]
         case Mapping():
@@ -55,7 +56,10 @@ def _copy(value: object, depth: int) -> Any:
 
 
 def _copy_array(value: object) -> Any:
-    array = np.asarray(value) if hasattr(value, "__array__") else None
+    array = None
+    if hasattr(value, "__array__"):
+        with suppress(Exception):  # A tensor on a GPU, or one that tracks gradients, refuses.
+            array = np.asarray(value)
     if array is None or array.dtype.kind not in "biuf":
         raise InputError(
             f"the item is or holds a {type(value).__name__} that cannot be sent; "

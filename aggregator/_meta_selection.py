@@ -78,7 +78,11 @@ def _check(
     for home in candidates:
         if not samples.keys() - {home}:
             raise InputError(f"the candidates of {home!r} need a sample from another source")
-    for source, (items, labels) in samples.items():
+    for source, sample in samples.items():
+        is_pair = isinstance(sample, Sequence) and len(sample) == 2
+        if not is_pair or any(isinstance(p, str) or not isinstance(p, Collection) for p in sample):
+            raise InputError(f"samples[{source!r}] must be a pair of lists, (items, labels)")
+        items, labels = sample
         if len(items) != len(labels) or len(items) == 0:
             raise InputError(
                 f"samples[{source!r}] has {len(items)} items and {len(labels)} labels; "

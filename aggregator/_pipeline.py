@@ -16,6 +16,11 @@ def check_iterable(items: object) -> None:
             f"classify_many takes an iterable of items, not a {type(items).__name__}; "
             "for one item, use classify"
         )
+    if hasattr(items, "columns") and hasattr(items, "shape"):
+        raise InputError(
+            "classify_many takes an iterable of items, and a data frame yields its columns; "
+            "pass one column, or the rows as dicts"
+        )
 
 
 async def in_order(

@@ -40,8 +40,15 @@ class Session:
     async def aclose(self) -> None:
         self.is_open = False
         self._keeper.cancel()
-        await asyncio.wait([self._keeper])
-        await self._close()
+        # In a task of its own, so that a caller's cancellation can't lose the state.
+        self._closing = asyncio.create_task(self._close_after_keeper())
+        await asyncio.shield(self._closing)
+
+    async def _close_after_keeper(self) -> None:
+        try:
+            await asyncio.wait([self._keeper])
+        finally:
+            await self._close()
 
     async def _keep(self, save_interval: float) -> None:
         try:

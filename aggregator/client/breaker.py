@@ -1,5 +1,6 @@
 """Stop sending to a provider that keeps failing, and find out with one probe when it is back."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ class Breaker:
         self._next_probe = 0.0
         self._is_probing = False
         self._cause: Failure | None = None
-        self.successes = 0
+        self._last_success = -math.inf
 
     @property
     def is_tripped(self) -> bool:
@@ -41,13 +42,13 @@ class Breaker:
             self._is_probing &= not is_probe
 
     def succeeded(self) -> None:
-        self.successes += 1
+        self._last_success = time.monotonic()
         self._strikes = 0
 
-    def failed(self, cause: Failure, *, successes_before: int, weight: float = 1) -> None:
+    def failed(self, cause: Failure, *, sent_at: float, weight: float = 1) -> None:
         # Failures finish late, after their retries, so scattered ones can arrive in a row.
         # A success since this one was sent shows that the provider is alive.
-        if self.successes == successes_before:
+        if self._last_success <= sent_at:
             self._strikes += weight
             self._cause = cause
             self._next_probe = time.monotonic() + self._rest_seconds

@@ -25,6 +25,7 @@ class Call:
         self.failure: Failure | None = None
         self.raw: Any = None
         self.last_setback: Failure | None = None
+        self.first_sent: float | None = None
         self.seconds: float | None = None
         """From when it was first sent until it ended."""
         self.overran = False
@@ -33,7 +34,6 @@ class Call:
         self._deadline = self._time_left = deadline
         self._patient = patient
         self._on_end = on_end
-        self._first_sent: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         if not patient:
             self._start_clock()
@@ -51,7 +51,7 @@ class Call:
             self._timer = None
 
     def sent(self) -> None:
-        self._first_sent = self._first_sent or time.monotonic()
+        self.first_sent = self.first_sent or time.monotonic()
         if self._timer is None:
             self._start_clock()
 
@@ -63,8 +63,8 @@ class Call:
             self.failure = outcome
         else:
             self.vector = outcome
-        if self._first_sent is not None:
-            self.seconds = time.monotonic() - self._first_sent
+        if self.first_sent is not None:
+            self.seconds = time.monotonic() - self.first_sent
         if self._timer is not None:
             self._timer.cancel()
         batch, self.batch = self.batch, None
@@ -76,14 +76,14 @@ class Call:
         self._timer = asyncio.get_running_loop().call_later(self._time_left, self._expire)
 
     def _expire(self) -> None:
-        if self._first_sent is None:
+        if self.first_sent is None:
             message = (
                 "the deadline passed before its turn came; raise `concurrency`, `batch_size` "
                 "or `rate_limit`, or use classify_many"
             )
             self.end(Failure(FailureKind.QUEUED, message))
             return
-        self.overran = time.monotonic() - self._first_sent >= self._deadline / 2
+        self.overran = time.monotonic() - self.first_sent >= self._deadline / 2
         message = f"no answer within the deadline of {self._deadline:g} s"
         self.end(self.last_setback or Failure(FailureKind.TIMEOUT, message))
 

@@ -70,13 +70,12 @@ class Connection:
     async def _run(self, batch: Batch) -> None:
         if not batch.is_sealed:
             await asyncio.sleep(LINGER_SECONDS)
-        successes = self._breaker.successes
         try:
             await self._deliver(batch, batch.calls, is_split=False)
         except asyncio.CancelledError:
             # Only a deadline counts against the provider, never a caller's cancellation.
             if late := next((call.failure for call in batch.calls if call.overran), None):
-                self._breaker.failed(late, successes_before=successes)
+                self._strike(late, batch.calls)
             raise
 
     def _finish(self, task: asyncio.Task[None]) -> None:
@@ -91,7 +90,6 @@ class Connection:
                 call.end(Failure(FailureKind.CONNECTION, message) if error else _CLOSED)
 
     async def _deliver(self, batch: Batch, calls: list[Call], *, is_split: bool) -> None:
-        successes = self._breaker.successes
         try:
             await self._retrying(calls, is_split)(self._attempt, batch, calls)
         except Setback as caught:
@@ -107,8 +105,7 @@ class Connection:
                     halves.create_task(self._deliver(batch, half, is_split=True))
             return
         if setback.failure.kind not in _NO_SIGN_OF_AN_OUTAGE:
-            weight = _DOUBTFUL_STRIKE if setback.blames_item else 1
-            self._breaker.failed(setback.failure, successes_before=successes, weight=weight)
+            self._strike(setback.failure, calls, _DOUBTFUL_STRIKE if setback.blames_item else 1)
         for call in waiting:
             call.end(setback.failure)
 
@@ -190,6 +187,10 @@ class Connection:
             self._peer.pause(setback.wait)
         if setback.failure.kind is FailureKind.REJECTED:
             self._breaker.succeeded()  # A refusal is a sign of life.
+
+    def _strike(self, cause: Failure, calls: list[Call], weight: float = 1) -> None:
+        if times := [call.first_sent for call in calls if call.first_sent is not None]:
+            self._breaker.failed(cause, sent_at=min(times), weight=weight)
 
     def _outlasted_by_pause(self, calls: list[Call]) -> bool:
         """Fail at once the calls that can't wait out the pause. Say whether that was all."""

@@ -129,7 +129,9 @@ class HttpEndpoint:
 
 def _connection_setback(error: Exception) -> Setback:
     cause: BaseException | None = error
-    while cause is not None:
+    seen = set()  # A chain of causes can loop.
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
         if isinstance(cause, ssl.SSLCertVerificationError):
             return Setback(FailureKind.CONNECTION, "the server's certificate was not trusted")
         cause = cause.__cause__ or cause.__context__

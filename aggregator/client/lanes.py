@@ -10,10 +10,30 @@ import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
+from typing import Any
 
 import httpx
 
 _ONE_CONNECTION = httpx.Limits(max_connections=1, max_keepalive_connections=1)
+
+
+class _Lane(httpx.AsyncHTTPTransport):
+    """Closes its own socket, which httpcore forgets when a TLS handshake is cancelled."""
+
+    _socket: Any = None
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        request.extensions = {**request.extensions, "trace": self._watch}
+        return await super().handle_async_request(request)
+
+    async def aclose(self) -> None:
+        if self._socket is not None:
+            await self._socket.aclose()
+        await super().aclose()
+
+    async def _watch(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith("connect_tcp.complete"):
+            self._socket = details["return_value"]
 
 
 class Lanes:
@@ -22,8 +42,8 @@ class Lanes:
     def __init__(self, url: httpx.URL, callers_transport: httpx.AsyncBaseTransport | None) -> None:
         self._callers_transport = callers_transport
         self._proxy = proxy_for(url)
-        self._idle: list[httpx.AsyncHTTPTransport] = []
-        self._open: set[httpx.AsyncHTTPTransport] = set()
+        self._idle: list[_Lane] = []
+        self._open: set[_Lane] = set()
 
     @asynccontextmanager
     async def borrow(self) -> AsyncIterator[httpx.AsyncBaseTransport]:
@@ -34,9 +54,14 @@ class Lanes:
         lane = self._idle.pop() if self._idle else self._new_lane()
         try:
             yield lane
-        except BaseException:
-            await lane.aclose()
-            self._open.discard(lane)
+        except BaseException as error:
+            spent = [lane]
+            if isinstance(error, httpx.TransportError):
+                # Colder connections were probably dropped too, and would each use up a retry.
+                spent, self._idle = spent + self._idle, []
+            for lane in spent:
+                await lane.aclose()
+                self._open.discard(lane)
             raise
         self._idle.append(lane)
 
@@ -45,10 +70,8 @@ class Lanes:
         while self._open:
             await self._open.pop().aclose()
 
-    def _new_lane(self) -> httpx.AsyncHTTPTransport:
-        lane = httpx.AsyncHTTPTransport(
-            verify=_shared_ssl_context(), limits=_ONE_CONNECTION, proxy=self._proxy
-        )
+    def _new_lane(self) -> _Lane:
+        lane = _Lane(verify=_shared_ssl_context(), limits=_ONE_CONNECTION, proxy=self._proxy)
         self._open.add(lane)
         return lane
 
@@ -61,9 +84,11 @@ def _shared_ssl_context() -> ssl.SSLContext:
 
 def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost"
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified  # Servers announce 0.0.0.0.
 
 
 def proxy_for(url: httpx.URL) -> str | None:

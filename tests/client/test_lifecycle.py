@@ -1,0 +1,165 @@
+"""Event loops, threads and the state file."""
+
+import asyncio
+import itertools
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from aggregator import Aggregator, AggregatorError, InputError, StateError
+from tests.client.fakes import CLASSES, Gate, collect, local, row, until
+from tests.client.servers import answer
+
+ITEMS = ["no", "yes", "yes"] * 10
+
+
+def trio():
+    return [local("a"), local("b"), local("constant", lambda item: [0.4, 0.6])]
+
+
+@pytest.mark.parametrize("closes", [True, False])
+async def test_two_asyncio_runs_in_a_row(serve, tmp_path, closes):
+    server, state = await serve(answer), tmp_path / "state.npz"
+    agg = Aggregator(CLASSES, [server.provider("a", rate_limit=1000)], state=state)
+
+    async def main():
+        if not closes:
+            return await agg.classify("no")
+        async with agg:
+            return await agg.classify("no")
+
+    saved = set()
+    for _ in range(2):
+        assert (await asyncio.to_thread(asyncio.run, main())).label == "no"
+        await until(lambda: not server.connections)
+        saved.add(state.read_bytes())
+    assert len(saved) == 2
+
+
+def test_blocking_in_a_script(tmp_path):
+    threads, state = set(threading.enumerate()), tmp_path / "state.npz"
+    with Aggregator(CLASSES, [local("a")], state=state).blocking() as sync:
+        sync.add_provider(local("b"))
+        sync.remove_provider("a")
+        assert sync.classify("no").label == "no"
+        assert [result.label for result in sync.classify_many(ITEMS * 3)] == ITEMS * 3
+        assert next(sync.classify_many(itertools.repeat("no"))).label == "no"
+        assert sync.weights == {"b": 1}
+    assert state.exists()
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(5)
+        assert not thread.is_alive()
+    with pytest.raises(AggregatorError, match="closed"):
+        sync.classify("no")
+
+
+def test_blocking_reads_the_source_on_the_callers_thread():
+    with closing(sqlite3.connect(":memory:")) as db, Aggregator(CLASSES, trio()).blocking() as sync:
+        results = sync.classify_many(text for (text,) in db.execute("values ('no'), ('yes')"))
+        assert [result.label for result in results] == ["no", "yes"]
+        with pytest.raises(ZeroDivisionError):
+            list(sync.classify_many(1 / 0 for _ in "x"))
+
+
+async def test_blocking_inside_a_running_loop():
+    async def source():
+        yield "no"
+
+    with Aggregator(CLASSES, trio()).blocking() as sync:
+        assert sync.classify("no").label == "no"
+        with pytest.raises(InputError, match="async"):
+            list(sync.classify_many(source()))
+
+
+def test_threads_call_at_the_same_time():
+    everyone = asyncio.Barrier(6)
+
+    async def meet(item):
+        await everyone.wait()
+        return row(item)
+
+    with Aggregator(CLASSES, [local("a", meet)]).blocking() as sync, ThreadPoolExecutor(6) as pool:
+        assert [result.label for result in pool.map(sync.classify, ITEMS[:6])] == ITEMS[:6]
+
+
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_closing_leaves_no_thread_waiting(in_bulk):
+    def keep_asking(sync, started, ended):
+        while True:
+            try:
+                list(sync.classify_many(ITEMS)) if in_bulk else sync.classify("x")
+                started.set()
+            except AggregatorError as error:
+                if "blocking aggregator is closed" in str(error):
+                    return ended.release()
+
+    for _ in range(5):
+        started, ended = threading.Event(), threading.Semaphore(0)
+        with Aggregator(CLASSES, [local("a")]).blocking() as sync:
+            for _ in range(4):
+                args = (sync, started, ended)
+                threading.Thread(target=keep_asking, args=args, daemon=True).start()
+            assert started.wait(5)
+        assert all(ended.acquire(timeout=5) for _ in range(4))
+
+
+async def test_use_on_two_loops_at_once_is_refused():
+    async with Aggregator(CLASSES, trio()) as agg:
+        with pytest.raises(AggregatorError, match="another event loop"):
+            await asyncio.to_thread(asyncio.run, agg.classify("x"))
+
+
+async def test_closing_fails_the_calls_in_flight():
+    gate = Gate()
+    async with Aggregator(CLASSES, [local("a", gate.answer)]) as agg:
+        call = asyncio.create_task(agg.classify("x"))
+        await until(lambda: gate.seen)
+    with pytest.raises(AggregatorError, match="closed"):
+        await call
+
+
+async def test_a_cancelled_close_still_saves(tmp_path):
+    agg = Aggregator(CLASSES, trio(), state=tmp_path / "state.npz")
+    await agg.classify("x")
+    close = asyncio.create_task(agg.aclose())
+    await asyncio.sleep(0)
+    close.cancel()
+    await until(lambda: len(asyncio.all_tasks()) == 1)
+    assert (tmp_path / "state.npz").exists()
+
+
+async def test_state_is_saved_on_close(tmp_path):
+    state = tmp_path / "state.npz"
+    async with Aggregator(CLASSES, trio(), state=state) as agg:
+        await collect(agg, ITEMS)
+        assert not state.exists()
+    assert agg.weights["a"] > agg.weights["constant"]
+    assert Aggregator(CLASSES, trio(), state=state).weights == agg.weights
+
+
+async def test_state_is_saved_periodically(tmp_path):
+    state = tmp_path / "state.npz"
+    async with Aggregator(CLASSES, trio(), state=state, save_interval=0.01) as agg:
+        await collect(agg, ITEMS)
+        await until(lambda: Aggregator(CLASSES, trio(), state=state).weights == agg.weights)
+
+
+@pytest.mark.parametrize("problem", ["damaged", "learnt for the classes"])
+async def test_a_bad_state_file_is_never_overwritten(tmp_path, caplog, problem):
+    state = tmp_path / "state.npz"
+    running = Aggregator(CLASSES, trio(), state=state, save_interval=0.01)
+    if problem == "damaged":
+        state.write_bytes(b"junk")
+    else:
+        Aggregator(["cat", "dog"]).save(state)
+    content = state.read_bytes()
+    with pytest.raises(StateError, match=problem):
+        Aggregator(CLASSES, trio(), state=state)
+    await running.classify("x")
+    await until(lambda: "not saved" in caplog.text)
+    with pytest.raises(StateError, match=problem):
+        await running.aclose()
+    assert state.read_bytes() == content
