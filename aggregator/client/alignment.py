@@ -92,14 +92,23 @@ class Aligner:
         except _Unusable as unusable:
             return unusable.failure
         except _Unmapped as unmapped:
+            label = str(unmapped)
+            shown = repr(label) if is_quotable(label, secrets) else "(which may echo the request)"
             return Failure(
                 FailureKind.UNMAPPED_LABEL,
-                f"{_quote(str(unmapped), secrets)} is none of this provider's classes; "
+                f"the label {shown} is none of this provider's classes; "
                 "add it to `label_map` and `labels`, or to `drop_labels`",
             )
 
     def by_class(self, vector: Floats) -> dict[str, float]:
         return dict(zip(self._covered, vector[self.covers].tolist(), strict=True))
+
+    def target_of(self, label: Any) -> int | None:
+        """Return the label's class, K if it is dropped, or None if it is unmapped."""
+        try:
+            return self._find(label)
+        except (_Unmapped, _Unusable):
+            return None
 
     def _one_hot(self, raw: Any) -> Floats:
         """A confidence is ignored: vendors' scales differ, and some put a winner under 0.5."""
@@ -242,9 +251,9 @@ def _require_between_zero_and_one(numbers: Floats) -> None:
         raise _Unusable('a score is outside 0 to 1; if they are logits, set answer = "logits"')
 
 
-def _quote(label: str, secrets: object) -> str:
-    if len(label) <= _LONGEST_QUOTED_LABEL:
-        text = str(secrets).casefold()
-        if not any(word in text for word in re.findall(r"\w{3,}", label.casefold())):
-            return f"the label {label!r}"
-    return "a label (not shown, since it may echo the request)"
+def is_quotable(label: str, secrets: object) -> bool:
+    """A provider may echo an item or a key where a label belongs."""
+    if len(label) > _LONGEST_QUOTED_LABEL or not label.isprintable():
+        return False
+    text = str(secrets).casefold()
+    return not any(word in text for word in re.findall(r"\w{3,}", label.casefold()))

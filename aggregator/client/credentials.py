@@ -17,6 +17,8 @@ class Address:
     url: httpx.URL = field(repr=False)
     headers: httpx.Headers = field(repr=False)
     auth: httpx.Auth | None = field(repr=False)
+    secrets: list[str] = field(repr=False)
+    """Whatever in a request may hold a key."""
 
 
 def resolve_address(provider: Provider, protocol: Protocol) -> Address:
@@ -38,7 +40,8 @@ def resolve_address(provider: Provider, protocol: Protocol) -> Address:
     auth = SigV4Auth(provider.aws) if provider.aws else provider.auth
     if auth is None and url.userinfo:
         auth = httpx.BasicAuth(url.username, url.password)
-    return Address(url, headers, auth)
+    secrets = [key or "", url.query.decode(), url.userinfo.decode(), *provider.headers.values()]
+    return Address(url, headers, auth, secrets)
 
 
 def _read_key(provider: Provider) -> str | None:

@@ -45,10 +45,7 @@ class Peer:
     @property
     def secrets(self) -> list[str]:
         """Whatever in a request may hold a key."""
-        if self._http is None:
-            return []
-        address, _ = self._http
-        return [str(address.url), *address.headers.values()]
+        return [] if self._http is None else self._http[0].secrets
 
     @property
     def pause_left(self) -> float:

@@ -1,5 +1,6 @@
 """The extension point that every wire format uses, built in or not."""
 
+import pkgutil
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -71,9 +72,21 @@ def register_protocol(name: str, protocol: type[Protocol]) -> None:
 
 
 def make_protocol(name: str, options: Mapping[str, Any]) -> Protocol:
+    if ":" in name and name not in _PROTOCOLS:
+        register_protocol(name, _import(name))
     if name not in _PROTOCOLS:
         raise ConfigError(f"protocol {name!r} is unknown; {suggest(name, _PROTOCOLS)}")
     try:
         return _PROTOCOLS[name](**options)
     except ConfigError as error:
         raise ConfigError(f"options: {error}") from None
+
+
+def _import(name: str) -> Any:
+    """Let a configuration file name a class, since the command line runs no code of the user's."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(
+            f"protocol {name!r} can't be imported ({error}); check PYTHONPATH"
+        ) from None

@@ -1,28 +1,41 @@
 """`{"instances": [...]}` to `{"predictions": [...]}`: TensorFlow Serving, KServe v1, Vertex AI."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
-from aggregator._errors import ReplyError
+from pydantic import JsonValue
+
 from aggregator.protocols.base import Protocol
+from aggregator.protocols.shapes import by_label, predictions
 
 
 class Instances(Protocol):
+    field: str | None = None
+    """Send each item as `{field: item}`."""
+    wrap_bytes: bool = True
+    """Send bytes as `{"b64": ...}`, as TensorFlow Serving wants, or else as bare base64."""
+    parameters: dict[str, JsonValue] | None = None
+    output: str | None = None
+    """Where a prediction is an object: the key that holds the answer."""
+
     def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
-        return {"instances": [_wrap_bytes(item) for item in items]}
+        instances = [{self.field: item} if self.field else item for item in items]
+        body = {"instances": _wrap_bytes(instances) if self.wrap_bytes else instances}
+        return body | ({"parameters": self.parameters} if self.parameters else {})
 
     def parse_reply(self, reply: Any, n_items: int, labels: Sequence[str]) -> Sequence[Any]:
-        rows = reply.get("predictions") if isinstance(reply, dict) else None
-        if not isinstance(rows, list):
-            raise ReplyError("the reply has no 'predictions' list; check `protocol` and `url`")
-        return rows
+        return [
+            by_label(row["displayNames"], row.get("confidences"))  # Vertex AutoML
+            if isinstance(row, dict) and "displayNames" in row
+            else row
+            for row in predictions(reply, self.output)
+        ]
 
 
 def _wrap_bytes(value: Any) -> Any:
     match value:
         case bytes():
-            return {"b64": b64encode(value).decode()}
+            return {"b64": value}
         case dict():
             return {name: _wrap_bytes(field) for name, field in value.items()}
         case list():

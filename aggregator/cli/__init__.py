@@ -1,0 +1,28 @@
+"""The `aggregator` command."""
+
+import sys
+
+import typer
+
+from aggregator._errors import AggregatorError
+from aggregator.cli.check import check
+from aggregator.cli.init import init
+from aggregator.cli.output import BAD_USAGE
+
+# Typer's own tracebacks can print local variables, and so items and keys.
+app = typer.Typer(
+    help="Ask several classification APIs at once and learn, without labels, whom to trust.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (init, check):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except AggregatorError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(BAD_USAGE)

@@ -1,0 +1,123 @@
+"""Any JSON API, described by a request template and JMESPath expressions.
+
+A placeholder is a whole JSON value, replaced by another. Nothing is spliced into a string, and
+what was filled in is never looked at again, so an item can't alter the request around it.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from pydantic import JsonValue, field_validator
+
+from aggregator._errors import InputError, ReplyError
+from aggregator._results import Failure, FailureKind
+from aggregator.protocols.base import Protocol
+from aggregator.protocols.shapes import by_label
+
+_PLACEHOLDER = re.compile(r"\$(items|labels|index|id|item(?:[.\[].+)?)")
+_SPLICE = re.compile(r"\$\{?items?\b|\{\s*items?\s*\}")
+_LEFT_OUT = Failure(FailureKind.REJECTED, "the provider answered the request, but not this item")
+
+
+class JsonTemplate(Protocol):
+    request: JsonValue
+    rows: str | None = None
+    """From the reply to its list of rows. By default the reply is the one row."""
+    answer: str = "@"
+    """From a row to its numbers or its label."""
+    names: str | None = None
+    """From a row to the labels that go with those numbers."""
+    index: str | None = None
+    """From a row to the `$index` or `$id` of its item. By default rows are in order."""
+    error: str | None = None
+    """From a row to anything true, if the provider failed on that item."""
+
+    @field_validator("rows", "answer", "names", "index", "error")
+    @classmethod
+    def _check_expression(cls, expression: str | None) -> str | None:
+        try:
+            jmespath.compile("@" if expression is None else expression)
+        except JMESPathError:
+            raise ValueError(f"{expression!r} is not valid JMESPath") from None
+        return expression
+
+    def model_post_init(self, context: Any) -> None:
+        used = [name for name, _ in _placeholders(self.request)]
+        for name in used:
+            self._check_expression(name)
+        if not any(name.startswith("item") for name in used):
+            raise ValueError('request never uses the item; make one of its values "$item"')
+
+    @property
+    def max_batch_size(self) -> int | None:
+        uses = _placeholders(self.request)
+        is_single = any(name not in ("items", "labels") and not each for name, each in uses)
+        return 1 if is_single or self.rows is None else None
+
+    def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
+        return _fill(self.request, {"items": list(items), "labels": list(labels)}, 0)
+
+    def parse_reply(self, reply: Any, n_items: int, labels: Sequence[str]) -> Sequence[Any]:
+        rows = [reply] if self.rows is None else jmespath.search(self.rows, reply)
+        if not isinstance(rows, list):
+            raise ReplyError("options.rows doesn't lead to a list in the reply")
+        if self.index is None:
+            return [self._answer(row) for row in rows]
+        by_id = {str(jmespath.search(self.index, row)): row for row in rows}
+        ids = [str(position) for position in range(n_items)]
+        if len(by_id) < len(rows) or by_id.keys() - set(ids):
+            raise ReplyError("options.index doesn't match the rows to the items one to one")
+        return [self._answer(by_id[id_]) if id_ in by_id else _LEFT_OUT for id_ in ids]
+
+    def _answer(self, row: Any) -> Any:
+        try:
+            if self.error and jmespath.search(self.error, row):
+                return _LEFT_OUT
+            answer = jmespath.search(self.answer, row)
+            if answer is None:
+                return Failure(FailureKind.BAD_REPLY, "options.answer finds nothing in the reply")
+            return by_label(jmespath.search(self.names, row), answer) if self.names else answer
+        except (JMESPathError, TypeError):
+            return Failure(FailureKind.BAD_REPLY, "an expression in options doesn't fit the reply")
+
+
+def _placeholders(template: Any, in_each: bool = False) -> Iterator[tuple[str, bool]]:
+    """Yield each placeholder, with whether it is inside `$each`."""
+    match template:
+        case {"$each": each, **others}:
+            if others or in_each:
+                raise ValueError('request: "$each" stands alone in its table, and doesn\'t nest')
+            yield from _placeholders(each, in_each=True)
+        case dict() | list():
+            for value in template.values() if isinstance(template, dict) else template:
+                yield from _placeholders(value, in_each)
+        case str() if found := _PLACEHOLDER.fullmatch(template):
+            yield found[1], in_each
+        case str() if not template.startswith("$$") and (
+            template.startswith("$") or _SPLICE.search(template)
+        ):
+            raise ValueError(
+                "request: a placeholder is a whole value, one of $item, $item.FIELD, $items, "
+                "$index, $id and $labels; write $$ for a text that starts with $"
+            )
+
+
+def _fill(template: Any, batch: Mapping[str, list[Any]], index: int) -> Any:
+    match template:
+        case {"$each": each}:
+            return [_fill(each, batch, position) for position in range(len(batch["items"]))]
+        case dict():
+            return {key: _fill(value, batch, index) for key, value in template.items()}
+        case list():
+            return [_fill(value, batch, index) for value in template]
+        case str() if template.startswith("$$"):
+            return template[1:]
+        case str() if template.startswith("$"):
+            known = {**batch, "item": batch["items"][index], "index": index, "id": str(index)}
+            if (value := jmespath.search(template[1:], known)) is None:
+                raise InputError(f"the item has nothing for {template} in options.request")
+            return value
+    return template

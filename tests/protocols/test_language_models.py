@@ -1,0 +1,113 @@
+import math
+
+import pytest
+
+from aggregator import ConfigError
+from tests.protocols.asking import exchange, outcome
+
+PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def chat(**options):
+    return {"protocol": "openai-chat", "options": {"model": "m", **options}}
+
+
+def tokens(probabilities):
+    top = [{"token": t, "logprob": math.log(p) if p else -9999.0} for t, p in probabilities.items()]
+    return {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}
+
+
+def says(text, ending="stop"):
+    return {"choices": [{"message": {"content": text}, "finish_reason": ending}]}
+
+
+async def test_token_variants_add_up():
+    reply = tokens({"positive": 0.4, " Positive": 0.2, "neg": 0.1, "Negative": 0.1, "neutral": 0.2})
+    (result,), _ = await exchange(chat(), reply, ["x"])
+    assert outcome(result) == pytest.approx([0.2, 0.2, 0.6])
+
+
+async def test_an_unlisted_label_is_unlikely_but_not_impossible():
+    reply = tokens({"positive": 0.8, "negative": 0.1, "The": 0.02, "neutral": 0})
+    (result,), _ = await exchange(chat(), reply, ["x"])
+    assert outcome(result) == pytest.approx([0.1 / 0.92, 0.02 / 0.92, 0.8 / 0.92])
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "advice"),
+    [
+        ({"The": 0.56, "negative": 0.04, "positive": 0.02}, "only 6%"),
+        ({"Ne": 0.4, "positive": 0.35, "negative": 0.2}, "letters"),
+    ],
+)
+async def test_no_vote_when_the_tokens_do_not_settle_it(probabilities, advice):
+    (result,), _ = await exchange(chat(), tokens(probabilities), ["x"])
+    assert outcome(result).kind == "no_vote"
+    assert advice in outcome(result).message
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [["very good", "very bad"], ["1", "10"], ["好", "坏"], ["B", "b"], ["theatre", "film"]],
+)
+async def test_labels_that_one_token_cannot_tell_apart_become_letters(classes):
+    (result,), (body,) = await exchange(chat(), tokens({"B": 0.75, " A": 0.25}), ["x"], classes)
+    assert f"A = {classes[0]}" in body["messages"][0]["content"]
+    assert outcome(result) == pytest.approx([0.25, 0.75])
+
+
+async def test_descriptions_and_examples_reach_the_prompt():
+    options = chat(
+        descriptions={"neutral": "{neither}"}, examples=[{"text": "ok", "label": "neutral"}]
+    )
+    _, (body,) = await exchange(options, {}, ["the item"])
+    assert "neutral: {neither}" in body["messages"][0]["content"]
+    assert [m["content"] for m in body["messages"][-3:]] == ["ok", "neutral", "the item"]
+
+
+async def test_options_that_cannot_work_are_refused():
+    with pytest.raises(ConfigError, match="did you mean 'neutral'"):
+        await exchange(chat(descriptions={"nutral": "?"}), {}, [])
+    with pytest.raises(ConfigError, match="logprobs = false"):
+        await exchange(chat(), {}, [], [f"class {k}" for k in range(27)])
+
+
+async def test_missing_logprobs_are_not_silently_replaced():
+    (result,), _ = await exchange(chat(), says("positive"), ["x"])
+    assert "logprobs = false" in outcome(result).message
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (says("**Positive**."), "positive"),
+        (says("<think>negative?</think>\nneutral\nBecause", "length"), "neutral"),
+        (says("not positive"), "unmapped_label"),
+        (says("positive", "length"), "no_vote"),
+        (says(None), "no_vote"),
+    ],
+)
+async def test_a_written_answer_counts_only_if_it_is_a_label(reply, expected):
+    (result,), (body,) = await exchange(chat(logprobs=False), reply, ["x"])
+    assert (result.label or outcome(result).kind) == expected
+    assert "logprobs" not in body
+
+
+async def test_a_reasoning_model_gets_none_of_the_fields_that_it_refuses():
+    (result,), (body,) = await exchange(chat(reasoning=True), says("neutral"), ["x"])
+    assert set(body) == {"model", "messages", "max_completion_tokens"}
+    assert result.label == "neutral"
+
+
+async def test_images_go_as_images():
+    _, (body,) = await exchange(chat(), {}, [PNG])
+    assert (
+        body["messages"][-1]["content"][0]["image_url"]["url"]
+        == "data:image/png;base64,iVBORw0KGgo="
+    )
+    anthropic = {"protocol": "anthropic", "options": {"model": "m"}}
+    results, (body,) = await exchange(
+        anthropic, {"content": [], "stop_reason": "refusal"}, [PNG, b"?"]
+    )
+    assert body["messages"][-1]["content"][0]["source"]["media_type"] == "image/png"
+    assert [outcome(result).kind for result in results] == ["no_vote", "unsupported_item"]
