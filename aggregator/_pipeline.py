@@ -1,12 +1,14 @@
 """Work on many items at once, in bounded memory, and hand the outcomes back in order."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from aggregator._errors import AggregatorError, InputError
 
 T = TypeVar("T")
+_READ_SECONDS, _REST_SECONDS = 0.03, 0.005
 
 
 def check_iterable(items: object) -> None:
@@ -68,5 +70,12 @@ async def _outcome(task: asyncio.Task[T]) -> T:
 
 
 async def _as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
+    """A slow source blocks the loop, so rest now and then: requests under way have deadlines."""
+    reading, resumed = 0.0, time.monotonic()
     for item in items:
+        reading += time.monotonic() - resumed
         yield item
+        if reading > _READ_SECONDS:
+            reading = 0.0
+            await asyncio.sleep(_REST_SECONDS)
+        resumed = time.monotonic()

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import time
 from contextlib import aclosing
 
 import pytest
@@ -34,6 +35,22 @@ async def test_a_slow_source_does_not_hold_back_a_finished_item():
     agg = Aggregator(CLASSES, [local("a", batch_size=1)])
     async with agg, aclosing(agg.classify_many(stalls())) as results:
         assert (await asyncio.wait_for(anext(results), 5)).label == "no"
+
+
+async def test_a_source_that_blocks_does_not_use_up_the_providers_time():
+    def slow():
+        yield from ["no"] * 16 + ["held"] * 16
+        for _ in range(16):
+            time.sleep(0.04)
+            yield "no"
+
+    async def steady(item):
+        for _ in range(3 if item == "held" else 0):
+            await asyncio.sleep(0.001)
+        return row("no")
+
+    async with Aggregator(CLASSES, [local("a", steady)], deadline=0.5) as agg:
+        assert [result.label for result in await collect(agg, slow())] == ["no"] * 48
 
 
 async def test_a_sources_error_comes_after_the_items_before_it():

@@ -146,7 +146,7 @@ def _no_collector():
 
 @pytest.mark.usefixtures("_no_collector")
 async def test_1000_cancelled_calls_leave_every_lane_working_and_nothing_behind(serve):
-    n_lanes, rng = 8, random.Random(0)
+    n_lanes, rng, started = 8, random.Random(0), []
     everyone = asyncio.Barrier(n_lanes)
 
     async def respond(items, writer):
@@ -160,7 +160,8 @@ async def test_1000_cancelled_calls_leave_every_lane_working_and_nothing_behind(
     async def cancel_calls(agg, n):
         while n:
             call = asyncio.create_task(agg.classify(rng.choice(["hang", "half", "quick"])))
-            for _ in range(rng.randrange(1, 30)):
+            started.append(call)
+            for _ in range(rng.randrange(1, 25)):
                 await asyncio.sleep(0)
             n -= call.cancel()
             await asyncio.wait([call])
@@ -170,7 +171,7 @@ async def test_1000_cancelled_calls_leave_every_lane_working_and_nothing_behind(
     provider = server.provider("a", concurrency=n_lanes, retries=0, breaker_failures=1)
     async with Aggregator(CLASSES, [provider], deadline=60) as agg:
         await asyncio.gather(*(cancel_calls(agg, 125) for _ in range(n_lanes)))
-        assert 100 < len(server.requests) < 1000, "some were cancelled before being sent"
+        assert 100 < len(server.requests) < len(started) - 100, "cancelled both early and late"
         async with asyncio.timeout(5):
             results = await collect(agg, ["meet"] * n_lanes)
         assert [result.label for result in results] == ["yes"] * n_lanes
