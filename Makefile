@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Written last, so that an interrupted install is repeated.
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint conformance
 
 install: $(INSTALLED)
 
@@ -23,3 +23,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Real servers on loopback. See tests/conformance/README.md.
+conformance: $(INSTALLED)
+	$(BIN)/pytest --verbose tests/conformance
