@@ -5,10 +5,8 @@ import random
 import secrets
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -18,7 +16,7 @@ from starlette.routing import Route
 
 from mock_providers._faults import Faults, explain
 from mock_providers._model import Model
-from mock_providers._wire import WIRES, Wire
+from mock_providers._wire import WIRES, Answer, Query, Wire
 
 
 class _Endpoint:
@@ -47,18 +45,24 @@ class _Endpoint:
         if draw < faults.error_rate + faults.throttle_rate:
             raise HTTPException(429, "Injected limit", {"Retry-After": str(faults.retry_after)})
 
-    async def predict(self, inputs: list[Any]) -> NDArray[np.float64]:
+    async def predict(self, query: Query) -> Answer:
+        keywords = query.zero_shot
+        if self._model.zero_shot:
+            keywords = {"candidate_labels": list(self._model.labels)} | keywords
+        elif keywords:
+            raise ValueError(f"parameters: {self.name} isn't zero-shot; remove {[*keywords]}")
+        labels = keywords.get("candidate_labels", self._model.labels)
         # In a thread, so that a slow model holds up no other; locked, as few are thread-safe.
         async with self._busy:
-            answer = await asyncio.to_thread(self._model.predict, inputs)
-        expected = (len(inputs), len(self._model.labels))
+            answer = await asyncio.to_thread(self._model.predict, query.inputs, **keywords)
+        expected = (len(query.inputs), len(labels))
         try:
             rows = np.asarray(answer, dtype=np.float64)
         except (TypeError, ValueError):
             rows = np.empty(0)
         if rows.shape != expected or not np.isfinite(rows).all():
             raise HTTPException(500, f"{self.name} must return finite numbers of shape {expected}")
-        return rows
+        return Answer(self.name, labels, rows)
 
 
 def create_app(models: Mapping[str, Model], api_key: str | None, seed: int) -> Starlette:
@@ -83,8 +87,8 @@ async def _predict(wire: Wire, request: Request) -> Response:
     endpoint.requests += 1
     body = await request.body()
     await endpoint.misbehave()
-    rows = await endpoint.predict(wire.read(body))
-    return JSONResponse(wire.write(endpoint.name, rows))
+    query = wire.read(body)
+    return JSONResponse(wire.write(query, await endpoint.predict(query)))
 
 
 async def _control(request: Request) -> Response:

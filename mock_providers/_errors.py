@@ -7,10 +7,10 @@ class MockProvidersError(Exception):
     """The mock providers could not be trained, started or controlled."""
 
 
-def require_extra(*modules: str) -> None:
-    """Check, without importing them, that modules from the `mock` extra are installed."""
+def require_extra(*modules: str, extra: str = "mock") -> None:
+    """Check, without importing them, that modules from an extra are installed."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise MockProvidersError(
-            f"The mock providers need {', '.join(missing)}. Install the `mock` extra: "
-            'in a checkout of smee-aggregator, run pip install ".[mock]"'
+            f"The mock providers need {', '.join(missing)}. Install the `{extra}` extra: "
+            f'in a checkout of smee-aggregator, run pip install ".[{extra}]"'
         )

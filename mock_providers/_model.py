@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -16,7 +15,11 @@ class Model:
             text, bytes, an array or any JSON value. A `ValueError` becomes a 400 reply with its
             message. Calls to one model never overlap.
         labels: The class of each column.
+        zero_shot: Whether a request may name the columns. `predict` then also gets the keyword
+            `candidate_labels`, which defaults to `labels`, and `hypothesis_template` and
+            `multi_label` if the request has them.
     """
 
-    predict: Callable[[list[Any]], ArrayLike]
+    predict: Callable[..., ArrayLike]
     labels: Sequence[str]
+    zero_shot: bool = False

@@ -39,7 +39,7 @@ class Server:
         self._http = http
 
     def url(self, name: str, protocol: str = "instances") -> str:
-        """Return a model's endpoint for "instances" or "open-inference"."""
+        """Return a model's endpoint for "instances", "open-inference" or "huggingface"."""
         self._check_name(name)
         if protocol not in WIRES:
             raise MockProvidersError(f"No protocol is named {protocol!r}. Use one of {[*WIRES]}.")

@@ -2,8 +2,8 @@
 
 import base64
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,22 @@ _NUMERIC_TYPES = {
     **{f"INT{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a request asks, whatever its protocol."""
+
+    inputs: list[Any]
+    top_k: int = 1
+    zero_shot: dict[str, Any] = field(default_factory=dict)  # Keywords for the model.
+
+
+@dataclass(frozen=True)
+class Answer:
+    model: str
+    labels: Sequence[str]
+    rows: NDArray[np.float64]  # (inputs, labels)
 
 
 class _InstancesRequest(BaseModel):
@@ -40,9 +56,21 @@ class _InferenceRequest(BaseModel):
     outputs: list[_Output] | None = None
 
 
-def _read_instances(body: bytes) -> list[Any]:
+class _PipelineParameters(BaseModel, extra="forbid"):
+    top_k: PositiveInt | None = None
+    candidate_labels: list[str] | None = Field(default=None, min_length=1)
+    hypothesis_template: str | None = None
+    multi_label: bool | None = None
+
+
+class _PipelineRequest(BaseModel):
+    inputs: str
+    parameters: _PipelineParameters = _PipelineParameters()
+
+
+def _read_instances(body: bytes) -> Query:
     instances = _InstancesRequest.model_validate_json(body, strict=True).instances
-    return [_decode_binary(instance) for instance in instances]
+    return Query([_decode_binary(instance) for instance in instances])
 
 
 def _decode_binary(instance: Any) -> Any:
@@ -54,11 +82,11 @@ def _decode_binary(instance: Any) -> Any:
         raise ValueError("instances: b64 must hold base64 text") from None
 
 
-def _write_predictions(model: str, rows: NDArray[np.float64]) -> dict[str, Any]:
-    return {"predictions": rows.tolist()}
+def _write_predictions(query: Query, answer: Answer) -> dict[str, Any]:
+    return {"predictions": answer.rows.tolist()}
 
 
-def _read_inference(body: bytes) -> list[Any]:
+def _read_inference(body: bytes) -> Query:
     request = _InferenceRequest.model_validate_json(body, strict=True)
     if any(output.name != OUTPUT for output in request.outputs or ()):
         raise ValueError(f"outputs: the only output is named {OUTPUT}")
@@ -68,8 +96,8 @@ def _read_inference(body: bytes) -> list[Any]:
         raise ValueError(f"inputs.0.data: {values.size} values do not fill shape {tensor.shape}")
     if tensor.datatype == "BYTES" and values.size == tensor.shape[0]:
         # Text comes with shape [batch] or [batch, 1].
-        return list(values.flat)
-    return list(values.reshape(tensor.shape))
+        return Query(list(values.flat))
+    return Query(list(values.reshape(tensor.shape)))
 
 
 def _texts(tensor: _Tensor) -> NDArray[Any]:
@@ -91,20 +119,37 @@ def _numbers(tensor: _Tensor) -> NDArray[Any]:
     raise ValueError(f"inputs.0.data: every value must be a finite {tensor.datatype}")
 
 
-def _write_inference(model: str, rows: NDArray[np.float64]) -> dict[str, Any]:
-    data = rows.ravel().tolist()
-    tensor = {"name": OUTPUT, "shape": rows.shape, "datatype": "FP64", "data": data}
-    return {"model_name": model, "outputs": [tensor]}
+def _write_inference(query: Query, answer: Answer) -> dict[str, Any]:
+    data = answer.rows.ravel().tolist()
+    tensor = {"name": OUTPUT, "shape": answer.rows.shape, "datatype": "FP64", "data": data}
+    return {"model_name": answer.model, "outputs": [tensor]}
+
+
+def _read_pipeline(body: bytes) -> Query:
+    request = _PipelineRequest.model_validate_json(body, strict=True)
+    given = request.parameters.model_dump(exclude_none=True)
+    # As in the pipelines, the default is every candidate, or else the winner alone.
+    top_k = given.pop("top_k", len(given.get("candidate_labels", ())) or 1)
+    return Query([request.inputs], top_k, given)
+
+
+def _write_ranking(query: Query, answer: Answer) -> list[Any]:
+    [row] = answer.rows
+    best = np.argsort(-row, kind="stable")[: query.top_k]
+    ranking = [{"label": answer.labels[column], "score": float(row[column])} for column in best]
+    # The hosted API nests a text classifier's list, but not a zero-shot one's.
+    return ranking if query.zero_shot else [ranking]
 
 
 @dataclass(frozen=True)
 class Wire:
     path: str
-    read: Callable[[bytes], list[Any]]
-    write: Callable[[str, NDArray[np.float64]], dict[str, Any]]
+    read: Callable[[bytes], Query]
+    write: Callable[[Query, Answer], Any]
 
 
 WIRES = {
     "instances": Wire("/v1/models/{model}:predict", _read_instances, _write_predictions),
     "open-inference": Wire("/v2/models/{model}/infer", _read_inference, _write_inference),
+    "huggingface": Wire("/models/{model}", _read_pipeline, _write_ranking),
 }

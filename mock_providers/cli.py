@@ -58,7 +58,7 @@ def serve(
     ] = None,
     seed: Annotated[int, typer.Option(help="Seed of the random faults.")] = 0,
 ) -> None:
-    """Serve every expert over both protocols until interrupted."""
+    """Serve every expert until interrupted."""
     faults = checked_faults(
         latency=latency,
         error_rate=error_rate,

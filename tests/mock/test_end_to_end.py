@@ -11,6 +11,7 @@ from rich.console import Console
 
 import mock_providers
 from aggregator import Aggregator, TooFewAnswersError, combine
+from mock_providers import Digits
 from mock_providers._demo import display, experiment
 
 CLASSES = list("0123456789")
@@ -28,8 +29,12 @@ def image(digits):
 
 
 @pytest.fixture(scope="module")
-def demo(running_server):
-    with display._progress(Console(quiet=True)) as progress:
+def demo(running_server, digits):
+    """The whole demo, on a quarter of the digits."""
+    fewer = {name: Digits(data.images[:500], data.labels[:500]) for name, data in digits.items()}
+    with pytest.MonkeyPatch.context() as patch, display._progress(Console(quiet=True)) as progress:
+        patch.setattr(display, "load_digits", lambda: fewer)
+        patch.setattr(experiment, "SELECTION_SAMPLES", 50)
         return asyncio.run(display._run(running_server, progress))
 
 
@@ -122,11 +127,22 @@ def test_the_demo_prints_what_it_measured(demo, server, monkeypatch):
     assert f"{churn.down} is down" in text
 
 
-@pytest.mark.parametrize(
-    ("script", "expected"),
-    [("combine_apis.py", "of 500 digits right"), ("add_provider.py", "optdigits-0 0.")],
-)
-def test_examples_run(script, expected, server, monkeypatch, capsys):
-    monkeypatch.setattr(mock_providers, "serve", lambda: nullcontext(server))
-    runpy.run_path(str(EXAMPLES / script), run_name="__main__")
-    assert expected in capsys.readouterr().out
+@pytest.fixture
+def run_example(server, monkeypatch, capsys):
+    def run(script):
+        monkeypatch.setattr(mock_providers, "serve", lambda: nullcontext(server))
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_combining_example_runs(run_example):
+    assert "of 500 digits right" in run_example("combine_apis.py")
+
+
+def test_the_added_provider_earns_its_weight(run_example):
+    lines = run_example("add_provider.py").splitlines()
+    early, middle, late = (float(line.partition("optdigits-0 ")[2]) for line in lines)
+    equal_share = 1 / 4
+    assert early < middle < equal_share < late

@@ -1,14 +1,17 @@
 import re
+from contextlib import nullcontext
 
 import respx
 
+import mock_providers
 from tests.conftest import ROOT
 
 README = (ROOT / "README.md").read_text()
 KEYLESS, WITH_OWN_APIS = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
 
 
-def test_the_first_example_runs(running_server, capsys):
+def test_the_first_example_runs(server, monkeypatch, capsys):
+    monkeypatch.setattr(mock_providers, "serve", lambda: nullcontext(server))
     exec(KEYLESS, {})
     assert re.match(r"\d 0\.\d+ \{'mnist-0': 0\.", capsys.readouterr().out)
 

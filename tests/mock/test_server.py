@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import mock_providers
+from aggregator import Aggregator
 from mock_providers import MockProvidersError
 from tests.mock.conftest import TOYS
 
@@ -58,6 +59,11 @@ def test_experts_know_their_own_domain_and_differ_by_seed(server, http, digits):
         ("open-inference", tensor(data=[300] * 256), "UINT8"),
         ("open-inference", tensor(data=[None] * 256), "UINT8"),
         ("open-inference", tensor() | {"outputs": [{"name": "hidden"}]}, "probabilities"),
+        ("huggingface", {"inputs": ["a", "b"]}, "string"),
+        ("huggingface", {"inputs": "a", "parameters": {"top_k": 0}}, "top_k"),
+        ("huggingface", {"inputs": "a", "parameters": {"function_to_apply": "none"}}, "function"),
+        ("huggingface", {"inputs": "a", "parameters": {"candidate_labels": []}}, "at least 1"),
+        ("huggingface", {"inputs": "a", "parameters": {"candidate_labels": ["b"]}}, "zero-shot"),
     ],
 )
 def test_bad_requests_get_400(server, http, protocol, body, hint):
@@ -94,7 +100,7 @@ def test_faults_without_names_apply_to_every_model(toys, http):
     toys.set_faults(throttle_rate=1, retry_after=7)
     waits = [http.post(toys.url(name), json=body).headers["Retry-After"] for name in toys.models]
     toys.set_faults()
-    assert waits == ["7", "7"]
+    assert waits == ["7", "7", "7"]
     assert http.post(toys.url("kind"), json=body).status_code == 200
 
 
@@ -106,6 +112,36 @@ def test_other_models_get_text_and_bytes(toys, http):
         body = tensor(shape=shape, datatype="BYTES", data=["a", "b"])
         [output] = http.post(toys.url("kind", "open-inference"), json=body).json()["outputs"]
         assert (output["shape"], output["data"]) == ([2, 2], [1, 0, 1, 0])
+
+
+def ranking(**scores):
+    return [{"label": label, "score": score} for label, score in scores.items()]
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "expected"),
+    [
+        ("kind", {}, [ranking(text=1)]),
+        ("kind", {"top_k": 1000}, [ranking(text=1, bytes=0)]),
+        ("mentions", {"top_k": 2}, [ranking(jam=0.75, tea=0.25)]),
+        ("mentions", {"candidate_labels": ["egg", "tea"]}, ranking(tea=1, egg=0)),
+        ("mentions", {"candidate_labels": ["egg", "tea"], "top_k": 1}, ranking(tea=1)),
+    ],
+)
+def test_huggingface_replies_are_ranked_and_cut(toys, http, name, parameters, expected):
+    body = {"inputs": "tea, jam, jam, jam", "parameters": parameters}
+    assert http.post(toys.url(name, "huggingface"), json=body).json() == expected
+
+
+async def test_the_aggregator_reads_both_huggingface_forms(toys):
+    zero_shot = {"task": "zero-shot", "hypothesis_template": "hot {}"}
+    providers = [
+        toys.provider("kind", "huggingface", label_map={"text": "tea", "bytes": "egg"}),
+        toys.provider("mentions", "huggingface", labels=["tea", "egg"], options=zero_shot),
+    ]
+    async with Aggregator(classes=["tea", "egg"], providers=providers) as agg:
+        result = await agg.classify("cold tea, hot egg")
+    assert result.answers == {"kind": {"tea": 1, "egg": 0}, "mentions": {"tea": 0, "egg": 1}}
 
 
 def test_a_models_own_mistake_gets_500(toys, http):

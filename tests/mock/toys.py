@@ -3,6 +3,12 @@
 from mock_providers import Model
 
 
+def _mentions(texts, candidate_labels, hypothesis_template="{}"):
+    phrases = [hypothesis_template.format(label) for label in candidate_labels]
+    counts = [[text.count(phrase) for phrase in phrases] for text in texts]
+    return [[count / sum(row) for count in row] if any(row) else row for row in counts]
+
+
 def models():
     print("Loaders may print.", flush=True)
     return {
@@ -11,4 +17,5 @@ def models():
             ["text", "bytes"],
         ),
         "broken": Model(lambda inputs: [[1.0]], ["a", "b"]),
+        "mentions": Model(_mentions, ["tea", "jam"], zero_shot=True),
     }
