@@ -14,12 +14,16 @@ class Instances(Protocol):
     """Send each item as `{field: item}`."""
     wrap_bytes: bool = True
     """Send bytes as `{"b64": ...}`, as TensorFlow Serving wants, or else as bare base64."""
+    wrap_rows: bool = False
+    """Send each dict as `[dict]`. KServe's own servers read every instance as a whole table."""
     parameters: dict[str, JsonValue] | None = None
     output: str | None = None
     """Where a prediction is an object: the key that holds the answer."""
 
     def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
         instances = [{self.field: item} if self.field else item for item in items]
+        if self.wrap_rows:
+            instances = [[row] if isinstance(row, dict) else row for row in instances]
         body = {"instances": _wrap_bytes(instances) if self.wrap_bytes else instances}
         return body | ({"parameters": self.parameters} if self.parameters else {})
 

@@ -56,6 +56,20 @@ def _start_differently(names: Sequence[str]) -> bool:
     )
 
 
+def are_letters(replies: Mapping[str, str]) -> bool:
+    return all(len(reply) == 1 and reply.isalpha() for reply in replies.values())
+
+
+def opens_a_sentence(tokens: Sequence[Mapping[str, Any]], replies: Mapping[str, str]) -> bool:
+    """Tell the "A" of "A fine film", or the "I" of "I'm sorry", from a label's letter."""
+    return (
+        len(tokens) > 1
+        and are_letters(replies)
+        and bool(_owners(tokens[0]["token"], replies))
+        and re.match(r"['\u2019 ]?\w", tokens[1]["token"]) is not None
+    )
+
+
 def label_probabilities(
     candidates: Sequence[Mapping[str, Any]], replies: Mapping[str, str], min_mass: float
 ) -> dict[str, float] | Failure:

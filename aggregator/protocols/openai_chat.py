@@ -9,7 +9,12 @@ from aggregator._errors import ReplyError
 from aggregator._results import Failure, FailureKind
 from aggregator._validation import Count
 from aggregator.protocols.base import AnswerKind
-from aggregator.protocols.logprobs import first_token_replies, label_probabilities
+from aggregator.protocols.logprobs import (
+    are_letters,
+    first_token_replies,
+    label_probabilities,
+    opens_a_sentence,
+)
 from aggregator.protocols.prompting import Prompted, as_image, as_text, written_label
 
 _ROOM_TO_REASON = 4096
@@ -64,8 +69,11 @@ class OpenAIChat(Prompted):
         tokens = (choice.get("logprobs") or {}).get("content")
         if not tokens or not tokens[0].get("top_logprobs"):
             raise ReplyError("the reply has no logprobs; set options.logprobs = false")
-        candidates = tokens[0]["top_logprobs"]
-        return [label_probabilities(candidates, self._replies(labels), self.min_label_mass)]
+        replies = self._replies(labels)
+        if opens_a_sentence(tokens, replies):
+            advice = "the model began a sentence, not a label; add options.examples"
+            return [Failure(FailureKind.NO_VOTE, advice)]
+        return [label_probabilities(tokens[0]["top_logprobs"], replies, self.min_label_mass)]
 
     def _replies(self, labels: Sequence[str]) -> dict[str, str]:
         if self._reads_logprobs:
@@ -79,7 +87,9 @@ class OpenAIChat(Prompted):
         if not self.logprobs:
             return {"temperature": 0, "max_tokens": self.room_for_a_label(labels)}
         logprobs = {"logprobs": True, "top_logprobs": self.top_logprobs}
-        return {"temperature": 0, "max_tokens": self.max_tokens or 1, **logprobs}
+        # Only the next token shows whether a letter stands alone.
+        n_tokens = 2 if are_letters(self._replies(labels)) else 1
+        return {"temperature": 0, "max_tokens": self.max_tokens or n_tokens, **logprobs}
 
 
 def _content(item: Any) -> Any:

@@ -19,6 +19,7 @@ P = pytest.approx([0.1, 0.2, 0.7])
     ("protocol", "options", "item", "body"),
     [
         ("instances", {}, {"image": b"hi"}, {"instances": [{"image": {"b64": "aGk="}}]}),
+        ("instances", {"wrap_rows": True}, {"a": 1}, {"instances": [[{"a": 1}]]}),
         (
             "instances",
             {"field": "content", "wrap_bytes": False},

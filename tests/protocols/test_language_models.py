@@ -56,6 +56,22 @@ async def test_labels_that_one_token_cannot_tell_apart_become_letters(classes):
     assert outcome(result) == pytest.approx([0.25, 0.75])
 
 
+@pytest.mark.parametrize(
+    ("following", "votes"), [("", True), (".", True), (" =", True), (" fine", False), ("'s", False)]
+)
+async def test_a_letter_that_opens_a_sentence_is_no_vote(following, votes):
+    reply = tokens({"A": 0.75, "B": 0.25})
+    content = reply["choices"][0]["logprobs"]["content"]
+    content[0]["token"] = "A"
+    content.append({"token": following})
+    (result,), (body,) = await exchange(chat(), reply, ["x"], ["very good", "very bad"])
+    assert body["max_tokens"] == 2
+    if votes:
+        assert outcome(result) == pytest.approx([0.75, 0.25])
+    else:
+        assert outcome(result).kind == "no_vote"
+
+
 async def test_descriptions_and_examples_reach_the_prompt():
     options = chat(
         descriptions={"neutral": "{neither}"}, examples=[{"text": "ok", "label": "neutral"}]
