@@ -34,7 +34,8 @@ def load_pretrained(
             f"Cannot load {source}. Name a text classifier on the Hugging Face Hub, or a folder "
             f"that holds one. transformers says: {error}"
         ) from None
-    labels = [label for _, label in sorted(classifier.model.config.id2label.items())]
+    config: Any = classifier.model.config
+    labels = [config.id2label[column] for column in range(config.num_labels)]
     return Model(partial(_classify, classifier, labels), labels)
 
 

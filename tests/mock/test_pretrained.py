@@ -12,7 +12,7 @@ from mock_providers import MockProvidersError, load_pretrained
 class Classifier:
     """Answers as the pipeline does: by falling score, and only the winner unless told."""
 
-    model = SimpleNamespace(config=SimpleNamespace(id2label={1: "GOOD", 0: "BAD"}))
+    model = SimpleNamespace(config=SimpleNamespace(id2label={1: "GOOD", 0: "BAD"}, num_labels=2))
 
     def __call__(self, texts, top_k=1, truncation=False):
         ranking = [{"label": "GOOD", "score": 0.8}, {"label": "BAD", "score": 0.2}]
