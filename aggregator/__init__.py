@@ -11,6 +11,7 @@ from aggregator._meta_selection import Selection, meta_select
 from aggregator._online import OnlineEnsemble
 from aggregator._provider import Provider
 from aggregator._results import Decision, Failure, FailureKind, Result, TooFewAnswersError
+from aggregator._scorecard import DriftAlert, ProviderScore, Scorecard
 from aggregator.ensemble.offline import Fit, combine
 from aggregator.protocols.base import Protocol, register_protocol
 
@@ -20,6 +21,7 @@ __all__ = [
     "BlockingAggregator",
     "ConfigError",
     "Decision",
+    "DriftAlert",
     "Failure",
     "FailureKind",
     "Fit",
@@ -28,8 +30,10 @@ __all__ = [
     "OnlineEnsemble",
     "Protocol",
     "Provider",
+    "ProviderScore",
     "ReplyError",
     "Result",
+    "Scorecard",
     "Selection",
     "StateError",
     "TooFewAnswersError",

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -14,15 +14,21 @@ from aggregator._blocking import BlockingAggregator
 from aggregator._config import Settings, check_setting_names, read_config
 from aggregator._errors import AggregatorError, ConfigError, InputError, StateError
 from aggregator._items import Item, snapshot
+from aggregator._learner import Learner, OnDrift
 from aggregator._pipeline import check_iterable, in_order
 from aggregator._provider import Provider
 from aggregator._results import Decision, Result, TooFewAnswersError
+from aggregator._scorecard import Scorecard
 from aggregator._session import Session
 from aggregator._validation import suggest
 from aggregator.client.calls import Call
 from aggregator.client.fanout import Fanout
 from aggregator.client.peer import Peer
-from aggregator.ensemble.stream import Memory, Refresh, Stream
+from aggregator.ensemble.answers import Floats
+from aggregator.ensemble.by_name import read_answers
+from aggregator.ensemble.memory import Learning, Memory, Refresh
+from aggregator.ensemble.stream import Stream
+from aggregator.storage.recorder import Outcome, Recorder
 from aggregator.storage.state import load_memory, save_memory
 
 _MIN_WINDOW, _MAX_WINDOW = 32, 4096
@@ -50,11 +56,15 @@ class Aggregator:
         *,
         method: str = "sml",
         refresh: Refresh = "growing",
+        half_life: float | None = None,
+        review_below: float | None = None,
         deadline: float = 10.0,
         min_answers: int = 1,
         enough_answers: int | None = None,
         state: str | PathLike[str] | None = None,
         save_interval: float = 60.0,
+        record: str | PathLike[str] | None = None,
+        on_drift: OnDrift | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self._settings = settings = Settings(
@@ -62,11 +72,14 @@ class Aggregator:
             providers=providers,
             method=method,
             refresh=refresh,
+            half_life=half_life,
+            review_below=review_below,
             deadline=deadline,
             min_answers=min_answers,
             enough_answers=enough_answers,
             state=state,
             save_interval=save_interval,
+            record=record,
         )
         if not isinstance(transport, httpx.AsyncBaseTransport | None):
             raise ConfigError(
@@ -76,18 +89,23 @@ class Aggregator:
         self._state = settings.state.expanduser().absolute() if settings.state else None
         self._session: Session | None = None
         self._stream = self._open_stream()
+        self._learner = Learner(self._stream, on_drift)
+        self._recorder: Recorder | None = None
         # Replaced, never changed, so an item in flight keeps the providers that it began with.
         self._peers: Mapping[str, Peer] = {}
         self._admit(settings.providers)
+        if settings.record is not None:  # Last, so that a wrong setting leaves no file behind.
+            self._recorder = Recorder(settings.record.expanduser(), self.classes)
+            self._describe(self._peers.values())
 
     @classmethod
     def from_config(cls, path: str | PathLike[str], **overrides: Any) -> Self:
         """Read a TOML file. Keyword arguments take the place of its settings."""
         try:
-            transport = overrides.pop("transport", None)
+            objects = {name: overrides.pop(name, None) for name in ("on_drift", "transport")}
             settings = read_config(Path(path)) | overrides
             check_setting_names(settings)
-            return cls(**settings, transport=transport)
+            return cls(**settings, **objects)
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from None
 
@@ -102,12 +120,12 @@ class Aggregator:
     @property
     def weights(self) -> dict[str, float]:
         """Each current provider's weight. Absolute values sum to 1."""
-        return self._stream.weights()
+        return self._learner.weights()
 
     async def classify(self, item: Any) -> Result:
         """Classify one item, or raise `TooFewAnswersError`. Concurrent calls share batches."""
         fanout = self._current_session().fanout
-        result = self._conclude(await self._gather(fanout, _checked(item), patient=False))
+        result = await self._conclude(await self._gather(fanout, _checked(item), patient=False))
         if result.label is None:
             raise TooFewAnswersError(result)
         return result
@@ -127,7 +145,36 @@ class Aggregator:
 
         async with aclosing(in_order(items, start, self._window, fanout.spawn)) as outcomes:
             async for gathered in outcomes:
-                yield self._conclude(gathered)
+                yield await self._conclude(gathered)
+
+    def scorecard(self) -> Scorecard:
+        """Rank the current providers, and say how far to believe it."""
+        card = self._learner.scorecard()
+        scores = {}
+        for name, score in card.providers.items():
+            health = self._peers[name].health
+            scores[name] = replace(
+                score,
+                availability=health.availability,
+                latency=health.latency(50),
+                latency_p95=health.latency(95),
+            )
+        return replace(card, providers=scores)
+
+    def teach(self, result: Result, label: str, *, chosen_at_random: bool = True) -> None:
+        """Give a result's true label, whether or not the result was right.
+
+        Say `chosen_at_random=False` if the item was suggested, or picked for being doubtful.
+        """
+        self._learner.teach(self._vectors_of(result), label, chosen_at_random)
+        if self._recorder is not None and result._ticket is not None:
+            self._recorder.set_truth(result._ticket, label)
+
+    def suggest_labels(self, results: Iterable[Result], count: int = 20) -> list[Result]:
+        """Return those of `results` that are most worth labelling, the most useful first."""
+        listed = list(results)
+        picks = self._learner.most_worth_labelling([*map(self._vectors_of, listed)], count)
+        return [listed[pick] for pick in picks]
 
     def add_provider(self, provider: Provider) -> None:
         """Ask this provider too, from the next item on. A known name keeps its history."""
@@ -186,11 +233,13 @@ class Aggregator:
             return item
         return await self._gather(fanout, item, patient=True)
 
-    def _conclude(self, gathered: _Gathered) -> Result:
+    async def _conclude(self, gathered: _Gathered) -> Result:
         calls = gathered.calls
         vectors = {name: call.vector for name, call in calls.items() if call.vector is not None}
         if vectors:
-            self._stream.learn(vectors)
+            self._learner.learn(vectors)
+        ticket = self._record(gathered)
+        await self._learner.refit_if_due()
         error = gathered.refusal or self._shortfall(gathered, len(vectors))
         decision = self._no_decision() if error else self._stream.decide(vectors)
         return Result(
@@ -207,7 +256,22 @@ class Aggregator:
                 if call.vector is None and call.failure is None
             },
             error=error,
+            _ticket=ticket,
         )
+
+    def _record(self, gathered: _Gathered) -> str | None:
+        if self._recorder is None:
+            return None
+        outcomes = {
+            name: Outcome(call.vector, call.failure, call.seconds)
+            for name, call in gathered.calls.items()
+        }
+        return self._recorder.append(gathered.id, outcomes)
+
+    def _vectors_of(self, result: Result) -> dict[str, Floats]:
+        if not isinstance(result, Result):
+            raise InputError(f"expected a Result from classify, not a {type(result).__name__}")
+        return read_answers(result.answers, self.classes)
 
     def _shortfall(self, gathered: _Gathered, n_answers: int) -> str | None:
         if not gathered.peers:
@@ -223,7 +287,12 @@ class Aggregator:
 
     def _no_decision(self) -> Decision:
         return Decision(
-            label=None, probabilities={}, confidence=0.0, weights=self.weights, fallback=None
+            label=None,
+            probabilities={},
+            confidence=0.0,
+            needs_review=True,
+            weights=self._stream.weights(),
+            fallback=None,
         )
 
     def _admit(self, providers: Iterable[Provider]) -> None:
@@ -238,16 +307,27 @@ class Aggregator:
             peers[provider.name] = Peer(provider, self.classes)
         self._peers = peers
         self._stream.activate(peers, exclusively=True)
+        self._describe(peers.values())
+        if not any(self._stream.weights().values()):  # Nothing to decide with meanwhile.
+            self._stream.refit_if_due()
+
+    def _describe(self, peers: Iterable[Peer]) -> None:
+        for peer in peers:
+            facts = peer.provider.name, peer.aligner.covers, peer.provider.family
+            self._stream.describe(*facts)
+            if self._recorder is not None:
+                self._recorder.describe(*facts)
 
     def _open_stream(self) -> Stream:
         settings, path = self._settings, self._state
+        learning = Learning(**{name: getattr(settings, name) for name in Learning.model_fields})
         if path is not None and path.exists():
             stream = Stream(load_memory(path, settings.classes))
-            stream.configure(settings.method, settings.refresh)
+            stream.configure(learning)
             return stream
         if path is not None and not path.parent.is_dir():
             raise StateError(f"the folder for the state file {path} doesn't exist; create it")
-        return Stream(Memory.empty(settings.classes, settings.method, settings.refresh))
+        return Stream(Memory.empty(settings.classes, learning))
 
     def _current_session(self) -> Session:
         session = self._session
@@ -260,7 +340,9 @@ class Aggregator:
                     "call blocking() once and share what it returns between threads"
                 )
         interval = self._settings.save_interval
-        self._session = Session(self._stream, self._state, interval, self._transport)
+        self._session = Session(
+            self._stream, self._state, interval, self._recorder, self._transport
+        )
         return self._session
 
     def _window(self) -> int:

@@ -12,6 +12,7 @@ from aggregator._errors import AggregatorError, InputError
 from aggregator._pipeline import check_iterable
 from aggregator._provider import Provider
 from aggregator._results import Result
+from aggregator._scorecard import Scorecard
 
 if TYPE_CHECKING:
     from aggregator._aggregator import Aggregator
@@ -76,6 +77,16 @@ class BlockingAggregator:
             with self._admission:
                 if not self._is_closed and not step.cancel():
                     self._start(results.aclose)
+
+    def scorecard(self) -> Scorecard:
+        return self._call(self._aggregator.scorecard)
+
+    def teach(self, result: Result, label: str, *, chosen_at_random: bool = True) -> None:
+        self._call(lambda: self._aggregator.teach(result, label, chosen_at_random=chosen_at_random))
+
+    def suggest_labels(self, results: Iterable[Result], count: int = 20) -> list[Result]:
+        listed = list(results)  # A generator of our own results can't be read on our thread.
+        return self._call(lambda: self._aggregator.suggest_labels(listed, count))
 
     def add_provider(self, provider: Provider) -> None:
         self._call(lambda: self._aggregator.add_provider(provider))

@@ -9,25 +9,23 @@ from pydantic import field_validator
 
 from aggregator._errors import ConfigError
 from aggregator._provider import Provider
-from aggregator._validation import Count, Positive, Validated, check_classes, check_names, suggest
-from aggregator.ensemble.methods import find_method
-from aggregator.ensemble.stream import Refresh
+from aggregator._validation import Count, Positive, check_classes, check_names, suggest
+from aggregator.ensemble.memory import Learning
 
-_PATH_SETTINGS = ("state",)
+_PATH_SETTINGS = ("state", "record")
 
 
-class Settings(Validated):
+class Settings(Learning):
     """Checks the arguments of `Aggregator`, whose signature holds the defaults."""
 
     classes: tuple[str, ...]
     providers: list[Provider]
-    method: str
-    refresh: Refresh
     deadline: Positive
     min_answers: Count
     enough_answers: Count | None
     state: Path | None
     save_interval: Positive
+    record: Path | None
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -47,12 +45,6 @@ class Settings(Validated):
         check_names([provider.name for provider in providers], "providers")
         return providers
 
-    @field_validator("method")
-    @classmethod
-    def _check_method(cls, method: str) -> str:
-        find_method(method)
-        return method
-
     def model_post_init(self, context: Any) -> None:
         if 0 < len(self.providers) < self.min_answers:
             raise ValueError(
@@ -61,6 +53,8 @@ class Settings(Validated):
             )
         if self.enough_answers is not None and self.enough_answers < self.min_answers:
             raise ValueError("enough_answers is below min_answers; raise it")
+        if self.state and self.record and self.state.resolve() == self.record.resolve():
+            raise ValueError("state and record name the same file; give each its own")
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -4,19 +4,20 @@ import copy
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Self, get_args
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from aggregator._errors import ConfigError, InputError
+from aggregator._learner import Learner, OnDrift
 from aggregator._results import Decision
+from aggregator._scorecard import Scorecard
 from aggregator._validation import check_classes, check_names, suggest
-from aggregator.ensemble.answers import Floats, probability_problem
-from aggregator.ensemble.stream import Memory, Refresh, Stream
+from aggregator.ensemble.answers import Floats
+from aggregator.ensemble.by_name import Answer, read_answers
+from aggregator.ensemble.memory import Learning, Memory, Refresh
+from aggregator.ensemble.stream import Stream
 from aggregator.storage.state import load_memory, save_memory
-
-Answer = ArrayLike | Mapping[str, float] | str | None
 
 
 class OnlineEnsemble:
@@ -24,10 +25,7 @@ class OnlineEnsemble:
 
     An answer is a probability vector in the order of `classes`, a {class: probability} mapping
     or a class name. Leave a provider out, or give None, when it didn't answer. A new name joins
-    at once.
-
-    `refresh="growing"` refits the weights after every item at first, then whenever a provider's
-    count of answers has grown by 5%. `"every-item"` always refits.
+    at once. The settings are `Aggregator`'s, and are described in docs/reference.md.
 
     >>> online = OnlineEnsemble(["cat", "dog"])
     >>> online.update({"a": [0.9, 0.1], "b": {"cat": 0.4, "dog": 0.6}, "c": "cat"}).label
@@ -35,11 +33,19 @@ class OnlineEnsemble:
     """
 
     def __init__(
-        self, classes: Iterable[str], method: str = "sml", *, refresh: Refresh = "growing"
+        self,
+        classes: Iterable[str],
+        method: str = "sml",
+        *,
+        refresh: Refresh = "growing",
+        half_life: float | None = None,
+        review_below: float | None = None,
+        on_drift: OnDrift | None = None,
     ) -> None:
-        if refresh not in get_args(Refresh):
-            raise ConfigError(f"refresh is {refresh!r}; {suggest(refresh, get_args(Refresh))}")
-        self._stream = Stream(Memory.empty(check_classes(classes), method, refresh))
+        learning = Learning(
+            method=method, refresh=refresh, half_life=half_life, review_below=review_below
+        )
+        self._start(Memory.empty(check_classes(classes), learning), on_drift)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -48,78 +54,99 @@ class OnlineEnsemble:
     @property
     def weights(self) -> dict[str, float]:
         """Each current provider's weight. Absolute values sum to 1."""
-        return self._stream.weights()
+        return self._learner.weights()
 
     def update(self, answers: Mapping[str, Answer]) -> Decision:
         """Learn from this item, then decide it."""
-        vectors = self._check(answers)
+        stream, vectors = self._stream, self._check(answers)
+        stream.refit_if_due()  # As `predict` would have, so that calling it changes nothing.
         # A gap introduces a new name, but only an answer brings a removed one back.
-        knows = self._stream.knows
-        self._stream.activate([name for name in answers if name in vectors or not knows([name])])
-        self._stream.learn(vectors)
-        return self._stream.decide(vectors)
+        stream.activate([name for name in answers if name in vectors or not stream.knows([name])])
+        self._learner.learn(vectors)
+        stream.refit_if_due()
+        return stream.decide(vectors)
 
     def predict(self, answers: Mapping[str, Answer]) -> Decision:
         """Decide this item and change nothing. A name never seen has no weight yet."""
-        vectors = self._check(answers)
-        stream = self._stream
+        stream, vectors = self._stream, self._check(answers)
         if not stream.knows(vectors):
             stream = copy.deepcopy(stream)
             stream.enrol(vectors)
+        stream.refit_if_due()
         return stream.decide(vectors)
+
+    def teach(
+        self, answers: Mapping[str, Answer], label: str, *, chosen_at_random: bool = True
+    ) -> None:
+        """Give an item's true label, whether or not it was decided rightly."""
+        vectors = self._check(answers)
+        new = [name for name in vectors if not self._stream.knows([name])]
+        self._learner.teach(vectors, label, chosen_at_random)
+        self._stream.activate(new)
+
+    def suggest_labels(self, items: Iterable[Mapping[str, Answer]], count: int = 20) -> list[int]:
+        """Return the positions of the items most worth labelling, the most useful first."""
+        vectors = [read_answers(answers, self.classes) for answers in items]
+        return self._learner.most_worth_labelling(vectors, count)
+
+    def scorecard(self) -> Scorecard:
+        """Rank the current providers, and say how far to believe it."""
+        return self._learner.scorecard()
+
+    def add_provider(
+        self, name: str, *, classes: Iterable[str] | None = None, family: str | None = None
+    ) -> None:
+        """Needed only to say that a provider knows just some `classes`, or is of a `family`."""
+        check_names([name], "providers")
+        check_names([] if family is None else [family], "family")
+        known = self.classes if classes is None else check_classes(classes)
+        for stranger in set(known) - set(self.classes):
+            raise ConfigError(f"{stranger!r} is not a class; {suggest(stranger, self.classes)}")
+        self._stream.activate([name])
+        self._stream.describe(name, np.array([each in known for each in self.classes]), family)
+        self._stream.refit_if_due()
 
     def remove_provider(self, name: str) -> None:
         """Share the weight among the others. The history is kept, in case it answers again."""
         self._stream.deactivate(name)
+        self._stream.refit_if_due()
 
     def reset_provider(self, name: str) -> None:
         """Forget what was learnt about one provider."""
         self._stream.reset(name)
+        self._stream.refit_if_due()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state atomically. Only state for the same classes is ever overwritten."""
         save_memory(self._stream.memory, Path(path))
 
     @classmethod
-    def load(cls, path: str | PathLike[str], classes: Iterable[str] | None = None) -> Self:
+    def load(
+        cls,
+        path: str | PathLike[str],
+        classes: Iterable[str] | None = None,
+        *,
+        on_drift: OnDrift | None = None,
+    ) -> Self:
         """Carry on from a saved state. Give `classes` to check them and to set their order."""
         ensemble = cls.__new__(cls)
         expected = None if classes is None else check_classes(classes)
-        ensemble._stream = Stream(load_memory(Path(path), expected))
+        ensemble._start(load_memory(Path(path), expected), on_drift)
         return ensemble
 
-    def _check(self, answers: Mapping[str, Answer]) -> dict[str, Floats]:
-        if not isinstance(answers, Mapping):
-            raise InputError(f"answers must be {{provider: answer}}, not {type(answers).__name__}")
-        if not self._stream.knows(answers):
-            check_names(list(answers), "providers")
-        vectors = {}
-        for name, answer in answers.items():
-            if answer is not None and (vector := self._as_vector(name, answer)) is not None:
-                vectors[name] = vector
-        if not vectors:
-            raise InputError("no provider answered this item, so there is nothing to decide")
-        return vectors
+    def _start(self, memory: Memory, on_drift: OnDrift | None) -> None:
+        self._stream = Stream(memory)
+        self._learner = Learner(self._stream, on_drift)
 
-    def _as_vector(self, provider: str, answer: Answer) -> Floats | None:
-        place = f"the answer from {provider!r}"
-        if isinstance(answer, str):
-            answer = {answer: 1.0}
-        if isinstance(answer, Mapping):
-            for name in answer.keys() - set(self.classes):
-                raise InputError(f"{place} names the class {name!r}; {suggest(name, self.classes)}")
-            answer = [answer.get(name, 0.0) for name in self.classes]
-        try:
-            vector = np.asarray(answer).astype(np.float64, casting="same_kind")
-        except (TypeError, ValueError):
-            raise InputError(f"{place} must be a list of numbers, a mapping or a class") from None
-        if vector.shape != (len(self.classes),):
-            raise InputError(
-                f"{place} has shape {vector.shape}; give {len(self.classes)} numbers, one a class"
-            )
-        if problem := probability_problem(vector):
-            if np.isnan(vector).all():
-                return None
-            raise InputError(f"{place} {problem}; give probabilities, or None for no answer")
-        normalised: Floats = vector / vector.sum()
-        return normalised
+    def _check(self, answers: Mapping[str, Answer]) -> dict[str, Floats]:
+        stream, vectors = self._stream, read_answers(answers, self.classes)
+        if not vectors:
+            raise InputError("no provider answered this item, so there is nothing to go on")
+        covers = stream.memory.covers
+        for name in () if covers.all() else vectors:
+            if stream.knows([name]) and vectors[name][~covers[stream.slot_of(name)]].any():
+                raise InputError(
+                    f"the answer from {name!r} gives a share to a class that add_provider "
+                    "said it doesn't know"
+                )
+        return vectors

@@ -30,6 +30,7 @@ class Provider(Validated):
     """
 
     name: _Name
+    family: _Name | None = None
 
     # Where it is. A URL or a header may hold a key, so they stay out of the repr.
     protocol: str | None = None

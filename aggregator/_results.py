@@ -1,6 +1,6 @@
 """What comes back for an item."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from aggregator._errors import AggregatorError
@@ -47,6 +47,8 @@ class Decision:
     probabilities: dict[str, float]
     confidence: float
     """The label's probability."""
+    needs_review: bool
+    """There is no label, or the confidence is under `review_below`."""
     weights: dict[str, float]
     """Each provider's overall weight. Absolute values sum to 1."""
     fallback: str | None
@@ -64,6 +66,8 @@ class Result(Decision):
     """Providers that were not asked or not waited for, and why."""
     error: str | None
     """None, or why there is no label."""
+    _ticket: str | None = field(default=None, repr=False, compare=False)
+    """Finds the item in the recording, for `teach`."""
 
 
 class TooFewAnswersError(AggregatorError):

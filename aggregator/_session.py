@@ -10,13 +10,14 @@ import httpx
 from aggregator._errors import StateError
 from aggregator.client.fanout import Fanout
 from aggregator.ensemble.stream import Stream
+from aggregator.storage.recorder import Recorder
 from aggregator.storage.state import save_memory
 
 _log = logging.getLogger("aggregator")
 
 
 class Session:
-    """Keeps the connections open and the state saved.
+    """Keeps the connections open and the files written.
 
     Its keeper task also tidies up when `asyncio.run` cancels it, so an aggregator that was never
     closed leaks nothing, loses nothing, and can be used again on another loop.
@@ -27,6 +28,7 @@ class Session:
         stream: Stream,
         state: Path | None,
         save_interval: float,
+        recorder: Recorder | None,
         transport: httpx.AsyncBaseTransport | None,
     ) -> None:
         self.loop = asyncio.get_running_loop()
@@ -34,6 +36,7 @@ class Session:
         self.is_open = True
         self._stream = stream
         self._state = state
+        self._recorder = recorder
         self._saved_revision = 0 if state and state.exists() else None
         self._keeper = asyncio.create_task(self._keep(save_interval), name="aggregator-keeper")
 
@@ -67,7 +70,11 @@ class Session:
         try:
             await self.fanout.aclose()
         finally:
-            await self._save()
+            try:
+                await self._save()
+            finally:
+                if self._recorder is not None:
+                    await asyncio.to_thread(self._recorder.close)
 
     async def _save(self) -> None:
         revision = self._stream.revision

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from difflib import get_close_matches
+from numbers import Integral
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,6 +12,7 @@ from aggregator._errors import ConfigError
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
+Fraction = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
@@ -41,6 +43,12 @@ def check_classes(classes: Iterable[str]) -> tuple[str, ...]:
     if len(names) < 2:
         raise ConfigError(f"classes needs at least two names, and has {len(names)}")
     return names
+
+
+def check_count(count: object, what: str, most: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= int(count) <= most:
+        raise ConfigError(f"{what} must be a whole number from 1 to {most}, not {count!r}")
+    return int(count)
 
 
 class Validated(BaseModel):

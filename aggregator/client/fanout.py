@@ -39,7 +39,7 @@ class Fanout:
 
         def on_end(call: Call) -> None:
             nonlocal n_answers
-            del pending[call]
+            pending.pop(call).health.note(call)
             n_answers += call.vector is not None
             has_enough = enough is not None and n_answers >= enough
             if not pending or (

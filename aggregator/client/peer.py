@@ -11,6 +11,7 @@ from aggregator.client.alignment import Aligner
 from aggregator.client.breaker import Breaker
 from aggregator.client.credentials import resolve_address
 from aggregator.client.endpoints import Endpoint, HttpEndpoint, LocalEndpoint, is_async
+from aggregator.client.health import Health
 from aggregator.protocols.base import make_protocol
 
 DEFAULT_CONCURRENCY = 16
@@ -24,6 +25,7 @@ class Peer:
     def __init__(self, provider: Provider, classes: Sequence[str]) -> None:
         self.provider = provider
         self.breaker = Breaker(provider.breaker_failures, provider.breaker_seconds)
+        self.health = Health()
         self._paused_until = 0.0
         # A plain function may not be safe in several threads at once.
         is_threaded = provider.is_local and not is_async(

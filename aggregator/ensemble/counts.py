@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from aggregator.ensemble.answers import GAP, Floats, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 
 # A pair's covariance is shrunk until it rests on this many items, or on all the items seen.
 # Unshrunk, a random newcomer's weight swings nearly as high as a good provider's.
@@ -59,12 +59,30 @@ class PairCounts:
             self.both[k] += chose.T @ chose
             self.voted[k] += chose.T @ answered[rows]
 
+    def add_codes(self, codes: Floats, answered: Bools) -> None:
+        """Count (N, M, K) numbers from 0 to 1, zero in a gap, in place of one-hot votes."""
+        by_class, present = codes.transpose(2, 1, 0).copy(), answered.astype(np.float64)
+        self.both += by_class @ by_class.transpose(0, 2, 1)
+        self.voted += by_class @ present
+        self.shared += present.T @ present
+        self.items += int(answered.any(axis=1).sum())
+
+    def fade(self, factor: float) -> None:
+        for table in (self.both, self.voted, self.shared):
+            table *= factor
+        self.items *= factor
+
+    def earned(self, n_items: Floats) -> Floats:
+        """Return how far, from 0 to 1, to trust a figure that rests on so many items."""
+        return np.minimum(1, n_items / max(1, min(self.items, TRUSTED_OVERLAP)))
+
     def covariances(self) -> Floats:
         """Return each class's covariance of ±1 codes, each pair over the items that it shares."""
         n = self.shared
         scatter = n * self.both - self.voted * self.voted.transpose(0, 2, 1)
-        trust = np.minimum(1, n / max(1, min(self.items, TRUSTED_OVERLAP)))
-        scatter *= np.divide(4 * trust, n * n, out=np.zeros_like(n), where=n > 0)
+        # Fractional counts leave rounding error where a constant provider should have zero.
+        scatter[np.abs(scatter) < 1e-13 * n * n] = 0
+        scatter *= np.divide(4 * self.earned(n), n * n, out=np.zeros_like(n), where=n > 0)
         return scatter
 
     def of_providers(self, providers: Ints) -> "PairCounts":

@@ -1,65 +1,84 @@
-"""The ways to combine answers, and the one rule for deciding that they all share."""
+"""The ways to combine answers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import Literal
 
 import numpy as np
 
 from aggregator._errors import ConfigError
 from aggregator._validation import suggest
 from aggregator.ensemble.answers import Answers, Bools, Floats
-from aggregator.ensemble.counts import PairCounts
-from aggregator.ensemble.spectral import spectral_weights
 
-TOO_FEW_PROVIDERS = "fewer than three providers have answered, so agreement says nothing"
-WARMING_UP = "warming up: there are not yet more items than providers"
-NO_USABLE_WEIGHT = "no provider that answered has a usable weight"
-
-
-@dataclass(frozen=True)
-class Model:
-    """What was learnt about M providers. Absolute weights sum to 1."""
-
-    weights: Floats
-    fallback: str | None = None
-
-    @classmethod
-    def uniform(cls, n_providers: int, fallback: str | None = None) -> "Model":
-        return cls(np.ones(n_providers) / max(n_providers, 1), fallback)
+Rule = Callable[[Answers, Floats, Bools], Floats]
+"""From answers, (M,) weights and (M, K) coverage to (N, K) class scores."""
 
 
 @dataclass(frozen=True)
 class Method:
-    score: Callable[[Answers, Floats], Floats]
-    """From answers and weights to (N, K) class scores."""
-    learns: bool
+    rule: Rule = Answers.weighted_sum
+    learns: bool = False
+    """Its weights are SML's. Otherwise they are equal."""
+    coding: Literal["soft", "tree"] | None = None
+    """What SML takes covariances of, if not the votes."""
+    refines: bool = False
 
-    def fit(self, counts: PairCounts) -> Model:
-        n_providers = len(counts.shared)
-        if not self.learns:
-            return Model.uniform(n_providers)
-        if np.count_nonzero(counts.answers_given) < 3:
-            return Model.uniform(n_providers, TOO_FEW_PROVIDERS)
-        weights = spectral_weights(counts.covariances())
-        if not weights.any():
-            return Model.uniform(n_providers, NO_USABLE_WEIGHT)
-        return Model(weights / np.abs(weights).sum())
+    def codes(self, answers: Answers, splits: Bools) -> Floats:
+        """Return (N, M, questions) numbers from 0 to 1."""
+        if self.coding == "soft":
+            return answers.dense()
+        sides: Bools = splits[np.maximum(answers.votes, 0)] & (answers.votes >= 0)[..., None]
+        return sides.astype(np.float64)
 
-    def decide(self, answers: Answers, weights: Floats) -> tuple[Floats, Bools]:
-        """Return (N, K) probabilities, and which items had to be averaged instead."""
-        # A weight may be negative, and so may a score.
-        scores = np.maximum(self.score(answers, weights), 0)
-        unusable: Bools = scores.sum(axis=1) == 0
-        if unusable.any():
-            scores[unusable] = answers.weighted_sum(np.ones(len(weights)))[unusable]
-            scores[~scores.any(axis=1)] = 1
-        return scores / scores.sum(axis=1, keepdims=True), unusable
+    def questions(self, covers: Bools, splits: Bools) -> Bools:
+        """Return (M, questions): which of them each provider can answer either way."""
+        return (covers @ splits) & (covers @ ~splits) if self.coding == "tree" else covers
+
+
+@cache
+def tree_splits(n_classes: int) -> Bools:
+    """Return (K, ⌈log₂ K⌉): whether a class is under its node's positive child, at each level."""
+    rng = np.random.default_rng(0)
+    splits = np.zeros((n_classes, (n_classes - 1).bit_length()), dtype=bool)
+    nodes = [np.arange(n_classes)]
+    for level in splits.T:
+        children = [np.array_split(node, 2) for node in nodes]
+        for pair in children:
+            level[pair[rng.integers(2)]] = True
+        nodes = [child for pair in children for child in pair]
+    splits.flags.writeable = False
+    return splits
+
+
+def _vote(answers: Answers, weights: Floats, covers: Bools) -> Floats:
+    return answers.hardened().weighted_sum(weights, covers)
+
+
+def _by_entropy(answers: Answers, weights: Floats, covers: Bools) -> Floats:
+    if (p := answers.probabilities) is not None:
+        entropies = -(p * np.log(np.maximum(p, 1e-300))).sum(axis=2)
+        # Certain answers would weigh infinitely much; the floor has them share the weight.
+        weights = weights / np.maximum(entropies, 1e-9) ** 2
+    return answers.weighted_sum(weights, covers)
+
+
+def _by_margin(answers: Answers, weights: Floats, covers: Bools) -> Floats:
+    if (p := answers.probabilities) is not None:
+        top_two = np.partition(p, -2, axis=2)
+        weights = weights * (top_two[..., -1] - top_two[..., -2]) ** 2
+    return answers.weighted_sum(weights, covers)
 
 
 METHODS = {
-    "sml": Method(Answers.weighted_sum, learns=True),
-    "vote": Method(lambda answers, weights: answers.hardened().weighted_sum(weights), learns=False),
-    "average": Method(Answers.weighted_sum, learns=False),
+    "sml": Method(learns=True),
+    "refined": Method(learns=True, refines=True),
+    "vote": Method(_vote),
+    "average": Method(),
+    "entropy": Method(_by_entropy),
+    "margin": Method(_by_margin),
+    "sml-soft": Method(learns=True, coding="soft"),
+    "sml-tree": Method(learns=True, coding="tree"),
 }
 
 
@@ -67,9 +86,3 @@ def find_method(name: str) -> Method:
     if not isinstance(name, str) or name not in METHODS:
         raise ConfigError(f"method {name!r} is unknown; {suggest(name, METHODS)}")
     return METHODS[name]
-
-
-def top_class(probabilities: Floats) -> Bools:
-    """Mark the largest classes. Sums that differ only by rounding count as tied."""
-    is_top: Bools = probabilities >= probabilities.max(axis=-1, keepdims=True) - 1e-12
-    return is_top

@@ -1,60 +1,171 @@
 """Combine answers that are all in hand."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aggregator.ensemble.answers import GAP, AnswerTable, Bools, Floats, Ints
+from aggregator._errors import InputError
+from aggregator._scorecard import Scorecard
+from aggregator._validation import Fraction, Validated, check_count, check_names
+from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
+from aggregator.ensemble.arguments import read_families, read_labels, read_mask
 from aggregator.ensemble.counts import PairCounts
-from aggregator.ensemble.methods import find_method, top_class
+from aggregator.ensemble.evidence import Evidence, Sample
+from aggregator.ensemble.lessons import MOST_CANDIDATES, MOST_LESSONS, Lessons, most_worth_labelling
+from aggregator.ensemble.methods import Method, find_method, tree_splits
+from aggregator.ensemble.model import fit_model, top_class
+from aggregator.ensemble.scoring import score_providers
+from aggregator.ensemble.table import AnswerTable
+
+MOST_SAMPLED_ITEMS = 10_000
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Holds the caller's array, not a copy."""
+
+    table: AnswerTable
+    evidence: Evidence
+    truth: Ints
+    is_random: Bools
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fit:
-    """The outcome of `combine`."""
+    """The outcome of `combine`. Its methods read the answers again, so leave those unchanged."""
 
     labels: Ints
     """(items,): the most probable class, or -1 where nobody answered."""
     probabilities: Floats
     """(items, classes); uniform where nobody answered."""
+    confidence: Floats
+    """(items,): the label's probability, or 0 where there is no label."""
+    needs_review: Bools
+    """(items,): there is no label, or the confidence is under `review_below`."""
     weights: Floats
     """(providers,). Absolute values sum to 1."""
     fallback: str | None
     """None, or why plain averaging was used for every item."""
     averaged: Bools
     """(items,): where plain averaging stood in for the method."""
+    _source: _Source = field(repr=False)
+
+    def scorecard(
+        self, providers: Iterable[str] | None = None, classes: Iterable[str] | None = None
+    ) -> Scorecard:
+        """Rank the providers. Without names, they and the classes are called "0", "1" and so on."""
+        source, table = self._source, self._source.table
+        rows = np.flatnonzero(source.truth != GAP)
+        votes = Answers(table.votes(rows), None, table.n_classes)
+        return score_providers(
+            source.evidence,
+            Lessons(votes, source.truth[rows], source.is_random[rows]),
+            names=_names(providers, table.n_providers, "providers"),
+            classes=_names(classes, table.n_classes, "classes"),
+            weights=self.weights,
+            availability=source.evidence.counts.answers_given / table.n_items,
+            n_items=table.n_items,
+            is_stream=False,
+        )
+
+    def suggest_labels(self, count: int = 20) -> Ints:
+        """Return the unlabelled items that are most worth labelling, the most useful first."""
+        source, count = self._source, check_count(count, "count", MOST_CANDIDATES)
+        unlabelled = np.flatnonzero((source.truth == GAP) & (self.labels != GAP))
+        rows = source.table.some_of(unlabelled, MOST_CANDIDATES, fewest=count)
+        candidates, known = source.table.rows(rows), source.evidence.lessons.answers
+        return rows[most_worth_labelling(candidates, self.probabilities[rows], known, count)]
 
 
-def combine(answers: ArrayLike, method: str = "sml", *, n_classes: int | None = None) -> Fit:
+class _Review(Validated):
+    review_below: Fraction | None
+
+
+def combine(
+    answers: ArrayLike,
+    method: str = "sml",
+    *,
+    n_classes: int | None = None,
+    covers: ArrayLike | None = None,
+    families: Sequence[str | None] | None = None,
+    labels: ArrayLike | Mapping[int, int] | None = None,
+    chosen_at_random: ArrayLike = True,
+    review_below: float | None = None,
+) -> Fit:
     """Learn whom to trust from all the answers, then decide every item.
 
     `answers` is either probabilities shaped (items, providers, classes), with a row of NaN for
-    no answer, or integer votes shaped (items, providers), with -1 for no answer.
+    no answer, or integer votes shaped (items, providers), with -1 for no answer. The other
+    arguments are described in docs/reference.md.
 
     >>> combine([[0, 0, 1], [1, 1, 1], [2, 2, 0], [0, 1, 0]]).labels
     array([0, 1, 2, 0])
     """
-    chosen = find_method(method)
-    table = AnswerTable(answers, n_classes)
+    chosen, threshold = find_method(method), _Review(review_below=review_below).review_below
+    table = AnswerTable(answers, n_classes, covers)
+    truth = read_labels(labels, table.n_items, table.n_classes)
+    is_random = read_mask(chosen_at_random, table.n_items)
+    evidence = _study(table, chosen, read_families(families, table.n_providers), truth, is_random)
+    model = fit_model(chosen, evidence, tree_splits(table.n_classes))
 
-    counts = PairCounts.empty(table.n_providers, table.n_classes)
-    for _, chunk in table.chunks():
-        counts.add_chunk(chunk.votes)
-    model = chosen.fit(counts)
-
-    labels = np.empty(table.n_items, dtype=np.int64)
+    decided = np.empty(table.n_items, dtype=np.int64)
     probabilities = np.empty((table.n_items, table.n_classes))
     averaged = np.empty(table.n_items, dtype=bool)
-    for rows, chunk in table.chunks():
-        probabilities[rows], unusable = chosen.decide(chunk, model.weights)
+    for rows, chunk in table.chunks(dense=model.has_later_stages):
+        probabilities[rows], unusable = model.decide(chosen, chunk, table.covers)
         is_answered = chunk.answered.any(axis=1)
-        labels[rows] = np.where(is_answered, top_class(probabilities[rows]).argmax(axis=1), GAP)
+        decided[rows] = np.where(is_answered, top_class(probabilities[rows]).argmax(axis=1), GAP)
         averaged[rows] = is_answered & (unusable | (model.fallback is not None))
+    known = np.flatnonzero(truth != GAP)
+    decided[known], averaged[known], probabilities[known] = truth[known], False, 0
+    probabilities[known, truth[known]] = 1
+    confidence = probabilities.max(axis=1) * (decided != GAP)
     return Fit(
-        labels=labels,
+        labels=decided,
         probabilities=probabilities,
+        confidence=confidence,
+        needs_review=(decided == GAP) | (confidence < (threshold or 0)),
         weights=model.weights,
         fallback=model.fallback,
         averaged=averaged,
+        _source=_Source(table, evidence, truth, is_random),
     )
+
+
+def _study(
+    table: AnswerTable, method: Method, families: Ints, truth: Ints, is_random: Bools
+) -> Evidence:
+    splits = tree_splits(table.n_classes)
+    counts, coded = PairCounts.empty(table.n_providers, table.n_classes), None
+    if method.coding:
+        coded = PairCounts.empty(*method.questions(table.covers, splits).shape)
+    is_answered = np.empty(table.n_items, dtype=bool)
+    for rows, chunk in table.chunks(dense=coded is not None):
+        is_answered[rows] = chunk.answered.any(axis=1)
+        counts.add_chunk(chunk.votes)
+        if coded is not None:
+            coded.add_codes(method.codes(chunk, splits), chunk.answered)
+    taught = table.some_of(np.flatnonzero(is_answered & (truth != GAP)), MOST_LESSONS)
+    sampled = table.some_of(np.flatnonzero(is_answered), MOST_SAMPLED_ITEMS)
+    return Evidence(
+        counts=counts,
+        coded_counts=coded,
+        covers=table.covers,
+        families=families,
+        lessons=Lessons(table.rows(taught), truth[taught], is_random[taught]),
+        draw_sample=partial(_sample, table, sampled),
+    )
+
+
+def _sample(table: AnswerTable, rows: Ints) -> Sample:
+    return Sample.of(table.rows(rows))
+
+
+def _names(given: Iterable[str] | None, count: int, what: str) -> tuple[str, ...]:
+    names = tuple(map(str, range(count))) if given is None else check_names(given, what)
+    if len(names) != count:
+        raise InputError(f"{what} has {len(names)} names; give {count}")
+    return names

@@ -1,55 +1,46 @@
 """Learn from one item at a time, from providers that come and go.
 
-Every provider ever seen keeps its slot, and so its history. Weights are fitted among the active
+Every provider ever seen keeps its slot, and so its history. Models are fitted among the active
 ones only: a departed provider shares no items with a newcomer, which would count against the
 newcomer for good.
+
+Learning only marks a refit as due. The caller runs it, here or on another thread.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal, Self
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aggregator._errors import ConfigError
 from aggregator._results import Decision
+from aggregator._scorecard import DriftAlert
 from aggregator._validation import suggest
-from aggregator.ensemble.answers import Answers, Bools, Floats
+from aggregator.ensemble.answers import Answers, Bools, Floats, Ints
 from aggregator.ensemble.counts import PairCounts
-from aggregator.ensemble.methods import (
-    NO_USABLE_WEIGHT,
-    WARMING_UP,
-    Model,
-    find_method,
-    top_class,
-)
+from aggregator.ensemble.evidence import Evidence, Sample
+from aggregator.ensemble.kinship import declared_groups
+from aggregator.ensemble.lessons import Lessons
+from aggregator.ensemble.memory import Learning, Memory, Schedule
+from aggregator.ensemble.methods import find_method
+from aggregator.ensemble.model import NO_USABLE_WEIGHT, WARMING_UP, Model, fit_model, top_class
+from aggregator.ensemble.window import as_answers
 
-Refresh = Literal["growing", "every-item"]
-REFRESH_GROWTH = 1.05
+GROWTH = 0.05
+_LESSONS_THAT_EACH_COUNT = 200
+
+Vectors = Mapping[str, Floats]
 
 
-@dataclass
-class Memory:
-    """All that a stream has learnt. Arrays are indexed by slot, in the order of `providers`."""
+@dataclass(frozen=True)
+class Refit:
+    """Holds its own copy of the evidence, so the stream may go on while it runs."""
 
-    classes: tuple[str, ...]
-    method: str
-    refresh: Refresh
-    providers: list[str]
-    active: Bools
-    counts: PairCounts
-    model: Model
-    answers_at_refresh: Floats
-
-    @classmethod
-    def empty(cls, classes: tuple[str, ...], method: str, refresh: Refresh) -> Self:
-        counts, nobody = PairCounts.empty(0, len(classes)), np.zeros(0)
-        return cls(classes, method, refresh, [], nobody > 0, counts, Model.uniform(0), nobody)
-
-    def reorder_classes(self, classes: tuple[str, ...]) -> None:
-        position = {name: k for k, name in enumerate(self.classes)}
-        self.counts.reorder_classes(np.array([position[name] for name in classes]))
-        self.classes = classes
+    run: Callable[[], Model]
+    slots: Ints
+    serial: int
+    cost: float
+    """Roughly, in multiplications."""
 
 
 class Stream:
@@ -59,35 +50,40 @@ class Stream:
         self.memory = memory
         self.revision = 0
         """Grows with every change, so that unchanged state need not be saved."""
-        self._method = find_method(memory.method)
+        self.method = find_method(memory.learning.method)
         self._slots = {name: slot for slot, name in enumerate(memory.providers)}
+        self._wanted = self._fitted = 0
+        if self.method.coding and memory.coded_counts is None:
+            self._recode()
 
-    def configure(self, method: str, refresh: Refresh) -> None:
-        """Carry on under other settings. The counts serve every method."""
-        self.memory.refresh = refresh
-        if method != self.memory.method:
-            self._method, self.memory.method = find_method(method), method
-            self._refresh()
+    @property
+    def is_due(self) -> bool:
+        return self.memory.schedule.is_due
+
+    def configure(self, learning: Learning) -> None:
+        """Carry on under other settings."""
+        before, self.memory.learning = self.memory.learning, learning
+        if learning.method != before.method:
+            self.method = find_method(learning.method)
+            self._recode()
+            self._want_refit()
 
     def knows(self, names: Iterable[str]) -> bool:
         return all(name in self._slots for name in names)
 
     def enrol(self, names: Iterable[str]) -> None:
-        """Give each new name a slot, with no weight unless everyone is weighted equally."""
-        if not (new := [name for name in names if name not in self._slots]):
-            return
-        memory, room = self.memory, (0, len(new))
-        self._slots.update({name: len(memory.providers) + n for n, name in enumerate(new)})
-        memory.providers.extend(new)
-        memory.counts.add_providers(len(new))
-        memory.active = np.pad(memory.active, room)
-        memory.answers_at_refresh = np.pad(memory.answers_at_refresh, room)
-        if memory.counts.items == 0:
-            self._refresh()
-        else:
-            self._adopt(
-                Model(memory.model.weights[memory.active[: -len(new)]], memory.model.fallback)
-            )
+        if new := [name for name in names if name not in self._slots]:
+            self.revision += 1
+            self._slots.update({name: len(self._slots) + n for n, name in enumerate(new)})
+            self.memory.add_providers(new)
+            if self.memory.n_items == 0 or self.memory.model.fallback or not self.method.learns:
+                self._want_refit()
+
+    def describe(self, name: str, covers: Bools, family: str | None) -> None:
+        memory, slot = self.memory, self._slots[name]
+        if family != memory.families[slot] or (covers != memory.covers[slot]).any():
+            memory.families[slot], memory.covers[slot] = family, covers
+            self._want_refit()
 
     def activate(self, names: Collection[str], *, exclusively: bool = False) -> None:
         """Let these providers share in the weights."""
@@ -96,37 +92,54 @@ class Stream:
         active[[self._slots[name] for name in names]] = True
         if (active != self.memory.active).any():
             self.memory.active = active
-            self._refresh()
+            self._want_refit()
 
     def deactivate(self, name: str) -> None:
-        self.memory.active[self._slot_of(name)] = False
-        self._refresh()
+        self.memory.active[self.slot_of(name)] = False
+        self._want_refit()
 
     def reset(self, name: str) -> None:
-        self.memory.counts.clear_provider(self._slot_of(name))
-        self._refresh()
+        self.memory.forget_provider(self.slot_of(name))
+        self.memory.alerts.pop(name, None)
+        self._want_refit()
 
-    def learn(self, vectors: Mapping[str, Floats]) -> None:
-        memory = self.memory
+    def learn(self, vectors: Vectors) -> list[DriftAlert]:
+        memory, item = self.memory, self.as_answers([vectors])
         self.revision += 1
-        memory.counts.add_item(self._as_answers(vectors).votes[0])
-        # Each provider's own count sets the pace, so a newcomer is refreshed as often as
-        # everyone was at the start.
-        growth = REFRESH_GROWTH if memory.refresh == "growing" else 1
-        is_due = memory.counts.answers_given > memory.answers_at_refresh * growth
-        if is_due.any() or memory.model.fallback == WARMING_UP:
-            self._refresh()
+        memory.n_items += 1
+        alerts = self._watch_for_drift(item.votes[0])
+        memory.counts.add_item(item.votes[0])
+        if memory.coded_counts is not None:
+            memory.coded_counts.add_codes(self.method.codes(item, memory.splits), item.answered)
+        memory.recent.add(item.dense()[0], memory.n_items)
+        if self._has_grown():
+            self._want_refit()
+        return alerts
 
-    def decide(self, vectors: Mapping[str, Floats]) -> Decision:
-        model, classes = self.memory.model, self.memory.classes
-        probabilities, unusable = self._method.decide(self._as_answers(vectors), model.weights)
-        best = int(top_class(probabilities[0]).argmax())
+    def teach(self, vectors: Vectors, truth: int, is_random: bool) -> None:
+        lessons, schedule = self.memory.lessons, self.memory.schedule
+        self.revision += 1
+        lessons.add(self.as_answers([vectors]).dense()[0], 2 * truth + is_random)
+        schedule.lessons_since += 1
+        n_lessons = len(lessons)
+        if n_lessons <= _LESSONS_THAT_EACH_COUNT or schedule.lessons_since > GROWTH * n_lessons:
+            self._want_refit()
+
+    def probabilities(self, answers: Answers) -> tuple[Floats, Bools]:
+        return self.memory.model.decide(self.method, answers, self.memory.covers)
+
+    def decide(self, vectors: Vectors) -> Decision:
+        memory = self.memory
+        (probabilities,), (unusable,) = self.probabilities(self.as_answers([vectors]))
+        best = int(top_class(probabilities).argmax())
+        confidence = float(probabilities[best])
         return Decision(
-            label=classes[best],
-            probabilities=dict(zip(classes, probabilities[0].tolist(), strict=True)),
-            confidence=float(probabilities[0, best]),
+            label=memory.classes[best],
+            probabilities=dict(zip(memory.classes, probabilities.tolist(), strict=True)),
+            confidence=confidence,
+            needs_review=confidence < (memory.learning.review_below or 0),
             weights=self.weights(including=vectors),
-            fallback=model.fallback or (NO_USABLE_WEIGHT if unusable[0] else None),
+            fallback=memory.model.fallback or (NO_USABLE_WEIGHT if unusable else None),
         )
 
     def weights(self, including: Iterable[str] = ()) -> dict[str, float]:
@@ -137,34 +150,118 @@ class Stream:
         names = [self.memory.providers[slot] for slot in np.flatnonzero(shown).tolist()]
         return dict(zip(names, weights.tolist(), strict=True))
 
-    def _as_answers(self, vectors: Mapping[str, Floats]) -> Answers:
-        rows = np.zeros((1, len(self._slots), len(self.memory.classes)))
-        rows[0, [self._slots[name] for name in vectors]] = list(vectors.values())
+    def refit_if_due(self) -> None:
+        if self.is_due:
+            refit = self.plan_refit()
+            self.adopt(refit, refit.run())
+
+    def plan_refit(self) -> Refit:
+        memory, method, splits = self.memory, self.method, self.memory.splits
+        slots = np.flatnonzero(memory.active)
+        needs_items = method.refines or (method.learns and len(memory.lessons) > 0)
+        evidence = self.evidence(slots, with_items=needs_items)
+        waits = memory.n_items <= int(np.count_nonzero(evidence.counts.answers_given))
+        m, k = len(slots), len(memory.classes)
+        cost = 20 * k * m * m * (m + 30) * method.learns
+        if needs_items:
+            cost += 40 * len(memory.recent) * m * k * (m + k + 30) + 10 * len(memory.lessons) ** 3
+        return Refit(
+            lambda: fit_model(method, evidence, splits, waits=waits), slots, self._wanted, cost
+        )
+
+    def adopt(self, refit: Refit, fitted: Model) -> None:
+        """Spread a model of some providers over all the slots, unless a later one came first."""
+        if refit.serial < self._fitted:
+            return
+        memory, self._fitted = self.memory, refit.serial
+        self.revision += 1
+        memory.schedule.is_due = self._fitted < self._wanted
+        # A departed provider keeps its last weight, for answers that were still on their way.
+        weights, blend = memory.model.weights.copy(), memory.model.blend.copy()
+        if fitted.fallback or not self.method.learns:
+            weights[:] = blend[:] = 1 / max(len(refit.slots), 1)
+        weights[refit.slots], blend[refit.slots] = fitted.weights, fitted.blend
+        memory.model = replace(fitted, weights=weights, blend=blend, columns=refit.slots)
+
+    def evidence(
+        self, slots: Ints, *, with_items: bool = True, since_drift: bool = False
+    ) -> Evidence:
+        """Copy what is known about these providers. The items are most of the cost.
+
+        `since_drift` leaves out the recent items that a provider answered before it drifted.
+        """
+        memory, half_life = self.memory, self.memory.learning.half_life
+        taught, notes = memory.lessons.contents(slots)
+        kept = np.flatnonzero(taught.any(axis=(1, 2)))
+        truth, is_random = np.divmod(notes[kept], 2)
+        cells, numbers = memory.recent.contents(slots) if with_items else (taught[:0], notes[:0])
+        for column, slot in enumerate(slots if since_drift else ()):
+            if alert := memory.alerts.get(memory.providers[slot]):
+                cells[numbers < alert.item, column] = 0
+        importance = 0.5 ** ((memory.n_items - numbers) / (half_life or np.inf))
+        return Evidence(
+            counts=memory.counts.of_providers(slots),
+            coded_counts=memory.coded_counts and memory.coded_counts.of_providers(slots),
+            covers=memory.covers[slots],
+            families=declared_groups([memory.families[slot] for slot in slots]),
+            lessons=Lessons(as_answers(taught[kept]), truth, is_random > 0),
+            draw_sample=lambda: Sample.of(as_answers(cells), importance),
+        )
+
+    def as_answers(self, items: Sequence[Vectors]) -> Answers:
+        rows = np.zeros((len(items), len(self._slots), len(self.memory.classes)))
+        for row, vectors in zip(rows, items, strict=True):
+            for name, vector in vectors.items():
+                row[self._slots[name]] = vector
         return Answers.of_probabilities(rows)
 
-    def _slot_of(self, name: str) -> int:
+    def slot_of(self, name: str) -> int:
         if name not in self._slots:
             raise ConfigError(f"there is no provider {name!r}; {suggest(name, self._slots)}")
         return self._slots[name]
 
-    def _refresh(self) -> None:
+    def _watch_for_drift(self, votes: Ints) -> list[DriftAlert]:
+        memory, alerts = self.memory, []
+        for fall in memory.drift.observe(votes, memory.covers):
+            name = memory.providers[fall.provider]
+            memory.alerts[name] = DriftAlert(
+                provider=name,
+                item=memory.n_items,
+                agreement_before=float(fall.agreement_before),
+                agreement_now=float(fall.agreement_now),
+            )
+            alerts.append(memory.alerts[name])
+            if memory.learning.half_life is not None:
+                memory.forget_provider(fall.provider)
+                self._want_refit()
+        return alerts
+
+    def _has_grown(self) -> bool:
+        memory, then = self.memory, self.memory.schedule
+        if memory.learning.refresh == "every-item" or memory.model.fallback == WARMING_UP:
+            return True
+        if self.method.refines and memory.n_items - then.items > GROWTH * len(memory.recent):
+            return True
+        # Each provider's own count sets the pace, so a newcomer is refreshed as often as
+        # everyone was at the start.
+        return bool((memory.counts.answers_given > then.answers * (1 + GROWTH)).any())
+
+    def _want_refit(self) -> None:
         memory = self.memory
         self.revision += 1
-        active = np.flatnonzero(memory.active)
-        n_seen = np.count_nonzero(memory.counts.answers_given[active])
-        if self._method.learns and n_seen >= 3 and memory.counts.items <= n_seen:
-            self._adopt(Model.uniform(len(active), WARMING_UP))
-        else:
-            self._adopt(self._method.fit(memory.counts.of_providers(active)))
-        memory.answers_at_refresh = memory.counts.answers_given.copy()
+        self._wanted += 1
+        # Fading only now keeps an item's cost free of the number of classes.
+        if (half_life := memory.learning.half_life) is not None:
+            for counts in memory.all_counts:
+                counts.fade(0.5 ** ((memory.n_items - memory.schedule.items) / half_life))
+        memory.schedule = Schedule(memory.counts.answers_given.copy(), memory.n_items, is_due=True)
 
-    def _adopt(self, fitted: Model) -> None:
-        """Spread a model of the active providers over all the slots."""
-        memory, n_slots = self.memory, len(self._slots)
-        if fitted.fallback or not self._method.learns:
-            memory.model = Model.uniform(n_slots, fitted.fallback)
-            return
-        # A departed provider keeps its last weight, for answers that were still on their way.
-        weights = np.pad(memory.model.weights, (0, n_slots - len(memory.model.weights)))
-        weights[memory.active] = fitted.weights
-        memory.model = Model(weights)
+    def _recode(self) -> None:
+        """Only the votes are counted for every method, so other codes start from recent items."""
+        memory = self.memory
+        memory.coded_counts = None
+        if self.method.coding:
+            recent = as_answers(memory.recent.contents()[0])
+            codes = self.method.codes(recent, memory.splits)
+            memory.coded_counts = PairCounts.empty(*codes.shape[1:])
+            memory.coded_counts.add_codes(codes, recent.answered)

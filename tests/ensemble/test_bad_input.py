@@ -73,7 +73,7 @@ def test_nothing_to_decide(answers, message):
     [
         (lambda: combine([[0]], "smll"), "did you mean 'sml'"),
         (lambda: OnlineEnsemble(["a", "b"], "averge"), "did you mean 'average'"),
-        (lambda: OnlineEnsemble(["a", "b"], refresh="every_item"), "did you mean 'every-item'"),
+        (lambda: OnlineEnsemble(["a", "b"], refresh="every_item"), "or 'every-item'"),
         (lambda: OnlineEnsemble(["a", "a"]), "'a' 2 times; make the names distinct"),
         (lambda: OnlineEnsemble(["a"]), "at least two"),
         (lambda: OnlineEnsemble("ab"), "list of names"),

@@ -1,0 +1,100 @@
+"""Look for signs that what SML assumes doesn't hold."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from aggregator.ensemble.answers import Floats, Ints
+from aggregator.ensemble.evidence import Evidence
+from aggregator.ensemble.kinship import FEWEST_SHARED_ITEMS, agreements
+
+_HARDLY_BEYOND_CHANCE = 0.05
+_EXCESS_AGREEMENT = 0.1
+
+
+def broken_assumptions(
+    evidence: Evidence,
+    beliefs: Floats | None,
+    names: Sequence[str],
+    classes: Sequence[str],
+    *,
+    is_stream: bool,
+) -> list[str]:
+    _, kappa = agreements(evidence.counts)
+    np.fill_diagonal(kappa, np.nan)
+    warnings = [
+        *_copies(evidence, names),
+        *_shared_mistakes(evidence, kappa, names),
+        *_guessers(evidence, kappa, names),
+    ]
+    if beliefs is not None:
+        warnings += _unusual_classes(beliefs.argmax(axis=1), classes, is_stream)
+    return warnings
+
+
+def _copies(evidence: Evidence, names: Sequence[str]) -> Iterator[str]:
+    similar = evidence.kinship.similar
+    for group in np.unique(similar):
+        members = np.flatnonzero(similar == group)
+        if len(set(evidence.families[members].tolist())) > 1:
+            yield (
+                f"{_listed(members, names)} look like near-copies, and so outvote the others; "
+                "if they are one model, give them the same `family`"
+            )
+
+
+def _shared_mistakes(evidence: Evidence, kappa: Floats, names: Sequence[str]) -> Iterator[str]:
+    """Independent errors would make κ the product of two skills. Three providers always fit."""
+    similar = evidence.kinship.similar
+    is_known = np.isfinite(kappa) & (similar[:, None] != similar)
+    if not is_known.any():
+        return
+    known, skills = np.where(is_known, kappa, 0), np.full(len(kappa), 0.5)
+    for _ in range(50):
+        skills = (skills + known @ skills / (is_known @ skills**2 + 1e-9)) / 2
+    noise = 2 / np.sqrt(np.maximum(evidence.counts.shared, 1))
+    excess = (known - np.outer(skills, skills) - noise) * is_known
+    if excess.max() > _EXCESS_AGREEMENT:
+        pair = np.sort(np.unravel_index(excess.argmax(), excess.shape))
+        yield (
+            f"errors look dependent, most of all those of {_listed(pair, names)}; shared mistakes "
+            "can invert the ranking, so check it with a few true labels"
+        )
+
+
+def _guessers(evidence: Evidence, kappa: Floats, names: Sequence[str]) -> Iterator[str]:
+    counts, n_known = evidence.counts, np.isfinite(kappa).sum(axis=1)
+    favourite = counts.both.diagonal(axis1=1, axis2=2).max(axis=0)
+    is_constant = favourite > np.maximum(0.999 * counts.answers_given, FEWEST_SHARED_ITEMS)
+    if is_constant.any():
+        yield f"the same class always comes from {_listed(np.flatnonzero(is_constant), names)}"
+    mean = np.nansum(kappa, axis=1) / np.maximum(n_known, 1)
+    is_guessing = (n_known > 0) & (mean < _HARDLY_BEYOND_CHANCE) & ~is_constant
+    if is_guessing.sum() > np.count_nonzero(n_known) / 2:
+        yield "most providers agree no more than by chance, so the weights mean little"
+    elif is_guessing.any():
+        yield (
+            "there is no more than chance agreement between the others and "
+            f"{_listed(np.flatnonzero(is_guessing), names)}; check its `labels` and their order"
+        )
+
+
+def _unusual_classes(labels: Ints, classes: Sequence[str], is_stream: bool) -> Iterator[str]:
+    shares = np.bincount(labels) / len(labels)
+    if shares.max() > min(0.8, max(4 / len(classes), 0.2)):
+        yield (
+            f"about {shares.max():.0%} of the items are {classes[int(shares.argmax())]!r}, "
+            "and SML assumes roughly balanced classes"
+        )
+    changes_by_chance = 1 - shares @ shares
+    if (
+        is_stream
+        and changes_by_chance > 0.1
+        and np.diff(labels).astype(bool).mean() < (changes_by_chance * 0.6)
+    ):
+        yield "the items seem to arrive sorted by class, which misleads early weights; shuffle them"
+
+
+def _listed(providers: Ints, names: Sequence[str]) -> str:
+    *first, last = (repr(names[j]) for j in providers)
+    return f"{', '.join(first)} and {last}" if first else last

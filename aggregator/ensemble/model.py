@@ -1,0 +1,120 @@
+"""Fit a method to the evidence, and decide items with what it learnt.
+
+A decision has up to three stages: the method's weighted sum, then `refined`'s refinement of it,
+then the correction that true labels suggest.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aggregator.ensemble.answers import Answers, Bools, Floats, Ints
+from aggregator.ensemble.evidence import Evidence
+from aggregator.ensemble.kinship import voices_of
+from aggregator.ensemble.lessons import Correction, fit_correction
+from aggregator.ensemble.methods import Method
+from aggregator.ensemble.refinement import Refinement, refine
+from aggregator.ensemble.spectral import spectral_weights
+
+TOO_FEW_PROVIDERS = "fewer than three independent providers have answered"
+WARMING_UP = "warming up: there are not yet more items than providers"
+NO_USABLE_WEIGHT = "no provider that answered has a usable weight"
+
+
+@dataclass(frozen=True)
+class Model:
+    """What was learnt about M providers."""
+
+    weights: Floats
+    """(M,): what users see. Absolute values sum to 1."""
+    blend: Floats
+    """(M,): the weights of the first stage. They differ from `weights` if a later one follows."""
+    fallback: str | None = None
+    refinement: Refinement | None = None
+    correction: Correction | None = None
+    columns: Ints | None = None
+    """The providers that the later stages were fitted on, if not all."""
+
+    @classmethod
+    def of_weights(cls, weights: Floats, fallback: str | None = None) -> "Model":
+        weights = weights / (np.abs(weights).sum() or 1)
+        return cls(weights, weights, fallback)
+
+    @property
+    def has_later_stages(self) -> bool:
+        return self.refinement is not None or self.correction is not None
+
+    def decide(self, method: Method, answers: Answers, covers: Bools) -> tuple[Floats, Bools]:
+        """Return (N, K) probabilities, and which items had to be averaged instead."""
+        # A weight may be negative, and so may a score.
+        scores = np.maximum(method.rule(answers, self.blend, covers), 0)
+        unusable: Bools = scores.sum(axis=1) == 0
+        if unusable.any():
+            scores[unusable] = answers.weighted_sum(np.ones(len(covers)), covers)[unusable]
+            scores[~scores.any(axis=1)] = 1
+        first = probabilities = scores / scores.sum(axis=1, keepdims=True)
+        if self.has_later_stages:
+            known = answers if self.columns is None else answers.of_providers(self.columns)
+            if self.refinement is not None:
+                probabilities = self.refinement.apply(known, probabilities)
+            if self.correction is not None:
+                probabilities = self.correction.apply(known, probabilities)
+            probabilities[unusable] = first[unusable]
+        return probabilities, unusable
+
+
+def fit_model(method: Method, evidence: Evidence, splits: Bools, *, waits: bool = False) -> Model:
+    """A stream `waits` until it has seen more items than providers."""
+    if not method.learns:
+        return Model.of_weights(voices_of(evidence.families))
+    model = _without_labels(method, evidence, splits, waits)
+    lessons, covers = evidence.lessons, evidence.covers
+    if len(lessons.truth):
+        label_free, _ = model.decide(method, lessons.answers, covers)
+        if correction := fit_correction(lessons, label_free):
+            model = replace(model, correction=correction, fallback=None)
+    return _weighted_by_skill(model, method, evidence) if model.has_later_stages else model
+
+
+def top_class(probabilities: Floats) -> Bools:
+    """Mark the largest classes. Sums that differ only by rounding count as tied."""
+    is_top: Bools = probabilities >= probabilities.max(axis=-1, keepdims=True) - 1e-12
+    return is_top
+
+
+def _without_labels(method: Method, evidence: Evidence, splits: Bools, waits: bool) -> Model:
+    groups = evidence.kinship.merged if method.refines else evidence.families
+    voices, covers = voices_of(groups), evidence.covers
+    if evidence.n_voices(groups) < 3:
+        return Model.of_weights(voices, TOO_FEW_PROVIDERS)
+    if waits:
+        return Model.of_weights(voices, WARMING_UP)
+    covariances = (evidence.coded_counts or evidence.counts).covariances()
+    weights = spectral_weights(covariances, method.questions(covers, splits), voices)
+    if not weights.any():
+        return Model.of_weights(voices, NO_USABLE_WEIGHT)
+    model = Model.of_weights(weights)
+    if not method.refines or not len((sample := evidence.sample).importance):
+        return model
+    sml, _ = model.decide(method, sample.answers, covers)
+    return replace(model, refinement=refine(sample.answers, sml, sample.importance, covers, voices))
+
+
+def _weighted_by_skill(model: Model, method: Method, evidence: Evidence) -> Model:
+    """Later stages have no single weight for a provider, so show its κ with the final labels."""
+    answers, importance = evidence.sample.answers, evidence.sample.importance
+    if len(importance) < len(evidence.lessons.truth):
+        answers, importance = evidence.lessons.answers, np.ones(len(evidence.lessons.truth))
+    is_top = top_class(model.decide(method, answers, evidence.covers)[0])
+    labels = is_top * (importance / is_top.sum(axis=1))[:, None]
+    table = answers.confusions(labels)
+    table /= np.maximum(table.sum(axis=(1, 2), keepdims=True), 1e-9)
+    chance = (table.sum(axis=1) * table.sum(axis=2)).sum(axis=1)
+    skills = (np.trace(table, axis1=1, axis2=2) - chance) / np.maximum(1 - chance, 0.01)
+    groups, counts = evidence.kinship.merged, evidence.counts
+    # Labels can be all that a stream has seen so far.
+    earned = counts.earned(counts.answers_given) if counts.items else 1
+    weights = skills * voices_of(groups) * earned
+    if (total := np.abs(weights).sum()) < 1e-9:
+        return model
+    return replace(model, weights=weights / total)

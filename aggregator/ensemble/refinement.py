@@ -1,0 +1,157 @@
+"""`refined`: learn what each provider says for each true class, and how their errors go together.
+
+It starts from SML's probabilities and alternates between two steps.
+
+1. Given the items' current classes, estimate μ[j, k], provider j's mean answer when the truth is
+   k, and W, the M x M covariance of the providers' departures from those means.
+2. Score each class by the Gaussian log-likelihood of all the answers under μ and W, plus the
+   Dawid-Skene log-likelihood of each answer alone, the log prior, and SML's own log-probability.
+
+W keeps providers that err together from counting twice, and SML's term keeps the iteration from
+wandering off to clusters that are not the classes. The constants are the same for all data;
+docs/methods.md says how they were chosen.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aggregator.ensemble.answers import Answers, Bools, Floats, Ints
+
+ROUNDS = 10
+PSEUDO_ITEMS = 5.0
+SHRINKAGE = 0.3
+RIDGE = 1.0
+SML_SAY = 5.0
+SML_FLOOR = 1e-3
+START_SHARPNESS = 2.0
+DAWID_SKENE_SAY = 0.5
+_TEMPERATURES = np.geomspace(1, 100, 12)
+
+
+@dataclass(frozen=True)
+class Refinement:
+    means: Floats
+    """(M, K, K): provider, true class, answer."""
+    precision: Floats
+    """(M, M): the inverse of W, after regularising."""
+    log_confusion: Floats
+    """(M, K, K), already scaled by each provider's say."""
+    log_prior: Floats
+    """(K,)"""
+    temperature: float = 1.0
+
+    def apply(self, answers: Answers, sml: Floats) -> Floats:
+        """Return (N, K) probabilities, given SML's for the same items."""
+        scores = self._scores(_Features(answers), np.log(sml + SML_FLOOR))
+        return softmax(scores / self.temperature)
+
+    def with_class_order(self, order: Ints) -> "Refinement":
+        rows, columns = np.ix_(order, order)
+        return replace(
+            self,
+            means=self.means[:, rows, columns],
+            log_confusion=self.log_confusion[:, rows, columns],
+            log_prior=self.log_prior[order],
+        )
+
+    def _scores(self, features: "_Features", log_sml: Floats) -> Floats:
+        roots, present = features.roots, features.present
+        mixed = (self.precision @ _flat(roots)).reshape(roots.shape) * present[..., None]
+        fits = mixed @ self.means.transpose(0, 2, 1)
+        fits += features.shares @ self.log_confusion.transpose(0, 2, 1)
+        by_class = self.means.transpose(1, 0, 2)
+        overlaps = by_class @ by_class.transpose(0, 2, 1) * self.precision
+        # A gap drops out of both terms of the Gaussian, so it favours no class.
+        if features.has_gaps:
+            sizes = ((overlaps @ present) * present).sum(axis=1).T
+        else:
+            sizes = overlaps.sum(axis=(1, 2))
+        scores: Floats = fits.sum(axis=0) - sizes / 2 + self.log_prior + SML_SAY * log_sml
+        return scores
+
+
+class _Features:
+    """Answers laid out as (M, N, K), so that each step is a matrix product."""
+
+    def __init__(self, answers: Answers) -> None:
+        # A fourth root keeps what small probabilities say, without a logarithm's long tail.
+        self.roots: Floats = np.sqrt(np.sqrt(answers.dense().transpose(1, 0, 2), order="C"))
+        self.shares = _shares(self.roots)
+        self.present = answers.answered.T.astype(np.float64)
+        self.has_gaps = not self.present.all()
+
+
+def refine(
+    answers: Answers, sml: Floats, importance: Floats, covers: Bools, voices: Floats
+) -> Refinement:
+    """Fit to N items, each of the given importance, that SML gave these (N, K) probabilities."""
+    features, log_sml = _Features(answers), np.log(sml + SML_FLOOR)
+    scores = START_SHARPNESS * log_sml
+    for _ in range(ROUNDS):
+        fitted = _estimate(features, softmax(scores), importance, covers, voices)
+        scores = fitted._scores(features, log_sml)
+    return replace(fitted, temperature=_temperature(scores, sml))
+
+
+def softmax(scores: Floats) -> Floats:
+    return _shares(np.exp(scores - scores.max(axis=-1, keepdims=True)))
+
+
+def _temperature(scores: Floats, sml: Floats) -> float:
+    """The scores count the same evidence thrice, so are too sure, and SML's mixture is too unsure.
+
+    Soften them until the mean confidence lies halfway between. No label changes.
+    """
+    behind = (scores - scores.max(axis=1, keepdims=True)).T.copy()
+    confidences = np.array([(1 / np.exp(behind / t).sum(axis=0)).mean() for t in _TEMPERATURES])
+    target = (confidences[0] + sml.max(axis=1).mean()) / 2
+    # Where all agree, every temperature gives the same, and rounding must not choose.
+    return float(np.interp(1e-6 - target, -confidences, _TEMPERATURES))
+
+
+def _estimate(
+    features: _Features, beliefs: Floats, importance: Floats, covers: Bools, voices: Floats
+) -> Refinement:
+    weighted = beliefs * importance[:, None]
+    sums, sizes = weighted.T @ features.roots, features.present @ weighted
+    plain = _one_accuracy_means(sums, sizes, covers)
+    means = (sums + PSEUDO_ITEMS * plain) / (sizes[..., None] + PSEUDO_ITEMS)
+    means += SHRINKAGE * (plain - means)
+
+    n_classes, n_answers = beliefs.shape[1], sizes.sum(axis=1)
+    errors = features.roots - beliefs @ means
+    errors *= np.sqrt(features.present * importance / (n_answers[:, None] + 1e-9))[..., None]
+    covariance = _flat(errors) @ _flat(errors).T / (n_classes - 1)
+    heard = voices * (n_answers > 0)
+    ridge = RIDGE * covariance.diagonal() @ heard / max(heard.sum(), 1e-9) + 1e-4
+    log_confusion = np.log(_shares(means) + 1e-4) * covers[:, None, :]
+    return Refinement(
+        means=means,
+        precision=np.linalg.inv(covariance + np.diag(ridge / voices)),
+        log_confusion=DAWID_SKENE_SAY * voices[:, None, None] * log_confusion,
+        log_prior=np.log(weighted.sum(axis=0) + 1),
+    )
+
+
+def _one_accuracy_means(sums: Floats, sizes: Floats, covers: Bools) -> Floats:
+    """What the means would be if a provider were equally good at every class that it knows."""
+    n_known = covers.sum(axis=1)
+    n_items = (sizes * covers).sum(axis=1)
+    right = (sums.diagonal(axis1=1, axis2=2) * covers).sum(axis=1)
+    total = (sums.sum(axis=2) * covers).sum(axis=1)
+    level = total / n_known / (n_items + 1e-9)
+    # A provider with few answers is presumed to know nothing.
+    lead = (right - level * n_items) / (n_items + PSEUDO_ITEMS)
+    contrast = (np.eye(covers.shape[1]) * n_known[:, None, None] - 1) / (n_known - 1)[:, None, None]
+    means: Floats = level[:, None, None] + lead[:, None, None] * contrast * covers[:, :, None]
+    return means * covers[:, None, :]
+
+
+def _shares(values: Floats) -> Floats:
+    shares: Floats = values / (values.sum(axis=-1, keepdims=True) + 1e-300)
+    return shares
+
+
+def _flat(by_provider: Floats) -> Floats:
+    return by_provider.reshape(len(by_provider), -1)

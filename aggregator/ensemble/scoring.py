@@ -1,0 +1,145 @@
+"""Work out a scorecard. Its estimates are the same whichever method decides the items."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from aggregator._scorecard import ProviderScore, Scorecard
+from aggregator.ensemble.answers import Floats
+from aggregator.ensemble.assumptions import broken_assumptions
+from aggregator.ensemble.evidence import Evidence
+from aggregator.ensemble.kinship import agreements, voices_of
+from aggregator.ensemble.lessons import Lessons
+from aggregator.ensemble.methods import METHODS, tree_splits
+from aggregator.ensemble.model import fit_model, top_class
+from aggregator.ensemble.refinement import softmax
+
+FEWEST_ITEMS, FEWEST_ANSWERS, FEWEST_LABELS = 50, 30, 20
+_FEWEST_OF_A_CLASS = 5
+_DAWID_SKENE_ROUNDS = 10
+_Z_90 = 1.6449
+
+
+def score_providers(
+    evidence: Evidence,
+    labelled: Lessons,
+    *,
+    names: Sequence[str],
+    classes: Sequence[str],
+    weights: Floats,
+    availability: Floats,
+    n_items: int,
+    is_stream: bool,
+) -> Scorecard:
+    """`labelled` holds every true label, where the evidence may hold only so many."""
+    counts, random = evidence.counts, np.flatnonzero(labelled.is_random)
+    votes = labelled.answers.votes[random]
+    hits = (votes == labelled.truth[random, None]).sum(axis=0)
+    trials = labelled.answers.answered[random].sum(axis=0)
+    low, high = _wilson_interval(hits, trials)
+
+    cannot_tell, beliefs = _why_no_telling(evidence), None
+    by_class = np.full(evidence.covers.shape, np.nan)
+    accuracies = np.where(trials >= FEWEST_LABELS, hits / np.maximum(trials, 1), np.nan)
+    if cannot_tell is None:
+        beliefs = _beliefs(evidence)
+        estimates, by_class = _accuracies(evidence, beliefs)
+        # Shared mistakes raise every estimate alike, and labels measure that better than they
+        # measure any one provider.
+        excess = np.nansum(estimates * trials - hits) / (trials.sum() + FEWEST_LABELS * len(hits))
+        estimates, by_class = np.clip(estimates - excess, low, high), (by_class - excess).clip(0, 1)
+        accuracies = np.where(np.isnan(estimates), accuracies, estimates)
+    elif not np.isnan(accuracies).all():
+        cannot_tell = None
+
+    same, _ = agreements(counts)
+    with_others = counts.shared * (1 - np.eye(len(names)))
+    agreement = _ratio((same * with_others).sum(axis=1), with_others.sum(axis=1), 1e-9)
+    ranks = 1 + (accuracies > accuracies[:, None] + 1e-12).sum(axis=1)
+    scores = [
+        ProviderScore(
+            name=names[j],
+            rank=None if np.isnan(accuracies[j]) else int(ranks[j]),
+            weight=float(weights[j]),
+            estimated_accuracy=_known(accuracies[j]),
+            estimated_accuracy_by_class=dict(zip(classes, map(_known, by_class[j]), strict=True)),
+            accuracy_interval=(float(low[j]), float(high[j])) if trials[j] else None,
+            agreement=_known(agreement[j]),
+            answers=round(counts.answers_given[j]),
+            availability=_known(availability[j]),
+        )
+        for j in np.argsort(-accuracies, kind="stable").tolist()
+    ]
+    groups = evidence.kinship.similar
+    return Scorecard(
+        providers={score.name: score for score in scores},
+        cannot_tell=cannot_tell,
+        warnings=broken_assumptions(evidence, beliefs, names, classes, is_stream=is_stream),
+        near_copies=[
+            [names[j] for j in np.flatnonzero(groups == group).tolist()]
+            for group in np.flatnonzero(np.bincount(groups) > 1)
+        ],
+        items=n_items,
+        labels=len(labelled.truth),
+    )
+
+
+def _why_no_telling(evidence: Evidence) -> str | None:
+    if (n_items := len(evidence.sample.importance)) < FEWEST_ITEMS:
+        return f"cannot tell from {n_items} items; it takes {FEWEST_ITEMS}"
+    is_heard = evidence.sample.answers.answered.sum(axis=0) >= FEWEST_ANSWERS
+    if len(set(evidence.kinship.similar[is_heard].tolist())) < 3:
+        return (
+            "cannot tell with fewer than three independent providers; add some, "
+            f"or give {FEWEST_LABELS} or more true labels"
+        )
+    return None
+
+
+def _beliefs(evidence: Evidence) -> Floats:
+    """Return (N, K): the best guess at each sampled item's class."""
+    method, sample = METHODS["refined"], evidence.sample
+    model = fit_model(method, evidence, tree_splits(sample.answers.n_classes))
+    is_top = top_class(model.decide(method, sample.answers, evidence.covers)[0])
+    beliefs: Floats = is_top / is_top.sum(axis=1, keepdims=True)
+    if model.correction is not None:
+        return beliefs
+    # `refined` leans on the majority, which flatters its members. Plain Dawid-Skene decides
+    # worse, but measures better.
+    votes, voices = sample.answers.votes, voices_of(evidence.kinship.merged)
+    pseudo_counts = np.eye(beliefs.shape[1]) + 1 / beliefs.shape[1]
+    for _ in range(_DAWID_SKENE_ROUNDS):
+        weighted = beliefs * sample.importance[:, None]
+        tables = sample.answers.confusions(weighted) + pseudo_counts
+        logs = np.log(tables / tables.sum(axis=2, keepdims=True)) * voices[:, None, None]
+        scores = np.tile(np.log(weighted.sum(axis=0) + 1), (len(votes), 1))
+        for cast, by_vote in zip(votes.T, logs.transpose(0, 2, 1), strict=True):
+            scores += by_vote[np.maximum(cast, 0)] * (cast >= 0)[:, None]
+        beliefs = softmax(scores)
+    return beliefs
+
+
+def _accuracies(evidence: Evidence, beliefs: Floats) -> tuple[Floats, Floats]:
+    answers, weighted = evidence.sample.answers, beliefs * evidence.sample.importance[:, None]
+    hits = answers.confusions(weighted).diagonal(axis1=1, axis2=2)
+    trials = answers.answered.T @ weighted
+    overall = _ratio(hits.sum(axis=1), trials.sum(axis=1), 1e-9)
+    overall[answers.answered.sum(axis=0) < FEWEST_ANSWERS] = np.nan
+    by_class = _ratio(hits, trials, _FEWEST_OF_A_CLASS)
+    by_class[np.isnan(overall)] = np.nan
+    return overall, by_class
+
+
+def _wilson_interval(hits: Floats, trials: Floats) -> tuple[Floats, Floats]:
+    """With no trials, it runs from 0 to 1."""
+    width = _Z_90 * np.sqrt(hits * (trials - hits) / np.maximum(trials, 1) + _Z_90**2 / 4)
+    middle, total = hits + _Z_90**2 / 2, trials + _Z_90**2
+    return np.maximum((middle - width) / total, 0), np.minimum((middle + width) / total, 1)
+
+
+def _ratio(part: Floats, whole: Floats, least: float) -> Floats:
+    return np.where(whole >= least, part / np.maximum(whole, least), np.nan)
+
+
+def _known(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

@@ -1,0 +1,134 @@
+"""The array that a caller hands to `combine`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from aggregator._errors import InputError
+from aggregator.ensemble.answers import (
+    GAP,
+    SUM_TOLERANCE,
+    Answers,
+    Floats,
+    Ints,
+    probability_problem,
+)
+from aggregator.ensemble.arguments import read_covers
+
+CELLS_PER_CHUNK, CELLS_PER_SAMPLE = 1 << 20, 1 << 22
+# A larger vote is more likely an identifier than a position, and would exhaust memory.
+MOST_INFERRED_CLASSES = 10_000
+
+
+class AnswerTable:
+    """A caller's array of answers, checked and read a chunk at a time, never copied whole."""
+
+    def __init__(
+        self, answers: ArrayLike, n_classes: int | None, covers: ArrayLike | None = None
+    ) -> None:
+        self._array = _as_array(answers)
+        self.n_items, self.n_providers = self._array.shape[:2]
+        self.n_classes = _count_classes(self._array, n_classes)
+        self.covers = read_covers(covers, self.n_providers, self.n_classes)
+
+    def chunks(self, *, dense: bool) -> Iterator[tuple[slice, Answers]]:
+        """`dense` leaves room for bare votes to be expanded into probabilities."""
+        m, k = self.n_providers, self.n_classes
+        dense = dense or self._array.ndim == 3 or not self.covers.all()
+        step = max(1, CELLS_PER_CHUNK // (m * k if dense else m + k))
+        for start in range(0, self.n_items, step):
+            rows = slice(start, start + step)
+            yield rows, self._read(self._array[rows], range(self.n_items)[rows])
+
+    def rows(self, items: Ints) -> Answers:
+        return self._read(self._array[items], items)
+
+    def votes(self, items: Ints) -> Ints:
+        n_chunks = 1 + len(items) * self._array[0].size // CELLS_PER_CHUNK
+        return np.concatenate([self.rows(part).votes for part in np.array_split(items, n_chunks)])
+
+    def some_of(self, items: Ints, most: int, fewest: int = 100) -> Ints:
+        """Return a seeded sample, in order, that is small enough to work on as probabilities."""
+        count = min(most, max(CELLS_PER_SAMPLE // (self.n_providers * self.n_classes), fewest))
+        if len(items) <= count:
+            return items
+        return np.sort(np.random.default_rng(0).choice(items, count, replace=False))
+
+    def _read(self, chunk: NDArray[Any], items: range | Ints) -> Answers:
+        if chunk.ndim == 2:
+            answers = Answers(chunk.astype(np.int64), None, self.n_classes)
+        else:
+            answers = Answers.of_probabilities(_normalised(chunk, items))
+        if not self.covers.all():
+            for item, provider, k in np.argwhere((answers.dense() > 0) & ~self.covers):
+                raise InputError(
+                    f"answers[{items[item]}, {provider}] gives class {k} a share, but `covers` "
+                    "says that this provider doesn't know it"
+                )
+        return answers
+
+
+def _as_array(answers: ArrayLike) -> NDArray[Any]:
+    expected = (
+        "answers must be floats shaped (items, providers, classes), "
+        "or integer votes shaped (items, providers)"
+    )
+    if np.ma.is_masked(answers):
+        raise InputError("answers is a masked array; fill its gaps with NaN, or -1 for votes")
+    try:
+        array = np.asarray(answers)
+    except ValueError:
+        raise InputError(f"{expected}, but its rows differ in length") from None
+    if array.dtype.kind not in {2: "iu", 3: "iuf"}.get(array.ndim, ""):
+        raise InputError(f"{expected}, not {array.dtype} shaped {array.shape}")
+    if array.size == 0:
+        raise InputError(f"answers is empty (shape {array.shape}); give at least one item")
+    return array
+
+
+def _count_classes(array: NDArray[Any], n_classes: int | None) -> int:
+    if n_classes is not None and not (isinstance(n_classes, int | np.integer) and n_classes >= 2):
+        raise InputError(f"n_classes must be a whole number, at least 2, not {n_classes!r}")
+    if array.ndim == 3:
+        found: int = array.shape[2]
+        if found < 2 or n_classes not in (None, found):
+            raise InputError(
+                f"the last axis of answers has length {found}, but needs one entry for each of "
+                f"{n_classes or 'at least 2'} classes"
+            )
+        return found
+    highest = int(array.max())
+    if n_classes is None and highest >= MOST_INFERRED_CLASSES:
+        item, provider = np.argwhere(array == highest)[0]
+        raise InputError(
+            f"answers[{item}, {provider}] is {highest}; number the classes from 0, "
+            "or give n_classes if there are that many"
+        )
+    count = int(n_classes or max(highest + 1, 2))
+    if array.min() < GAP or highest >= count:
+        item, provider = np.argwhere((array < GAP) | (array >= count))[0]
+        raise InputError(
+            f"answers[{item}, {provider}] is {array[item, provider]}; "
+            f"a vote is a class from 0 to {count - 1}, or -1 for no answer"
+        )
+    return count
+
+
+def _normalised(chunk: NDArray[Any], items: range | Ints) -> Floats:
+    rows = chunk.astype(np.float64)
+    gaps = np.isnan(rows).all(axis=2)
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = rows.sum(axis=2)
+    valid = (np.abs(totals - 1) <= SUM_TOLERANCE) & (rows.min(axis=2) >= 0)
+    if not (valid | gaps).all():
+        item, provider = np.argwhere(~(valid | gaps))[0]
+        problem = probability_problem(rows[item, provider])
+        raise InputError(
+            f"answers[{items[item]}, {provider}] {problem}; "
+            "give probabilities, or a whole row of NaN for no answer"
+        )
+    rows /= totals[..., None]
+    rows[gaps] = 0
+    return rows

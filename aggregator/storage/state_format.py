@@ -1,0 +1,186 @@
+"""The state file's content: a JSON header and named numeric arrays."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from aggregator._scorecard import DriftAlert
+from aggregator._validation import check_classes, check_names
+from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.drift import DriftWatch
+from aggregator.ensemble.lessons import MOST_LESSONS, Correction
+from aggregator.ensemble.memory import MOST_RECENT_ITEMS, Learning, Memory, Schedule
+from aggregator.ensemble.methods import METHODS, tree_splits
+from aggregator.ensemble.model import Model
+from aggregator.ensemble.refinement import Refinement
+from aggregator.ensemble.window import Window
+
+VERSION = 1
+# Raise this when a fitted stage changes its meaning. Older ones are then fitted again on loading,
+# from the evidence beside them.
+STAGES_REVISION = 1
+
+
+class NeedsUpgrade(Exception):
+    pass
+
+
+class _Envelope(BaseModel):
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+    format: Literal["smee-aggregator state"]
+    version: int
+
+
+class _Header(_Envelope):
+    classes: list[str]
+    method: str
+    refresh: str
+    half_life: float | None
+    review_below: float | None
+    providers: list[str]
+    families: list[str | None]
+    alerts: list[DriftAlert]
+    fallback: str | None
+    stages_revision: int
+    is_refit_due: bool
+
+
+def encode(memory: Memory) -> dict[str, Any]:
+    model, schedule = memory.model, memory.schedule
+    header = _Header(
+        format="smee-aggregator state",
+        version=VERSION,
+        classes=list(memory.classes),
+        **memory.learning.model_dump(include=set(Learning.model_fields)),
+        providers=memory.providers,
+        families=memory.families,
+        alerts=list(memory.alerts.values()),
+        fallback=model.fallback,
+        stages_revision=STAGES_REVISION,
+        is_refit_due=schedule.is_due,
+    )
+    arrays = {
+        "header": np.frombuffer(header.model_dump_json().encode(), dtype=np.uint8),
+        "items": memory.n_items,
+        "covers": memory.covers,
+        "active": memory.active,
+        "splits": memory.splits,
+        "weights": model.weights,
+        "blend": model.blend,
+        "columns": np.arange(len(memory.providers)) if model.columns is None else model.columns,
+        "schedule.answers": schedule.answers,
+        "schedule.items": schedule.items,
+        "schedule.lessons_since": schedule.lessons_since,
+    }
+    parts = {
+        "counts": memory.counts,
+        "coded_counts": memory.coded_counts,
+        "drift": memory.drift,
+        "refinement": model.refinement,
+        "correction": model.correction,
+    }
+    for prefix, part in parts.items():
+        if part is not None:
+            arrays |= {f"{prefix}.{name}": value for name, value in vars(part).items()}
+    for prefix, window in (("recent", memory.recent), ("lessons", memory.lessons)):
+        arrays |= {f"{prefix}.{name}": vars(window)[name] for name in ("cells", "notes", "n_added")}
+    return arrays
+
+
+def decode(archive: Mapping[str, NDArray[Any]]) -> Memory:
+    """Raise `NeedsUpgrade`, or anything else for damage."""
+    text = archive["header"].tobytes()
+    if (version := _Envelope.model_validate_json(text).version) > VERSION:
+        raise NeedsUpgrade(f"has format version {version}, and this release reads up to {VERSION}")
+    header = _Header.model_validate_json(text)
+    if header.method not in METHODS:
+        raise NeedsUpgrade(f"uses the method {header.method!r}, which this release lacks")
+    k, m = len(header.classes), len(header.providers)
+    read, coding = _Reader(archive), METHODS[header.method].coding
+    splits = read.array("splits", *tree_splits(k).shape) > 0
+    n_questions = splits.shape[1] if coding == "tree" else k
+    is_current = header.stages_revision == STAGES_REVISION
+    memory = Memory(
+        classes=check_classes(header.classes),
+        learning=Learning(**header.model_dump(include=set(Learning.model_fields))),
+        providers=list(check_names(header.providers, "providers")),
+        families=header.families,
+        covers=read.array("covers", m, k) > 0,
+        active=read.array("active", m) > 0,
+        n_items=read.count("items"),
+        counts=read.counts("counts", k, m),
+        coded_counts=read.counts("coded_counts", n_questions, m) if coding else None,
+        splits=splits,
+        recent=read.window("recent", MOST_RECENT_ITEMS, m, k),
+        lessons=read.window("lessons", MOST_LESSONS, m, k),
+        drift=DriftWatch(read.array("drift.usual", 2, m, k), read.array("drift.runs", 4, m)),
+        alerts={alert.provider: alert for alert in header.alerts},
+        model=read.model(header.fallback, m, k, with_stages=is_current),
+        schedule=Schedule(
+            read.array("schedule.answers", m),
+            read.count("schedule.items"),
+            read.count("schedule.lessons_since"),
+            header.is_refit_due or not is_current,
+        ),
+    )
+    _require(len(memory.families) == m and (memory.covers.sum(axis=1) >= 2).all())
+    _require(memory.lessons.notes.max() < 2 * k)
+    return memory
+
+
+class _Reader:
+    def __init__(self, archive: Mapping[str, NDArray[Any]]) -> None:
+        self._archive = archive
+
+    def array(self, name: str, *shape: int | None, dtype: type = np.float64) -> NDArray[Any]:
+        """None in the shape stands for any length."""
+        array: NDArray[Any] = self._archive[name].astype(dtype, casting="safe", copy=False)
+        _require(all(want in (None, got) for want, got in zip(shape, array.shape, strict=True)))
+        _require(np.isfinite(array).all() and (dtype is np.float64 or (array >= 0).all()))
+        return array
+
+    def count(self, name: str) -> int:
+        return int(self.array(name, dtype=np.int64))
+
+    def counts(self, prefix: str, k: int, m: int) -> PairCounts:
+        return PairCounts(
+            self.array(f"{prefix}.both", k, m, m),
+            self.array(f"{prefix}.voted", k, m, m),
+            self.array(f"{prefix}.shared", m, m),
+            float(self.array(f"{prefix}.items")),
+        )
+
+    def window(self, prefix: str, most_items: int, m: int, k: int) -> Window:
+        cells = self.array(f"{prefix}.cells", None, m, k, dtype=np.float16)
+        _require(len(cells) > 0)
+        notes = self.array(f"{prefix}.notes", len(cells), dtype=np.int64)
+        return Window(most_items, cells, notes, self.count(f"{prefix}.n_added"))
+
+    def model(self, fallback: str | None, n_slots: int, k: int, *, with_stages: bool) -> Model:
+        columns = self.array("columns", None, dtype=np.int64)
+        _require((columns < n_slots).all())
+        m, refinement, correction = len(columns), None, None
+        if with_stages and "refinement.means" in self._archive:
+            refinement = Refinement(
+                self.array("refinement.means", m, k, k),
+                self.array("refinement.precision", m, m),
+                self.array("refinement.log_confusion", m, k, k),
+                self.array("refinement.log_prior", k),
+                float(self.array("refinement.temperature")),
+            )
+            _require(refinement.temperature > 0)
+        if with_stages and "correction.pulls" in self._archive:
+            pulls = self.array("correction.pulls", None, k)
+            anchors = self.array("correction.anchors", len(pulls), m, k)
+            correction = Correction(self.array("correction.scales", m), anchors, pulls)
+        weights, blend = self.array("weights", n_slots), self.array("blend", n_slots)
+        return Model(weights, blend, fallback, refinement, correction, columns)
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError("the arrays don't fit together")
