@@ -6,6 +6,8 @@ import typer
 
 from aggregator._errors import AggregatorError
 from aggregator.cli.check import check
+from aggregator.cli.evaluate import evaluate
+from aggregator.cli.export import export
 from aggregator.cli.init import init
 from aggregator.cli.output import BAD_USAGE
 
@@ -16,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, check):
+for command in (init, check, evaluate, export):
     app.command()(command)
 
 

@@ -8,3 +8,8 @@ BAD_USAGE = 2
 
 def plain_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would move the cursor, recolour or reorder a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -52,7 +52,11 @@ _TABLES = {
         time REAL  -- Unix time
     """,
     # By ticket, so that a truth may be written before another process has written its item.
-    "truths": "ticket TEXT PRIMARY KEY, class INTEGER NOT NULL REFERENCES classes",
+    "truths": """
+        ticket TEXT PRIMARY KEY,
+        class INTEGER NOT NULL REFERENCES classes,
+        chosen_at_random INTEGER NOT NULL
+    """,
 }
 
 

@@ -109,11 +109,11 @@ class Recorder:
         self._submit(batch, outcomes)
         return ticket
 
-    def set_truth(self, ticket: str, class_name: str) -> None:
+    def set_truth(self, ticket: str, class_name: str, *, chosen_at_random: bool = True) -> None:
         """Record an item's true class. The last word stands."""
         if class_name not in self._positions:
             raise InputError(f"the true label is not a class; {suggest(class_name, self._classes)}")
-        row = (_storable(ticket), self._positions[class_name])
+        row = (_storable(ticket), self._positions[class_name], bool(chosen_at_random))
         self._submit(_Batch(truths=[row], size=_BYTES_A_ROW))
 
     def flush(self) -> None:
@@ -225,7 +225,7 @@ class Recorder:
             )
             _insert(database, "INSERT OR IGNORE INTO items (ticket, given_id) {}", batch.items)
             _insert(database, _ADD_OUTCOMES, batch.outcomes)
-            _insert(database, "INSERT OR REPLACE INTO truths (ticket, class) {}", batch.truths)
+            _insert(database, "INSERT OR REPLACE INTO truths {}", batch.truths)
 
     def _open(self) -> sqlite3.Connection:
         if self._database is None:

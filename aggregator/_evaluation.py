@@ -1,0 +1,160 @@
+"""Compare methods and providers on recorded answers. Only the scoring sees the truth."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggregator._errors import InputError
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.methods import METHODS, find_method
+from aggregator.ensemble.model import top_class
+from aggregator.ensemble.offline import Fit, combine
+from aggregator.storage.recording import UNKNOWN, Recording
+
+CALIBRATION_BINS = 15
+MOST_CELLS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Fractions of the labelled items; None when there are none."""
+
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    calibration_error: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodReport(Scores):
+    agreement: float | None
+    """The mean of `agreement_with_providers`."""
+    agreement_with_providers: dict[str, float | None]
+    agreement_with_methods: dict[str, float | None]
+    weights: dict[str, float]
+    fallback: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderReport:
+    answered: float
+    """The share of items that it answered. Its accuracy is over those."""
+    accuracy: float | None
+    balanced_accuracy: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    items: int
+    labelled: int
+    unanswered: int
+    providers: tuple[str, ...]
+    classes: tuple[str, ...]
+    methods: dict[str, MethodReport]
+    by_provider: dict[str, ProviderReport]
+
+
+def evaluate_recording(recording: Recording, methods: Iterable[str] | None = None) -> Evaluation:
+    """Run `methods`, or all of them, on the recorded answers."""
+    names = list(dict.fromkeys(METHODS if methods is None else methods))
+    for name in names:
+        find_method(name)
+    _check_workable(recording)
+    labels, outcomes = {}, {}
+    for name in names:  # Each fit's probabilities are let go before the next is made.
+        fit = fit_recording(recording, name)
+        labels[name] = fit.labels
+        outcomes[name] = score(fit.probabilities, recording.truth), fit.weights, fit.fallback
+        del fit
+    votes = dict(zip(recording.providers, recording.votes.T, strict=True))
+
+    def report(name: str) -> MethodReport:
+        scores, weights, fallback = outcomes[name]
+        with_providers = {key: _agreement(labels[name], theirs) for key, theirs in votes.items()}
+        return MethodReport(
+            **vars(scores),
+            agreement=_mean([share for share in with_providers.values() if share is not None]),
+            agreement_with_providers=with_providers,
+            agreement_with_methods={
+                other: _agreement(labels[name], labels[other]) for other in names if other != name
+            },
+            weights=dict(zip(recording.providers, weights.tolist(), strict=True)),
+            fallback=fallback,
+        )
+
+    return Evaluation(
+        items=len(recording.votes),
+        labelled=0 if recording.truth is None else int(np.sum(recording.truth != UNKNOWN)),
+        unanswered=int((recording.votes == GAP).all(axis=1).sum()),
+        providers=recording.providers,
+        classes=recording.classes,
+        methods={name: report(name) for name in names},
+        by_provider={name: _judge(theirs, recording.truth) for name, theirs in votes.items()},
+    )
+
+
+def fit_recording(recording: Recording, method: str) -> Fit:
+    return combine(
+        recording.answers,
+        method,
+        n_classes=len(recording.classes),
+        covers=recording.covers,
+        families=recording.families,
+    )
+
+
+def score(probabilities: Floats, truth: Ints | None) -> Scores:
+    """Score (N, K) probabilities. A true class in a t-way tie for the top earns 1/t."""
+    if truth is None or not (known := truth != UNKNOWN).any():
+        return Scores()
+    is_top: Bools = top_class(probabilities)[known]
+    classes = truth[known]
+    credit = is_top[np.arange(len(classes)), classes] / is_top.sum(axis=1)
+    confidence = probabilities.max(axis=1)[known]
+    return Scores(
+        float(credit.mean()), _balanced(credit, classes), _calibration_error(confidence, credit)
+    )
+
+
+def _balanced(credit: Floats, truth: Ints) -> float:
+    """The mean recall of the classes that occur."""
+    counts = np.bincount(truth)
+    return float(np.mean(np.bincount(truth, credit)[counts > 0] / counts[counts > 0]))
+
+
+def _calibration_error(confidence: Floats, credit: Floats) -> float:
+    """Top-label ECE: the gap between confidence and accuracy in each bin, weighted by its size."""
+    bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - credit)).sum() / len(credit))
+
+
+def _judge(votes: Ints, truth: Ints | None) -> ProviderReport:
+    answered = votes != GAP
+    accuracy = balanced = None
+    if truth is not None and (judged := answered & (truth != UNKNOWN)).any():
+        credit = (votes == truth)[judged].astype(np.float64)
+        accuracy, balanced = float(credit.mean()), _balanced(credit, truth[judged])
+    return ProviderReport(
+        answered=float(answered.mean()), accuracy=accuracy, balanced_accuracy=balanced
+    )
+
+
+def _agreement(ours: Ints, theirs: Ints) -> float | None:
+    both = (ours != GAP) & (theirs != GAP)
+    return float(np.mean((ours == theirs)[both])) if both.any() else None
+
+
+def _mean(values: list[float]) -> float | None:
+    return sum(values) / len(values) if values else None
+
+
+def _check_workable(recording: Recording) -> None:
+    """A small file of votes can still name enough classes or providers to exhaust memory."""
+    if not (recording.votes != GAP).any():
+        raise InputError("the recording holds no answers yet, so there is nothing to evaluate")
+    (n, m), k = recording.votes.shape, len(recording.classes)
+    if k * max(n, m * m, m * k) > MOST_CELLS:
+        raise InputError(
+            f"{n} items, {m} providers and {k} classes are too many to evaluate at once; "
+            "see the limits in docs/recordings.md"
+        )

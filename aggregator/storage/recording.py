@@ -1,0 +1,251 @@
+"""A recording in memory, and its `.npz` exchange layout."""
+
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aggregator._errors import ConfigError, InputError, StateError
+from aggregator._validation import check_classes, check_names
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.table import AnswerTable
+from aggregator.storage.atomic import replacing
+from aggregator.storage.database import NotSQLiteError, damaged, reading
+
+MOST_BYTES = 4 << 30
+MOST_NAMES = 30_000  # So that a class's position fits in 16 bits.
+UNKNOWN = -1
+
+# Each key's dtype kinds and axes: N items, M providers, K classes and F kinds of failure.
+_LAYOUT = {
+    "providers": ("USiu", "M"),
+    "classes": ("USiu", "K"),
+    "votes": ("iu", "NM"),
+    "probs": ("fiu", "NMK"),
+    "truth": ("iu", "N"),
+    "covers": ("b", "MK"),
+    "families": ("US", "M"),
+    "prices": ("fiu", "M"),
+    "ids": ("USiu", "N"),
+    "seconds": ("fiu", "NM"),
+    "cost": ("fiu", "NM"),
+    "failure_kinds": ("US", "F"),
+    "failures": ("iu", "NM"),
+    "statuses": ("iu", "NM"),
+}
+_AXES = {"N": "items", "M": "providers", "K": "classes", "F": "kinds"}
+_KINDS = {"U": "text", "i": "integers", "f": "numbers", "b": "booleans"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Recording:
+    """What M providers said about N items of K classes. What was not recorded is None."""
+
+    providers: tuple[str, ...]
+    classes: tuple[str, ...]
+    votes: NDArray[np.integer[Any]]
+    """(N, M): a class, or -1 for no answer."""
+    probabilities: NDArray[np.floating[Any]] | None = None
+    """(N, M, K), with a row of NaN for no answer."""
+    truth: Ints | None = None
+    """(N,): a class, or -1 where it is unknown."""
+    covers: Bools | None = None
+    """(M, K): the classes that each provider knows."""
+    families: tuple[str | None, ...] | None = None
+    prices: Floats | None = None
+    """(M,), NaN where unknown."""
+    ids: tuple[str | int | None, ...] | None = None
+    seconds: NDArray[np.floating[Any]] | None = None
+    """(N, M), NaN where unknown."""
+    cost: Floats | None = None
+    """(N, M), NaN where unknown."""
+    failures: NDArray[np.integer[Any]] | None = None
+    """(N, M): a position in `failure_kinds`, or -1."""
+    failure_kinds: tuple[str, ...] = ()
+    statuses: NDArray[np.integer[Any]] | None = None
+    """(N, M): a failure's HTTP status, or 0."""
+
+    @property
+    def answers(self) -> NDArray[Any]:
+        """For `combine`: the probabilities if there are any, and otherwise the votes."""
+        return self.votes if self.probabilities is None else self.probabilities
+
+    def save_npz(self, path: str | PathLike[str]) -> None:
+        """Write the exchange layout atomically. A SQLite file is never overwritten."""
+        target, arrays = Path(path), self._arrays()
+        check_size(sum(array.nbytes for array in arrays.values()), target)
+        try:
+            if target.exists() and (not target.is_file() or _holds_tables(target)):
+                raise StateError(f"{target} is a database, or not a file; name another output")
+            with replacing(target) as file:
+                np.savez_compressed(file, **arrays)
+        except OSError as error:
+            raise StateError(f"cannot write {target}: {error.strerror}") from None
+
+    def __repr__(self) -> str:
+        return (
+            f"Recording({len(self.votes)} items, {len(self.providers)} providers, "
+            f"{len(self.classes)} classes)"
+        )
+
+    def _arrays(self) -> dict[str, Any]:
+        values = vars(self) | {
+            "probs": self.probabilities,
+            "truth": np.full(len(self.votes), UNKNOWN) if self.truth is None else self.truth,
+            "families": self.families and [family or "" for family in self.families],
+            "ids": self.ids and _id_array(self.ids),
+            "failure_kinds": self.failure_kinds or None,
+        }
+        return {key: np.asarray(values[key]) for key in _LAYOUT if values[key] is not None}
+
+
+def load_npz(path: Path) -> Recording:
+    """Keys outside the layout are not even unpacked."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {key: f"{key}.npy" for key in _LAYOUT if f"{key}.npy" in archive.namelist()}
+            check_size(sum(archive.getinfo(name).file_size for name in members.values()), path)
+            arrays = {key: _unpack(archive, name, path) for key, name in members.items()}
+    except StateError:
+        raise
+    except Exception:  # Damage surfaces from zipfile, zlib or numpy, as many types.
+        raise damaged(path) from None
+    return assemble(arrays, path)
+
+
+def assemble(arrays: Mapping[str, NDArray[Any]], path: Path) -> Recording:
+    """Check arrays in the exchange layout against it and against each other."""
+    try:
+        _check_layout(arrays)
+        return _assemble(arrays)
+    except (ConfigError, InputError) as error:
+        raise StateError(f"{path} is not a usable recording: {error}") from None
+
+
+def check_size(n_bytes: int, path: Path) -> None:
+    if n_bytes > MOST_BYTES:
+        raise StateError(
+            f"{path} would take {n_bytes / 2**30:.1f} GiB of memory, and the limit for a "
+            f"recording is {MOST_BYTES / 2**30:.0f} GiB; split it"
+        )
+
+
+def _unpack(archive: zipfile.ZipFile, name: str, path: Path) -> NDArray[Any]:
+    with archive.open(name) as member:
+        try:
+            return np.asarray(np.lib.format.read_array(member, allow_pickle=False))
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+    raise StateError(
+        f"{path} holds {name} as pickled objects, which are never loaded; "
+        "save it as numbers or as text, for instance with .astype(str)"
+    )
+
+
+def _check_layout(arrays: Mapping[str, NDArray[Any]]) -> None:
+    for needed in (["providers"], ["classes"], ["votes", "probs"]):
+        if not arrays.keys() & needed:
+            raise InputError(f"it has no {' or '.join(map(repr, needed))}; see docs/recordings.md")
+    sizes: dict[str, int] = {}
+    for key, (kinds, axes) in _LAYOUT.items():
+        if (array := arrays.get(key)) is None:
+            continue
+        shape = tuple(sizes.setdefault(a, size) for a, size in zip(axes, array.shape, strict=False))
+        is_shaped = array.ndim == len(axes) and array.shape == shape
+        if not is_shaped or array.dtype.kind not in kinds or not array.itemsize:
+            wanted = ", ".join(f"{sizes.get(axis, '')} {_AXES[axis]}".strip() for axis in axes)
+            raise InputError(
+                f"{key} must be {_KINDS[kinds[0]]} shaped ({wanted}), "
+                f"not {array.dtype} shaped {array.shape}"
+            )
+    for axis in "MKF":
+        if sizes.get(axis, 0) > MOST_NAMES:
+            raise InputError(f"it has {sizes[axis]} {_AXES[axis]}, and the limit is {MOST_NAMES}")
+    if sizes["N"] and not sizes["M"]:
+        raise InputError("it has items but no providers")
+
+
+def _assemble(arrays: Mapping[str, NDArray[Any]]) -> Recording:
+    classes = check_classes(_texts(arrays["classes"]))
+    kinds = _texts(arrays["failure_kinds"]) if "failure_kinds" in arrays else ()
+    for key, names in [("votes", classes), ("truth", classes), ("failures", kinds)]:
+        if key in arrays:
+            _check_positions(key, arrays[key], len(names))
+    truth, families = arrays.get("truth"), arrays.get("families")
+    has_truth = truth is not None and bool((truth != UNKNOWN).any())
+    return Recording(
+        providers=check_names(_texts(arrays["providers"]), "providers"),
+        classes=classes,
+        votes=_votes(arrays.get("votes"), arrays["probs"])
+        if "probs" in arrays
+        else arrays["votes"],
+        probabilities=arrays.get("probs"),
+        truth=arrays["truth"].astype(np.int64) if has_truth else None,
+        covers=arrays.get("covers"),
+        families=None if families is None else tuple(name or None for name in _texts(families)),
+        prices=arrays.get("prices"),
+        ids=_ids(arrays["ids"]) if "ids" in arrays else None,
+        seconds=arrays.get("seconds"),
+        cost=arrays.get("cost"),
+        failures=arrays.get("failures"),
+        failure_kinds=kinds,
+        statuses=arrays.get("statuses"),
+    )
+
+
+def _check_positions(key: str, array: NDArray[Any], count: int) -> None:
+    if array.size and (int(array.min()) < -1 or int(array.max()) >= count):
+        place = np.argwhere((array < -1) | (array >= count))[0].tolist()
+        raise InputError(
+            f"{key}{place} is {array[tuple(place)]}; give a position from 0 to {count - 1}, "
+            "or -1 for none"
+        )
+
+
+def _votes(stated: NDArray[Any] | None, probabilities: NDArray[Any]) -> NDArray[np.int16]:
+    """A stated vote stands, even against the provider's own scores, but they decide the gaps."""
+    votes = np.empty(probabilities.shape[:2], np.int16)
+    if not votes.size:
+        return votes
+    try:
+        for rows, chunk in AnswerTable(probabilities, None, None).chunks(dense=True):
+            top = probabilities[rows].argmax(axis=2)
+            given = top if stated is None else stated[rows].astype(np.int64)
+            votes[rows] = np.where(chunk.answered, np.where(given == GAP, top, given), GAP)
+    except InputError as error:
+        raise InputError(str(error).replace("answers[", "probs[", 1)) from None
+    return votes
+
+
+def _texts(array: NDArray[Any]) -> tuple[str, ...]:
+    values = array.tolist()
+    return tuple(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
+
+
+def _ids(array: NDArray[Any]) -> tuple[str | int | None, ...]:
+    if array.dtype.kind in "iu":
+        return tuple(array.tolist())
+    return tuple(text or None for text in _texts(array))
+
+
+def _id_array(ids: tuple[str | int | None, ...]) -> NDArray[Any]:
+    if all(isinstance(value, int) for value in ids):
+        return np.array(ids)
+    texts = ["" if value is None else str(value) for value in ids]
+    # An array pads every text to the longest, so one long id can ask for all of memory.
+    if 4 * len(texts) * (longest := max(map(len, texts))) > MOST_BYTES:
+        raise StateError(f"an id of {longest} characters is too long to export with so many items")
+    return np.array(texts)
+
+
+def _holds_tables(path: Path) -> bool:
+    with suppress(NotSQLiteError), reading(path) as database:
+        return bool(database.execute("SELECT 1 FROM sqlite_master").fetchall())
+    return False

@@ -1,0 +1,74 @@
+"""What the benchmarks share: a folder of recordings, scores by family, and Markdown tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from aggregator._evaluation import Scores, fit_recording, score
+from aggregator.ensemble.answers import Floats
+from aggregator.storage.playback import read_recording
+from aggregator.storage.recording import Recording
+
+__all__ = [
+    "Recording",
+    "Scores",
+    "accuracy",
+    "by_family",
+    "family_of",
+    "fit_recording",
+    "labelled_recordings",
+    "markdown",
+    "mean_of_families",
+    "score",
+]
+
+
+def labelled_recordings(folder: Path) -> Iterator[tuple[str, Recording]]:
+    """Yield the name and content of each `.npz` or `.db` file that has some truth."""
+    paths = sorted([*folder.glob("*.npz"), *folder.glob("*.db")])
+    if not paths:
+        raise SystemExit(f"{folder} holds no .npz or .db recordings")
+    stems = [path.stem for path in paths]
+    for path in paths:
+        recording = read_recording(path)
+        if recording.truth is None:
+            print(f"Left out {path.name}, which has no true labels.\n")
+        else:
+            yield path.stem if stems.count(path.stem) == 1 else path.name, recording
+
+
+def accuracy(probabilities: Floats, truth: np.ndarray) -> float:
+    """The share of labelled items that are right, with a part of one for a tie."""
+    share = score(probabilities, truth).accuracy
+    if share is None:
+        raise ValueError("no item has a true label")
+    return share
+
+
+def family_of(name: str) -> str:
+    return name.partition("__")[0]
+
+
+def by_family(figures: Mapping[str, float]) -> dict[str, float]:
+    """From a figure for each recording, the mean for each family."""
+    grouped = defaultdict(list)
+    for name, figure in figures.items():
+        grouped[family_of(name)].append(figure)
+    return {family: fmean(members) for family, members in grouped.items()}
+
+
+def mean_of_families(figures: Mapping[str, float]) -> float:
+    """Every family counts the same, however many recordings it has."""
+    return fmean(by_family(figures).values())
+
+
+def markdown(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table with names in its first column and figures in the rest."""
+    head, *body = (
+        "| " + " | ".join(str(cell).replace("|", r"\|") for cell in row) + " |"
+        for row in [headings, *rows]
+    )
+    return "\n".join([head, "|---|" + "--:|" * (len(headings) - 1), *body])
