@@ -14,6 +14,8 @@ from aggregator._results import Decision, Failure, FailureKind, Result, TooFewAn
 from aggregator._scorecard import DriftAlert, ProviderScore, Scorecard
 from aggregator.ensemble.offline import Fit, combine
 from aggregator.protocols.base import Protocol, register_protocol
+from aggregator.storage.playback import read_recording
+from aggregator.storage.recording import Recording
 
 __all__ = [
     "Aggregator",
@@ -31,6 +33,7 @@ __all__ = [
     "Protocol",
     "Provider",
     "ProviderScore",
+    "Recording",
     "ReplyError",
     "Result",
     "Scorecard",
@@ -39,5 +42,6 @@ __all__ = [
     "TooFewAnswersError",
     "combine",
     "meta_select",
+    "read_recording",
     "register_protocol",
 ]

@@ -168,7 +168,7 @@ class Aggregator:
         """
         self._learner.teach(self._vectors_of(result), label, chosen_at_random)
         if self._recorder is not None and result._ticket is not None:
-            self._recorder.set_truth(result._ticket, label)
+            self._recorder.set_truth(result._ticket, label, chosen_at_random=chosen_at_random)
 
     def suggest_labels(self, results: Iterable[Result], count: int = 20) -> list[Result]:
         """Return those of `results` that are most worth labelling, the most useful first."""

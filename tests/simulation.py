@@ -45,3 +45,10 @@ def feed(online, probabilities):
 
 def labels_of(decisions):
     return np.array([int(decision.label.removeprefix("c")) for decision in decisions])
+
+
+def with_copies(votes, source, changed, n_classes):
+    """Add two copies of one provider, each with a share of its votes changed."""
+    rng, shape = np.random.default_rng(1), (len(votes), 2)
+    shifts = rng.integers(1, n_classes, size=shape) * (rng.random(shape) < changed)
+    return np.c_[votes, (votes[:, [source]] + shifts) % n_classes]

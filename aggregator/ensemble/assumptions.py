@@ -27,6 +27,13 @@ def broken_assumptions(
         *_shared_mistakes(evidence, kappa, names),
         *_guessers(evidence, kappa, names),
     ]
+    lessons = evidence.lessons
+    plurality = lessons.answers.weighted_sum(np.ones(len(names)))
+    if lessons.is_random.any() and lessons.are_corrections(plurality):
+        warnings.append(
+            "the true labels look like corrections, not a random sample, which makes the "
+            "accuracies and intervals far too low; give them with chosen_at_random=False"
+        )
     if beliefs is not None:
         warnings += _unusual_classes(beliefs.argmax(axis=1), classes, is_stream)
     return warnings

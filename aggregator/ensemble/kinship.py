@@ -95,6 +95,8 @@ def _explained_distance(kappa: Floats, pair: Ints, n_items: float) -> float | No
     products = np.outer(to_pair, to_pair)
     can_tell = np.isfinite(products) & (kappa > _HARDLY_RELATED) & (kappa < 1 - _AS_GOOD_AS_EXACT)
     # A third copy would vouch for the other two.
+    is_other = to_pair < 1 - _AS_GOOD_AS_EXACT
+    can_tell &= is_other & is_other[:, None]
     is_apart = 1 - to_pair > 2 * (1 - kappa[tuple(pair)]) + 0.02
     for witnesses in (can_tell & is_apart & is_apart[:, None], can_tell):
         if witnesses.any():

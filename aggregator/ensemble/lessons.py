@@ -27,6 +27,16 @@ class Lessons:
     is_random: Bools
     """Only items chosen at random can measure a provider's accuracy."""
 
+    def are_corrections(self, label_free: Floats) -> bool:
+        """Say whether the user seems to have labelled only the items that came out wrong."""
+        is_wrong = label_free.argmax(axis=1) != self.truth
+        return len(is_wrong) >= _FEWEST_LESSONS and bool(is_wrong.mean() > 0.85)
+
+    def joined(self, answers: Answers, presumed: Ints) -> "Lessons":
+        both = Answers.of_probabilities(np.concatenate([self.answers.dense(), answers.dense()]))
+        is_random = np.pad(self.is_random, (0, len(presumed)))
+        return Lessons(both, np.concatenate([self.truth, presumed]), is_random)
+
 
 @dataclass(frozen=True)
 class Correction:

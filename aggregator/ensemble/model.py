@@ -11,7 +11,7 @@ import numpy as np
 from aggregator.ensemble.answers import Answers, Bools, Floats, Ints
 from aggregator.ensemble.evidence import Evidence
 from aggregator.ensemble.kinship import voices_of
-from aggregator.ensemble.lessons import Correction, fit_correction
+from aggregator.ensemble.lessons import MOST_LESSONS, Correction, fit_correction
 from aggregator.ensemble.methods import Method
 from aggregator.ensemble.refinement import Refinement, refine
 from aggregator.ensemble.spectral import spectral_weights
@@ -68,11 +68,8 @@ def fit_model(method: Method, evidence: Evidence, splits: Bools, *, waits: bool 
     if not method.learns:
         return Model.of_weights(voices_of(evidence.families))
     model = _without_labels(method, evidence, splits, waits)
-    lessons, covers = evidence.lessons, evidence.covers
-    if len(lessons.truth):
-        label_free, _ = model.decide(method, lessons.answers, covers)
-        if correction := fit_correction(lessons, label_free):
-            model = replace(model, correction=correction, fallback=None)
+    if len(evidence.lessons.truth) and (correction := _correction(model, method, evidence)):
+        model = replace(model, correction=correction, fallback=None)
     return _weighted_by_skill(model, method, evidence) if model.has_later_stages else model
 
 
@@ -98,6 +95,20 @@ def _without_labels(method: Method, evidence: Evidence, splits: Bools, waits: bo
         return model
     sml, _ = model.decide(method, sample.answers, covers)
     return replace(model, refinement=refine(sample.answers, sml, sample.importance, covers, voices))
+
+
+def _correction(model: Model, method: Method, evidence: Evidence) -> Correction | None:
+    lessons, covers = evidence.lessons, evidence.covers
+    label_free, _ = model.decide(method, lessons.answers, covers)
+    if lessons.are_corrections(label_free):
+        # Alone, they would teach that every decision is wrong. Uncorrected items say otherwise.
+        sample = evidence.sample.answers
+        count = min(2 * len(lessons.truth), MOST_LESSONS)
+        others = sample.of_items(np.random.default_rng(0).permutation(len(sample.votes))[:count])
+        presumed, _ = model.decide(method, others, covers)
+        lessons = lessons.joined(others, presumed.argmax(axis=1))
+        label_free = np.concatenate([label_free, presumed])
+    return fit_correction(lessons, label_free)
 
 
 def _weighted_by_skill(model: Model, method: Method, evidence: Evidence) -> Model:

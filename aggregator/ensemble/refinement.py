@@ -26,6 +26,7 @@ SML_SAY = 5.0
 SML_FLOOR = 1e-3
 START_SHARPNESS = 2.0
 DAWID_SKENE_SAY = 0.5
+EXPECTED_NUANCE, BARE_NOISE, BARE_DISCOUNT = 0.3, 20.0, 0.8
 _TEMPERATURES = np.geomspace(1, 100, 12)
 
 
@@ -71,6 +72,14 @@ class Refinement:
         return scores
 
 
+@dataclass(frozen=True)
+class _Handicap:
+    noise: Floats
+    """(M,): added to the diagonal of W."""
+    say: Floats
+    """(M,): scales the Dawid-Skene term."""
+
+
 class _Features:
     """Answers laid out as (M, N, K), so that each step is a matrix product."""
 
@@ -87,15 +96,35 @@ def refine(
 ) -> Refinement:
     """Fit to N items, each of the given importance, that SML gave these (N, K) probabilities."""
     features, log_sml = _Features(answers), np.log(sml + SML_FLOOR)
-    scores = START_SHARPNESS * log_sml
+    scores, handicap = START_SHARPNESS * log_sml, _handicap(features)
     for _ in range(ROUNDS):
-        fitted = _estimate(features, softmax(scores), importance, covers, voices)
+        fitted = _estimate(features, softmax(scores), importance, covers, voices, handicap)
         scores = fitted._scores(features, log_sml)
     return replace(fitted, temperature=_temperature(scores, sml))
 
 
 def softmax(scores: Floats) -> Floats:
     return _shares(np.exp(scores - scores.max(axis=-1, keepdims=True)))
+
+
+def _handicap(features: _Features) -> _Handicap:
+    """Hold back providers that give bare labels, where others give probabilities.
+
+    Bare labels fall into perfectly tight clusters, so without this the best fit of all is to
+    declare one of those providers always right.
+    """
+    roots, n_classes = features.roots, features.roots.shape[2]
+    n_answers = np.maximum(features.present.sum(axis=1), 1)
+    centred = roots - roots.mean(axis=2, keepdims=True)
+    spread = (centred**2).sum(axis=(1, 2)) / n_answers
+    of_vote = (centred.max(axis=2).sum(axis=1) / n_answers) ** 2 * n_classes / (n_classes - 1)
+    nuance = (spread - of_vote) / np.maximum(spread, 1e-9)
+    expected = EXPECTED_NUANCE * nuance.max()
+    lack = np.maximum(expected - nuance, 0)
+    return _Handicap(
+        noise=BARE_NOISE * lack * spread / (n_classes - 1),
+        say=1 - BARE_DISCOUNT * lack / max(expected, 0.02),
+    )
 
 
 def _temperature(scores: Floats, sml: Floats) -> float:
@@ -111,7 +140,12 @@ def _temperature(scores: Floats, sml: Floats) -> float:
 
 
 def _estimate(
-    features: _Features, beliefs: Floats, importance: Floats, covers: Bools, voices: Floats
+    features: _Features,
+    beliefs: Floats,
+    importance: Floats,
+    covers: Bools,
+    voices: Floats,
+    handicap: _Handicap,
 ) -> Refinement:
     weighted = beliefs * importance[:, None]
     sums, sizes = weighted.T @ features.roots, features.present @ weighted
@@ -128,8 +162,8 @@ def _estimate(
     log_confusion = np.log(_shares(means) + 1e-4) * covers[:, None, :]
     return Refinement(
         means=means,
-        precision=np.linalg.inv(covariance + np.diag(ridge / voices)),
-        log_confusion=DAWID_SKENE_SAY * voices[:, None, None] * log_confusion,
+        precision=np.linalg.inv(covariance + np.diag((ridge + handicap.noise) / voices)),
+        log_confusion=DAWID_SKENE_SAY * (voices * handicap.say)[:, None, None] * log_confusion,
         log_prior=np.log(weighted.sum(axis=0) + 1),
     )
 

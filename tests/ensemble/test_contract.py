@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from aggregator import OnlineEnsemble, combine
+from aggregator import Aggregator, OnlineEnsemble, Provider, combine
 from aggregator.ensemble.methods import METHODS
 from tests.simulation import as_stream, class_names, feed, simulate
 
@@ -90,3 +90,37 @@ def test_restored_state_decides_and_learns_identically(method, stop, tmp_path):
     online.save(tmp_path / "state")
     restored = OnlineEnsemble.load(tmp_path / "state")
     assert feed(restored, answers[stop:]) == feed(online, answers[stop:])
+
+
+def test_the_order_of_providers_is_irrelevant(method):
+    answers = simulate([0.9, 0.7, 0.6, 0.5], 80, gaps=0.1).probabilities
+    fit, mirrored = combine(answers, method), combine(answers[:, ::-1], method)
+    assert_allclose(mirrored.probabilities, fit.probabilities, atol=1e-9)
+
+
+def test_state_serves_another_method_and_another_order_of_classes(method, tmp_path):
+    answers, path = simulate([0.9, 0.7, 0.6, 0.5], 90).probabilities, tmp_path / "state"
+    online = OnlineEnsemble(class_names(4), "average")
+    feed(online, answers[:60])
+    online.save(path)
+    providers = [Provider(name=f"p{j}", function=str) for j in range(4)]
+    switched = Aggregator(class_names(4), providers, method=method, state=path)
+    assert_allclose(
+        list(switched.weights.values()), combine(answers[:60], method).weights, atol=1e-3
+    )
+    switched.save(path)
+    plain, mirrored = (OnlineEnsemble.load(path, class_names(4)[::step]) for step in (1, -1))
+    rest = zip(feed(plain, answers[60:]), feed(mirrored, answers[60:, :, ::-1]), strict=True)
+    for ours, theirs in rest:
+        assert ours.probabilities == pytest.approx(theirs.probabilities)
+
+
+def test_providers_may_leave_and_join(method):
+    answers = simulate([0.9, 0.7, 0.6, 0.5, 0.8], 90).probabilities
+    online = OnlineEnsemble(class_names(4), method)
+    feed(online, answers[:60, :4])
+    online.remove_provider("p0")
+    for item in as_stream(answers[60:]):
+        decision = online.update(item | {"p0": None})
+        assert list(decision.weights) == ["p1", "p2", "p3", "p4"]
+        assert_sound(list(decision.probabilities.values()), list(decision.weights.values()))
