@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -13,33 +13,22 @@ import httpx
 from aggregator._blocking import BlockingAggregator
 from aggregator._config import Settings, check_setting_names, read_config
 from aggregator._errors import AggregatorError, ConfigError, InputError, StateError
+from aggregator._gathering import Gathered, Gatherer
 from aggregator._items import Item, snapshot
 from aggregator._learner import Learner, OnDrift
 from aggregator._pipeline import check_iterable, in_order
 from aggregator._provider import Provider
-from aggregator._results import Decision, Result, TooFewAnswersError
+from aggregator._results import BudgetError, Decision, Result, Spending, TooFewAnswersError
 from aggregator._scorecard import Scorecard
 from aggregator._session import Session
-from aggregator._validation import suggest
-from aggregator.client.calls import Call
+from aggregator.client.budget import Budget
 from aggregator.client.fanout import Fanout
-from aggregator.client.peer import Peer
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.by_name import read_answers
 from aggregator.ensemble.memory import Learning, Memory, Refresh
 from aggregator.ensemble.stream import Stream
 from aggregator.storage.recorder import Outcome, Recorder
 from aggregator.storage.state import load_memory, save_memory
-
-_MIN_WINDOW, _MAX_WINDOW = 32, 4096
-
-
-@dataclass
-class _Gathered:
-    id: str | int | None
-    peers: Mapping[str, Peer] = field(default_factory=dict)
-    calls: Mapping[str, Call] = field(default_factory=dict)
-    refusal: str | None = None
 
 
 class Aggregator:
@@ -61,6 +50,9 @@ class Aggregator:
         deadline: float = 10.0,
         min_answers: int = 1,
         enough_answers: int | None = None,
+        frugal: bool | float | None = None,
+        max_calls: int | None = None,
+        max_cost: float | None = None,
         state: str | PathLike[str] | None = None,
         save_interval: float = 60.0,
         record: str | PathLike[str] | None = None,
@@ -77,6 +69,9 @@ class Aggregator:
             deadline=deadline,
             min_answers=min_answers,
             enough_answers=enough_answers,
+            frugal=frugal,
+            max_calls=max_calls,
+            max_cost=max_cost,
             state=state,
             save_interval=save_interval,
             record=record,
@@ -90,13 +85,13 @@ class Aggregator:
         self._session: Session | None = None
         self._stream = self._open_stream()
         self._learner = Learner(self._stream, on_drift)
-        self._recorder: Recorder | None = None
-        # Replaced, never changed, so an item in flight keeps the providers that it began with.
-        self._peers: Mapping[str, Peer] = {}
-        self._admit(settings.providers)
-        if settings.record is not None:  # Last, so that a wrong setting leaves no file behind.
-            self._recorder = Recorder(settings.record.expanduser(), self.classes)
-            self._describe(self._peers.values())
+        self._budget = Budget(settings.max_calls, settings.max_cost)
+        self._gatherer = Gatherer(settings, self._stream)
+        self._gatherer.admit(settings.providers)
+        # Last, so that a wrong setting leaves no file behind.
+        path = settings.record
+        self._recorder = None if path is None else Recorder(path.expanduser(), self.classes)
+        self._describe_providers()
 
     @classmethod
     def from_config(cls, path: str | PathLike[str], **overrides: Any) -> Self:
@@ -115,19 +110,25 @@ class Aggregator:
 
     @property
     def providers(self) -> tuple[Provider, ...]:
-        return tuple(peer.provider for peer in self._peers.values())
+        return tuple(peer.provider for peer in self._gatherer.peers.values())
 
     @property
     def weights(self) -> dict[str, float]:
         """Each current provider's weight. Absolute values sum to 1."""
         return self._learner.weights()
 
+    @property
+    def spent(self) -> Spending:
+        """All that this object has spent, with the calls that are about to leave."""
+        return self._budget.spent
+
     async def classify(self, item: Any) -> Result:
         """Classify one item, or raise `TooFewAnswersError`. Concurrent calls share batches."""
         fanout = self._current_session().fanout
-        result = await self._conclude(await self._gather(fanout, _checked(item), patient=False))
+        gathered = await self._gatherer.gather(fanout, _checked(item), patient=False)
+        result = await self._conclude(gathered)
         if result.label is None:
-            raise TooFewAnswersError(result)
+            raise (BudgetError if gathered.is_over_budget else TooFewAnswersError)(result)
         return result
 
     async def classify_many(
@@ -135,24 +136,32 @@ class Aggregator:
     ) -> AsyncGenerator[Result, None]:
         """Classify many items concurrently, in bounded memory, and yield results in input order.
 
-        An item that can't be decided yields a result whose `label` is None.
+        An item that can't be decided yields a result whose `label` is None. A spent budget raises
+        `BudgetError`, after the last result that anything was spent on.
         """
-        check_iterable(items)
-        fanout = self._current_session().fanout
-
-        def start(item: Any) -> asyncio.Task[_Gathered]:
-            return fanout.spawn(self._gather_in_bulk(fanout, _checked_or_refused(item)))
-
-        async with aclosing(in_order(items, start, self._window, fanout.spawn)) as outcomes:
+        unaffordable: list[Result] = []
+        error: BudgetError | None = None
+        async with aclosing(self._gather_many(items)) as outcomes:
             async for gathered in outcomes:
-                yield await self._conclude(gathered)
+                result = await self._conclude(gathered)
+                if gathered.is_over_budget and result.label is None:
+                    error = error or BudgetError(result)
+                if error and not gathered.calls:
+                    unaffordable.append(result)
+                    continue
+                for earlier in unaffordable:  # So that results and items still pair up.
+                    yield earlier
+                unaffordable.clear()
+                yield result
+        if error:
+            raise error
 
     def scorecard(self) -> Scorecard:
         """Rank the current providers, and say how far to believe it."""
         card = self._learner.scorecard()
         scores = {}
         for name, score in card.providers.items():
-            health = self._peers[name].health
+            health = self._gatherer.peers[name].health
             scores[name] = replace(
                 score,
                 availability=health.availability,
@@ -176,24 +185,28 @@ class Aggregator:
         picks = self._learner.most_worth_labelling([*map(self._vectors_of, listed)], count)
         return [listed[pick] for pick in picks]
 
+    def seed_weights(self, weights: Mapping[str, float]) -> None:
+        """Give relative weights to use until agreement can say better."""
+        for name in weights if isinstance(weights, Mapping) else ():
+            self._stream.slot_of(name)
+        self._learner.seed_weights(weights)
+
     def add_provider(self, provider: Provider) -> None:
         """Ask this provider too, from the next item on. A known name keeps its history."""
         if not isinstance(provider, Provider):
             raise ConfigError(f"add_provider takes a Provider, not a {type(provider).__name__}")
-        self._admit([provider])
+        self._gatherer.admit([provider])
+        self._describe_providers()
 
     async def remove_provider(self, name: str) -> None:
         """Stop asking a provider. Returns once the items already under way have its answer."""
-        if name not in self._peers:
-            raise ConfigError(f"there is no provider {name!r}; {suggest(name, self._peers)}")
-        fanout, leaving = self._current_session().fanout, self._peers[name]
-        self._peers = {key: peer for key, peer in self._peers.items() if peer is not leaving}
-        self._stream.deactivate(name)
-        await asyncio.shield(fanout.spawn(fanout.retire(leaving)))
+        fanout = self._current_session().fanout
+        await asyncio.shield(fanout.spawn(fanout.retire(self._gatherer.dismiss(name))))
 
     def reset_provider(self, name: str) -> None:
         """Forget what was learnt about one provider, for instance when its model has changed."""
         self._stream.reset(name)
+        self._gatherer.planner.warm_up()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state now. The `state` setting does so periodically and on closing."""
@@ -215,32 +228,34 @@ class Aggregator:
         await self.aclose()
 
     def __repr__(self) -> str:
-        return f"Aggregator(classes={list(self.classes)}, providers={list(self._peers)})"
+        return f"Aggregator(classes={list(self.classes)}, providers={list(self._gatherer.peers)})"
 
-    async def _gather(self, fanout: Fanout, item: Item, *, patient: bool) -> _Gathered:
-        peers, settings = self._peers, self._settings
-        calls = await fanout.ask(
-            peers.values(),
-            item.data,
-            settings.deadline,
-            patient=patient,
-            enough=settings.enough_answers,
-        )
-        return _Gathered(item.id, peers, calls)
+    def _gather_many(
+        self, items: Iterable[Any] | AsyncIterable[Any]
+    ) -> AsyncGenerator[Gathered, None]:
+        check_iterable(items)
+        fanout = self._current_session().fanout
 
-    async def _gather_in_bulk(self, fanout: Fanout, item: Item | _Gathered) -> _Gathered:
-        if isinstance(item, _Gathered):
-            return item
-        return await self._gather(fanout, item, patient=True)
+        async def gather(item: Item | Gathered) -> Gathered:
+            if isinstance(item, Gathered):
+                return item
+            return await self._gatherer.gather(fanout, item, patient=True)
 
-    async def _conclude(self, gathered: _Gathered) -> Result:
-        calls = gathered.calls
-        vectors = {name: call.vector for name, call in calls.items() if call.vector is not None}
-        if vectors:
-            self._learner.learn(vectors)
-        ticket = self._record(gathered)
+        def start(item: Any) -> asyncio.Task[Gathered]:
+            return fanout.spawn(gather(_checked_or_refused(item)))
+
+        def ends_reading(gathered: Gathered) -> bool:
+            return gathered.is_over_budget and bool(gathered.shortfall(self._settings.min_answers))
+
+        return in_order(items, start, self._gatherer.window, fanout.spawn, ends_reading)
+
+    async def _conclude(self, gathered: Gathered) -> Result:
+        vectors, ticket = gathered.vectors, self._record(gathered)
+        if vectors and gathered.is_unbiased and self._learner.learn(vectors):
+            self._gatherer.planner.warm_up()  # A provider has drifted, and the plan with it.
         await self._learner.refit_if_due()
-        error = gathered.refusal or self._shortfall(gathered, len(vectors))
+        await self._gatherer.replan_if_due()
+        error = gathered.shortfall(self._settings.min_answers)
         decision = self._no_decision() if error else self._stream.decide(vectors)
         return Result(
             **vars(decision),
@@ -249,41 +264,26 @@ class Aggregator:
                 name: gathered.peers[name].aligner.by_class(vector)
                 for name, vector in vectors.items()
             },
-            failures={name: call.failure for name, call in calls.items() if call.failure},
-            skipped={
-                name: "enough others had answered"
-                for name, call in calls.items()
-                if call.vector is None and call.failure is None
-            },
+            failures=gathered.failures,
+            skipped=gathered.skipped,
+            spent=gathered.spent,
             error=error,
             _ticket=ticket,
         )
 
-    def _record(self, gathered: _Gathered) -> str | None:
-        if self._recorder is None:
+    def _record(self, gathered: Gathered) -> str | None:
+        if self._recorder is None or (gathered.is_over_budget and not gathered.calls):
             return None
         outcomes = {
-            name: Outcome(call.vector, call.failure, call.seconds)
+            name: Outcome(call.vector, call.failure, call.seconds, gathered.cost_of(name))
             for name, call in gathered.calls.items()
         }
-        return self._recorder.append(gathered.id, outcomes)
+        return self._recorder.append(gathered.id, outcomes, selective=not gathered.is_unbiased)
 
     def _vectors_of(self, result: Result) -> dict[str, Floats]:
         if not isinstance(result, Result):
             raise InputError(f"expected a Result from classify, not a {type(result).__name__}")
         return read_answers(result.answers, self.classes)
-
-    def _shortfall(self, gathered: _Gathered, n_answers: int) -> str | None:
-        if not gathered.peers:
-            return "there are no providers; add one"
-        for name, peer in gathered.peers.items():
-            if peer.provider.required and gathered.calls[name].vector is None:
-                return f"the required provider {name!r} did not answer"
-        if n_answers < (needed := self._settings.min_answers):
-            return (
-                f"{n_answers} of {len(gathered.peers)} providers answered; min_answers is {needed}"
-            )
-        return None
 
     def _no_decision(self) -> Decision:
         return Decision(
@@ -295,28 +295,11 @@ class Aggregator:
             fallback=None,
         )
 
-    def _admit(self, providers: Iterable[Provider]) -> None:
-        peers = dict(self._peers)
-        for provider in providers:
-            if provider.name in peers:
-                raise ConfigError(
-                    f"there is already a provider {provider.name!r}; remove it first, "
-                    "or choose another name"
-                )
-            _check_account(provider, peers.values())
-            peers[provider.name] = Peer(provider, self.classes)
-        self._peers = peers
-        self._stream.activate(peers, exclusively=True)
-        self._describe(peers.values())
-        if not any(self._stream.weights().values()):  # Nothing to decide with meanwhile.
-            self._stream.refit_if_due()
-
-    def _describe(self, peers: Iterable[Peer]) -> None:
-        for peer in peers:
-            facts = peer.provider.name, peer.aligner.covers, peer.provider.family
-            self._stream.describe(*facts)
-            if self._recorder is not None:
-                self._recorder.describe(*facts)
+    def _describe_providers(self) -> None:
+        if self._recorder is not None:
+            for name, peer in self._gatherer.peers.items():
+                provider = peer.provider
+                self._recorder.describe(name, peer.aligner.covers, provider.family, provider.price)
 
     def _open_stream(self) -> Stream:
         settings, path = self._settings, self._state
@@ -339,18 +322,9 @@ class Aggregator:
                     "this aggregator is in use on another event loop; close it there first, or "
                     "call blocking() once and share what it returns between threads"
                 )
-        interval = self._settings.save_interval
-        self._session = Session(
-            self._stream, self._state, interval, self._recorder, self._transport
-        )
+        fanout, interval = Fanout(self._transport, self._budget), self._settings.save_interval
+        self._session = Session(self._stream, self._state, interval, self._recorder, fanout)
         return self._session
-
-    def _window(self) -> int:
-        """Enough items under way to fill every lane, and to have the next batches ready."""
-        fullest = max(
-            (p.concurrency * p.provider.batch_size for p in self._peers.values()), default=0
-        )
-        return min(max(2 * fullest, _MIN_WINDOW), _MAX_WINDOW)
 
 
 def _checked(item: Any) -> Item:
@@ -359,18 +333,8 @@ def _checked(item: Any) -> Item:
     return Item(snapshot(item))
 
 
-def _checked_or_refused(item: Any) -> Item | _Gathered:
+def _checked_or_refused(item: Any) -> Item | Gathered:
     try:
         return _checked(item)
     except InputError as error:
-        return _Gathered(item.id if isinstance(item, Item) else None, refusal=str(error))
-
-
-def _check_account(provider: Provider, others: Iterable[Peer]) -> None:
-    for other in (peer.provider for peer in others):
-        is_shared = provider.account and provider.account == other.account
-        if is_shared and provider.rate_limit != other.rate_limit:
-            raise ConfigError(
-                f"providers {other.name!r} and {provider.name!r} share the account "
-                f"{provider.account!r}; give them the same rate_limit"
-            )
+        return Gathered(item.id if isinstance(item, Item) else None, refusal=str(error))

@@ -3,7 +3,15 @@
 import asyncio
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from concurrent.futures import Future
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -11,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from aggregator._errors import AggregatorError, InputError
 from aggregator._pipeline import check_iterable
 from aggregator._provider import Provider
-from aggregator._results import Result
+from aggregator._results import Result, Spending
 from aggregator._scorecard import Scorecard
 
 if TYPE_CHECKING:
@@ -41,6 +49,10 @@ class BlockingAggregator:
     @property
     def weights(self) -> dict[str, float]:
         return self._call(lambda: self._aggregator.weights)
+
+    @property
+    def spent(self) -> Spending:
+        return self._call(lambda: self._aggregator.spent)
 
     def classify(self, item: Any) -> Result:
         return self._wait(lambda: self._aggregator.classify(item))
@@ -87,6 +99,9 @@ class BlockingAggregator:
     def suggest_labels(self, results: Iterable[Result], count: int = 20) -> list[Result]:
         listed = list(results)  # A generator of our own results can't be read on our thread.
         return self._call(lambda: self._aggregator.suggest_labels(listed, count))
+
+    def seed_weights(self, weights: Mapping[str, float]) -> None:
+        self._call(lambda: self._aggregator.seed_weights(weights))
 
     def add_provider(self, provider: Provider) -> None:
         self._call(lambda: self._aggregator.add_provider(provider))

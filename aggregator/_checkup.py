@@ -10,9 +10,11 @@ from typing import Any
 from aggregator._aggregator import Aggregator
 from aggregator._config import Settings, check_setting_names, read_config
 from aggregator._errors import ConfigError
+from aggregator._gathering import OVER_BUDGET
 from aggregator._provider import Provider
 from aggregator._results import Failure
 from aggregator.client.alignment import is_quotable
+from aggregator.client.budget import Budget
 from aggregator.client.fanout import Fanout
 from aggregator.client.peer import Peer
 
@@ -52,14 +54,18 @@ async def check_config(path: Path, sample: Any) -> list[Checkup]:
     """One provider's missing key doesn't hide the others, and nothing is learnt or saved."""
     settings = read_settings(path)
     classes, deadline = settings.classes, settings.deadline
-    fanout = Fanout(transport=None)
+    fanout = Fanout(None, Budget(settings.max_calls, settings.max_cost))
 
     async def check(provider: Provider) -> Checkup:
         try:
             peer = Peer(provider.model_copy(update={"retries": 0}), classes)
         except ConfigError as error:
             return Checkup(provider.name, str(error).removeprefix(f"provider {provider.name!r}: "))
-        (call,) = (await fanout.ask([peer], sample, deadline, patient=True)).values()
+        with fanout.inquiry(deadline, patient=True) as inquiry:
+            if not inquiry.send({peer: sample}):
+                return Checkup(provider.name, OVER_BUDGET)
+            await inquiry.settle()
+        (call,) = inquiry.calls.values()
         return Checkup(
             provider.name,
             problem=str(call.failure) if call.failure else None,

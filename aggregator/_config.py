@@ -3,13 +3,13 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import field_validator
+from pydantic import Field, StrictBool, field_validator
 
 from aggregator._errors import ConfigError
 from aggregator._provider import Provider
-from aggregator._validation import Count, Positive, check_classes, check_names, suggest
+from aggregator._validation import Amount, Count, Positive, check_classes, check_names, suggest
 from aggregator.ensemble.memory import Learning
 
 _PATH_SETTINGS = ("state", "record")
@@ -23,6 +23,9 @@ class Settings(Learning):
     deadline: Positive
     min_answers: Count
     enough_answers: Count | None
+    frugal: StrictBool | float | None
+    max_calls: Annotated[int, Field(ge=0, strict=True)] | None
+    max_cost: Amount | None
     state: Path | None
     save_interval: Positive
     record: Path | None
@@ -44,6 +47,15 @@ class Settings(Learning):
     def _check_providers(cls, providers: list[Provider]) -> list[Provider]:
         check_names([provider.name for provider in providers], "providers")
         return providers
+
+    @field_validator("frugal", mode="before")
+    @classmethod
+    def _check_frugal(cls, frugal: Any) -> Any:
+        if not (
+            isinstance(frugal, bool | None) or (isinstance(frugal, float) and 0 < frugal <= 0.5)
+        ):
+            raise ValueError("give true, or the share of labels that may change, such as 0.02")
+        return frugal
 
     def model_post_init(self, context: Any) -> None:
         if 0 < len(self.providers) < self.min_answers:

@@ -100,6 +100,7 @@ def fit_recording(recording: Recording, method: str) -> Fit:
         n_classes=len(recording.classes),
         covers=recording.covers,
         families=recording.families,
+        learn_from=True if recording.selective is None else ~recording.selective,
     )
 
 

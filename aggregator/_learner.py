@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
 from aggregator._scorecard import DriftAlert, Scorecard
-from aggregator._validation import check_count, suggest
+from aggregator._validation import check_count, check_names, suggest
 from aggregator.ensemble.answers import Answers, Floats
+from aggregator.ensemble.arguments import read_seeds
 from aggregator.ensemble.lessons import MOST_CANDIDATES, most_worth_labelling
 from aggregator.ensemble.scoring import score_providers
 from aggregator.ensemble.stream import Refit, Stream, Vectors
@@ -36,14 +37,24 @@ class Learner:
         self.stream.refit_if_due()
         return self.stream.weights()
 
-    def learn(self, vectors: Vectors) -> None:
-        for alert in self.stream.learn(vectors):
+    def learn(self, vectors: Vectors) -> list[DriftAlert]:
+        for alert in (alerts := self.stream.learn(vectors)):
             _log.warning("Provider %s", alert)
             try:
                 if self._on_drift is not None:
                     self._on_drift(alert)
             except Exception:
                 _log.exception("on_drift raised, and was ignored")
+        return alerts
+
+    def seed_weights(self, weights: Mapping[str, float]) -> None:
+        if not isinstance(weights, Mapping):
+            raise InputError(
+                f"weights must be {{provider: weight}}, not a {type(weights).__name__}"
+            )
+        names = check_names(list(weights), "providers")
+        self.stream.seed(names, read_seeds(list(weights.values()), len(names)))
+        self.stream.refit_if_due()
 
     async def refit_if_due(self) -> None:
         """A large refit runs on a thread. Only its caller waits: others use the model as it is."""

@@ -106,6 +106,10 @@ class OnlineEnsemble:
         self._stream.describe(name, np.array([each in known for each in self.classes]), family)
         self._stream.refit_if_due()
 
+    def seed_weights(self, weights: Mapping[str, float]) -> None:
+        """Give relative weights to use until agreement can say better."""
+        self._learner.seed_weights(weights)
+
     def remove_provider(self, name: str) -> None:
         """Share the weight among the others. The history is kept, in case it answers again."""
         self._stream.deactivate(name)

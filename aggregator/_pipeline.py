@@ -30,10 +30,12 @@ async def in_order(
     start: Callable[[Any], asyncio.Task[T]],
     window: Callable[[], int],
     spawn: Callable[[Any], asyncio.Task[None]],
+    ends_reading: Callable[[T], bool],
 ) -> AsyncGenerator[T, None]:
     """Yield the outcome of `start(item)` for each item, with at most `window()` under way.
 
     The source is read in its own task, so a slow source never holds back a finished item.
+    After an outcome that `ends_reading`, only the items already under way follow.
     """
     started: asyncio.Queue[asyncio.Task[T] | None] = asyncio.Queue()
     has_room = asyncio.Event()
@@ -47,11 +49,16 @@ async def in_order(
 
     feeder = spawn(feed())
     feeder.add_done_callback(lambda _: started.put_nowait(None))
+    is_reading = True
     try:
         while (task := await started.get()) is not None:
             has_room.set()
-            yield await _outcome(task)
-        await _outcome(feeder)  # The source's own error comes after the items before it.
+            outcome = await _outcome(task)
+            if is_reading and ends_reading(outcome):
+                is_reading = not feeder.cancel()
+            yield outcome
+        if is_reading:
+            await _outcome(feeder)  # The source's own error comes after the items before it.
     finally:
         feeder.cancel()
         while not started.empty():

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import httpx
 from pydantic import Field, ImportString, SecretStr, field_validator, model_validator
 
-from aggregator._validation import Count, Positive, Validated, check_names
+from aggregator._validation import Amount, Count, Positive, Validated, check_names
 from aggregator.protocols.base import AnswerKind, make_protocol
 
 _HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
@@ -67,6 +67,7 @@ class Provider(Validated):
     breaker_seconds: Positive = 15.0
     max_reply_bytes: Count = 8 * 2**20
     required: bool = False
+    price: Amount | None = None
 
     @property
     def is_local(self) -> bool:

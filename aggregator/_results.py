@@ -23,6 +23,7 @@ class FailureKind(StrEnum):
     NO_VOTE = "no_vote"
     UNAVAILABLE = "unavailable"
     QUEUED = "queued"
+    BUDGET = "budget"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,14 @@ class Failure:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spending:
+    calls: int
+    """Attempts to put one item to one provider, whether or not they succeeded."""
+    cost: float
+    """Their prices, added up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +73,7 @@ class Result(Decision):
     failures: dict[str, Failure]
     skipped: dict[str, str]
     """Providers that were not asked or not waited for, and why."""
+    spent: Spending
     error: str | None
     """None, or why there is no label."""
     _ticket: str | None = field(default=None, repr=False, compare=False)
@@ -81,3 +91,7 @@ class TooFewAnswersError(AggregatorError):
     def __str__(self) -> str:
         reasons = [f"\n  {name}: {failure}" for name, failure in self.failures.items()]
         return f"{self.result.error}{''.join(reasons)}"
+
+
+class BudgetError(TooFewAnswersError):
+    """An item could not be decided, because asking would have passed `max_calls` or `max_cost`."""

@@ -5,8 +5,6 @@ import copy
 import logging
 from pathlib import Path
 
-import httpx
-
 from aggregator._errors import StateError
 from aggregator.client.fanout import Fanout
 from aggregator.ensemble.stream import Stream
@@ -29,10 +27,10 @@ class Session:
         state: Path | None,
         save_interval: float,
         recorder: Recorder | None,
-        transport: httpx.AsyncBaseTransport | None,
+        fanout: Fanout,
     ) -> None:
         self.loop = asyncio.get_running_loop()
-        self.fanout = Fanout(transport)
+        self.fanout = fanout
         self.is_open = True
         self._stream = stream
         self._state = state

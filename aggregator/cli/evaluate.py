@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from aggregator._evaluation import Evaluation, evaluate_recording
+from aggregator._replay import FrugalReport, replay_frugally
 from aggregator.cli.output import plain_console, printable
+from aggregator.selection.planner import USUAL_CHANGE_RATE, WARM_UP
 from aggregator.storage.playback import read_recording
 
 _ROOM_FOR_NAMES = 10
@@ -26,13 +28,43 @@ def evaluate(
         list[str] | None,
         typer.Option(metavar="NAME", help="Run only this method. May be repeated."),
     ] = None,
+    frugal: Annotated[
+        bool, typer.Option("--frugal", help="Also replay it in frugal mode, with the first method.")
+    ] = False,
+    change_rate: Annotated[
+        float | None,
+        typer.Option(
+            help=f"For --frugal: the share of labels that may change ({USUAL_CHANGE_RATE})."
+        ),
+    ] = None,
 ) -> None:
     """Compare the methods and the providers on recorded answers, with no calls."""
-    evaluation = evaluate_recording(read_recording(recording), method or None)
+    recorded = read_recording(recording)
+    evaluation, replay = evaluate_recording(recorded, method or None), None
+    if frugal or change_rate is not None:
+        rate = USUAL_CHANGE_RATE if change_rate is None else change_rate
+        replay = replay_frugally(recorded, next(iter(evaluation.methods)), rate)
     if as_json:
-        typer.echo(json.dumps(asdict(evaluation), indent=2, allow_nan=False))
-    else:
-        _show(evaluation, plain_console())
+        report = asdict(evaluation) | ({"frugal": asdict(replay)} if replay else {})
+        typer.echo(json.dumps(report, indent=2, allow_nan=False))
+        return
+    console = plain_console()
+    _show(evaluation, console)
+    if replay:
+        _show_replay(replay, console)
+
+
+def _show_replay(replay: FrugalReport, console: Console) -> None:
+    rows = {"calls": [_percent(replay.share_of_calls), _percent(1)]}
+    if replay.cost is not None:
+        rows["cost"] = [f"{cost:,.4f}" for cost in (replay.cost, replay.cost_asking_all)]
+    if replay.accuracy is not None:
+        rows["accuracy"] = [_percent(replay.accuracy), _percent(replay.accuracy_asking_all)]
+    rows["labels changed"] = [_percent(replay.change_rate), ""]
+    title = f"Frugal mode, with {replay.method}"
+    console.print()
+    console.print(_table(title, [f"frugal = {replay.allowed_change_rate:g}", "asking all"], rows))
+    console.print(f"The first {WARM_UP} of these {replay.items:,} items went to everyone.")
 
 
 def _show(evaluation: Evaluation, console: Console) -> None:

@@ -17,7 +17,13 @@ class Call:
     """
 
     def __init__(
-        self, data: Any, deadline: float, *, patient: bool, on_end: Callable[["Call"], None]
+        self,
+        data: Any,
+        deadline: float,
+        time_left: float,
+        *,
+        patient: bool,
+        on_end: Callable[["Call"], None],
     ) -> None:
         self.data = data
         self.has_ended = False
@@ -31,7 +37,10 @@ class Call:
         self.overran = False
         """The provider had a fair share of the deadline, and used it up."""
         self.batch: Batch | None = None
-        self._deadline = self._time_left = deadline
+        self.attempts = 0
+        self.is_paid_for = True
+        """The budget holds a reservation for its next attempt."""
+        self._deadline, self._time_left = deadline, time_left
         self._patient = patient
         self._on_end = on_end
         self._timer: asyncio.TimerHandle | None = None
@@ -51,6 +60,7 @@ class Call:
             self._timer = None
 
     def sent(self) -> None:
+        self.attempts, self.is_paid_for = self.attempts + 1, False
         self.first_sent = self.first_sent or time.monotonic()
         if self._timer is None:
             self._start_clock()

@@ -10,6 +10,7 @@ from aiolimiter import AsyncLimiter
 from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt, wait_random_exponential
 
 from aggregator._results import Failure, FailureKind
+from aggregator.client.budget import Budget
 from aggregator.client.calls import Batch, Call
 from aggregator.client.peer import Peer
 from aggregator.client.setbacks import Setback
@@ -29,12 +30,17 @@ _CLOSED = Failure(FailureKind.UNAVAILABLE, "the aggregator was closed first")
 
 class Connection:
     def __init__(
-        self, peer: Peer, limiter: AsyncLimiter | None, transport: httpx.AsyncBaseTransport | None
+        self,
+        peer: Peer,
+        limiter: AsyncLimiter | None,
+        budget: Budget,
+        transport: httpx.AsyncBaseTransport | None,
     ) -> None:
         self._peer = peer
         self._provider = peer.provider
         self._breaker = peer.breaker
         self._limiter = limiter
+        self._budget = budget
         self._endpoint = peer.open_endpoint(transport)
         self._secrets = peer.secrets
         self._slots = asyncio.Semaphore(peer.concurrency)
@@ -133,6 +139,7 @@ class Connection:
     async def _attempt(self, batch: Batch, calls: list[Call]) -> None:
         async with self._turn(calls):
             batch.is_sealed = True
+            self._pay_for(_waiting(calls))
             if not (calls := _waiting(calls)):
                 return
             request = self._endpoint.prepare([call.data for call in calls])
@@ -146,6 +153,13 @@ class Connection:
         for call, raw in zip(calls, answers, strict=True):
             call.raw = raw
             call.end(self._peer.aligner.align(raw, (call.data, self._secrets)))
+
+    def _pay_for(self, calls: list[Call]) -> None:
+        for call in calls:
+            call.is_paid_for = call.is_paid_for or self._budget.reserve([self._provider])
+            if not call.is_paid_for:
+                message = f"the budget left no room to try again (last: {call.last_setback})"
+                call.end(Failure(FailureKind.BUDGET, message))
 
     @asynccontextmanager
     async def _turn(self, calls: list[Call]) -> AsyncIterator[None]:

@@ -1,14 +1,15 @@
-"""Ask several providers about one item, all at once."""
+"""The connections to all the providers."""
 
 import asyncio
-from collections.abc import Collection, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 import httpx
 from aiolimiter import AsyncLimiter
 
-from aggregator.client.calls import Call
+from aggregator.client.budget import Budget
 from aggregator.client.connection import Connection
+from aggregator.client.inquiry import Inquiry
 from aggregator.client.peer import Peer
 
 T = TypeVar("T")
@@ -17,47 +18,15 @@ T = TypeVar("T")
 class Fanout:
     """Owns all that belongs to one event loop: connections, rate limiters and tasks."""
 
-    def __init__(self, transport: httpx.AsyncBaseTransport | None) -> None:
+    def __init__(self, transport: httpx.AsyncBaseTransport | None, budget: Budget) -> None:
+        self._budget = budget
         self._transport = transport
         self._connections: dict[Peer, Connection] = {}
         self._account_limiters: dict[tuple[str, float], AsyncLimiter] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def ask(
-        self,
-        peers: Collection[Peer],
-        data: Any,
-        deadline: float,
-        *,
-        patient: bool,
-        enough: int | None = None,
-    ) -> dict[str, Call]:
-        """Return each provider's ended call. Once `enough` have answered, abandon the rest."""
-        settled = asyncio.Event()
-        pending: dict[Call, Peer] = {}
-        n_answers = 0
-
-        def on_end(call: Call) -> None:
-            nonlocal n_answers
-            pending.pop(call).health.note(call)
-            n_answers += call.vector is not None
-            has_enough = enough is not None and n_answers >= enough
-            if not pending or (
-                has_enough and not any(p.provider.required for p in pending.values())
-            ):
-                settled.set()
-
-        calls = {peer: Call(data, deadline, patient=patient, on_end=on_end) for peer in peers}
-        pending.update({call: peer for peer, call in calls.items()})
-        try:
-            for peer, call in calls.items():
-                self._connection(peer).submit(call)
-            if pending:
-                await settled.wait()
-        finally:
-            for call in list(pending):
-                call.end(None)
-        return {peer.provider.name: call for peer, call in calls.items()}
+    def inquiry(self, deadline: float, patient: bool, enough: int | None = None) -> Inquiry:
+        return Inquiry(self._connection, self._budget, deadline, patient=patient, enough=enough)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in a task that will not outlive this object."""
@@ -83,7 +52,9 @@ class Fanout:
 
     def _connection(self, peer: Peer) -> Connection:
         if peer not in self._connections:
-            self._connections[peer] = Connection(peer, self._limiter(peer), self._transport)
+            self._connections[peer] = Connection(
+                peer, self._limiter(peer), self._budget, self._transport
+            )
         return self._connections[peer]
 
     def _limiter(self, peer: Peer) -> AsyncLimiter | None:

@@ -21,10 +21,14 @@ class _Lane(httpx.AsyncHTTPTransport):
     """Closes its own socket, which httpcore forgets when a TLS handshake is cancelled."""
 
     _socket: Any = None
+    is_spent = False
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         request.extensions = {**request.extensions, "trace": self._watch}
-        return await super().handle_async_request(request)
+        response = await super().handle_async_request(request)
+        # After an unhandled error uvicorn hangs up unannounced, under the next request.
+        self.is_spent = response.status_code == 500
+        return response
 
     async def aclose(self) -> None:
         if self._socket is not None:
@@ -63,7 +67,11 @@ class Lanes:
                 await lane.aclose()
                 self._open.discard(lane)
             raise
-        self._idle.append(lane)
+        if lane.is_spent:
+            await lane.aclose()
+            self._open.discard(lane)
+        else:
+            self._idle.append(lane)
 
     async def aclose(self) -> None:
         self._idle.clear()

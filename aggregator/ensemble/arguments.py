@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aggregator._errors import InputError
-from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.kinship import declared_groups
 
 
@@ -51,11 +51,22 @@ def read_labels(labels: ArrayLike | Mapping[int, int] | None, n_items: int, n_cl
     return truth
 
 
-def read_mask(chosen_at_random: ArrayLike, n_items: int) -> Bools:
-    if isinstance(chosen_at_random, bool | np.bool_):
-        return np.full(n_items, chosen_at_random)
-    advice = f"chosen_at_random must be True, False or {n_items} booleans"
-    return _array(chosen_at_random, "b", (n_items,), advice).copy()
+def read_mask(mask: ArrayLike, name: str, n_items: int) -> Bools:
+    if isinstance(mask, bool | np.bool_):
+        return np.full(n_items, mask)
+    advice = f"{name} must be True, False or {n_items} booleans"
+    return _array(mask, "b", (n_items,), advice).copy()
+
+
+def read_seeds(weights: ArrayLike | None, n_providers: int) -> Floats:
+    """NaN stands for no seed."""
+    if weights is None:
+        return np.full(n_providers, np.nan)
+    advice = f"seed weights must be {n_providers} numbers"
+    seeds = _array(weights, "fiu", (n_providers,), advice).astype(np.float64)
+    if (seeds < 0).any() or np.isinf(seeds).any():
+        raise InputError("seed weights must be finite, and not negative")
+    return seeds
 
 
 def _is_whole(value: object) -> bool:

@@ -37,6 +37,8 @@ class Evidence:
     """(M, K): the classes that each provider knows."""
     families: Ints
     """(M,): the same number for providers that the user declared to be one family."""
+    seeds: Floats
+    """(M,): relative weights that the user gave, or NaN."""
     lessons: Lessons
     draw_sample: Callable[[], Sample]
 

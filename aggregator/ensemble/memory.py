@@ -52,6 +52,7 @@ class Memory:
     providers: list[str]
     families: list[str | None]
     covers: Bools
+    seeds: Floats
     active: Bools
     n_items: int = 0
     counts: PairCounts
@@ -75,6 +76,7 @@ class Memory:
             providers=[],
             families=[],
             covers=np.ones((0, k), dtype=bool),
+            seeds=nobody,
             active=nobody > 0,
             counts=PairCounts.empty(0, k),
             splits=tree_splits(k),
@@ -96,6 +98,7 @@ class Memory:
         self.providers += names
         self.families += [None] * count
         self.covers = np.pad(self.covers, [room, (0, 0)], constant_values=True)
+        self.seeds = np.pad(self.seeds, room, constant_values=np.nan)
         self.active = np.pad(self.active, room)
         for counts in self.all_counts:
             counts.add_providers(count)

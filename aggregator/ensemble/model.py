@@ -83,18 +83,42 @@ def _without_labels(method: Method, evidence: Evidence, splits: Bools, waits: bo
     groups = evidence.kinship.merged if method.refines else evidence.families
     voices, covers = voices_of(groups), evidence.covers
     if evidence.n_voices(groups) < 3:
-        return Model.of_weights(voices, TOO_FEW_PROVIDERS)
+        return _fallback(evidence, voices, TOO_FEW_PROVIDERS)
     if waits:
-        return Model.of_weights(voices, WARMING_UP)
+        return _fallback(evidence, voices, WARMING_UP)
     covariances = (evidence.coded_counts or evidence.counts).covariances()
     weights = spectral_weights(covariances, method.questions(covers, splits), voices)
     if not weights.any():
-        return Model.of_weights(voices, NO_USABLE_WEIGHT)
-    model = Model.of_weights(weights)
+        return _fallback(evidence, voices, NO_USABLE_WEIGHT)
+    model = Model.of_weights(_with_seeds(weights, evidence))
     if not method.refines or not len((sample := evidence.sample).importance):
         return model
     sml, _ = model.decide(method, sample.answers, covers)
     return replace(model, refinement=refine(sample.answers, sml, sample.importance, covers, voices))
+
+
+def _fallback(evidence: Evidence, voices: Floats, reason: str) -> Model:
+    seeds = evidence.seeds
+    if not (seeds > 0).any():
+        return Model.of_weights(voices, reason)
+    filled = np.where(np.isnan(seeds), np.nanmean(seeds), seeds)
+    return Model.of_weights(voices * filled, f"{reason}; the seeded weights were used")
+
+
+def _with_seeds(weights: Floats, evidence: Evidence) -> Floats:
+    """Lend a newcomer the part of its seeded weight that it has not yet had time to earn."""
+    counts, seeds = evidence.counts, np.nan_to_num(evidence.seeds)
+    earned = counts.earned(counts.answers_given)
+    if not seeds.any() or not (earned == 1).any():
+        return weights
+    # Seeds are relative to the seeded providers that are established, or else to an average one.
+    is_yardstick = (earned == 1) & (seeds > 0)
+    if is_yardstick.any():
+        scale = np.abs(weights[is_yardstick]).sum() / seeds[is_yardstick].sum()
+    else:
+        scale = np.abs(weights[earned == 1]).mean()
+    lent: Floats = weights + (1 - earned) * np.minimum(seeds * scale, 2 * np.abs(weights).max())
+    return lent
 
 
 def _correction(model: Model, method: Method, evidence: Evidence) -> Correction | None:
@@ -125,7 +149,7 @@ def _weighted_by_skill(model: Model, method: Method, evidence: Evidence) -> Mode
     groups, counts = evidence.kinship.merged, evidence.counts
     # Labels can be all that a stream has seen so far.
     earned = counts.earned(counts.answers_given) if counts.items else 1
-    weights = skills * voices_of(groups) * earned
+    weights = _with_seeds(skills * voices_of(groups) * earned, evidence)
     if (total := np.abs(weights).sum()) < 1e-9:
         return model
     return replace(model, weights=weights / total)

@@ -11,7 +11,7 @@ from aggregator._errors import InputError
 from aggregator._scorecard import Scorecard
 from aggregator._validation import Fraction, Validated, check_count, check_names
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
-from aggregator.ensemble.arguments import read_families, read_labels, read_mask
+from aggregator.ensemble.arguments import read_families, read_labels, read_mask, read_seeds
 from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.evidence import Evidence, Sample
 from aggregator.ensemble.lessons import MOST_CANDIDATES, MOST_LESSONS, Lessons, most_worth_labelling
@@ -31,6 +31,7 @@ class _Source:
     evidence: Evidence
     truth: Ints
     is_random: Bools
+    n_learnt: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,8 +67,8 @@ class Fit:
             names=_names(providers, table.n_providers, "providers"),
             classes=_names(classes, table.n_classes, "classes"),
             weights=self.weights,
-            availability=source.evidence.counts.answers_given / table.n_items,
-            n_items=table.n_items,
+            availability=source.evidence.counts.answers_given / max(source.n_learnt, 1),
+            n_items=source.n_learnt,
             is_stream=False,
         )
 
@@ -91,8 +92,10 @@ def combine(
     n_classes: int | None = None,
     covers: ArrayLike | None = None,
     families: Sequence[str | None] | None = None,
+    seed_weights: ArrayLike | None = None,
     labels: ArrayLike | Mapping[int, int] | None = None,
     chosen_at_random: ArrayLike = True,
+    learn_from: ArrayLike = True,
     review_below: float | None = None,
 ) -> Fit:
     """Learn whom to trust from all the answers, then decide every item.
@@ -107,8 +110,22 @@ def combine(
     chosen, threshold = find_method(method), _Review(review_below=review_below).review_below
     table = AnswerTable(answers, n_classes, covers)
     truth = read_labels(labels, table.n_items, table.n_classes)
-    is_random = read_mask(chosen_at_random, table.n_items)
-    evidence = _study(table, chosen, read_families(families, table.n_providers), truth, is_random)
+    is_random = read_mask(chosen_at_random, "chosen_at_random", table.n_items)
+    groups = read_families(families, table.n_providers)
+    seeds = read_seeds(seed_weights, table.n_providers)
+    is_learnt = read_mask(learn_from, "learn_from", table.n_items)
+    counts, coded_counts, is_answered = _count(table, chosen, is_learnt)
+    sampled = table.some_of(np.flatnonzero(is_answered & is_learnt), MOST_SAMPLED_ITEMS)
+    taught = table.some_of(np.flatnonzero(is_answered & (truth != GAP)), MOST_LESSONS)
+    evidence = Evidence(
+        counts=counts,
+        coded_counts=coded_counts,
+        covers=table.covers,
+        families=groups,
+        seeds=seeds,
+        lessons=Lessons(table.rows(taught), truth[taught], is_random[taught]),
+        draw_sample=partial(_sample, table, sampled),
+    )
     model = fit_model(chosen, evidence, tree_splits(table.n_classes))
 
     decided = np.empty(table.n_items, dtype=np.int64)
@@ -116,9 +133,9 @@ def combine(
     averaged = np.empty(table.n_items, dtype=bool)
     for rows, chunk in table.chunks(dense=model.has_later_stages):
         probabilities[rows], unusable = model.decide(chosen, chunk, table.covers)
-        is_answered = chunk.answered.any(axis=1)
-        decided[rows] = np.where(is_answered, top_class(probabilities[rows]).argmax(axis=1), GAP)
-        averaged[rows] = is_answered & (unusable | (model.fallback is not None))
+        decided[rows] = top_class(probabilities[rows]).argmax(axis=1)
+        averaged[rows] = unusable | (model.fallback is not None)
+    decided[~is_answered], averaged[~is_answered] = GAP, False
     known = np.flatnonzero(truth != GAP)
     decided[known], averaged[known], probabilities[known] = truth[known], False, 0
     probabilities[known, truth[known]] = 1
@@ -131,13 +148,14 @@ def combine(
         weights=model.weights,
         fallback=model.fallback,
         averaged=averaged,
-        _source=_Source(table, evidence, truth, is_random),
+        _source=_Source(table, evidence, truth, is_random, int(is_learnt.sum())),
     )
 
 
-def _study(
-    table: AnswerTable, method: Method, families: Ints, truth: Ints, is_random: Bools
-) -> Evidence:
+def _count(
+    table: AnswerTable, method: Method, is_learnt: Bools
+) -> tuple[PairCounts, PairCounts | None, Bools]:
+    """Return the counts of votes and of the method's own codes, and which items were answered."""
     splits = tree_splits(table.n_classes)
     counts, coded = PairCounts.empty(table.n_providers, table.n_classes), None
     if method.coding:
@@ -145,19 +163,12 @@ def _study(
     is_answered = np.empty(table.n_items, dtype=bool)
     for rows, chunk in table.chunks(dense=coded is not None):
         is_answered[rows] = chunk.answered.any(axis=1)
+        if not is_learnt[rows].all():
+            chunk = chunk.of_items(np.flatnonzero(is_learnt[rows]))
         counts.add_chunk(chunk.votes)
         if coded is not None:
             coded.add_codes(method.codes(chunk, splits), chunk.answered)
-    taught = table.some_of(np.flatnonzero(is_answered & (truth != GAP)), MOST_LESSONS)
-    sampled = table.some_of(np.flatnonzero(is_answered), MOST_SAMPLED_ITEMS)
-    return Evidence(
-        counts=counts,
-        coded_counts=coded,
-        covers=table.covers,
-        families=families,
-        lessons=Lessons(table.rows(taught), truth[taught], is_random[taught]),
-        draw_sample=partial(_sample, table, sampled),
-    )
+    return counts, coded, is_answered
 
 
 def _sample(table: AnswerTable, rows: Ints) -> Sample:

@@ -85,6 +85,12 @@ class Stream:
             memory.families[slot], memory.covers[slot] = family, covers
             self._want_refit()
 
+    def seed(self, names: Sequence[str], weights: Floats) -> None:
+        """A name that is new stays inactive until it is added, or answers."""
+        self.enrol(names)
+        self.memory.seeds[[self._slots[name] for name in names]] = weights
+        self._want_refit()
+
     def activate(self, names: Collection[str], *, exclusively: bool = False) -> None:
         """Let these providers share in the weights."""
         self.enrol(names)
@@ -203,6 +209,7 @@ class Stream:
             counts=memory.counts.of_providers(slots),
             coded_counts=memory.coded_counts and memory.coded_counts.of_providers(slots),
             covers=memory.covers[slots],
+            seeds=memory.seeds[slots],
             families=declared_groups([memory.families[slot] for slot in slots]),
             lessons=Lessons(as_answers(taught[kept]), truth, is_random > 0),
             draw_sample=lambda: Sample.of(as_answers(cells), importance),
@@ -238,7 +245,7 @@ class Stream:
 
     def _has_grown(self) -> bool:
         memory, then = self.memory, self.memory.schedule
-        if memory.learning.refresh == "every-item" or memory.model.fallback == WARMING_UP:
+        if memory.learning.refresh == "every-item" or WARMING_UP in (memory.model.fallback or ""):
             return True
         if self.method.refines and memory.n_items - then.items > GROWTH * len(memory.recent):
             return True

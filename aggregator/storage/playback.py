@@ -49,7 +49,7 @@ def _read_tables(database: sqlite3.Connection, path: Path) -> Recording:
     shape = (n_items, len(providers), len(classes))
     check_size(n_items * shape[1] * (_BYTES_AN_OUTCOME + 8 * shape[2] * has_vectors), path)
 
-    keys, truth, ids = _read_items(database, n_items)
+    keys, truth, selective, ids = _read_items(database, n_items)
     table = _Outcomes(keys, [row[0] for row in providers], len(classes), has_vectors)
     # Answers go in last, so that a failure never takes the place of one.
     for condition in (f"NOT {_ANSWERED}", _ANSWERED):
@@ -61,22 +61,24 @@ def _read_tables(database: sqlite3.Connection, path: Path) -> Recording:
             table.add(*columns)
 
     arrays = table.arrays() | _provider_arrays(providers, len(classes))
+    if selective.any():
+        arrays["selective"] = selective > 0
     recording = assemble(arrays | {"classes": np.array(classes), "truth": truth}, path)
     return replace(recording, ids=tuple(ids) if any(i is not None for i in ids) else None)
 
 
-def _read_items(database: sqlite3.Connection, n_items: int) -> tuple[Ints, Ints, list[Any]]:
-    keys, truth = np.empty((2, n_items), np.int64)
+def _read_items(database: sqlite3.Connection, n_items: int) -> tuple[Ints, Ints, Ints, list[Any]]:
+    keys, truth, selective = np.empty((3, n_items), np.int64)
     ids: list[Any] = []
     cursor = database.execute(
-        f"SELECT id, coalesce(class, {UNKNOWN}), given_id "
+        f"SELECT id, coalesce(class, {UNKNOWN}), selective, given_id "
         "FROM items LEFT JOIN truths USING (ticket) ORDER BY position, id"
     )
-    for some_keys, some_truth, some_ids in _in_columns(cursor, _CELLS_AT_ONCE // 3):
+    for *numbers, some_ids in _in_columns(cursor, _CELLS_AT_ONCE // 4):
         rows = slice(len(ids), len(ids) + len(some_ids))
-        keys[rows], truth[rows] = some_keys, some_truth
+        keys[rows], truth[rows], selective[rows] = numbers
         ids += some_ids
-    return keys, truth, ids
+    return keys, truth, selective, ids
 
 
 def _in_columns(cursor: sqlite3.Cursor, n_rows: int) -> Iterator[list[tuple[Any, ...]]]:

@@ -94,11 +94,15 @@ class Recorder:
             self._providers[name] = (mask, family, _number(price))
         self._submit(_Batch(size=_BYTES_A_ROW))
 
-    def append(self, item_id: str | int | None, outcomes: Mapping[str, Outcome]) -> str:
+    def append(
+        self, item_id: str | int | None, outcomes: Mapping[str, Outcome], *, selective: bool = False
+    ) -> str:
         """Record one item's outcomes. Return a ticket that names it in any run or process."""
         ticket, now = f"{self._run}{next(self._serial):08x}", time.time()
         given_id = _storable(item_id)
-        batch = _Batch(items=[(ticket, given_id)], size=_BYTES_A_ROW + len(str(given_id)))
+        batch = _Batch(
+            items=[(ticket, given_id, selective)], size=_BYTES_A_ROW + len(str(given_id))
+        )
         for name, outcome in outcomes.items():
             vote, vector = self._encode(name, outcome.vector)
             failure = outcome.failure
@@ -223,7 +227,11 @@ class Recorder:
                 "UPDATE providers SET covers = ?, family = ?, price = ? WHERE name = ?",
                 [(*description, name) for name, description in changed if description],
             )
-            _insert(database, "INSERT OR IGNORE INTO items (ticket, given_id) {}", batch.items)
+            _insert(
+                database,
+                "INSERT OR IGNORE INTO items (ticket, given_id, selective) {}",
+                batch.items,
+            )
             _insert(database, _ADD_OUTCOMES, batch.outcomes)
             _insert(database, "INSERT OR REPLACE INTO truths {}", batch.truths)
 

@@ -29,6 +29,7 @@ _LAYOUT = {
     "votes": ("iu", "NM"),
     "probs": ("fiu", "NMK"),
     "truth": ("iu", "N"),
+    "selective": ("b", "N"),
     "covers": ("b", "MK"),
     "families": ("US", "M"),
     "prices": ("fiu", "M"),
@@ -55,6 +56,8 @@ class Recording:
     """(N, M, K), with a row of NaN for no answer."""
     truth: Ints | None = None
     """(N,): a class, or -1 where it is unknown."""
+    selective: Bools | None = None
+    """(N,): the first answers decided who else was asked, so don't learn from these items."""
     covers: Bools | None = None
     """(M, K): the classes that each provider knows."""
     families: tuple[str | None, ...] | None = None
@@ -188,6 +191,7 @@ def _assemble(arrays: Mapping[str, NDArray[Any]]) -> Recording:
         else arrays["votes"],
         probabilities=arrays.get("probs"),
         truth=arrays["truth"].astype(np.int64) if has_truth else None,
+        selective=arrays.get("selective"),
         covers=arrays.get("covers"),
         families=None if families is None else tuple(name or None for name in _texts(families)),
         prices=arrays.get("prices"),

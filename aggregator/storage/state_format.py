@@ -67,6 +67,7 @@ def encode(memory: Memory) -> dict[str, Any]:
         "header": np.frombuffer(header.model_dump_json().encode(), dtype=np.uint8),
         "items": memory.n_items,
         "covers": memory.covers,
+        "seeds": np.nan_to_num(memory.seeds, nan=-1),
         "active": memory.active,
         "splits": memory.splits,
         "weights": model.weights,
@@ -103,6 +104,7 @@ def decode(archive: Mapping[str, NDArray[Any]]) -> Memory:
     read, coding = _Reader(archive), METHODS[header.method].coding
     splits = read.array("splits", *tree_splits(k).shape) > 0
     n_questions = splits.shape[1] if coding == "tree" else k
+    seeds = read.array("seeds", m)
     is_current = header.stages_revision == STAGES_REVISION
     memory = Memory(
         classes=check_classes(header.classes),
@@ -110,6 +112,7 @@ def decode(archive: Mapping[str, NDArray[Any]]) -> Memory:
         providers=list(check_names(header.providers, "providers")),
         families=header.families,
         covers=read.array("covers", m, k) > 0,
+        seeds=np.where(seeds < 0, np.nan, seeds),
         active=read.array("active", m) > 0,
         n_items=read.count("items"),
         counts=read.counts("counts", k, m),

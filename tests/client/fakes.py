@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import httpx
+import numpy as np
 
 from aggregator import Provider
 
@@ -35,6 +36,21 @@ def local(name, function=None, **settings):
         return row(item)
 
     return Provider(name=name, function=function or answer, **settings)
+
+
+def replaying(probabilities, prices=None):
+    """Providers p0, p1, ... for which the item "7" stands for row 7. NaN is a failure."""
+
+    def provider(j):
+        async def answer(item):
+            if np.isnan(row := probabilities[int(item), j]).any():
+                raise ConnectionError
+            return row
+
+        price = prices[j] if prices else None
+        return Provider(name=f"p{j}", function=answer, breaker_failures=1000, price=price)
+
+    return [provider(j) for j in range(probabilities.shape[1])]
 
 
 class Gate:

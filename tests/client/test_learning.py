@@ -8,23 +8,11 @@ import pytest
 
 from aggregator import Aggregator, InputError, OnlineEnsemble, Provider, read_recording
 from aggregator.ensemble import stream
-from tests.client.fakes import CLASSES, collect, local
+from tests.client.fakes import CLASSES, collect, local, replaying
 from tests.simulation import class_names, feed, simulate
 
 DATA = simulate([0.9, 0.75, 0.6, 0.5], 200)
 ITEMS = [str(n) for n in range(200)]
-
-
-def replaying(probabilities):
-    def provider(j):
-        async def answer(item):
-            if np.isnan(row := probabilities[int(item), j]).any():
-                raise ConnectionError
-            return row
-
-        return Provider(name=f"p{j}", function=answer, breaker_failures=1000)
-
-    return [provider(j) for j in range(probabilities.shape[1])]
 
 
 async def test_large_refits_leave_the_loop_and_change_no_result(monkeypatch):

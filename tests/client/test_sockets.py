@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from aggregator import Aggregator
-from tests.client.fakes import CLASSES, collect, until
+from tests.client.fakes import CLASSES, collect, local, until
 from tests.client.servers import answer, head, reply, stay_silent
 
 MIB = 2**20
@@ -187,3 +187,17 @@ async def test_a_stalled_tls_handshake_leaks_no_socket(serve):
         [result] = await collect(agg, ["x"])
         assert (result.failures["a"].kind, server.n_accepted) == ("timeout", 1)
         await until(lambda: not server.connections)
+
+
+async def test_a_connection_is_not_used_again_after_a_500(serve):
+    async def fail_on_bad(items, writer):
+        if items == ["bad"]:
+            writer.write(reply(b"", 500))
+        else:
+            await answer(items, writer)
+
+    server = await serve(fail_on_bad)
+    async with Aggregator(CLASSES, [server.provider("a", retries=0), local("b")]) as agg:
+        for item in ("good", "bad", "good", "good"):
+            await agg.classify(item)
+    assert server.n_accepted == 2

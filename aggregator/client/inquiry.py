@@ -1,0 +1,88 @@
+"""One item's calls to several providers, all under way at once."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+from aggregator.client.budget import Budget
+from aggregator.client.calls import Call
+from aggregator.client.connection import Connection
+from aggregator.client.peer import Peer
+from aggregator.ensemble.answers import Floats
+
+
+class Inquiry:
+    """Leaving its `with` block abandons whatever is still pending."""
+
+    def __init__(
+        self,
+        connection_to: Callable[[Peer], Connection],
+        budget: Budget,
+        deadline: float,
+        *,
+        patient: bool,
+        enough: int | None,
+    ) -> None:
+        self.calls: dict[str, Call] = {}
+        self.vectors: dict[str, Floats] = {}
+        self._connection_to = connection_to
+        self._budget = budget
+        self._deadline, self._patient, self._enough = deadline, patient, enough
+        self._clock = asyncio.get_running_loop().time
+        self._started = self._clock()
+        self._pending: dict[Call, Peer] = {}
+        self._settled = asyncio.Event()
+        self._settled.set()
+
+    @property
+    def time_left(self) -> float:
+        """In bulk, each round of calls has the whole deadline."""
+        return self._deadline - (0 if self._patient else self._clock() - self._started)
+
+    @property
+    def has_enough(self) -> bool:
+        if self._enough is None or len(self.vectors) < self._enough:
+            return False
+        return not any(peer.provider.required for peer in self._pending.values())
+
+    def send(self, data_for: Mapping[Peer, Any]) -> bool:
+        """Start these calls, or return False if the budget doesn't allow them all."""
+        if not self._budget.reserve([peer.provider for peer in data_for]):
+            return False
+        time_left = self.time_left
+        calls = {
+            Call(data, self._deadline, time_left, patient=self._patient, on_end=self._on_end): peer
+            for peer, data in data_for.items()
+        }
+        self._pending |= calls
+        self.calls |= {peer.provider.name: call for call, peer in calls.items()}
+        if calls:
+            self._settled.clear()
+        for call, peer in calls.items():
+            self._connection_to(peer).submit(call)
+        return True
+
+    async def settle(self, seconds: float | None = None) -> bool:
+        """Wait until every call has ended, or enough have. Say whether that came in time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._settled.wait()
+        return self._settled.is_set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for call in list(self._pending):
+            call.end(None)
+
+    def _on_end(self, call: Call) -> None:
+        peer = self._pending.pop(call)
+        peer.health.note(call)
+        if call.is_paid_for:
+            self._budget.release(peer.provider)
+        if call.vector is not None:
+            self.vectors[peer.provider.name] = call.vector
+        if not self._pending or self.has_enough:
+            self._settled.set()

@@ -1,0 +1,122 @@
+"""Give each item its route. The live client and a replay both ask here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggregator.ensemble.answers import Answers, Floats
+from aggregator.ensemble.counts import TRUSTED_OVERLAP
+from aggregator.ensemble.stream import Stream, Vectors
+from aggregator.ensemble.window import as_answers
+from aggregator.selection.routes import Candidate, Route
+from aggregator.selection.stopping import Stop, learn_stops, order_of_asking
+
+USUAL_CHANGE_RATE = 0.02
+WARM_UP = 300
+RANDOM_SHARE = 0.05
+_GROWTH, _MOST_ITEMS = 0.1, 2000
+
+
+@dataclass(frozen=True)
+class Plan:
+    candidates: tuple[Candidate, ...]
+    order: list[str]
+    stops: list[Stop]
+
+
+class Planner:
+    """`frugal` is the share of labels that may change, or None always to ask everyone."""
+
+    def __init__(
+        self, stream: Stream, frugal: bool | float | None, min_answers: int = 1, seed: int = 0
+    ) -> None:
+        self._stream = stream
+        self._allowed = USUAL_CHANGE_RATE if frugal is True else float(frugal or 0)
+        self._min_answers = min_answers
+        self._rng = np.random.default_rng([seed, stream.memory.n_items])
+        self._candidates: tuple[Candidate, ...] = ()
+        self._plan: Plan | None = None
+        self._plan_at = 0
+
+    @property
+    def is_warming_up(self) -> bool:
+        return self._allowed > 0 and self._plan is None
+
+    def set_candidates(self, candidates: Sequence[Candidate]) -> None:
+        """Ask everyone until a plan has been made for these, and any newcomer has been measured."""
+        memory, known = self._stream.memory, {candidate.name for candidate in self._candidates}
+        self._candidates, self._plan = tuple(candidates), None
+        self._plan_at = max(WARM_UP, min(self._plan_at, memory.n_items))
+        for candidate in candidates:
+            n_answers = memory.counts.answers_given[self._stream.slot_of(candidate.name)]
+            if candidate.name not in known and n_answers < TRUSTED_OVERLAP:
+                self.warm_up()
+
+    def warm_up(self) -> None:
+        self._plan, self._plan_at = (
+            None,
+            max(WARM_UP, self._stream.memory.n_items + TRUSTED_OVERLAP),
+        )
+
+    def route(self, names: Sequence[str]) -> Route:
+        plan = self._plan
+        if plan is None or not plan.stops or self._rng.random() < RANDOM_SHARE:
+            return Route(list(names))
+        permitted = set(names)
+        return Route([name for name in plan.order if name in permitted], plan.stops, self._decide)
+
+    def due_work(self) -> Callable[[], Plan] | None:
+        """Return the making of a new plan, if one is due. It may run on another thread."""
+        stream, memory, candidates = self._stream, self._stream.memory, self._candidates
+        if not self._allowed or memory.n_items < self._plan_at or len(candidates) < 2:
+            return None
+        self._plan_at = memory.n_items + int(_GROWTH * min(memory.n_items, _MOST_ITEMS))
+        slots = np.array([stream.slot_of(candidate.name) for candidate in candidates])
+        cells = memory.recent.contents(slots)[0][-_MOST_ITEMS:]
+        model, method, covers = memory.model, stream.method, memory.covers.copy()
+
+        def decide(answers: Answers) -> Floats:
+            rows = np.zeros((len(answers.votes), *covers.shape))
+            rows[:, slots] = answers.dense()
+            return model.decide(method, Answers.of_probabilities(rows), covers)[0]
+
+        return lambda: self._make_plan(
+            candidates, as_answers(cells[cells.any(axis=(1, 2))]), decide
+        )
+
+    def adopt(self, plan: Plan) -> None:
+        if plan.candidates is self._candidates:
+            self._plan = plan
+
+    def _make_plan(
+        self,
+        candidates: tuple[Candidate, ...],
+        answers: Answers,
+        decide: Callable[[Answers], Floats],
+    ) -> Plan:
+        if not len(answers.votes):
+            return Plan(candidates, [], [])
+        costs = costs_of(candidates)
+        is_required = np.array([candidate.required for candidate in candidates])
+        is_local = np.array([candidate.is_local for candidate in candidates])
+        order = order_of_asking(answers, decide(answers).argmax(axis=1), costs, is_local)
+        order = order[np.argsort(~is_required[order], kind="stable")]
+        fewest = max(self._min_answers, int(is_required.sum()))
+        stops = learn_stops(answers, decide, order, costs, fewest, self._allowed)
+        return Plan(candidates, [candidates[j].name for j in order], stops)
+
+    def _decide(self, vectors: Vectors) -> Floats:
+        return self._stream.probabilities(self._stream.as_answers([vectors]))[0]
+
+
+def costs_of(candidates: Sequence[Candidate]) -> Floats:
+    """With no prices, all cost the same. Beside some, a local one is free and any other average."""
+    known = [candidate.price for candidate in candidates if candidate.price is not None]
+    if not any(known):
+        return np.array([1.0 if c.price is None else 1e-3 for c in candidates])
+    mean = float(np.mean([price for price in known if price]))
+    prices = [(0 if c.is_local else mean) if c.price is None else c.price for c in candidates]
+    # The floor lets free providers still be ranked by their worth.
+    costs: Floats = np.maximum(np.array(prices) / mean, 1e-3)
+    return costs
