@@ -1,0 +1,207 @@
+"""Where the personal data in a text is. Importing this takes seconds.
+
+Presidio's recognizers are used without its engine, which downloads a model and logs the text's
+words. Their patterns are matched here, since Presidio's own loop skips one that times out. Its
+e-mail recognizer is left out: it fetches the public-suffix list, and passes private domains.
+"""
+
+import threading
+import time
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import regex
+import spacy
+from presidio_analyzer.predefined_recognizers import (
+    CreditCardRecognizer,
+    IbanRecognizer,
+    IpRecognizer,
+    PhoneRecognizer,
+)
+
+from aggregator._errors import ConfigError
+
+SEARCH_SECONDS = 10.0
+
+# Scripts written without spaces, where a change of script is all that ends an address.
+_UNSPACED = r"[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hangul}\p{Thai}&&\w]"
+_SPACED = rf"[\w--{_UNSPACED}]"
+_EMAIL = regex.compile(
+    # (*SKIP) keeps a long run with no @ from being searched again from each of its characters.
+    rf"(?:{_SPACED}[{_SPACED}.!#$%&'\u2019*+/=?^`{{|}}~\-]*+|{_UNSPACED}++)(*SKIP)[@\uff20]"
+    rf"(?:[\w\-]++\.)+(?:(?=\p{{L}}){_SPACED}{{2,}}(?:-+{_SPACED}+)*|{_UNSPACED}{{2,}})",
+    regex.VERSION1,
+)
+
+# Presidio's own pattern lacks Mastercard's 2-series and 19 digits, and takes a list of years.
+_CARD_START = r"(?<!\d|\b\d{1,3}\.)(?=[3-6]|2[2-7])"
+_CARD_GROUPS = [(4, 4, 4, 4), (4, 4, 4, 4, 3), (4, 4, 4, 3), (4, 6, 5), (4, 6, 4)]
+_CARDS = [
+    _CARD_START + shape + r"(?!\d)"
+    for shape in [
+        r"\d{13,19}",
+        *(r"[\s.-]{1,3}".join(rf"\d{{{n}}}" for n in groups) for groups in _CARD_GROUPS),
+    ]
+]
+_IBAN = regex.compile(r"(?i)\b(?:IBAN)?\K[A-Z]{2}\d\d(?:[\s-]?[A-Z\d]){11,30}")
+
+_THEN_A_NUMBER = r"(?:[\s:#.=\"'-]|\b(?:number|num|no|nr|is|was|me|us|on|at)\b){0,12}\K"
+# These have no checksum, so only the words before them tell them from other numbers.
+_BANK_NUMBERS = [
+    rf"(?i)\b(?:account|acct|acc|a/c|routing|aba){_THEN_A_NUMBER}"
+    r"(?!\d{4}-\d\d-\d\d\b|\d\d-\d\d-\d{4}\b|(?:19|20)\d\d[ -](?:19|20)\d\d\b)\d(?:[ -]?\d){6,}",
+    rf"(?i)\b(?:sort[ -]?code|bsb){_THEN_A_NUMBER}\d(?:[ -]?\d){{5}}(?:[ ,/]{{1,3}}\d{{8}})?(?!\d)",
+]
+# Presidio knows only numbers in ranges that are in service. These go by their look.
+_PHONES = [
+    r"(?<![\d$]|\d[.-])(?:\+?1[ .-]?)?(?:\(\d{3}\) ?\d{3}[ .-]?|\d{3}[ .-]\d{3}[.-]|"
+    r"[2-9]\d\d \d{3} )\d{4}(?!\d|-\d)",
+    r"(?<![\d$]|\d[.-])(?:\(0[1-9]\d{1,3}\)|0[1-9]\d{1,3})[ -]\d{3,4}[ -]?\d{3,4}(?!\d|-\d)",
+    r"(?<!\d)\+[1-9](?:[ ()-]{0,2}\d){8,14}(?!\d)",
+    rf"(?i)\b(?:call|phone|telephone|tel|mobile|cell|fax|whatsapp){_THEN_A_NUMBER}"
+    r"(?:\d{3}[ .-]\d{4}|\d{7,15})(?![ .-]?\d)",
+]
+_SEVEN_DIGITS = regex.compile(r"\d(?:[ ()./-]{0,3}\d){6}")
+# Presidio's phone search gives up silently after many near misses, and cannot be interrupted.
+_WINDOW, _MARGIN = 1000, 60
+
+_KINDS_OF_NAME = {
+    "PERSON": "PERSON",
+    "PER": "PERSON",
+    "GPE": "LOCATION",
+    "LOC": "LOCATION",
+    "FAC": "LOCATION",
+}
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+class _Rule(NamedTuple):
+    kind: str
+    pattern: regex.Pattern[str]
+    accepts: Callable[[str], object] | None = None
+
+
+class Finder:
+    def __init__(
+        self, patterns: Mapping[str, str], phone_regions: Sequence[str], model: str | None
+    ) -> None:
+        self._text_rules = [
+            *(_Rule(kind, regex.compile(pattern)) for kind, pattern in patterns.items()),
+            _Rule("EMAIL_ADDRESS", _EMAIL),
+        ]
+        self._number_rules = list(_number_rules())
+        self._iban = IbanRecognizer()
+        # With no region, numbers that have a country code are still found.
+        self._phone = PhoneRecognizer(supported_regions=phone_regions or ["ZZ"])
+        self._names = _Names(model) if model else None
+
+    def find(self, text: str) -> list[Finding]:
+        """Return findings, which may overlap, the surest first. Raises TimeoutError."""
+        deadline = time.monotonic() + SEARCH_SECONDS
+        plain = regex.sub(r"[^\0-\x7f]|_", lambda match: _as_ascii(match[0]), text)
+        return [
+            *_matches(self._text_rules, text, deadline),
+            *self._ibans(plain, deadline),
+            *_matches(self._number_rules, plain, deadline),
+            *self._phones(plain, deadline),
+            *(self._names.find(text) if self._names else ()),
+        ]
+
+    def _ibans(self, plain: str, deadline: float) -> Iterator[Finding]:
+        for match in _IBAN.finditer(plain, overlapped=True, timeout=_left(deadline)):
+            # The match may run on into the words that follow.
+            for word in regex.finditer(r"\w+", match[0]):
+                code = "".join(match[0][: word.end()].split()).upper()
+                if len(code) >= 15 and self._iban.validate_result(code):
+                    yield Finding(match.start(), match.start() + word.end(), "IBAN_CODE")
+                    break
+
+    def _phones(self, plain: str, deadline: float) -> Iterator[Finding]:
+        for first in range(0, len(plain), _WINDOW):
+            offset = max(0, first - _MARGIN)
+            window = plain[offset : first + _WINDOW + _MARGIN]
+            if _SEVEN_DIGITS.search(window, timeout=_left(deadline)):
+                for found in self._phone.analyze(window, ["PHONE_NUMBER"]):
+                    if first <= offset + found.start < first + _WINDOW:
+                        yield Finding(offset + found.start, offset + found.end, "PHONE_NUMBER")
+
+
+def _number_rules() -> Iterator[_Rule]:
+    card, address = CreditCardRecognizer(), IpRecognizer()
+    for shape in _CARDS:
+        # One digit is consumed, so that a near miss doesn't hide a card that begins inside it.
+        yield _Rule(
+            "CREDIT_CARD",
+            regex.compile(rf"(?=(?P<finding_>{shape}))\d"),
+            lambda found: card.validate_result(regex.sub(r"\D", "", found)),
+        )
+    for shape in _BANK_NUMBERS:
+        yield _Rule("BANK_NUMBER", regex.compile(shape))
+    for pattern in address.patterns:
+        # Presidio passes an IPv6 address that touches a colon, as in "from:2001:db8::1".
+        shape = pattern.regex.replace(r"(?<![\w:])", r"(?<!\w)").replace(r"(?![\w:]", r"(?!:?\w")
+        yield _Rule("IP_ADDRESS", regex.compile(shape, regex.IGNORECASE), _has_digit)
+    for shape in _PHONES:
+        yield _Rule("PHONE_NUMBER", regex.compile(shape))
+
+
+def _has_digit(found: str) -> bool:
+    return any(map(str.isdigit, found))
+
+
+def _matches(rules: Sequence[_Rule], text: str, deadline: float) -> Iterator[Finding]:
+    for kind, pattern, accepts in rules:
+        group = pattern.groupindex.get("finding_", 0)
+        for match in pattern.finditer(text, timeout=_left(deadline)):
+            if match[group] and (accepts is None or accepts(match[group])):
+                yield Finding(*match.span(group), kind)
+
+
+def _left(deadline: float) -> float:
+    seconds = deadline - time.monotonic()
+    if seconds <= 0:
+        raise TimeoutError
+    return seconds
+
+
+def _as_ascii(character: str) -> str:
+    """One character for one, so that positions hold. Other scripts come out as word breaks."""
+    if character.isdecimal():
+        return str(int(character))
+    usual = unicodedata.normalize("NFKC", character)
+    if len(usual) == 1 and usual.isascii() and usual != "_" and not usual.isdigit():
+        return usual
+    return {"Zs": " ", "Cf": " ", "Pd": "-", "Sc": "$"}.get(unicodedata.category(character), '"')
+
+
+class _Names:
+    def __init__(self, model: str) -> None:
+        try:
+            self._pipeline = spacy.load(model)
+        except Exception as error:
+            raise ConfigError(
+                f"redaction.model: spaCy cannot load {model!r} ({type(error).__name__}); "
+                "install it again, or set `model = false`"
+            ) from error
+        labels = self._pipeline.pipe_labels
+        if not any(label in _KINDS_OF_NAME for known in labels.values() for label in known):
+            raise ConfigError(
+                f"redaction.model: {model!r} finds no names or places; "
+                f"choose one with some of the labels {', '.join(_KINDS_OF_NAME)}"
+            )
+        self._in_use = threading.Lock()
+
+    def find(self, text: str) -> list[Finding]:
+        # Outside a memory zone spaCy keeps every word that it meets. A zone serves one thread.
+        with self._in_use, self._pipeline.memory_zone():
+            return [
+                Finding(entity.start_char, entity.end_char, _KINDS_OF_NAME[entity.label_])
+                for entity in self._pipeline(text).ents
+                if entity.label_ in _KINDS_OF_NAME
+            ]
