@@ -1,0 +1,277 @@
+"""`aggregator rank` and `aggregator statistics`."""
+
+import asyncio
+import json
+import pkgutil
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Column, Table
+
+from aggregator._aggregator import Aggregator
+from aggregator._checkup import read_settings
+from aggregator._domains import SAMPLE_SIZE as SUMMARY_SIZE
+from aggregator._domains import DomainStatistics, rank_domains
+from aggregator._errors import ConfigError, InputError
+from aggregator._provider import Provider
+from aggregator._ranking import rank_providers
+from aggregator._validation import suggest
+from aggregator.cli.domain_files import DomainFiles
+from aggregator.cli.output import SOME_FAILED, plain_console, printable
+from aggregator.selection.encoding import Encoder
+from aggregator.selection.ranking import SAMPLE_SIZE, Ranking
+from aggregator.storage.statistics import holds_statistics
+
+# Every provider is to answer every item, and the user's state and recording are left alone.
+_ONLY_ASK: dict[str, Any] = {
+    "method": "average",
+    "min_answers": 1,
+    "enough_answers": None,
+    "frugal": None,
+    "state": None,
+    "record": None,
+}
+
+EncoderPath = Annotated[
+    str | None,
+    typer.Option(
+        "--encoder",
+        metavar="MODULE:FUNCTION",
+        help="Turns a list of items into feature vectors. Without it, items must be numbers.",
+    ),
+]
+EncoderName = Annotated[
+    str | None, typer.Option(help="The encoder's name in statistics; by default, as --encoder.")
+]
+TextColumn = Annotated[
+    str | None,
+    typer.Option("--column", help="The CSV column of text. By default, all are numbers."),
+]
+LabelColumn = Annotated[str, typer.Option(help="The CSV column of labels, which is no feature.")]
+Seed = Annotated[int, typer.Option(help="Decides which items are sampled.")]
+
+
+def statistics(
+    items: Annotated[Path, typer.Argument(help="A .csv, a .npy, or a .npz with `items`.")],
+    output: Annotated[Path, typer.Option(help="The .npz file to write.")],
+    encoder: EncoderPath = None,
+    encoder_name: EncoderName = None,
+    column: TextColumn = None,
+    label_column: LabelColumn = "label",
+    sample_size: Annotated[int, typer.Option(help="The most items to encode.")] = SUMMARY_SIZE,
+    seed: Seed = 0,
+) -> None:
+    """Summarise a domain as a mean and a covariance, to publish in place of samples."""
+    summary = DomainStatistics.from_items(
+        DomainFiles(column, label_column).items(items),
+        encoder=_import(encoder),
+        encoder_name=encoder_name or encoder,
+        sample_size=sample_size,
+        seed=seed,
+    )
+    summary.save(output)
+    typer.echo(
+        printable(
+            f"Wrote {output}: {len(summary.mean):,} features of {summary.count:,} items, "
+            f"with the encoder {summary.encoder_name!r}."
+        )
+    )
+    if summary.count <= len(summary.mean):
+        typer.echo("With no more items than features, it reveals much about each of them.")
+
+
+def rank(
+    source: Annotated[
+        list[str],
+        typer.Option(
+            metavar="[NAME=]FILE",
+            help="Items like those a model was trained on; repeatable. With --config they need "
+            "labels, and NAME picks providers, as in 'vendor-*'. Without, statistics will do.",
+        ),
+    ],
+    target: Annotated[
+        list[str],
+        typer.Option(
+            metavar="[NAME=]FILE", help="Your own items, unlabelled. Repeat to compare targets."
+        ),
+    ],
+    config: Annotated[
+        Path | None,
+        typer.Option(help="Ask these providers. Without it, rank the domains with no calls."),
+    ] = None,
+    encoder: EncoderPath = None,
+    encoder_name: EncoderName = None,
+    column: TextColumn = None,
+    label_column: LabelColumn = "label",
+    label_weight: Annotated[
+        float, typer.Option("--label-weight", "--lambda", help="With --config: TETOT's lambda.")
+    ] = 1.0,
+    scaling: Annotated[
+        str, typer.Option(help="With --config: scale features by standard, unit or none.")
+    ] = "standard",
+    sample_size: Annotated[
+        int | None,
+        typer.Option(
+            help=f"Items taken from each file: {SAMPLE_SIZE} with --config, else {SUMMARY_SIZE}."
+        ),
+    ] = None,
+    seed: Seed = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Predict which provider or source domain suits your items best, without labelling them.
+
+    A file is a .csv with a row of column names, a .npy, or a .npz with `items` and `labels`.
+    """
+    sources, targets = [*map(_named, source)], _by_name([*map(_named, target)])
+    files = DomainFiles(column, label_column)
+    files.check_same_columns([*(path for _, path in sources), *targets.values()])
+    settings: dict[str, Any] = {"encoder": _import(encoder), "seed": seed}
+    if sample_size is not None:
+        settings["sample_size"] = sample_size
+    if config is not None:
+        settings |= {"label_weight": label_weight, "scaling": scaling}
+        ranking = asyncio.run(_through_providers(config, sources, targets, files, settings))
+    elif (label_weight, scaling) != (1.0, "standard"):
+        raise ConfigError("--label-weight and --scaling apply to providers; add --config")
+    else:
+        settings["encoder_name"] = encoder_name or encoder
+        ranking = _from_statistics(_by_name(sources), targets, files, settings)
+    if as_json:
+        report = asdict(ranking) | {"weights": ranking.weights}
+        typer.echo(json.dumps(report, indent=2, allow_nan=False))
+    else:
+        _show(ranking)
+    if ranking.notes.keys() - ranking.scores.keys():
+        raise typer.Exit(SOME_FAILED)
+
+
+async def _through_providers(
+    config: Path,
+    sources: Sequence[tuple[str | None, Path]],
+    targets: dict[str, Path],
+    files: DomainFiles,
+    settings: dict[str, Any],
+) -> Ranking:
+    for path in filter(holds_statistics, [*(path for _, path in sources), *targets.values()]):
+        raise InputError(
+            f"{path} holds statistics, and providers are scored on items; "
+            "give those, or leave out --config to rank the domains"
+        )
+    providers = read_settings(config).providers
+    source_of = _match(sources, providers)
+    asked = [provider for provider in providers if provider.name in source_of]
+    if left_out := len(providers) - len(asked):
+        typer.echo(f"Not asked, for want of a --source: {left_out} of the providers.", err=True)
+    if len(targets) > 1 and len(asked) > 1:
+        raise ConfigError("targets are compared for one provider; pick it with --source NAME=FILE")
+    labelled = {path: files.labelled(path) for path in source_of.values()}
+    items = {name: files.items(path) for name, path in targets.items()}
+    source: Any = {name: labelled[path] for name, path in source_of.items()}
+    async with Aggregator.from_config(config, providers=asked, **_ONLY_ASK) as aggregator:
+        return await rank_providers(
+            aggregator,
+            source=next(iter(labelled.values())) if len(labelled) == 1 else source,
+            target=next(iter(items.values())) if len(items) == 1 else items,
+            **settings,
+        )
+
+
+def _from_statistics(
+    sources: dict[str, Path], targets: dict[str, Path], files: DomainFiles, settings: dict[str, Any]
+) -> Ranking:
+    def summary(path: Path) -> DomainStatistics:
+        if holds_statistics(path):
+            return DomainStatistics.load(path)
+        items = files.items(path)
+        try:
+            return DomainStatistics.from_items(items, **settings)
+        except InputError as error:
+            raise InputError(f"{path}: {str(error).removeprefix(f'{path}, ')}") from None
+
+    if len(sources) > 1 and len(targets) > 1:
+        raise ConfigError("give one --target to rank sources, or one --source to compare targets")
+    ranked, (reference,) = (
+        (sources, targets.values()) if len(targets) == 1 else (targets, sources.values())
+    )
+    domains = {name: summary(path) for name, path in ranked.items()}
+    return rank_domains(domains, against=summary(reference))
+
+
+def _named(argument: str) -> tuple[str | None, Path]:
+    name, _, path = argument.partition("=")
+    if not path or Path(argument).exists():
+        return None, Path(argument)
+    return name, Path(path).expanduser()
+
+
+def _by_name(files: Sequence[tuple[str | None, Path]]) -> dict[str, Path]:
+    named: dict[str, Path] = {}
+    for given, path in files:
+        if (name := given or path.stem) in named:
+            raise ConfigError(f"two files are called {name!r}; tell them apart with NAME=FILE")
+        named[name] = path
+    return named
+
+
+def _match(
+    sources: Sequence[tuple[str | None, Path]], providers: Sequence[Provider]
+) -> dict[str, Path]:
+    """Return each provider's source. A file with no name serves whoever has no other."""
+    names = [provider.name for provider in providers]
+    source_of: dict[str, Path] = {}
+    for pattern, path in sources:
+        if pattern is None:
+            continue
+        matches = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+        if not matches:
+            raise ConfigError(f"--source: no provider is {pattern!r}; {suggest(pattern, names)}")
+        for name in matches:
+            if source_of.setdefault(name, path) != path:
+                raise ConfigError(f"--source gives {name!r} two files; give it one")
+    shared = [path for pattern, path in sources if pattern is None]
+    if len(shared) > 1:
+        raise ConfigError("say which providers each --source is for, as in --source vendor-a=FILE")
+    return {name: path for name in names for path in shared} | source_of
+
+
+def _import(reference: str | None) -> Encoder | None:
+    if reference is None:
+        return None
+    # An installed command doesn't look in the current folder, where a user's module usually is.
+    sys.path.append(str(Path.cwd()))
+    try:
+        encoder: Encoder = pkgutil.resolve_name(reference)
+    except (AttributeError, ImportError, ValueError) as error:
+        raise ConfigError(f"--encoder: {error}; name a function as module:function") from None
+    return encoder
+
+
+def _figure(value: float) -> str:
+    return f"{value:#.4g}".removesuffix(".")
+
+
+def _show(ranking: Ranking) -> None:
+    console = plain_console()
+    figures = {
+        "score": ranking.scores,
+        "mean entropy": ranking.entropies,
+        "weight": ranking.weights,
+    }
+    shown = {heading: values for heading, values in figures.items() if values}
+    columns = [Column(heading, justify="right", no_wrap=True) for heading in shown]
+    table = Table(Column("", overflow="fold"), *columns, box=None, padding=(0, 2, 0, 0))
+    for name in ranking.scores:
+        table.add_row(printable(name), *(_figure(values[name]) for values in shown.values()))
+    if ranking.scores:
+        console.print(table)
+        size = ranking.sample_size
+        basis = "statistics alone" if size is None else f"{size:,} items of each domain"
+        console.print(f"\nFrom {basis}. A lower score predicts higher accuracy.")
+    for name, notes in ranking.notes.items():
+        for note in notes:
+            console.print(printable(f"{name}: {note}"), soft_wrap=True)
