@@ -30,7 +30,7 @@ def main() -> None:
         os.dup2(2, 1)
         try:
             listener = _listen(settings["port"])
-            models = _load(settings["models"])
+            models = _load(settings["models"], settings["arguments"])
         except MockProvidersError as error:
             json.dump({"error": str(error)}, parent)
             return
@@ -66,14 +66,14 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _load(reference: str) -> Mapping[str, Model]:
+def _load(reference: str, arguments: Mapping[str, object]) -> Mapping[str, Model]:
     try:
         loader = pkgutil.resolve_name(reference)
     except (AttributeError, ImportError, ValueError) as error:
         raise MockProvidersError(
             f'Cannot import models="{reference}": {error}. Name a function as "module:function".'
         ) from None
-    models = loader() if callable(loader) else None
+    models = loader(**arguments) if callable(loader) else None
     if not isinstance(models, Mapping) or not all(isinstance(m, Model) for m in models.values()):
         raise MockProvidersError(f"{reference} must be a function that returns {{name: Model}}.")
     for name in models:

@@ -1,9 +1,8 @@
-"""Writing an aggregator configuration for the digit experts."""
+"""Writing an aggregator configuration for the experts that a server holds."""
 
 import json
 from pathlib import Path
 
-from mock_providers._digits import CLASSES
 from mock_providers._errors import MockProvidersError
 from mock_providers._server import Server
 
@@ -12,10 +11,13 @@ KEY_VARIABLE = "MOCK_PROVIDERS_API_KEY"
 
 def write_config(path: Path, server: Server, *, keyed: bool) -> None:
     """Write `path`, unless it holds something else. The key is named there, never stored."""
-    lines = [f"classes = {json.dumps(CLASSES)}"]
-    for name in server.models:
+    classes = sorted({label for labels in server.models.values() for label in labels})
+    lines = [f"classes = {_toml_list(classes)}"]
+    for name, labels in server.models.items():
         lines += ["", "[[providers]]", f'name = "{name}"', 'protocol = "instances"']
         lines += [f'url = "{server.url(name)}"', "batch_size = 32"]
+        if labels != classes:
+            lines.append(f"labels = {_toml_list(labels)}")
         if keyed:
             lines.append(f'api_key_env = "{KEY_VARIABLE}"')
     content = "\n".join([*lines, ""]).encode()
@@ -30,3 +32,8 @@ def write_config(path: Path, server: Server, *, keyed: bool) -> None:
         raise MockProvidersError(
             f"Cannot write {path}: {error.strerror}. Choose another path."
         ) from None
+
+
+def _toml_list(names: list[str]) -> str:
+    # TOML has no surrogate pairs, which is how JSON would escape an emoji.
+    return json.dumps(names, ensure_ascii=False)

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
@@ -106,10 +106,9 @@ class Server:
         raise MockProvidersError("The server has stopped. Use it inside its `with serve()` block.")
 
 
-@contextmanager
 def serve(
     *, api_key: str | None = None, port: int = 0, seed: int = 0, models: str = _DIGIT_EXPERTS
-) -> Iterator[Server]:
+) -> AbstractContextManager[Server]:
     """Serve models on loopback, from another process, until the `with` block ends.
 
     Args:
@@ -119,6 +118,19 @@ def serve(
         models: "module:function", naming a function that returns `{name: Model}`. It is called in
             the server's process. The default gives the digit experts, training them if need be.
     """
+    return start(api_key=api_key, port=port, seed=seed, models=models)
+
+
+@contextmanager
+def start(
+    *,
+    api_key: str | None = None,
+    port: int = 0,
+    seed: int = 0,
+    models: str = _DIGIT_EXPERTS,
+    arguments: dict[str, Any] | None = None,
+) -> Iterator[Server]:
+    """As `serve`, with keyword `arguments` for the function that `models` names."""
     require_extra("starlette", "uvicorn")
     if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
         raise MockProvidersError("api_key must be printable ASCII with no spaces, or left out.")
@@ -126,7 +138,8 @@ def serve(
         raise MockProvidersError(f"port must be from 0 to 65535, not {port}.")
     if not isinstance(models, str):
         raise MockProvidersError('models must be text of the form "module:function".')
-    settings = {"api_key": api_key, "port": port, "seed": seed, "models": models}
+    settings: dict[str, Any] = {"api_key": api_key, "port": port, "seed": seed, "models": models}
+    settings["arguments"] = arguments or {}
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     # With no connection kept, a control call never meets the server's idle limit.
     limits = httpx.Limits(max_keepalive_connections=0)

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -14,11 +14,17 @@ from mock_providers._config_file import KEY_VARIABLE, write_config
 from mock_providers._demo.display import show_demo, show_training
 from mock_providers._errors import MockProvidersError
 from mock_providers._faults import checked_faults
+from mock_providers._images.commands import evaluate_folder, train_folder
+from mock_providers._images.encoder import DEFAULT_ENCODER
+from mock_providers._images.serving import LOADER
 
 __all__ = ["main"]
 
+_EXPERTS, _HEADS = Path("experts.npz"), 10
+_FOLDER_HELP = "Your own images, laid out as domain/class/image."
+
 _app = typer.Typer(
-    help="Small torch digit classifiers behind real HTTP, to try the aggregator on.",
+    help="Small torch classifiers behind real HTTP, to try the aggregator on.",
     no_args_is_help=True,
     add_completion=False,
     # They can show local variables, and so the key.
@@ -27,20 +33,49 @@ _app = typer.Typer(
 
 
 @_app.command()
-def demo() -> None:
+def demo(
+    all_methods: Annotated[
+        bool, typer.Option("--all-methods", help="Compare every method, as the paper does.")
+    ] = False,
+) -> None:
     """Classify handwriting from domains that the experts have never seen."""
-    show_demo(Console(highlight=False))
+    show_demo(Console(highlight=False), all_methods=all_methods)
 
 
 @_app.command()
-def train() -> None:
-    """Train any experts that are missing from the cache."""
-    show_training(Console())
-    typer.echo(f"The experts are cached in {cache_folder()}")
+def train(
+    folder: Annotated[Path | None, typer.Argument(help=_FOLDER_HELP)] = None,
+    experts: Annotated[Path, typer.Option(help="The file to write.")] = _EXPERTS,
+    encoder: Annotated[
+        str, typer.Option(help="An image model on the Hugging Face Hub, or in a folder.")
+    ] = DEFAULT_ENCODER,
+    heads: Annotated[int, typer.Option(min=1, max=100, help="Experts for each domain.")] = _HEADS,
+) -> None:
+    """Train experts on a folder of images. With no folder, fill the digit experts' cache."""
+    if folder is not None:
+        train_folder(folder, experts, encoder, heads, Console(highlight=False))
+    elif (experts, encoder, heads) != (_EXPERTS, DEFAULT_ENCODER, _HEADS):
+        raise MockProvidersError("--experts, --encoder and --heads need a folder of images.")
+    else:
+        show_training(Console())
+        typer.echo(f"The experts are cached in {cache_folder()}")
+
+
+@_app.command()
+def evaluate(
+    folder: Annotated[Path, typer.Argument(help=_FOLDER_HELP)],
+    experts: Annotated[Path, typer.Option(help="The file that `train` wrote.")] = _EXPERTS,
+    keep: Annotated[int, typer.Option(min=1, help="Experts to select from each source.")] = 5,
+) -> None:
+    """Hold out each domain of a trained folder in turn, and compare every method on it."""
+    evaluate_folder(folder, experts, keep, Console(highlight=False))
 
 
 @_app.command()
 def serve(
+    experts: Annotated[
+        Path | None, typer.Option(help="Serve what `train FOLDER` wrote, not the digit experts.")
+    ] = None,
     port: Annotated[int, typer.Option(help="Loopback port; 0 takes a free one.")] = 8900,
     api_key: Annotated[
         str | None, typer.Option(envvar=KEY_VARIABLE, help="Require this bearer token.")
@@ -66,7 +101,10 @@ def serve(
         retry_after=retry_after,
         outage=outage,
     )
-    with _server.serve(api_key=api_key, port=port, seed=seed) as server:
+    which: dict[str, Any] = {}
+    if experts is not None:
+        which = {"models": LOADER, "arguments": {"path": str(experts), "expect_new_images": True}}
+    with _server.start(api_key=api_key, port=port, seed=seed, **which) as server:
         server.set_faults(*faulty or (), **faults.model_dump())
         if write is not None:
             write_config(write, server, keyed=api_key is not None)
@@ -75,7 +113,9 @@ def serve(
                 typer.echo(f"Whatever reads it needs the key in {KEY_VARIABLE}.")
         first = next(iter(server.models))
         typer.echo(f"Serving {len(server.models)} experts until Ctrl-C. For example:")
-        typer.echo(f"  POST {server.url(first)}\n  POST {server.url(first, 'open-inference')}")
+        typer.echo(f"  POST {server.url(first)}")
+        if experts is None:
+            typer.echo(f"  POST {server.url(first, 'open-inference')}")
         while True:
             time.sleep(2)
             # Raises if the server's process has died.

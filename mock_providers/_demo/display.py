@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from functools import partial
+from statistics import fmean
 
 from rich import box
 from rich.columns import Columns
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Column, Table
 
+from aggregator import DomainStatistics
 from mock_providers._demo import experiment
 from mock_providers._demo.experiment import Churn, Run
 from mock_providers._digits import DOMAINS, load_digits
@@ -21,17 +23,17 @@ _CHURN_TARGET, _LATE_DOMAIN = DOMAINS[0], DOMAINS[-1]
 
 
 def show_training(console: Console) -> None:
-    with _progress(console) as progress:
+    with progress_bars(console) as progress:
         _train(progress)
 
 
-def show_demo(console: Console) -> None:
+def show_demo(console: Console, *, all_methods: bool = False) -> None:
     require_extra("torch", "starlette", "uvicorn")
     console.print(
         "Each of four handwriting domains is held out in turn. Experts trained on the other three "
         "classify it over HTTP, and SML learns whom to trust from their answers alone.\n"
     )
-    with _progress(console) as progress:
+    with progress_bars(console) as progress:
         _train(progress)
         starting = progress.add_task("Start the server", total=1)
         with serve() as server:
@@ -45,10 +47,25 @@ def show_demo(console: Console) -> None:
     for name, kind in churn.runs[-1].failures.items():
         console.print(f"Results report {name} as failed ({kind}); the others carry on.")
     console.print("\n[bold]Accuracy on the held-out domain (%)")
-    console.print(_accuracy_table(runs))
+    console.print(comparison_table(_compare(runs)) if all_methods else _accuracy_table(runs))
 
 
-def _progress(console: Console) -> Progress:
+def comparison_table(accuracies: dict[str, dict[str, float]]) -> Table:
+    """From {held-out domain: {method: accuracy}}, a row for each method."""
+    table = _table("Method", *accuracies, "Mean")
+    for method in next(iter(accuracies.values())):
+        shares = [by_method[method] for by_method in accuracies.values()]
+        table.add_row(method, *_percentages([*shares, fmean(shares)]))
+    return table
+
+
+def _compare(runs: dict[str, Run]) -> dict[str, dict[str, float]]:
+    digits = load_digits()
+    sources = {name: DomainStatistics.from_items(data.images) for name, data in digits.items()}
+    return {target: run.comparison(digits[target].images, sources) for target, run in runs.items()}
+
+
+def progress_bars(console: Console) -> Progress:
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     return Progress(*columns, console=console)
 
@@ -84,7 +101,7 @@ async def _run(server: Server, progress: Progress) -> tuple[dict[str, Run], Chur
 
 
 def _table(first: str, *figures: str) -> Table:
-    columns = (Column(header, justify="right") for header in figures)
+    columns = (Column(header, justify="right", overflow="fold") for header in figures)
     return Table(first, *columns, box=box.ROUNDED)
 
 

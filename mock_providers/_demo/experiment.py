@@ -3,13 +3,22 @@
 The held-out domain's labels only score the outcome; they are never given to the aggregator.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aggregator import Aggregator, Provider, combine, meta_select
+from aggregator import (
+    Aggregator,
+    DomainStatistics,
+    Provider,
+    combine,
+    combine_by_distance,
+    meta_select,
+)
+from aggregator.ensemble.methods import METHODS
 from mock_providers._digits import CLASSES, Digits
 from mock_providers._experts import expert_names
 from mock_providers._server import Server
@@ -20,11 +29,20 @@ SELECTION_SAMPLES = 200
 DEADLINE = 60.0
 
 
+class Domain(Protocol):
+    @property
+    def images(self) -> Iterable[Any]: ...
+
+    @property
+    def labels(self) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class Run:
-    """What a stream of digits gave. Classes are indices."""
+    """What a stream of images gave. Classes are indices."""
 
     answers: NDArray[np.float64]  # (items, providers, classes); NaN where there was none
+    covers: NDArray[np.bool_]  # (providers, classes): those that each knows
     decisions: NDArray[np.int64]  # online SML's, as each item went by
     truth: NDArray[np.int64]
     weights: dict[str, float]  # at the end, in the order of `answers`
@@ -39,14 +57,32 @@ class Run:
         return np.isfinite(self.answers[:, :, 0])
 
     def accuracies(self) -> dict[str, float]:
-        experts = list(self.expert_accuracies().values())
-        return {
-            "Mean expert": float(np.mean(experts)),
-            "Best expert": max(experts),
-            "Vote": self._accuracy(combine(self.answers, method="vote").labels),
-            "Average": self._accuracy(combine(self.answers, method="average").labels),
+        return self._single_experts() | {
+            "Vote": self._combined("vote"),
+            "Average": self._combined("average"),
             "SML": self._accuracy(self.decisions),
         }
+
+    def comparison(
+        self, items: Iterable[Any], sources: Mapping[str, DomainStatistics]
+    ) -> dict[str, float]:
+        """Return every method's accuracy. `items` are numbers, like those behind `sources`."""
+        accuracies = self._single_experts() | {"sml, online": self._accuracy(self.decisions)}
+        accuracies |= {method: self._combined(method) for method in METHODS}
+        homes = [sources[name.rpartition("-")[0]] for name in self.weights]
+        for method in ("csm", "l2sm"):
+            fit = combine_by_distance(
+                self.answers, method, items=items, sources=homes, covers=self.covers
+            )
+            accuracies[method] = self._accuracy(fit.labels)
+        return accuracies
+
+    def _single_experts(self) -> dict[str, float]:
+        experts = list(self.expert_accuracies().values())
+        return {"Mean expert": float(np.mean(experts)), "Best expert": max(experts)}
+
+    def _combined(self, method: str) -> float:
+        return self._accuracy(combine(self.answers, method, covers=self.covers).labels)
 
     def _accuracy(self, labels: NDArray[np.integer]) -> float:
         return float(np.mean(labels == self.truth))
@@ -80,10 +116,13 @@ async def select(server: Server, digits: dict[str, Digits], target: str) -> list
 
 
 async def classify(
-    providers: Sequence[Provider], digits: Digits, on_item: Callable[[], None] = lambda: None
+    providers: Sequence[Provider],
+    domain: Domain,
+    on_item: Callable[[], None] = lambda: None,
+    classes: Sequence[str] = CLASSES,
 ) -> Run:
-    async with Aggregator(classes=list(CLASSES), providers=providers, deadline=DEADLINE) as agg:
-        return await _stream(agg, digits, on_item)
+    async with Aggregator(classes=classes, providers=providers, deadline=DEADLINE) as agg:
+        return await _stream(agg, domain, on_item)
 
 
 async def churn(
@@ -124,21 +163,24 @@ def _provider(server: Server, name: str) -> Provider:
     return server.provider(name, "open-inference", batch_size=128, concurrency=1)
 
 
-async def _stream(agg: Aggregator, digits: Digits, on_item: Callable[[], None]) -> Run:
+async def _stream(agg: Aggregator, domain: Domain, on_item: Callable[[], None]) -> Run:
+    classes = agg.classes
     columns = {name: column for column, name in enumerate(agg.weights)}
-    answers = np.full((len(digits.labels), len(columns), len(CLASSES)), np.nan)
+    answers = np.full((len(domain.labels), len(columns), len(classes)), np.nan)
     decisions: list[int] = []
     failures: dict[str, str] = {}
-    async for result in agg.classify_many(digits.images):
+    async for result in agg.classify_many(domain.images):
         for name, answer in result.answers.items():
-            answers[len(decisions), columns[name]] = [answer[label] for label in CLASSES]
+            answers[len(decisions), columns[name]] = [answer.get(label, 0) for label in classes]
         failures |= {name: str(failure.kind) for name, failure in result.failures.items()}
-        decisions.append(-1 if result.label is None else CLASSES.index(result.label))
+        decisions.append(-1 if result.label is None else classes.index(result.label))
         on_item()
+    labels = {provider.name: provider.labels or classes for provider in agg.providers}
     return Run(
         answers=answers,
+        covers=np.array([np.isin(classes, labels[name]) for name in columns]),
         decisions=np.array(decisions),
-        truth=np.array([CLASSES.index(label) for label in digits.labels]),
+        truth=np.array([classes.index(label) for label in domain.labels]),
         weights={name: agg.weights[name] for name in columns},
         failures=failures,
     )

@@ -1,6 +1,7 @@
 """The aggregator against the torch experts, over real sockets."""
 
 import asyncio
+import re
 import runpy
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,9 +11,11 @@ import pytest
 from rich.console import Console
 
 import mock_providers
-from aggregator import Aggregator, TooFewAnswersError, combine
+from aggregator import Aggregator, TooFewAnswersError, combine, rank_models
+from aggregator.ensemble.methods import METHODS
 from mock_providers import Digits
 from mock_providers._demo import display, experiment
+from mock_providers._experts import digit_experts
 
 CLASSES = list("0123456789")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -32,7 +35,10 @@ def image(digits):
 def demo(running_server, digits):
     """The whole demo, on a quarter of the digits."""
     fewer = {name: Digits(data.images[:500], data.labels[:500]) for name, data in digits.items()}
-    with pytest.MonkeyPatch.context() as patch, display._progress(Console(quiet=True)) as progress:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        display.progress_bars(Console(quiet=True)) as progress,
+    ):
         patch.setattr(display, "load_digits", lambda: fewer)
         patch.setattr(experiment, "SELECTION_SAMPLES", 50)
         return asyncio.run(display._run(running_server, progress))
@@ -112,7 +118,7 @@ def test_the_stream_goes_on_as_providers_come_and_go(demo):
     assert (degraded.decisions >= 0).all()
 
 
-def test_the_demo_prints_what_it_measured(demo, server, monkeypatch):
+def test_the_demo_prints_what_it_measured(demo, server, digits, monkeypatch):
     async def already_run(server, progress):
         return demo
 
@@ -125,6 +131,15 @@ def test_the_demo_prints_what_it_measured(demo, server, monkeypatch):
     sml = np.mean([np.mean(run.decisions == run.truth) for run in runs.values()])
     assert f"{100 * sml:.1f}" in text.splitlines()[-2]
     assert f"{churn.down} is down" in text
+
+    fewer = {name: Digits(data.images[:500], data.labels[:500]) for name, data in digits.items()}
+    monkeypatch.setattr(display, "load_digits", lambda: fewer)
+    display.show_demo(console, all_methods=True)
+    table = console.export_text().partition("Accuracy on the held-out")[2]
+    rows = [line.split("│") for line in table.splitlines() if "│" in line]
+    means = {row[1].strip(): row[-2].strip() for row in rows}
+    assert means.keys() > {*METHODS, "csm", "l2sm"}
+    assert means["sml, online"] == f"{100 * sml:.1f}"
 
 
 @pytest.fixture
@@ -146,3 +161,37 @@ def test_the_added_provider_earns_its_weight(run_example):
     early, middle, late = (float(line.partition("optdigits-0 ")[2]) for line in lines)
     equal_share = 1 / 4
     assert early < middle < equal_share < late
+
+
+def test_the_ranking_example_puts_each_domain_first_at_home(run_example):
+    names = [line.split()[0] for line in run_example("rank_by_transport.py").splitlines()]
+    assert (len(names), names[1], names[6]) == (10, "mfeat-0", "pendigits")
+
+
+def test_the_seeding_example_favours_the_lower_score(run_example):
+    better, worse = (line.split() for line in run_example("seed_two_providers.py").splitlines())
+    assert float(better[-1]) > 0.5 > float(worse[-1])
+
+
+def test_the_statistics_example_ranks_three_domains(run_example):
+    distances = [float(word) for word in run_example("publish_statistics.py").split()[1::2]]
+    assert 0 < distances[0] < distances[1] < distances[2]
+
+
+def test_the_nearest_source_example_is_mostly_right(run_example):
+    csm, l2sm = (int(s) for s in re.findall(r"(\d+)% right", run_example("nearest_source.py")))
+    assert min(csm, l2sm) > 50
+
+
+def test_tetot_tracks_accuracy_more_closely_than_entropy(server, digits):
+    models, by_score, by_entropy = digit_experts(), [], []
+    for target, data in digits.items():
+        homes = {name: digits[name.rpartition("-")[0]] for name in models if target not in name}
+        answers = {name: models[name].predict(list(data.images)) for name in homes}
+        sources = {name: (home.images, home.labels) for name, home in homes.items()}
+        ranking = rank_models(answers, source=sources, target=data.images)
+        truth = np.array(data.labels, dtype=int)
+        accuracies = [np.mean(answers[name].argmax(axis=1) == truth) for name in ranking.scores]
+        by_score.append(np.corrcoef([*ranking.scores.values()], accuracies)[0, 1])
+        by_entropy.append(np.corrcoef([*ranking.entropies.values()], accuracies)[0, 1])
+    assert np.mean(by_score) < np.mean(by_entropy) < 0

@@ -1,0 +1,1 @@
+"""Experts on the user's own images: linear heads on a frozen pretrained encoder."""
