@@ -19,6 +19,7 @@ from aggregator._learner import Learner, OnDrift
 from aggregator._pipeline import check_iterable, in_order
 from aggregator._provider import Provider
 from aggregator._results import BudgetError, Decision, Result, Spending, TooFewAnswersError
+from aggregator._safeguards import Safeguards
 from aggregator._scorecard import Scorecard
 from aggregator._session import Session
 from aggregator.client.budget import Budget
@@ -27,8 +28,11 @@ from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.by_name import read_answers
 from aggregator.ensemble.memory import Learning, Memory, Refresh
 from aggregator.ensemble.stream import Stream
+from aggregator.privacy.redaction import Redactor
 from aggregator.storage.recorder import Outcome, Recorder
 from aggregator.storage.state import load_memory, save_memory
+
+_PYTHON_ONLY = ("redactor", "on_drift", "transport")
 
 
 class Aggregator:
@@ -56,6 +60,14 @@ class Aggregator:
         state: str | PathLike[str] | None = None,
         save_interval: float = 60.0,
         record: str | PathLike[str] | None = None,
+        max_providers: int | None = None,
+        redaction: Mapping[str, Any] | None = None,
+        ledger: str | PathLike[str] | None = None,
+        cache: str | PathLike[str] | None = None,
+        cache_size: int = 100_000,
+        cache_max_age: float = 7 * 24 * 3600.0,
+        key_file: str | PathLike[str] | None = None,
+        redactor: Redactor | None = None,
         on_drift: OnDrift | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
@@ -75,29 +87,37 @@ class Aggregator:
             state=state,
             save_interval=save_interval,
             record=record,
+            max_providers=max_providers,
+            redaction=redaction,
+            ledger=ledger,
+            cache=cache,
+            cache_size=cache_size,
+            cache_max_age=cache_max_age,
+            key_file=key_file,
         )
         if not isinstance(transport, httpx.AsyncBaseTransport | None):
             raise ConfigError(
                 f"transport must be an httpx.AsyncBaseTransport, not a {type(transport).__name__}"
             )
         self._transport = transport
-        self._state = settings.state.expanduser().absolute() if settings.state else None
         self._session: Session | None = None
         self._stream = self._open_stream()
         self._learner = Learner(self._stream, on_drift)
         self._budget = Budget(settings.max_calls, settings.max_cost)
-        self._gatherer = Gatherer(settings, self._stream)
+        self._safeguards = Safeguards(settings, redactor)
+        self._gatherer = Gatherer(settings, self._stream, self._safeguards)
         self._gatherer.admit(settings.providers)
         # Last, so that a wrong setting leaves no file behind.
+        self._safeguards.open_files()
         path = settings.record
-        self._recorder = None if path is None else Recorder(path.expanduser(), self.classes)
+        self._recorder = None if path is None else Recorder(path, self.classes)
         self._describe_providers()
 
     @classmethod
     def from_config(cls, path: str | PathLike[str], **overrides: Any) -> Self:
         """Read a TOML file. Keyword arguments take the place of its settings."""
         try:
-            objects = {name: overrides.pop(name, None) for name in ("on_drift", "transport")}
+            objects = {name: overrides.pop(name, None) for name in _PYTHON_ONLY}
             settings = read_config(Path(path)) | overrides
             check_setting_names(settings)
             return cls(**settings, **objects)
@@ -146,7 +166,7 @@ class Aggregator:
                 result = await self._conclude(gathered)
                 if gathered.is_over_budget and result.label is None:
                     error = error or BudgetError(result)
-                if error and not gathered.calls:
+                if error and not gathered.calls and result.label is None:
                     unaffordable.append(result)
                     continue
                 for earlier in unaffordable:  # So that results and items still pair up.
@@ -251,7 +271,7 @@ class Aggregator:
 
     async def _conclude(self, gathered: Gathered) -> Result:
         vectors, ticket = gathered.vectors, self._record(gathered)
-        if vectors and gathered.is_unbiased and self._learner.learn(vectors):
+        if (evidence := gathered.evidence) and self._learner.learn(evidence):
             self._gatherer.planner.warm_up()  # A provider has drifted, and the plan with it.
         await self._learner.refit_if_due()
         await self._gatherer.replan_if_due()
@@ -266,6 +286,7 @@ class Aggregator:
             },
             failures=gathered.failures,
             skipped=gathered.skipped,
+            cached=list(gathered.cached),
             spent=gathered.spent,
             error=error,
             _ticket=ticket,
@@ -277,8 +298,9 @@ class Aggregator:
         outcomes = {
             name: Outcome(call.vector, call.failure, call.seconds, gathered.cost_of(name))
             for name, call in gathered.calls.items()
-        }
-        return self._recorder.append(gathered.id, outcomes, selective=not gathered.is_unbiased)
+        } | {name: Outcome(vector) for name, vector in gathered.cached.items()}
+        outcomes |= {name: Outcome(failure=why) for name, why in gathered.withheld.items()}
+        return self._recorder.append(gathered.id, outcomes, selective=gathered.is_selective)
 
     def _vectors_of(self, result: Result) -> dict[str, Floats]:
         if not isinstance(result, Result):
@@ -302,7 +324,7 @@ class Aggregator:
                 self._recorder.describe(name, peer.aligner.covers, provider.family, provider.price)
 
     def _open_stream(self) -> Stream:
-        settings, path = self._settings, self._state
+        settings, path = self._settings, self._settings.state
         learning = Learning(**{name: getattr(settings, name) for name in Learning.model_fields})
         if path is not None and path.exists():
             stream = Stream(load_memory(path, settings.classes))
@@ -322,14 +344,20 @@ class Aggregator:
                     "this aggregator is in use on another event loop; close it there first, or "
                     "call blocking() once and share what it returns between threads"
                 )
-        fanout, interval = Fanout(self._transport, self._budget), self._settings.save_interval
-        self._session = Session(self._stream, self._state, interval, self._recorder, fanout)
+        fanout = Fanout(self._transport, self._budget, self._safeguards.ledger)
+        state, interval = self._settings.state, self._settings.save_interval
+        self._session = Session(self._stream, state, interval, fanout, self._close_files)
         return self._session
+
+    async def _close_files(self) -> None:
+        await self._safeguards.aclose()
+        if self._recorder is not None:
+            await asyncio.to_thread(self._recorder.close)
 
 
 def _checked(item: Any) -> Item:
     if isinstance(item, Item):
-        return Item(snapshot(item.data), id=item.id)
+        return replace(item, data=snapshot(item.data))
     return Item(snapshot(item))
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +12,16 @@ from aggregator._aggregator import Aggregator
 from aggregator._config import Settings, check_setting_names, read_config
 from aggregator._errors import ConfigError
 from aggregator._gathering import OVER_BUDGET
+from aggregator._items import Item
 from aggregator._provider import Provider
 from aggregator._results import Failure
+from aggregator._safeguards import Safeguards
 from aggregator.client.alignment import is_quotable
 from aggregator.client.budget import Budget
 from aggregator.client.fanout import Fanout
 from aggregator.client.peer import Peer
+from aggregator.privacy.gate import NOT_CLEARED
+from aggregator.privacy.release import Release
 
 _HIDDEN = "(not shown)"
 
@@ -50,19 +55,32 @@ def read_settings(path: Path) -> Settings:
         raise ConfigError(f"{path}: {error}") from None
 
 
-async def check_config(path: Path, sample: Any) -> list[Checkup]:
-    """One provider's missing key doesn't hide the others, and nothing is learnt or saved."""
-    settings = read_settings(path)
-    classes, deadline = settings.classes, settings.deadline
-    fanout = Fanout(None, Budget(settings.max_calls, settings.max_cost))
+async def check_config(path: Path, sample: Item, *, is_real: bool) -> list[Checkup]:
+    """One provider's missing key doesn't hide the others, and nothing is learnt or cached.
+
+    A sample that `is_real` is the user's own, and so falls under `max_providers`.
+    """
+    settings = read_settings(path).model_copy(update={"cache": None})
+    if is_real and (settings.max_providers or math.inf) < len(settings.providers):
+        raise ConfigError(
+            f"max_providers is {settings.max_providers}, and check sends its sample to every "
+            "provider; add --not-private if this sample is made up"
+        )
+    guards = Safeguards(settings, redactor=None)
+    guards.open_files()
+    fanout = Fanout(None, Budget(settings.max_calls, settings.max_cost), guards.ledger)
 
     async def check(provider: Provider) -> Checkup:
         try:
-            peer = Peer(provider.model_copy(update={"retries": 0}), classes)
+            peer = Peer(provider.model_copy(update={"retries": 0}), settings.classes)
+            guards.gate.prepare_for(provider)
         except ConfigError as error:
             return Checkup(provider.name, str(error).removeprefix(f"provider {provider.name!r}: "))
-        with fanout.inquiry(deadline, patient=True) as inquiry:
-            if not inquiry.send({peer: sample}):
+        verdict = (await guards.release(sample, [provider], None)).get(provider.name)
+        if not isinstance(verdict, Release):
+            return Checkup(provider.name, str(verdict or NOT_CLEARED))
+        with fanout.inquiry(settings.deadline, patient=True) as inquiry:
+            if not inquiry.send({peer: verdict}):
                 return Checkup(provider.name, OVER_BUDGET)
             await inquiry.settle()
         (call,) = inquiry.calls.values()
@@ -71,7 +89,7 @@ async def check_config(path: Path, sample: Any) -> list[Checkup]:
             problem=str(call.failure) if call.failure else None,
             seconds=call.seconds,
             kind=peer.aligner.kind,
-            readings=_readings(call.raw, peer, classes),
+            readings=_readings(call.raw, peer, settings.classes),
             answer={} if call.vector is None else peer.aligner.by_class(call.vector),
         )
 
@@ -79,6 +97,7 @@ async def check_config(path: Path, sample: Any) -> list[Checkup]:
         return await asyncio.gather(*map(check, settings.providers))
     finally:
         await fanout.aclose()
+        await guards.aclose()
 
 
 def _readings(raw: Any, peer: Peer, classes: Sequence[str]) -> list[LabelReading]:

@@ -3,16 +3,26 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import StrictBool, field_validator
 
 from aggregator._errors import ConfigError
-from aggregator._provider import Provider
-from aggregator._validation import Amount, Count, Positive, check_classes, check_names, suggest
+from aggregator._provider import Provider, UserPath
+from aggregator._validation import (
+    Amount,
+    Count,
+    Positive,
+    Whole,
+    check_classes,
+    check_names,
+    suggest,
+)
 from aggregator.ensemble.memory import Learning
+from aggregator.privacy.redaction import RedactionSettings
 
-_PATH_SETTINGS = ("state", "record")
+_PATH_SETTINGS = ("state", "record", "ledger", "cache", "key_file")
+_PROVIDER_PATHS = ("ca_bundle", "client_cert", "client_key")
 
 
 class Settings(Learning):
@@ -24,11 +34,18 @@ class Settings(Learning):
     min_answers: Count
     enough_answers: Count | None
     frugal: StrictBool | float | None
-    max_calls: Annotated[int, Field(ge=0, strict=True)] | None
+    max_calls: Whole | None
     max_cost: Amount | None
-    state: Path | None
+    state: UserPath | None
     save_interval: Positive
-    record: Path | None
+    record: UserPath | None
+    max_providers: Count | None
+    redaction: RedactionSettings
+    ledger: UserPath | None
+    cache: UserPath | None
+    cache_size: Count
+    cache_max_age: Positive
+    key_file: UserPath | None
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -48,6 +65,11 @@ class Settings(Learning):
         check_names([provider.name for provider in providers], "providers")
         return providers
 
+    @field_validator("redaction", mode="before")
+    @classmethod
+    def _default_redaction(cls, redaction: Any) -> Any:
+        return {} if redaction is None else redaction
+
     @field_validator("frugal", mode="before")
     @classmethod
     def _check_frugal(cls, frugal: Any) -> Any:
@@ -65,8 +87,13 @@ class Settings(Learning):
             )
         if self.enough_answers is not None and self.enough_answers < self.min_answers:
             raise ValueError("enough_answers is below min_answers; raise it")
-        if self.state and self.record and self.state.resolve() == self.record.resolve():
-            raise ValueError("state and record name the same file; give each its own")
+        if self.max_providers is not None and self.max_providers < self.min_answers:
+            raise ValueError("max_providers is below min_answers; raise it")
+        named: dict[Path, str] = {}
+        for name in _PATH_SETTINGS:
+            if (path := getattr(self, name)) and named.setdefault(path.resolve(), name) != name:
+                first = named[path.resolve()]
+                raise ValueError(f"{first} and {name} name the same file; give each its own")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -86,9 +113,15 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _with_paths_beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
-    for name in _PATH_SETTINGS:
-        if isinstance(table.get(name), str):
-            table[name] = path.absolute().parent / Path(table[name]).expanduser()
+    providers = table["providers"] if isinstance(table.get("providers"), list) else []
+    for part, names in [(table, _PATH_SETTINGS), *((each, _PROVIDER_PATHS) for each in providers)]:
+        for name in names if isinstance(part, dict) else ():
+            if isinstance(part.get(name), str):
+                part[name] = path.absolute().parent / Path(part[name]).expanduser()
+    if isinstance(table.get("redaction"), dict):
+        table["redaction"] = RedactionSettings(**table["redaction"]).relative_to(
+            path.absolute().parent
+        )
     return table
 
 

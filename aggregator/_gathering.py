@@ -1,7 +1,7 @@
 """Gather one item's answers: whom to ask, in what rounds, and within which limits."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from aggregator._config import Settings
@@ -9,14 +9,18 @@ from aggregator._errors import ConfigError
 from aggregator._items import Item
 from aggregator._provider import Provider
 from aggregator._results import Failure, Spending
+from aggregator._safeguards import Safeguards
 from aggregator._validation import suggest
 from aggregator.client.calls import Call
 from aggregator.client.fanout import Fanout
+from aggregator.client.inquiry import Inquiry
 from aggregator.client.peer import Peer
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.stream import Stream
+from aggregator.privacy.gate import NOT_CLEARED
+from aggregator.privacy.release import Release
 from aggregator.selection.planner import Planner
-from aggregator.selection.routes import Candidate
+from aggregator.selection.routes import Candidate, Route
 
 _MIN_WINDOW, _WARM_UP_WINDOW, _MAX_WINDOW = 32, 128, 4096
 _ENOUGH = "enough others had answered"
@@ -29,18 +33,27 @@ class Gathered:
     peers: Mapping[str, Peer] = field(default_factory=dict)
     calls: Mapping[str, Call] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
-    is_unbiased: bool = True
+    cached: dict[str, Floats] = field(default_factory=dict)
+    withheld: dict[str, Failure] = field(default_factory=dict)
+    is_selective: bool = False
     is_over_budget: bool = False
     refusal: str | None = None
     """Why the item itself could not be sent."""
 
     @property
     def vectors(self) -> dict[str, Floats]:
-        return {name: call.vector for name, call in self.calls.items() if call.vector is not None}
+        fresh = {name: call.vector for name, call in self.calls.items() if call.vector is not None}
+        return fresh | self.cached
+
+    @property
+    def evidence(self) -> dict[str, Floats]:
+        """The answers to learn from. Cached ones were learnt from when they were new."""
+        fresh = {name: vector for name, vector in self.vectors.items() if name not in self.cached}
+        return {} if self.is_selective or (self.cached and len(fresh) < 2) else fresh
 
     @property
     def failures(self) -> dict[str, Failure]:
-        return {name: call.failure for name, call in self.calls.items() if call.failure}
+        return {name: c.failure for name, c in self.calls.items() if c.failure} | self.withheld
 
     @property
     def spent(self) -> Spending:
@@ -63,6 +76,8 @@ class Gathered:
             return None
         if self.is_over_budget:
             return f"{OVER_BUDGET}; raise `max_calls` or `max_cost` to go on"
+        if list(self.skipped.values()).count(NOT_CLEARED) == len(self.peers):
+            return "no provider's `trust` is as high as the item's sensitivity"
         if missing:
             return f"the required provider {missing[0]!r} did not answer"
         return (
@@ -71,18 +86,22 @@ class Gathered:
 
 
 class Gatherer:
-    def __init__(self, settings: Settings, stream: Stream) -> None:
+    def __init__(self, settings: Settings, stream: Stream, safeguards: Safeguards) -> None:
         # Replaced, never changed, so an item in flight keeps the providers that it began with.
         self.peers: Mapping[str, Peer] = {}
         self._settings = settings
         self._stream = stream
-        self.planner = Planner(stream, settings.frugal, settings.min_answers)
+        self._safeguards = safeguards
+        self.planner = Planner(
+            stream, settings.frugal, settings.min_answers, settings.max_providers
+        )
 
     def admit(self, providers: Iterable[Provider]) -> None:
         peers = dict(self.peers)
         for provider in providers:
             self._check(provider, [peer.provider for peer in peers.values()])
             peers[provider.name] = Peer(provider, self._settings.classes)
+            self._safeguards.gate.prepare_for(provider)
         self._set_peers(peers)
 
     def dismiss(self, name: str) -> Peer:
@@ -93,27 +112,50 @@ class Gatherer:
         return leaving
 
     async def gather(self, fanout: Fanout, item: Item, *, patient: bool) -> Gathered:
-        peers, settings = self.peers, self._settings
-        route, is_over_budget = self.planner.route(list(peers)), False
+        peers, settings, guards = self.peers, self._settings, self._safeguards
+        gathered = Gathered(item.id, peers)
         with fanout.inquiry(settings.deadline, patient, settings.enough_answers) as inquiry:
-            names = route.next_round({})
-            while names:
-                if not inquiry.send({peers[name]: item.data for name in names}):
-                    route.skip(names + route.waiting, OVER_BUDGET)
-                    is_over_budget = True
-                    break
-                # One provider that hangs must leave the others time to answer.
-                patience = None if patient or not route.waiting else inquiry.time_left / 2
-                is_settled = await inquiry.settle(patience)
-                if inquiry.has_enough:
-                    route.skip(route.waiting, _ENOUGH)
-                gone = [name for name in route.waiting if self.peers.get(name) is not peers[name]]
-                route.skip(gone, "it was removed meanwhile")
-                names = route.next_round(inquiry.vectors) if is_settled else route.everyone_left()
-            await inquiry.settle()
-        calls = {name: inquiry.calls[name] for name in peers if name in inquiry.calls}
+            providers = [peer.provider for peer in peers.values()]
+            verdicts = await guards.release(item, providers, inquiry.patience)
+            releases = {n: v for n, v in verdicts.items() if isinstance(v, Release)}
+            gathered.withheld = {n: v for n, v in verdicts.items() if isinstance(v, Failure)}
+            async with guards.cached(providers, releases, inquiry.patience) as answers:
+                gathered.cached = dict(answers)
+                route = self.planner.route(list(releases), seen=answers.keys())
+                inquiry.vectors = answers
+                gathered.is_over_budget = not await self._follow(route, inquiry, peers, releases)
+        gathered.calls = calls = {n: inquiry.calls[n] for n in peers if n in inquiry.calls}
         route.skip([n for n, c in calls.items() if c.vector is None and not c.failure], _ENOUGH)
-        return Gathered(item.id, peers, calls, route.skipped, route.is_unbiased, is_over_budget)
+        route.skip([name for name in peers if name not in verdicts], NOT_CLEARED)
+        gathered.skipped = {n: why for n, why in route.skipped.items() if n not in gathered.cached}
+        gathered.is_selective = route.is_selective
+        return gathered
+
+    async def _follow(
+        self,
+        route: Route,
+        inquiry: Inquiry,
+        peers: Mapping[str, Peer],
+        releases: Mapping[str, Release],
+    ) -> bool:
+        """Ask round by round. Return False if the budget cut that short."""
+        is_settled = True
+        while not (inquiry.calls and inquiry.has_enough):
+            gone = [name for name in route.waiting if self.peers.get(name) is not peers[name]]
+            route.skip(gone, "it was removed meanwhile")
+            if not (
+                names := route.next_round(inquiry.vectors) if is_settled else route.everyone_left()
+            ):
+                break
+            unknown = [name for name in names if name not in inquiry.vectors]
+            if not inquiry.send({peers[name]: releases[name] for name in unknown}):
+                route.skip(unknown + route.waiting, OVER_BUDGET)
+                await inquiry.settle()
+                return False
+            is_settled = await inquiry.settle(inquiry.patience if route.waiting else None)
+        route.skip(route.waiting, _ENOUGH)
+        await inquiry.settle()
+        return True
 
     async def replan_if_due(self) -> None:
         if work := self.planner.due_work():
@@ -137,15 +179,23 @@ class Gatherer:
             stream.refit_if_due()
         providers = [peer.provider for peer in peers.values()]
         self.planner.set_candidates(
-            [Candidate(p.name, p.price, p.is_local, p.required) for p in providers]
+            [
+                Candidate(
+                    p.name, p.price, p.url is None if p.local is None else p.local, p.required
+                )
+                for p in providers
+            ]
         )
 
-    def _check(self, provider: Provider, others: Iterable[Provider]) -> None:
-        if self._settings.max_cost is not None and provider.price is None and not provider.is_local:
+    def _check(self, provider: Provider, others: Sequence[Provider]) -> None:
+        if self._settings.max_cost is not None and provider.price is None and provider.url:
             raise ConfigError(
                 f"provider {provider.name!r} has no `price`, so max_cost can't be kept; "
                 "give it one, or 0 if it is free"
             )
+        cap = self._settings.max_providers
+        if cap is not None and sum(each.required for each in [provider, *others]) > cap:
+            raise ConfigError("more providers are `required` than max_providers allows; raise it")
         for other in others:
             if other.name == provider.name:
                 raise ConfigError(

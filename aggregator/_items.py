@@ -11,17 +11,25 @@ import numpy as np
 from aggregator._errors import InputError
 
 MAX_NESTING = 32
+MAX_CHARACTERS = 4_000_000
+MAX_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
     """Text, bytes, a numeric array or a dict of fields, with an `id` that its result carries.
 
-    The id is never sent to a provider.
+    The id is never sent. The item goes only to providers whose `trust` is at least its
+    `sensitivity`.
     """
 
     data: Any = field(repr=False)
     id: str | int | None = field(default=None, kw_only=True)
+    sensitivity: int = field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sensitivity, int | np.integer) or self.sensitivity < 0:
+            raise InputError("sensitivity must be a whole number, 0 or more")
 
 
 def snapshot(data: object) -> Any:
@@ -30,32 +38,52 @@ def snapshot(data: object) -> Any:
         raise InputError(
             f"an item must be text, bytes, a numeric array or a dict, not {type(data).__name__}"
         )
-    return _copy(data, depth=0)
+    return _copy(data, 0, _Room())
 
 
-def _copy(value: object, depth: int) -> Any:
+@dataclass(slots=True)
+class _Room:
+    characters: int = MAX_CHARACTERS
+    size: int = MAX_BYTES
+
+    def take(self, *, characters: int = 0, size: int = 0) -> None:
+        self.characters -= characters
+        self.size -= size
+        if self.characters < 0:
+            raise InputError(f"the item has over {MAX_CHARACTERS:,} characters; shorten it")
+        if self.size < 0:
+            raise InputError(f"the item is over {MAX_BYTES >> 20} MiB; make it smaller")
+
+
+def _copy(value: object, depth: int, room: _Room) -> Any:
     if depth > MAX_NESTING:
         raise InputError(f"the item is nested more than {MAX_NESTING} levels deep; flatten it")
     match value:
-        case None | str() | int():
+        case str():
+            room.take(characters=len(value))
+            return value
+        case None | int():
             return value
         case float() | np.floating():
             _require_finite(math.isfinite(value))
             return float(value)
         case bytes() | bytearray() | memoryview():
+            room.take(size=memoryview(value).nbytes)
             return bytes(value)
         case np.bool_() | np.integer():
             return value.item()
         case list() | tuple():
-            return [_copy(element, depth + 1) for element in value]
+            room.take(size=8 * len(value))
+            return [_copy(element, depth + 1, room) for element in value]
         case Mapping():
             if not all(isinstance(name, str) for name in value):
                 raise InputError("the names of an item's fields must be strings")
-            return {name: _copy(element, depth + 1) for name, element in value.items()}
-    return _copy_array(value)
+            room.take(characters=sum(map(len, value)), size=8 * len(value))
+            return {name: _copy(element, depth + 1, room) for name, element in value.items()}
+    return _copy_array(value, room)
 
 
-def _copy_array(value: object) -> Any:
+def _copy_array(value: object, room: _Room) -> Any:
     array = None
     if hasattr(value, "__array__"):
         with suppress(Exception):  # A tensor on a GPU, or one that tracks gradients, refuses.
@@ -65,6 +93,7 @@ def _copy_array(value: object) -> Any:
             f"the item is or holds a {type(value).__name__} that cannot be sent; "
             "convert it to text, bytes, numbers, a numeric array or a dict"
         )
+    room.take(size=array.nbytes)
     _require_finite(array.dtype.kind != "f" or bool(np.isfinite(array).all()))
     return array.copy()
 

@@ -1,20 +1,34 @@
 """The description of one provider."""
 
+import ipaddress
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import httpx
-from pydantic import Field, ImportString, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ImportString,
+    SecretStr,
+    StrictBool,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from aggregator._validation import Amount, Count, Positive, Validated, check_names
+from aggregator._validation import Amount, Count, Positive, Validated, Whole, check_names
 from aggregator.protocols.base import AnswerKind, make_protocol
 
+# Absolute, so that a later change of folder moves nothing.
+UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 _HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 _HeaderName = Annotated[str, Field(pattern=_HEADER_NAME)]
 _HeaderText = Annotated[str, Field(pattern=r"^[ -~]*$")]
 _Name = Annotated[str, Field(pattern=r"\S")]
 _Function = ImportString[Callable[..., Any]]
 _HTTP_ONLY = {"protocol", "url", "options", "headers", "api_key", "api_key_env", "auth", "aws"}
+_HTTP_ONLY |= {"ca_bundle", "client_cert", "client_key"}
 
 
 class AwsSigning(Validated):
@@ -49,6 +63,19 @@ class Provider(Validated):
     auth: httpx.Auth | None = Field(default=None, repr=False)
     aws: AwsSigning | None = None
 
+    # How to reach it safely.
+    allow_http: StrictBool = False
+    ca_bundle: UserPath | None = None
+    client_cert: UserPath | None = None
+    client_key: UserPath | None = None
+
+    # What it may see.
+    fields: tuple[str, ...] | None = Field(default=None, min_length=1)
+    redact: StrictBool = False
+    keep_image_metadata: StrictBool = False
+    trust: Whole = 0
+    local: StrictBool | None = None
+
     # What its answers mean.
     answer: AnswerKind | None = None
     labels: tuple[str, ...] | None = Field(default=None, min_length=1)
@@ -62,26 +89,22 @@ class Provider(Validated):
     rate_limit: Positive | None = None
     account: _Name | None = None
     timeout: Positive | None = None
-    retries: int = Field(default=2, ge=0, strict=True)
+    retries: Whole = 2
     breaker_failures: Count = 5
     breaker_seconds: Positive = 15.0
     max_reply_bytes: Count = 8 * 2**20
     required: bool = False
     price: Amount | None = None
 
-    @property
-    def is_local(self) -> bool:
-        return self.url is None
-
     @classmethod
     def _place(cls, fields: Mapping[str, Any]) -> str:
         name = fields.get("name")
         return f"provider {name!r}: " if isinstance(name, str) else "provider: "
 
-    @field_validator("labels", mode="before")
+    @field_validator("labels", "fields", mode="before")
     @classmethod
-    def _check_labels(cls, labels: Any) -> tuple[str, ...] | None:
-        return None if labels is None else check_names(labels, "labels")
+    def _check_names(cls, names: Any, about: ValidationInfo) -> tuple[str, ...] | None:
+        return None if names is None else check_names(names, str(about.field_name))
 
     @field_validator("url")
     @classmethod
@@ -101,7 +124,7 @@ class Provider(Validated):
     def _check_source(self) -> Self:
         if len(self._given("url", "function", "batch_function")) != 1:
             raise ValueError("give exactly one of `url`, `function` and `batch_function`")
-        if self.is_local:
+        if self.url is None:
             if unused := self._given(*sorted(_HTTP_ONLY)):
                 raise ValueError(f"`{unused[0]}` means nothing for a local function; remove it")
             if self.function and self.batch_size > 1:
@@ -129,9 +152,26 @@ class Provider(Validated):
         placement = self._given("api_key_header", "api_key_prefix", "api_key_query")
         if placement and not self._given("api_key", "api_key_env"):
             raise ValueError(f"`{placement[0]}` needs a key; add `api_key_env`")
+        if self.client_key and not self.client_cert:
+            raise ValueError("`client_key` needs its certificate; add `client_cert`")
+        url = httpx.URL(self.url or "")
+        if url.scheme == "http" and not (self.allow_http or is_loopback(url.host)):
+            raise ValueError(
+                "url: plain http shows items and keys to the network; use https, "
+                "or set allow_http = true"
+            )
         if self.account and not self.rate_limit:
             raise ValueError("`account` shares a rate limit; add `rate_limit`")
         return self
 
     def _given(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) not in (None, {})]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified  # Servers announce 0.0.0.0.

@@ -70,7 +70,7 @@ def replay_frugally(
             vectors |= {name: recorded[name] for name in asked if name in recorded}
         if recorded:
             theirs[n] = _conclude(full, recorded, learns=True)
-            ours[n] = _conclude(frugal, vectors, learns=route.is_unbiased)
+            ours[n] = _conclude(frugal, vectors, learns=not route.is_selective)
         if work := planner.due_work():
             planner.adopt(work())
     counts, is_priced = np.array(list(calls.values())), not np.isnan(prices).all()

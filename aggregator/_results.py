@@ -24,6 +24,7 @@ class FailureKind(StrEnum):
     UNAVAILABLE = "unavailable"
     QUEUED = "queued"
     BUDGET = "budget"
+    WITHHELD = "withheld"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,8 @@ class Result(Decision):
     failures: dict[str, Failure]
     skipped: dict[str, str]
     """Providers that were not asked or not waited for, and why."""
+    cached: list[str]
+    """Providers whose answers came from the cache."""
     spent: Spending
     error: str | None
     """None, or why there is no label."""

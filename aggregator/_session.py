@@ -3,12 +3,12 @@
 import asyncio
 import copy
 import logging
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aggregator._errors import StateError
 from aggregator.client.fanout import Fanout
 from aggregator.ensemble.stream import Stream
-from aggregator.storage.recorder import Recorder
 from aggregator.storage.state import save_memory
 
 _log = logging.getLogger("aggregator")
@@ -26,15 +26,15 @@ class Session:
         stream: Stream,
         state: Path | None,
         save_interval: float,
-        recorder: Recorder | None,
         fanout: Fanout,
+        close_files: Callable[[], Awaitable[None]],
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.fanout = fanout
         self.is_open = True
         self._stream = stream
         self._state = state
-        self._recorder = recorder
+        self._close_files = close_files
         self._saved_revision = 0 if state and state.exists() else None
         self._keeper = asyncio.create_task(self._keep(save_interval), name="aggregator-keeper")
 
@@ -71,8 +71,7 @@ class Session:
             try:
                 await self._save()
             finally:
-                if self._recorder is not None:
-                    await asyncio.to_thread(self._recorder.close)
+                await self._close_files()
 
     async def _save(self) -> None:
         revision = self._stream.revision

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from aggregator.cli import main
+from tests.client.servers import RawServer
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -27,3 +30,32 @@ def recordings():
     if not folder.is_dir():
         pytest.skip("no recordings here; set AGGREGATOR_RECORDINGS to a folder of them")
     return folder
+
+
+@pytest.fixture
+async def serve():
+    """Start loopback servers that last as long as the test."""
+    servers = []
+
+    async def start(respond, tls=None):
+        servers.append(await RawServer(respond).start(tls))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        await server.stop()
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run the command in an empty folder; return its exit code and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "160")
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["aggregator", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        return exited.value.code, "".join(capsys.readouterr())
+
+    return run

@@ -1,7 +1,6 @@
 """`aggregator check`."""
 
 import asyncio
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,20 +9,34 @@ from rich.padding import Padding
 from rich.table import Table
 
 from aggregator._checkup import Checkup, check_config
-from aggregator.cli.output import SOME_FAILED, plain_console
-from aggregator.cli.samples import SampleFile, SampleJson, SampleText, read_sample
+from aggregator.cli.output import SOME_FAILED, plain_console, printable
+from aggregator.cli.samples import (
+    DEFAULT_CONFIG,
+    ConfigFile,
+    SampleFile,
+    SampleJson,
+    SampleText,
+    Sensitivity,
+    read_sample,
+)
 
 _MOST_LABELS_SHOWN = 20
 
 
 def check(
-    config: Annotated[Path, typer.Option(help="The configuration file.")] = Path("providers.toml"),
+    config: ConfigFile = DEFAULT_CONFIG,
     text: SampleText = None,
     as_json: SampleJson = None,
     file: SampleFile = None,
+    sensitivity: Sensitivity = 0,
+    not_private: Annotated[
+        bool, typer.Option("--not-private", help="Let this sample exceed max_providers.")
+    ] = False,
 ) -> None:
     """Send one sample to each provider, and show how its answer is read or what to change."""
-    checkups = asyncio.run(check_config(config, read_sample(text, as_json, file)))
+    sample = read_sample(text, as_json, file, sensitivity)
+    is_real = (text, as_json, file) != (None, None, None) and not not_private
+    checkups = asyncio.run(check_config(config, sample, is_real=is_real))
     console = plain_console()
     for checkup in checkups:
         _show(checkup, console)
@@ -38,7 +51,7 @@ def check(
 def _show(checkup: Checkup, console: Console) -> None:
     verdict, colour = ("FAILED", "red") if checkup.problem else ("ok", "green")
     latency = "" if checkup.seconds is None else f" in {checkup.seconds * 1000:.0f} ms"
-    console.print(f"{checkup.provider}: {verdict}{latency}", style=f"bold {colour}")
+    console.print(f"{printable(checkup.provider)}: {verdict}{latency}", style=f"bold {colour}")
     if checkup.readings:
         table = Table("its label", checkup.kind or "", "your class", box=None)
         readings = sorted(checkup.readings, key=lambda reading: reading.becomes != "(unmapped)")

@@ -15,8 +15,8 @@ def init(
 ) -> None:
     """Write a commented starter configuration."""
     try:
-        with path.open("xb") as file:
-            file.write(files("aggregator.cli").joinpath("starter.toml").read_bytes())
+        path.touch(0o600, exist_ok=False)  # It may come to hold a key.
+        path.write_bytes(files("aggregator.cli").joinpath("starter.toml").read_bytes())
     except FileExistsError:
         raise ConfigError(f"{path} already exists; name another file") from None
     except OSError as error:

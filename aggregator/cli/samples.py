@@ -7,8 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from aggregator._errors import InputError
-from aggregator._items import snapshot
+from aggregator._items import Item, snapshot
 
+ConfigFile = Annotated[Path, typer.Option(help="The configuration file.")]
+Sensitivity = Annotated[int, typer.Option(min=0, help="The item's sensitivity.")]
+DEFAULT_CONFIG = Path("providers.toml")
 SampleText = Annotated[str | None, typer.Option("--sample", help="The item, as text.")]
 SampleJson = Annotated[
     str | None, typer.Option("--sample-json", help="The item, as a JSON array or object.")
@@ -19,7 +22,13 @@ SampleFile = Annotated[
 ]
 
 
-def read_sample(text: str | None, as_json: str | None, file: Path | None) -> Any:
+def read_sample(
+    text: str | None, as_json: str | None, file: Path | None, sensitivity: int = 0
+) -> Item:
+    return Item(_read_data(text, as_json, file), sensitivity=sensitivity)
+
+
+def _read_data(text: str | None, as_json: str | None, file: Path | None) -> Any:
     if [text, as_json, file].count(None) < 2:
         raise InputError("give only one of --sample, --sample-json and --sample-file")
     if file is not None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from aggregator._results import Failure, FailureKind
 from aggregator.ensemble.answers import Floats
+from aggregator.privacy.release import Release
 
 
 class Call:
@@ -18,14 +19,14 @@ class Call:
 
     def __init__(
         self,
-        data: Any,
+        release: Release,
         deadline: float,
         time_left: float,
         *,
         patient: bool,
         on_end: Callable[["Call"], None],
     ) -> None:
-        self.data = data
+        self.release = release
         self.has_ended = False
         self.vector: Floats | None = None
         self.failure: Failure | None = None

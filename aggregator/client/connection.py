@@ -9,11 +9,13 @@ import httpx
 from aiolimiter import AsyncLimiter
 from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt, wait_random_exponential
 
+from aggregator._provider import Provider
 from aggregator._results import Failure, FailureKind
 from aggregator.client.budget import Budget
 from aggregator.client.calls import Batch, Call
 from aggregator.client.peer import Peer
 from aggregator.client.setbacks import Setback
+from aggregator.privacy.ledger import NOT_SENT, Ledger
 
 # Long enough for concurrent callers to share a batch, short enough not to be felt by one.
 LINGER_SECONDS = 0.002
@@ -24,6 +26,7 @@ _NO_SIGN_OF_AN_OUTAGE = {
     FailureKind.REJECTED,
     FailureKind.UNSUPPORTED_ITEM,
     FailureKind.UNAVAILABLE,
+    FailureKind.WITHHELD,
 }
 _CLOSED = Failure(FailureKind.UNAVAILABLE, "the aggregator was closed first")
 
@@ -34,6 +37,7 @@ class Connection:
         peer: Peer,
         limiter: AsyncLimiter | None,
         budget: Budget,
+        ledger: Ledger | None,
         transport: httpx.AsyncBaseTransport | None,
     ) -> None:
         self._peer = peer
@@ -41,6 +45,7 @@ class Connection:
         self._breaker = peer.breaker
         self._limiter = limiter
         self._budget = budget
+        self._ledger = ledger
         self._endpoint = peer.open_endpoint(transport)
         self._secrets = peer.secrets
         self._slots = asyncio.Semaphore(peer.concurrency)
@@ -140,19 +145,26 @@ class Connection:
         async with self._turn(calls):
             batch.is_sealed = True
             self._pay_for(_waiting(calls))
-            if not (calls := _waiting(calls)):
-                return
-            request = self._endpoint.prepare([call.data for call in calls])
-            try:
-                with self._breaker.admit():
-                    answers = await self._send(request, calls)
-            except Setback as setback:
-                self._note(setback, calls)
-                raise
+            if self._ledger is None:
+                await self._exchange(calls)
+            else:
+                async with _on_the_record(self._ledger, self._provider, _waiting(calls)):
+                    await self._exchange(calls)
+
+    async def _exchange(self, calls: list[Call]) -> None:
+        if not (calls := _waiting(calls)):
+            return
+        request = self._endpoint.prepare([call.release.data for call in calls])
+        try:
+            with self._breaker.admit():
+                answers = await self._send(request, calls)
+        except Setback as setback:
+            self._note(setback, calls)
+            raise
         self._breaker.succeeded()
         for call, raw in zip(calls, answers, strict=True):
             call.raw = raw
-            call.end(self._peer.aligner.align(raw, (call.data, self._secrets)))
+            call.end(self._peer.aligner.align(raw, (call.release.data, self._secrets)))
 
     def _pay_for(self, calls: list[Call]) -> None:
         for call in calls:
@@ -214,6 +226,29 @@ class Connection:
                 if call.time_left <= pause:
                     call.end(Failure(FailureKind.RATE_LIMITED, message))
         return not _waiting(calls)
+
+
+@asynccontextmanager
+async def _on_the_record(
+    ledger: Ledger, provider: Provider, calls: list[Call]
+) -> AsyncIterator[None]:
+    """Enter the calls in the ledger before the block may send them, and their outcomes after."""
+    entries = ledger.draft(provider, [call.release for call in calls])
+    attempts_before = [call.attempts for call in calls]
+    try:
+        if error := await ledger.announce(entries):
+            raise Setback(FailureKind.WITHHELD, str(error))
+        yield
+    finally:
+        ledger.settle(entries, list(map(_outcome, calls, attempts_before)))
+
+
+def _outcome(call: Call, attempts_before: int) -> str:
+    if call.attempts == attempts_before:
+        return NOT_SENT
+    if failure := call.failure or call.last_setback:
+        return str(failure.kind)
+    return "cancelled" if call.vector is None else "answered"
 
 
 def _waiting(calls: list[Call]) -> list[Call]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 from dataclasses import dataclass, field
 
 import httpx
@@ -9,6 +10,7 @@ import httpx
 from aggregator._errors import ConfigError
 from aggregator._provider import Provider
 from aggregator.client.sigv4 import SigV4Auth
+from aggregator.client.tls import own_context
 from aggregator.protocols.base import Protocol
 
 
@@ -17,6 +19,7 @@ class Address:
     url: httpx.URL = field(repr=False)
     headers: httpx.Headers = field(repr=False)
     auth: httpx.Auth | None = field(repr=False)
+    tls: ssl.SSLContext | None
     secrets: list[str] = field(repr=False)
     """Whatever in a request may hold a key."""
 
@@ -41,7 +44,7 @@ def resolve_address(provider: Provider, protocol: Protocol) -> Address:
     if auth is None and url.userinfo:
         auth = httpx.BasicAuth(url.username, url.password)
     secrets = [key or "", url.query.decode(), url.userinfo.decode(), *provider.headers.values()]
-    return Address(url, headers, auth, secrets)
+    return Address(url, headers, auth, own_context(provider), secrets)
 
 
 def _read_key(provider: Provider) -> str | None:

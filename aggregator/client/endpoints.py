@@ -22,6 +22,7 @@ from aggregator._results import FailureKind
 from aggregator.client.bodies import decode_json, encode_json, read_bounded
 from aggregator.client.credentials import Address
 from aggregator.client.lanes import Lanes
+from aggregator.client.quiet import quietly
 from aggregator.client.setbacks import Setback, setback_from_status
 from aggregator.protocols.base import Protocol
 
@@ -49,7 +50,7 @@ class HttpEndpoint:
         self._protocol = protocol
         self._labels = labels
         self._max_reply_bytes = max_reply_bytes
-        self._lanes = Lanes(address.url, transport)
+        self._lanes = Lanes(address.url, address.tls, transport)
 
     def prepare(self, items: list[Any]) -> httpx.Request:
         try:
@@ -66,10 +67,11 @@ class HttpEndpoint:
         return request
 
     async def send(self, request: httpx.Request, n_items: int) -> Sequence[Any]:
-        if self._address.auth is None:
-            response, body = await self._exchange(request)
-        else:
-            response, body = await self._exchange_signed(request, self._address.auth)
+        with quietly():
+            if self._address.auth is None:
+                response, body = await self._exchange(request)
+            else:
+                response, body = await self._exchange_signed(request, self._address.auth)
         if not response.is_success:
             raise setback_from_status(response.status_code, response.headers, body)
         reply = decode_json(body)
@@ -133,7 +135,10 @@ def _connection_setback(error: Exception) -> Setback:
     while cause is not None and id(cause) not in seen:
         seen.add(id(cause))
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return Setback(FailureKind.CONNECTION, "the server's certificate was not trusted")
+            return Setback(
+                FailureKind.CONNECTION,
+                "the server's certificate was not trusted; a private authority goes in `ca_bundle`",
+            )
         cause = cause.__cause__ or cause.__context__
     if isinstance(error, httpx.ConnectError):
         message = "could not connect; check `url`, and that the server is running"

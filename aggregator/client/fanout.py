@@ -11,6 +11,7 @@ from aggregator.client.budget import Budget
 from aggregator.client.connection import Connection
 from aggregator.client.inquiry import Inquiry
 from aggregator.client.peer import Peer
+from aggregator.privacy.ledger import Ledger
 
 T = TypeVar("T")
 
@@ -18,7 +19,10 @@ T = TypeVar("T")
 class Fanout:
     """Owns all that belongs to one event loop: connections, rate limiters and tasks."""
 
-    def __init__(self, transport: httpx.AsyncBaseTransport | None, budget: Budget) -> None:
+    def __init__(
+        self, transport: httpx.AsyncBaseTransport | None, budget: Budget, ledger: Ledger | None
+    ) -> None:
+        self._ledger = ledger
         self._budget = budget
         self._transport = transport
         self._connections: dict[Peer, Connection] = {}
@@ -53,7 +57,7 @@ class Fanout:
     def _connection(self, peer: Peer) -> Connection:
         if peer not in self._connections:
             self._connections[peer] = Connection(
-                peer, self._limiter(peer), self._budget, self._transport
+                peer, self._limiter(peer), self._budget, self._ledger, self._transport
             )
         return self._connections[peer]
 

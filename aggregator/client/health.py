@@ -9,7 +9,7 @@ from aggregator.client.calls import Call
 
 _REMEMBERED_CALLS = 1000
 # These say nothing of whether the provider is up.
-_OUR_OWN_DOING = {FailureKind.QUEUED, FailureKind.UNSUPPORTED_ITEM}
+_OUR_OWN_DOING = {FailureKind.QUEUED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD}
 
 
 class Health:

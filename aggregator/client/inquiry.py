@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 from aggregator.client.budget import Budget
 from aggregator.client.calls import Call
 from aggregator.client.connection import Connection
 from aggregator.client.peer import Peer
 from aggregator.ensemble.answers import Floats
+from aggregator.privacy.release import Release
 
 
 class Inquiry:
@@ -41,19 +42,26 @@ class Inquiry:
         return self._deadline - (0 if self._patient else self._clock() - self._started)
 
     @property
+    def patience(self) -> float | None:
+        """How long any step but the last may take, so that one that hangs leaves time for more."""
+        return None if self._patient else self.time_left / 2
+
+    @property
     def has_enough(self) -> bool:
         if self._enough is None or len(self.vectors) < self._enough:
             return False
         return not any(peer.provider.required for peer in self._pending.values())
 
-    def send(self, data_for: Mapping[Peer, Any]) -> bool:
+    def send(self, releases: Mapping[Peer, Release]) -> bool:
         """Start these calls, or return False if the budget doesn't allow them all."""
-        if not self._budget.reserve([peer.provider for peer in data_for]):
+        if not self._budget.reserve([peer.provider for peer in releases]):
             return False
         time_left = self.time_left
         calls = {
-            Call(data, self._deadline, time_left, patient=self._patient, on_end=self._on_end): peer
-            for peer, data in data_for.items()
+            Call(
+                release, self._deadline, time_left, patient=self._patient, on_end=self._on_end
+            ): peer
+            for peer, release in releases.items()
         }
         self._pending |= calls
         self.calls |= {peer.provider.name: call for call, peer in calls.items()}

@@ -4,15 +4,16 @@ httpx's own pool gets slower with every request in flight, and a cancelled reque
 slot for good. Every deadline is a cancellation, so nothing here ever waits inside that pool.
 """
 
-import ipaddress
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
 from typing import Any
 
 import httpx
+
+from aggregator._provider import is_loopback
+from aggregator.client.tls import usual_context
 
 _ONE_CONNECTION = httpx.Limits(max_connections=1, max_keepalive_connections=1)
 
@@ -43,8 +44,14 @@ class _Lane(httpx.AsyncHTTPTransport):
 class Lanes:
     """Makes lanes on demand. The caller bounds how many are out at once."""
 
-    def __init__(self, url: httpx.URL, callers_transport: httpx.AsyncBaseTransport | None) -> None:
+    def __init__(
+        self,
+        url: httpx.URL,
+        tls: ssl.SSLContext | None,
+        callers_transport: httpx.AsyncBaseTransport | None,
+    ) -> None:
         self._callers_transport = callers_transport
+        self._tls = tls
         self._proxy = proxy_for(url)
         self._idle: list[_Lane] = []
         self._open: set[_Lane] = set()
@@ -79,24 +86,9 @@ class Lanes:
             await self._open.pop().aclose()
 
     def _new_lane(self) -> _Lane:
-        lane = _Lane(verify=_shared_ssl_context(), limits=_ONE_CONNECTION, proxy=self._proxy)
+        lane = _Lane(verify=self._tls or usual_context(), limits=_ONE_CONNECTION, proxy=self._proxy)
         self._open.add(lane)
         return lane
-
-
-@cache
-def _shared_ssl_context() -> ssl.SSLContext:
-    """Loading the certificate store takes tens of milliseconds, so do it once."""
-    return httpx.create_ssl_context()
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.rstrip(".").rpartition(".")[2] == "localhost"
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_loopback or address.is_unspecified  # Servers announce 0.0.0.0.
 
 
 def proxy_for(url: httpx.URL) -> str | None:

@@ -28,7 +28,7 @@ class Peer:
         self.health = Health()
         self._paused_until = 0.0
         # A plain function may not be safe in several threads at once.
-        is_threaded = provider.is_local and not is_async(
+        is_threaded = provider.url is None and not is_async(
             provider.function or provider.batch_function
         )
         self.concurrency = provider.concurrency or (1 if is_threaded else DEFAULT_CONCURRENCY)

@@ -164,7 +164,7 @@ class Stream:
     def plan_refit(self) -> Refit:
         memory, method, splits = self.memory, self.method, self.memory.splits
         slots = np.flatnonzero(memory.active)
-        needs_items = method.refines or (method.learns and len(memory.lessons) > 0)
+        needs_items = self._needs_items()
         evidence = self.evidence(slots, with_items=needs_items)
         waits = memory.n_items <= int(np.count_nonzero(evidence.counts.answers_given))
         m, k = len(slots), len(memory.classes)
@@ -243,12 +243,18 @@ class Stream:
                 self._want_refit()
         return alerts
 
+    def _needs_items(self) -> bool:
+        return self.method.refines or (self.method.learns and len(self.memory.lessons) > 0)
+
     def _has_grown(self) -> bool:
         memory, then = self.memory, self.memory.schedule
         if memory.learning.refresh == "every-item" or WARMING_UP in (memory.model.fallback or ""):
             return True
-        if self.method.refines and memory.n_items - then.items > GROWTH * len(memory.recent):
-            return True
+        if self._needs_items():
+            # Such refits are dear, and many providers that seldom answer would ask for them always.
+            share_new = (memory.n_items - then.items) / len(memory.recent)
+            if not GROWTH / 2 < share_new <= GROWTH:
+                return share_new > GROWTH
         # Each provider's own count sets the pace, so a newcomer is refreshed as often as
         # everyone was at the start.
         return bool((memory.counts.answers_given > then.answers * (1 + GROWTH)).any())

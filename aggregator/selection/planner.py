@@ -1,6 +1,6 @@
 """Give each item its route. The live client and a replay both ask here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,8 @@ from aggregator.selection.stopping import Stop, learn_stops, order_of_asking
 USUAL_CHANGE_RATE = 0.02
 WARM_UP = 300
 RANDOM_SHARE = 0.05
+# Under a cap, so many items go to random providers at first, and then a falling share.
+_RANDOM_AT_FIRST, _RANDOM_SHARE_UNDER_A_CAP = 150, 0.15
 _GROWTH, _MOST_ITEMS = 0.1, 2000
 
 
@@ -26,14 +28,22 @@ class Plan:
 
 
 class Planner:
-    """`frugal` is the share of labels that may change, or None always to ask everyone."""
+    """`frugal` is the share of labels that may change, or None always to ask everyone.
+
+    `cap` is the most providers that may see one item.
+    """
 
     def __init__(
-        self, stream: Stream, frugal: bool | float | None, min_answers: int = 1, seed: int = 0
+        self,
+        stream: Stream,
+        frugal: bool | float | None,
+        min_answers: int = 1,
+        cap: int | None = None,
+        seed: int = 0,
     ) -> None:
         self._stream = stream
         self._allowed = USUAL_CHANGE_RATE if frugal is True else float(frugal or 0)
-        self._min_answers = min_answers
+        self._min_answers, self._cap = min_answers, cap
         self._rng = np.random.default_rng([seed, stream.memory.n_items])
         self._candidates: tuple[Candidate, ...] = ()
         self._plan: Plan | None = None
@@ -59,12 +69,36 @@ class Planner:
             max(WARM_UP, self._stream.memory.n_items + TRUSTED_OVERLAP),
         )
 
-    def route(self, names: Sequence[str]) -> Route:
+    def route(self, names: Sequence[str], seen: Collection[str] = ()) -> Route:
+        """Route an item among `names`, of which some may have `seen` it before."""
+        is_capped = self._cap is not None and self._cap < len(names)
         plan = self._plan
-        if plan is None or not plan.stops or self._rng.random() < RANDOM_SHARE:
+        if not is_capped and (plan is None or not plan.stops):
             return Route(list(names))
-        permitted = set(names)
-        return Route([name for name in plan.order if name in permitted], plan.stops, self._decide)
+        if self._rng.random() < (self._random_share_under_a_cap() if is_capped else RANDOM_SHARE):
+            route = Route(self._shuffled(names) if is_capped else list(names))
+        elif plan is None:
+            weights = self._stream.weights()
+            best_first = sorted(self._shuffled(names), key=lambda name: -weights.get(name, 0))
+            route = Route(best_first, is_selective=True)
+        else:
+            order = [name for name in plan.order if name in names]
+            order += [name for name in names if name not in order]
+            route = Route(order, plan.stops, self._decide, is_selective=True)
+            first = plan.stops[0].n_answers if plan.stops else 0
+            route.n_failed = int(order[:first] != plan.order[:first])
+        if is_capped:
+            required = {candidate.name for candidate in self._candidates if candidate.required}
+            ranked = sorted(route.waiting, key=lambda n: (n not in seen, n not in required))
+            route.skip(ranked[self._cap :], f"max_providers is {self._cap}")
+        return route
+
+    def _shuffled(self, names: Sequence[str]) -> list[str]:
+        return [names[position] for position in self._rng.permutation(len(names)).tolist()]
+
+    def _random_share_under_a_cap(self) -> float:
+        early = (_RANDOM_AT_FIRST / max(self._stream.memory.n_items, 1)) ** 2
+        return max(early, _RANDOM_SHARE_UNDER_A_CAP)
 
     def due_work(self) -> Callable[[], Plan] | None:
         """Return the making of a new plan, if one is due. It may run on another thread."""
@@ -103,7 +137,15 @@ class Planner:
         order = order_of_asking(answers, decide(answers).argmax(axis=1), costs, is_local)
         order = order[np.argsort(~is_required[order], kind="stable")]
         fewest = max(self._min_answers, int(is_required.sum()))
-        stops = learn_stops(answers, decide, order, costs, fewest, self._allowed)
+        stops = learn_stops(
+            answers,
+            decide,
+            order,
+            costs,
+            fewest,
+            self._allowed,
+            gaps_are_failures=self._cap is None,
+        )
         return Plan(candidates, [candidates[j].name for j in order], stops)
 
     def _decide(self, vectors: Vectors) -> Floats:

@@ -24,24 +24,24 @@ class Route:
     """Those not yet asked, in order."""
     stops: Sequence[Stop] = ()
     decide: Callable[[Vectors], Floats] | None = None
-    n_asked: int = 0
+    is_selective: bool = False
+    """These providers were not picked at random, so their answers would bias the weights."""
+    n_failed: int = 0
     skipped: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.is_unbiased = not self.stops
-        """Who is asked doesn't depend on the answers, so they may be learnt from."""
+    _asked: list[str] = field(default_factory=list)
 
     def next_round(self, vectors: Vectors) -> list[str]:
         """Take the answers so far, and return whom to ask now: nobody, once the label is safe."""
         # A stand-in is weaker than the provider that it replaces, so a failure takes two.
-        progress = len(vectors) - (self.n_asked - len(vectors))
+        vectors = {name: vectors[name] for name in self._asked if name in vectors}
+        progress = 2 * len(vectors) - len(self._asked) - self.n_failed
         while self.stops and self.waiting and progress >= self.stops[0].n_answers:
             stop, *self.stops = self.stops
             if self.decide is not None and stop.is_safe(self.decide(vectors)):
                 self.skip(self.waiting, "unlikely to change the label")
         count = self.stops[0].n_answers - progress if self.stops else len(self.waiting)
         asked, self.waiting = self.waiting[:count], self.waiting[count:]
-        self.n_asked += len(asked)
+        self._asked += asked
         return asked
 
     def everyone_left(self) -> list[str]:

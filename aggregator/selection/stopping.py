@@ -58,13 +58,20 @@ def order_of_asking(answers: Answers, final: Ints, costs: Floats, is_early: Bool
 
 
 def learn_stops(
-    answers: Answers, decide: Decide, order: Ints, costs: Floats, fewest: int, allowed: float
+    answers: Answers,
+    decide: Decide,
+    order: Ints,
+    costs: Floats,
+    fewest: int,
+    allowed: float,
+    *,
+    gaps_are_failures: bool,
 ) -> list[Stop]:
     """Return the stops that save most, while at most the `allowed` share of labels change."""
     final, n_providers = decide(answers).argmax(axis=1), len(order)
     sizes = {1, 2, 3, *(round(n_providers * share) for share in (1 / 3, 1 / 2, 2 / 3))}
     # As on a route, progress is answers less failures.
-    steps = np.where(answers.answered[:, order], 1, -1)
+    steps = np.where(answers.answered[:, order], 1, -1 if gaps_are_failures else 0)
     n_before = np.empty_like(answers.votes)
     n_before[:, order] = np.maximum.accumulate(steps.cumsum(axis=1) - steps, axis=1)
     trials = [

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+LEFT_ALONE = "It was left as it is: restore it, move it away or choose another path"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:

@@ -4,22 +4,18 @@ Only SQLite may open an existing recording. On POSIX, closing any other descript
 drops the locks of a recorder in the same process, and another process could then delete its log.
 """
 
-import os
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
-
 from aggregator._errors import StateError
+from aggregator.storage.atomic import LEFT_ALONE
+from aggregator.storage.sqlite import connect, error_code, snapshot_of, use_write_ahead_log
 
 APPLICATION_ID = int.from_bytes(b"SmeR")
 VERSION = 1
-VECTOR_TYPE = "<f8"
-LEFT_ALONE = "It was left as it is: restore it, move it away or choose another path"
-_LOCK_SECONDS = 10
 
 _TABLES = {
     "properties": "key TEXT PRIMARY KEY, value",
@@ -66,18 +62,16 @@ class NotSQLiteError(StateError):
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Yield one unchanging view of the file, even while it is written. Errors become ours."""
+    """Yield a snapshot of a recording. Errors become ours."""
     try:
-        with closing(_connect(path, _gentlest_mode(path.resolve()))) as database:
-            database.execute("PRAGMA query_only = ON")
-            database.execute("BEGIN")
+        with snapshot_of(path) as database:
             yield database
     except OSError as error:
         raise StateError(f"cannot read the recording {path}: {error.strerror}") from None
     except sqlite3.Error as error:
-        if _code(error) == sqlite3.SQLITE_NOTADB:
+        if error_code(error) == sqlite3.SQLITE_NOTADB:
             raise NotSQLiteError(f"{path} is not a SQLite recording. {LEFT_ALONE}") from None
-        if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, None):
+        if error_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, None):
             raise damaged(path) from None
         raise StateError(f"cannot read the recording {path}: {error}") from None
 
@@ -113,14 +107,14 @@ def open_to_append(
         if _is_blank(path, classes):
             path.chmod(0o600)  # SQLite gives its -wal and -shm files the same permissions.
         with ExitStack() as on_error:
-            database = on_error.enter_context(closing(_connect(path, "mode=rw")))
+            database = on_error.enter_context(closing(connect(path, "mode=rw")))
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 # Another process may have created the tables since we looked.
                 if not database.execute("SELECT 1 FROM sqlite_master").fetchall():
                     _create(database, classes)
                 stored = _matching_classes(database, path, classes)
-            _use_write_ahead_log(database)
+            use_write_ahead_log(database)
             on_error.pop_all()
     except FileNotFoundError:
         raise StateError(f"the folder for the recording {path} doesn't exist; create it") from None
@@ -166,41 +160,3 @@ def _create(database: sqlite3.Connection, classes: tuple[str, ...]) -> None:
     database.execute("CREATE INDEX outcomes_by_item ON outcomes (item)")
     database.executemany("INSERT INTO classes VALUES (?, ?)", enumerate(classes))
     database.execute("INSERT INTO properties VALUES ('created', ?)", [time.time()])
-
-
-def _code(error: BaseException) -> int | None:
-    extended: int | None = getattr(error, "sqlite_errorcode", None)
-    return None if extended is None else extended & 0xFF
-
-
-# SQLite doesn't wait for the lock that this change needs.
-@retry(
-    retry=retry_if_exception(lambda error: _code(error) == sqlite3.SQLITE_BUSY),
-    stop=stop_after_delay(_LOCK_SECONDS),
-    wait=wait_random(0, 0.05),
-    reraise=True,
-)
-def _use_write_ahead_log(database: sqlite3.Connection) -> None:
-    database.execute("PRAGMA journal_mode = WAL")
-    database.execute("PRAGMA synchronous = NORMAL")
-
-
-def _gentlest_mode(path: Path) -> str:
-    """How to see every committed row, while changing nothing and leaving no file behind."""
-    if Path(f"{path}-wal").exists():
-        return "mode=ro"
-    # Readers make a -wal too. Only one that may write removes it, and an immutable one needs none.
-    if os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
-        return "mode=rw"
-    return "mode=ro&immutable=1"
-
-
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    return sqlite3.connect(
-        f"{path.resolve().as_uri()}?{mode}",
-        uri=True,
-        timeout=_LOCK_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-        cached_statements=0,  # A batch's statement is large, and seldom the same twice.
-    )

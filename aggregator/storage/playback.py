@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from aggregator._errors import StateError
 from aggregator.ensemble.answers import GAP, Ints
-from aggregator.storage.database import VECTOR_TYPE, NotSQLiteError, damaged, read_classes, reading
+from aggregator.storage.database import NotSQLiteError, damaged, read_classes, reading
 from aggregator.storage.recording import UNKNOWN, Recording, assemble, check_size, load_npz
+from aggregator.storage.sqlite import VECTOR_TYPE
 
 _CELLS_AT_ONCE = 200_000
 _BYTES_AN_OUTCOME = 18  # Its vote, seconds, cost, failure and status.

@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
@@ -19,7 +19,8 @@ from aggregator._errors import InputError, StateError
 from aggregator._results import Failure
 from aggregator._validation import check_classes, suggest
 from aggregator.ensemble.answers import Floats
-from aggregator.storage.database import VECTOR_TYPE, open_to_append
+from aggregator.storage.database import open_to_append
+from aggregator.storage.sqlite import VECTOR_TYPE, insert_many
 
 _log = logging.getLogger("aggregator")
 _GATHER_SECONDS, _RETRY_SECONDS = 0.05, 1.0
@@ -222,18 +223,20 @@ class Recorder:
         with self._open() as database:
             database.execute("BEGIN IMMEDIATE")
             changed = [p for p in providers.items() if p not in self._written_providers.items()]
-            _insert(database, "INSERT OR IGNORE INTO providers (name) {}", [p[:1] for p in changed])
+            insert_many(
+                database, "INSERT OR IGNORE INTO providers (name) {}", [p[:1] for p in changed]
+            )
             database.executemany(
                 "UPDATE providers SET covers = ?, family = ?, price = ? WHERE name = ?",
                 [(*description, name) for name, description in changed if description],
             )
-            _insert(
+            insert_many(
                 database,
                 "INSERT OR IGNORE INTO items (ticket, given_id, selective) {}",
                 batch.items,
             )
-            _insert(database, _ADD_OUTCOMES, batch.outcomes)
-            _insert(database, "INSERT OR REPLACE INTO truths {}", batch.truths)
+            insert_many(database, _ADD_OUTCOMES, batch.outcomes)
+            insert_many(database, "INSERT OR REPLACE INTO truths {}", batch.truths)
 
     def _open(self) -> sqlite3.Connection:
         if self._database is None:
@@ -251,18 +254,6 @@ _ADD_OUTCOMES = """
     SELECT items.id, providers.id, vote, vector, failure, status, seconds, cost, time
     FROM new CROSS JOIN items USING (ticket) CROSS JOIN providers USING (name)
 """
-
-
-def _insert(database: sqlite3.Connection, statement: str, rows: Sequence[_Row]) -> None:
-    """Many rows to a statement: `executemany` waits for the GIL after each, 5 ms when it's busy."""
-    if not rows:
-        return
-    marks = f"({','.join('?' * len(rows[0]))})"
-    step = min(database.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER), 32_000) // len(rows[0])
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        values = "VALUES " + ",".join([marks] * len(some))
-        database.execute(statement.format(values), [cell for row in some for cell in row])
 
 
 def _storable(value: object) -> str | int | None:

@@ -6,10 +6,8 @@ import numpy as np
 
 from aggregator._errors import StateError
 from aggregator.ensemble.memory import Memory
-from aggregator.storage.atomic import replacing
+from aggregator.storage.atomic import LEFT_ALONE, replacing
 from aggregator.storage.state_format import NeedsUpgrade, decode, encode
-
-_LEFT_ALONE = "It was left as it is: restore it, move it away or choose another path"
 
 
 def load_memory(path: Path, classes: tuple[str, ...] | None = None) -> Memory:
@@ -24,12 +22,12 @@ def load_memory(path: Path, classes: tuple[str, ...] | None = None) -> Memory:
     except NeedsUpgrade as reason:
         raise StateError(f"{path} {reason}; upgrade smee-aggregator") from None
     except Exception:  # Damage surfaces from zipfile, zlib, numpy or pydantic, as many types.
-        raise StateError(f"{path} is damaged, or is not a state file. {_LEFT_ALONE}") from None
+        raise StateError(f"{path} is damaged, or is not a state file. {LEFT_ALONE}") from None
     if classes is not None:
         if set(classes) != set(memory.classes):
             raise StateError(
                 f"{path} was learnt for the classes {list(memory.classes)}, "
-                f"not {list(classes)}. {_LEFT_ALONE}"
+                f"not {list(classes)}. {LEFT_ALONE}"
             )
         memory.reorder_classes(classes)
     return memory

@@ -24,7 +24,7 @@ def predict(request):
 
 
 def url(name):
-    return f"http://{name}.test/predict"
+    return f"https://{name}.test/predict"
 
 
 def remote(name, **settings):

@@ -32,10 +32,10 @@ class RawServer:
         self.n_accepted = 0
         self.connections = set()
 
-    async def start(self):
-        self._server = await asyncio.start_server(self._talk, "127.0.0.1", 0, backlog=1024)
+    async def start(self, tls=None):
+        self._server = await asyncio.start_server(self._talk, "127.0.0.1", 0, backlog=1024, ssl=tls)
         self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        self.url = f"http://{self.address}/"
+        self.url = f"{'https' if tls else 'http'}://{self.address}/"
         return self
 
     def provider(self, name, **settings):

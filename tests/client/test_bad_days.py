@@ -213,7 +213,8 @@ async def test_a_cancellation_harms_neither_the_provider_nor_the_batch(respx_moc
 async def test_a_proxy_carries_remote_requests_only(serve, monkeypatch):
     proxy, nearby = await serve(answer), await serve(answer)
     monkeypatch.setenv("HTTP_PROXY", proxy.url)
-    async with Aggregator(CLASSES, [nearby.provider("near"), remote("far")]) as agg:
+    far = remote("far", url="http://far.test/predict", allow_http=True)
+    async with Aggregator(CLASSES, [nearby.provider("near"), far]) as agg:
         assert len((await agg.classify("x")).answers) == 2
     assert [request.split()[1] for request in proxy.requests] == [b"http://far.test/predict"]
 

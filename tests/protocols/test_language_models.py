@@ -1,11 +1,16 @@
+import io
 import math
+from base64 import b64encode
 
 import pytest
+from PIL import Image
 
 from aggregator import ConfigError
 from tests.protocols.asking import exchange, outcome
 
-PNG = b"\x89PNG\r\n\x1a\n"
+with io.BytesIO() as _file:
+    Image.new("L", (1, 1)).save(_file, "PNG")
+    PNG = _file.getvalue()
 
 
 def chat(**options):
@@ -119,7 +124,7 @@ async def test_images_go_as_images():
     _, (body,) = await exchange(chat(), {}, [PNG])
     assert (
         body["messages"][-1]["content"][0]["image_url"]["url"]
-        == "data:image/png;base64,iVBORw0KGgo="
+        == f"data:image/png;base64,{b64encode(PNG).decode()}"
     )
     anthropic = {"protocol": "anthropic", "options": {"model": "m"}}
     results, (body,) = await exchange(

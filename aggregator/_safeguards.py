@@ -1,0 +1,63 @@
+"""The gate, the ledger and the cache of one configuration, opened and closed together."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+from aggregator._config import Settings
+from aggregator._items import Item
+from aggregator._provider import Provider
+from aggregator._results import Failure
+from aggregator.ensemble.answers import Floats
+from aggregator.privacy.cache import AnswerCache
+from aggregator.privacy.gate import Gate
+from aggregator.privacy.ledger import Ledger
+from aggregator.privacy.redaction import Redactor
+from aggregator.privacy.release import Release
+
+
+class Safeguards:
+    def __init__(self, settings: Settings, redactor: Redactor | None) -> None:
+        self.gate = Gate(settings.redaction, redactor)
+        self.ledger: Ledger | None = None
+        self._cache: AnswerCache | None = None
+        self._settings = settings
+
+    def open_files(self) -> None:
+        settings = self._settings
+        if settings.ledger is not None:
+            self.ledger = Ledger(settings.ledger, settings.key_file)
+        if settings.cache is not None:
+            limits = settings.cache_size, settings.cache_max_age
+            self._cache = AnswerCache(settings.cache, settings.key_file, settings.classes, *limits)
+
+    async def release(
+        self, item: Item, providers: Sequence[Provider], seconds: float | None
+    ) -> dict[str, Release | Failure]:
+        item_hash = None if self.ledger is None else self.ledger.hash_of(item.data)
+        return await self.gate.release(item, providers, item_hash, seconds)
+
+    @asynccontextmanager
+    async def cached(
+        self, providers: Sequence[Provider], releases: Mapping[str, Release], seconds: float | None
+    ) -> AsyncIterator[dict[str, Floats]]:
+        """Yield the answers that are known. Those that the caller adds to them are kept."""
+        if (cache := self._cache) is None:
+            yield {}
+            return
+        requests = {
+            p.name: cache.hash_of(p, releases[p.name].data) for p in providers if p.name in releases
+        }
+        async with cache.claim(requests, seconds) as hits:
+            answers = dict(hits)
+            try:
+                yield answers
+            finally:
+                for name in answers.keys() - hits:
+                    cache.keep(requests[name], answers[name])
+
+    async def aclose(self) -> None:
+        self.gate.close()
+        for store in (self.ledger, self._cache):
+            if store is not None:
+                await asyncio.to_thread(store.close)

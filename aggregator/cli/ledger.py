@@ -1,0 +1,69 @@
+"""`aggregator ledger`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from aggregator._checkup import read_settings
+from aggregator._errors import ConfigError
+from aggregator.cli.output import printable
+from aggregator.cli.samples import (
+    DEFAULT_CONFIG,
+    ConfigFile,
+    SampleFile,
+    SampleJson,
+    SampleText,
+    read_sample,
+)
+from aggregator.privacy.audit import Disclosure, Exposure, summarise, who_saw
+
+
+def ledger(
+    path: Annotated[
+        Path | None, typer.Argument(help="The ledger. By default, the configuration's.")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    key_file: Annotated[Path | None, typer.Option(help="Its key, if not beside it.")] = None,
+    text: SampleText = None,
+    sample_json: SampleJson = None,
+    file: SampleFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Summarise what went to whom. Given a sample, say who saw that item."""
+    if path is None:
+        settings = read_settings(config)
+        if settings.ledger is None:
+            raise ConfigError(f'{config} names no ledger; add ledger = "ledger.db" at its top')
+        path, key_file = settings.ledger, key_file or settings.key_file
+    if (text, sample_json, file) == (None, None, None):
+        summary = summarise(path)
+        report: object = {name: vars(exposure) for name, exposure in summary.items()}
+        lines = _summary_lines(summary)
+    else:
+        disclosures = who_saw(path, key_file, read_sample(text, sample_json, file).data)
+        report, lines = list(map(vars, disclosures)), _disclosure_lines(disclosures)
+    typer.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(printable, lines)))
+
+
+def _summary_lines(summary: Mapping[str, Exposure]) -> Iterator[str]:
+    if not summary:
+        yield "Nothing has been sent."
+    for name, seen in summary.items():
+        yield f"{name}: {seen.items:,} items, sent {seen.sendings:,} times"
+        yield f"  from {seen.first} to {seen.last}"
+        for title in ("hosts", "fields", "redacted", "outcomes"):
+            if counts := getattr(seen, title).most_common():
+                yield f"  {title}: {', '.join(f'{key} ({count:,})' for key, count in counts)}"
+
+
+def _disclosure_lines(disclosures: list[Disclosure]) -> Iterator[str]:
+    if not disclosures:
+        yield "No provider was sent this item. It must match exactly, before any redaction."
+    for each in disclosures:
+        fields = f"; fields: {', '.join(each.fields)}" if each.fields else ""
+        redacted = f"; redacted: {', '.join(each.redacted)}" if each.redacted else ""
+        place = each.host or "local"
+        yield f"{each.time}  {each.provider} ({place}): {each.outcome}{fields}{redacted}"

@@ -1,0 +1,1 @@
+"""What may go to whom, and the proof of what did."""

@@ -1,0 +1,100 @@
+"""Which provider was sent which item, written down before it leaves."""
+
+import asyncio
+import itertools
+import json
+import logging
+import secrets
+import sqlite3
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+
+from aggregator._errors import StateError
+from aggregator._provider import Provider
+from aggregator.privacy.release import Release, as_bytes
+from aggregator.storage.keyed import Format, KeyedStore
+from aggregator.storage.sqlite import insert_many
+
+NOT_SENT = "not_sent"
+FORMAT = Format(
+    "ledger",
+    application_id=int.from_bytes(b"SmeL"),
+    version=1,
+    statements=[
+        """CREATE TABLE disclosures (
+            ticket TEXT PRIMARY KEY,
+            time REAL NOT NULL,  -- Unix time
+            provider TEXT NOT NULL,
+            host TEXT,  -- NULL for a local function
+            item BLOB NOT NULL,  -- a keyed hash
+            fields TEXT,  -- a JSON list; NULL if the item has no fields
+            redacted TEXT NOT NULL,  -- a JSON list of kinds
+            outcome TEXT  -- NULL if the process ended first
+        )""",
+        "CREATE INDEX disclosures_by_item ON disclosures (item)",
+    ],
+    # An entry must outlast even a power cut, since its item may already have left.
+    synchronous="FULL",
+)
+
+_log = logging.getLogger("aggregator")
+
+
+class Entry(NamedTuple):
+    ticket: str
+    time: float
+    provider: str
+    host: str | None
+    item: bytes | None
+    fields: str | None
+    redacted: str
+    outcome: str | None = None
+
+
+class Ledger:
+    def __init__(self, path: Path, key_file: Path | None) -> None:
+        self._store = KeyedStore(FORMAT, path, key_file, _write)
+        self._run, self._serial = secrets.token_hex(8), itertools.count()
+
+    def hash_of(self, data: Any) -> bytes:
+        return self._store.key.hash(as_bytes(data, exact=False))
+
+    def draft(self, provider: Provider, releases: Sequence[Release]) -> list[Entry]:
+        host = httpx.URL(provider.url).netloc.decode() if provider.url else None
+        return [
+            Entry(
+                ticket=f"{self._run}{next(self._serial):010x}",
+                time=time.time(),
+                provider=provider.name,
+                host=host,
+                item=release.item_hash,
+                fields=json.dumps(list(release.data)) if isinstance(release.data, dict) else None,
+                redacted=json.dumps(release.redacted),
+            )
+            for release in releases
+        ]
+
+    async def announce(self, entries: Sequence[Entry]) -> StateError | None:
+        """Return once they are on the disk, or else return why they are not."""
+        return await asyncio.shield(asyncio.wrap_future(self._store.submit(entries)))
+
+    def settle(self, entries: Sequence[Entry], outcomes: Sequence[str]) -> None:
+        settled = [e._replace(outcome=o) for e, o in zip(entries, outcomes, strict=True)]
+        self._store.submit(settled).add_done_callback(_log_trouble)
+
+    def close(self) -> None:
+        self._store.close()
+
+
+def _write(database: sqlite3.Connection, entries: list[Entry]) -> None:
+    insert_many(database, "INSERT OR REPLACE INTO disclosures {}", entries)
+
+
+def _log_trouble(written: Future[StateError | None]) -> None:
+    if error := written.result():
+        _log.error("Some outcomes will stay unknown: %s", error)
