@@ -9,7 +9,10 @@ from aggregator.cli.check import check
 from aggregator.cli.evaluate import evaluate
 from aggregator.cli.export import export
 from aggregator.cli.init import init
+from aggregator.cli.ledger import ledger
 from aggregator.cli.output import BAD_USAGE
+from aggregator.cli.preview import preview
+from aggregator.cli.rank import rank, statistics
 
 # Typer's own tracebacks can print local variables, and so items and keys.
 app = typer.Typer(
@@ -18,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, check, evaluate, export):
+for command in (init, check, preview, ledger, evaluate, export, rank, statistics):
     app.command()(command)
 
 
