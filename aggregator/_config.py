@@ -79,6 +79,10 @@ class Settings(Learning):
             raise ValueError("give true, or the share of labels that may change, such as 0.02")
         return frugal
 
+    @property
+    def files(self) -> dict[str, Path]:
+        return {name: path for name in _PATH_SETTINGS if (path := getattr(self, name))}
+
     def model_post_init(self, context: Any) -> None:
         if 0 < len(self.providers) < self.min_answers:
             raise ValueError(
@@ -90,8 +94,8 @@ class Settings(Learning):
         if self.max_providers is not None and self.max_providers < self.min_answers:
             raise ValueError("max_providers is below min_answers; raise it")
         named: dict[Path, str] = {}
-        for name in _PATH_SETTINGS:
-            if (path := getattr(self, name)) and named.setdefault(path.resolve(), name) != name:
+        for name, path in self.files.items():
+            if named.setdefault(path.resolve(), name) != name:
                 first = named[path.resolve()]
                 raise ValueError(f"{first} and {name} name the same file; give each its own")
 

@@ -1,8 +1,9 @@
 """Gather one item's answers: whom to ask, in what rounds, and within which limits."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 from aggregator._config import Settings
 from aggregator._errors import ConfigError
@@ -24,6 +25,7 @@ from aggregator.selection.routes import Candidate, Route
 
 _MIN_WINDOW, _WARM_UP_WINDOW, _MAX_WINDOW = 32, 128, 4096
 _ENOUGH = "enough others had answered"
+_REMOVED = "it was removed meanwhile"
 OVER_BUDGET = "the budget is spent"
 
 
@@ -85,6 +87,24 @@ class Gathered:
         )
 
 
+class History:
+    """What earlier runs did for an item, and where this run's progress goes."""
+
+    answers: Mapping[str, Floats] = MappingProxyType({})
+    seen_by: Set[str] = frozenset()
+    declined_by: Set[str] = frozenset()
+    """Asking these again would give no vote either."""
+
+    def sending(self, names: Sequence[str], is_selective: bool) -> None:
+        pass
+
+    def ended(self, name: str, call: Call) -> None:
+        pass
+
+
+_NO_HISTORY = History()
+
+
 class Gatherer:
     def __init__(self, settings: Settings, stream: Stream, safeguards: Safeguards) -> None:
         # Replaced, never changed, so an item in flight keeps the providers that it began with.
@@ -111,22 +131,30 @@ class Gatherer:
         self._set_peers({key: peer for key, peer in self.peers.items() if peer is not leaving})
         return leaving
 
-    async def gather(self, fanout: Fanout, item: Item, *, patient: bool) -> Gathered:
+    async def gather(
+        self, fanout: Fanout, item: Item, *, patient: bool, history: History = _NO_HISTORY
+    ) -> Gathered:
         peers, settings, guards = self.peers, self._settings, self._safeguards
         gathered = Gathered(item.id, peers)
-        with fanout.inquiry(settings.deadline, patient, settings.enough_answers) as inquiry:
-            providers = [peer.provider for peer in peers.values()]
+        done = [n for n in peers if n in history.answers or n in history.declined_by]
+        providers = [peer.provider for name, peer in peers.items() if name not in done]
+        with fanout.inquiry(
+            settings.deadline, patient, settings.enough_answers, history.ended
+        ) as inquiry:
             verdicts = await guards.release(item, providers, inquiry.patience)
             releases = {n: v for n, v in verdicts.items() if isinstance(v, Release)}
             gathered.withheld = {n: v for n, v in verdicts.items() if isinstance(v, Failure)}
-            async with guards.cached(providers, releases, inquiry.patience) as answers:
-                gathered.cached = dict(answers)
-                route = self.planner.route(list(releases), seen=answers.keys())
-                inquiry.vectors = answers
-                gathered.is_over_budget = not await self._follow(route, inquiry, peers, releases)
+            async with guards.cached(providers, releases, inquiry.patience) as inquiry.vectors:
+                inquiry.vectors |= history.answers
+                gathered.cached = dict(inquiry.vectors)
+                route = self.planner.route([*done, *releases], {*gathered.cached, *history.seen_by})
+                to_send = {
+                    n: (peers[n], r) for n, r in releases.items() if n not in gathered.cached
+                }
+                gathered.is_over_budget = not await self._follow(route, inquiry, to_send, history)
         gathered.calls = calls = {n: inquiry.calls[n] for n in peers if n in inquiry.calls}
         route.skip([n for n, c in calls.items() if c.vector is None and not c.failure], _ENOUGH)
-        route.skip([name for name in peers if name not in verdicts], NOT_CLEARED)
+        route.skip([p.name for p in providers if p.name not in verdicts], NOT_CLEARED)
         gathered.skipped = {n: why for n, why in route.skipped.items() if n not in gathered.cached}
         gathered.is_selective = route.is_selective
         return gathered
@@ -135,23 +163,25 @@ class Gatherer:
         self,
         route: Route,
         inquiry: Inquiry,
-        peers: Mapping[str, Peer],
-        releases: Mapping[str, Release],
+        to_send: Mapping[str, tuple[Peer, Release]],
+        history: History,
     ) -> bool:
         """Ask round by round. Return False if the budget cut that short."""
         is_settled = True
-        while not (inquiry.calls and inquiry.has_enough):
-            gone = [name for name in route.waiting if self.peers.get(name) is not peers[name]]
-            route.skip(gone, "it was removed meanwhile")
-            if not (
-                names := route.next_round(inquiry.vectors) if is_settled else route.everyone_left()
-            ):
+        while not inquiry.has_enough or any(
+            to_send[name][0].provider.required for name in to_send.keys() & route.waiting
+        ):
+            waiting = to_send.keys() & route.waiting
+            route.skip([n for n in waiting if self.peers.get(n) is not to_send[n][0]], _REMOVED)
+            names = route.next_round(inquiry.vectors) if is_settled else route.everyone_left()
+            if not names:
                 break
-            unknown = [name for name in names if name not in inquiry.vectors]
-            if not inquiry.send({peers[name]: releases[name] for name in unknown}):
-                route.skip(unknown + route.waiting, OVER_BUDGET)
+            names = [name for name in names if name in to_send]
+            if not inquiry.send(dict(to_send[name] for name in names)):
+                route.skip(names + route.waiting, OVER_BUDGET)
                 await inquiry.settle()
                 return False
+            history.sending(names, route.is_selective)
             is_settled = await inquiry.settle(inquiry.patience if route.waiting else None)
         route.skip(route.waiting, _ENOUGH)
         await inquiry.settle()

@@ -41,7 +41,7 @@ async def in_order(
     has_room = asyncio.Event()
 
     async def feed() -> None:
-        async for item in items if isinstance(items, AsyncIterable) else _as_async(items):
+        async for item in items if isinstance(items, AsyncIterable) else as_async(items):
             started.put_nowait(start(item))
             while started.qsize() >= window():
                 has_room.clear()
@@ -76,7 +76,7 @@ async def _outcome(task: asyncio.Task[T]) -> T:
         raise AggregatorError("the aggregator was closed before every item was read") from None
 
 
-async def _as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
+async def as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
     """A slow source blocks the loop, so rest now and then: requests under way have deadlines."""
     reading, resumed = 0.0, time.monotonic()
     for item in items:

@@ -13,7 +13,7 @@ from aggregator._aggregator import Aggregator
 from aggregator._errors import ConfigError, InputError
 from aggregator._results import BudgetError, Result
 from aggregator._validation import check_classes, check_names
-from aggregator.client.peer import Peer
+from aggregator.client.peer import aligner_for
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.table import AnswerTable
 from aggregator.selection.encoding import Encoder
@@ -105,7 +105,7 @@ async def rank_providers(
     if isinstance(target, Mapping) and isinstance(source, Mapping):
         raise InputError("to compare targets, give one source, as (items, labels)")
     comparison = Comparison(list(provider_of), source, target, classes, settings)
-    covers = {p.name: Peer(p, classes).aligner.covers for p in aggregator.providers}
+    covers = {p.name: aligner_for(p, classes).covers for p in aggregator.providers}
     for name, provider in provider_of.items():
         comparison.check_classes(name, covers[provider])
     # Before any call, so that a mistake in the data costs nothing.

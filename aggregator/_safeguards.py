@@ -53,7 +53,7 @@ class Safeguards:
             try:
                 yield answers
             finally:
-                for name in answers.keys() - hits:
+                for name in answers.keys() & requests.keys() - hits.keys():
                     cache.keep(requests[name], answers[name])
 
     async def aclose(self) -> None:

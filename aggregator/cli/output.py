@@ -4,6 +4,7 @@ from rich.console import Console
 
 SOME_FAILED = 1
 BAD_USAGE = 2
+INTERRUPTED = 130
 
 
 def plain_console() -> Console:

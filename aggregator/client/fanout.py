@@ -1,13 +1,14 @@
 """The connections to all the providers."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import httpx
 from aiolimiter import AsyncLimiter
 
 from aggregator.client.budget import Budget
+from aggregator.client.calls import Call
 from aggregator.client.connection import Connection
 from aggregator.client.inquiry import Inquiry
 from aggregator.client.peer import Peer
@@ -29,8 +30,16 @@ class Fanout:
         self._account_limiters: dict[tuple[str, float], AsyncLimiter] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def inquiry(self, deadline: float, patient: bool, enough: int | None = None) -> Inquiry:
-        return Inquiry(self._connection, self._budget, deadline, patient=patient, enough=enough)
+    def inquiry(
+        self,
+        deadline: float,
+        patient: bool,
+        enough: int | None = None,
+        on_end: Callable[[str, Call], None] | None = None,
+    ) -> Inquiry:
+        return Inquiry(
+            self._connection, self._budget, deadline, patient=patient, enough=enough, on_end=on_end
+        )
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in a task that will not outlive this object."""

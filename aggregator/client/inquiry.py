@@ -24,11 +24,13 @@ class Inquiry:
         *,
         patient: bool,
         enough: int | None,
+        on_end: Callable[[str, Call], None] | None,
     ) -> None:
         self.calls: dict[str, Call] = {}
         self.vectors: dict[str, Floats] = {}
         self._connection_to = connection_to
         self._budget = budget
+        self._tell = on_end
         self._deadline, self._patient, self._enough = deadline, patient, enough
         self._clock = asyncio.get_running_loop().time
         self._started = self._clock()
@@ -92,5 +94,7 @@ class Inquiry:
             self._budget.release(peer.provider)
         if call.vector is not None:
             self.vectors[peer.provider.name] = call.vector
+        if self._tell is not None:
+            self._tell(peer.provider.name, call)
         if not self._pending or self.has_enough:
             self._settled.set()

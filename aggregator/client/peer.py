@@ -19,6 +19,12 @@ DEFAULT_CONCURRENCY = 16
 LONGEST_PAUSE = 3600.0
 
 
+def aligner_for(provider: Provider, classes: Sequence[str]) -> Aligner:
+    protocol = make_protocol(provider.protocol, provider.options) if provider.protocol else None
+    usual_kind = "probabilities" if protocol is None else protocol.answer_kind
+    return Aligner(provider, classes, provider.answer or usual_kind)
+
+
 class Peer:
     """Belongs to no event loop, so a provider's health outlasts any one `asyncio.run`."""
 
@@ -33,12 +39,11 @@ class Peer:
         )
         self.concurrency = provider.concurrency or (1 if is_threaded else DEFAULT_CONCURRENCY)
         try:
+            self.aligner = aligner_for(provider, classes)
             if provider.protocol is None:
                 self._http = None
-                self.aligner = Aligner(provider, classes, provider.answer or "probabilities")
             else:
                 protocol = make_protocol(provider.protocol, provider.options)
-                self.aligner = Aligner(provider, classes, provider.answer or protocol.answer_kind)
                 protocol.check_labels(self.aligner.labels)
                 self._http = resolve_address(provider, protocol), protocol
         except ConfigError as error:

@@ -18,7 +18,7 @@ from aggregator.ensemble.lessons import MOST_CANDIDATES, MOST_LESSONS, Lessons, 
 from aggregator.ensemble.methods import Method, find_method, tree_splits
 from aggregator.ensemble.model import fit_model, top_class
 from aggregator.ensemble.scoring import score_providers
-from aggregator.ensemble.table import AnswerTable
+from aggregator.ensemble.table import AnswerTable, Table
 
 MOST_SAMPLED_ITEMS = 10_000
 
@@ -114,18 +114,7 @@ def combine(
     groups = read_families(families, table.n_providers)
     seeds = read_seeds(seed_weights, table.n_providers)
     is_learnt = read_mask(learn_from, "learn_from", table.n_items)
-    counts, coded_counts, is_answered = _count(table, chosen, is_learnt)
-    sampled = table.some_of(np.flatnonzero(is_answered & is_learnt), MOST_SAMPLED_ITEMS)
-    taught = table.some_of(np.flatnonzero(is_answered & (truth != GAP)), MOST_LESSONS)
-    evidence = Evidence(
-        counts=counts,
-        coded_counts=coded_counts,
-        covers=table.covers,
-        families=groups,
-        seeds=seeds,
-        lessons=Lessons(table.rows(taught), truth[taught], is_random[taught]),
-        draw_sample=partial(_sample, table, sampled),
-    )
+    evidence, is_answered = study(table, chosen, groups, is_learnt, seeds, truth, is_random)
     model = fit_model(chosen, evidence, tree_splits(table.n_classes))
 
     decided = np.empty(table.n_items, dtype=np.int64)
@@ -152,8 +141,33 @@ def combine(
     )
 
 
+def study(
+    table: Table,
+    method: Method,
+    families: Ints,
+    is_learnt: Bools,
+    seeds: Floats,
+    truth: Ints,
+    is_random: Bools,
+) -> tuple[Evidence, Bools]:
+    """Read the table once. Also return which items anyone answered."""
+    counts, coded_counts, is_answered = _count(table, method, is_learnt)
+    sampled = table.some_of(np.flatnonzero(is_answered & is_learnt), MOST_SAMPLED_ITEMS)
+    taught = table.some_of(np.flatnonzero(is_answered & (truth != GAP)), MOST_LESSONS)
+    evidence = Evidence(
+        counts=counts,
+        coded_counts=coded_counts,
+        covers=table.covers,
+        families=families,
+        seeds=seeds,
+        lessons=Lessons(table.rows(taught), truth[taught], is_random[taught]),
+        draw_sample=partial(_sample, table, sampled),
+    )
+    return evidence, is_answered
+
+
 def _count(
-    table: AnswerTable, method: Method, is_learnt: Bools
+    table: Table, method: Method, is_learnt: Bools
 ) -> tuple[PairCounts, PairCounts | None, Bools]:
     """Return the counts of votes and of the method's own codes, and which items were answered."""
     splits = tree_splits(table.n_classes)
@@ -171,7 +185,7 @@ def _count(
     return counts, coded, is_answered
 
 
-def _sample(table: AnswerTable, rows: Ints) -> Sample:
+def _sample(table: Table, rows: Ints) -> Sample:
     return Sample.of(table.rows(rows))
 
 

@@ -1,5 +1,6 @@
-"""The array that a caller hands to `combine`."""
+"""Many items' answers, read in chunks."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from aggregator.ensemble.answers import (
     GAP,
     SUM_TOLERANCE,
     Answers,
+    Bools,
     Floats,
     Ints,
     probability_problem,
@@ -22,31 +24,33 @@ CELLS_PER_CHUNK, CELLS_PER_SAMPLE = 1 << 20, 1 << 22
 MOST_INFERRED_CLASSES = 10_000
 
 
-class AnswerTable:
-    """A caller's array of answers, checked and read a chunk at a time, never copied whole."""
+class Table(ABC):
+    """Answers that are checked and read a chunk at a time, never held whole."""
 
-    def __init__(
-        self, answers: ArrayLike, n_classes: int | None, covers: ArrayLike | None = None
-    ) -> None:
-        self._array = _as_array(answers)
-        self.n_items, self.n_providers = self._array.shape[:2]
-        self.n_classes = _count_classes(self._array, n_classes)
-        self.covers = read_covers(covers, self.n_providers, self.n_classes)
+    n_items: int
+    n_providers: int
+    n_classes: int
+    covers: Bools
+    has_probabilities = True
+
+    @abstractmethod
+    def cells(self, items: slice | Ints) -> NDArray[Any]:
+        """Return these items in either of the forms that `combine` takes."""
 
     def chunks(self, *, dense: bool) -> Iterator[tuple[slice, Answers]]:
         """`dense` leaves room for bare votes to be expanded into probabilities."""
         m, k = self.n_providers, self.n_classes
-        dense = dense or self._array.ndim == 3 or not self.covers.all()
+        dense = dense or self.has_probabilities or not self.covers.all()
         step = max(1, CELLS_PER_CHUNK // (m * k if dense else m + k))
         for start in range(0, self.n_items, step):
             rows = slice(start, start + step)
-            yield rows, self._read(self._array[rows], range(self.n_items)[rows])
+            yield rows, self._read(self.cells(rows), range(self.n_items)[rows])
 
     def rows(self, items: Ints) -> Answers:
-        return self._read(self._array[items], items)
+        return self._read(self.cells(items), items)
 
     def votes(self, items: Ints) -> Ints:
-        n_chunks = 1 + len(items) * self._array[0].size // CELLS_PER_CHUNK
+        n_chunks = 1 + len(items) * self.n_providers * self.n_classes // CELLS_PER_CHUNK
         return np.concatenate([self.rows(part).votes for part in np.array_split(items, n_chunks)])
 
     def some_of(self, items: Ints, most: int, fewest: int = 100) -> Ints:
@@ -68,6 +72,22 @@ class AnswerTable:
                     "says that this provider doesn't know it"
                 )
         return answers
+
+
+class AnswerTable(Table):
+    """The array that a caller hands to `combine`."""
+
+    def __init__(
+        self, answers: ArrayLike, n_classes: int | None, covers: ArrayLike | None = None
+    ) -> None:
+        self._array = _as_array(answers)
+        self.n_items, self.n_providers = self._array.shape[:2]
+        self.n_classes = _count_classes(self._array, n_classes)
+        self.covers = read_covers(covers, self.n_providers, self.n_classes)
+        self.has_probabilities = self._array.ndim == 3
+
+    def cells(self, items: slice | Ints) -> NDArray[Any]:
+        return self._array[items]
 
 
 def _as_array(answers: ArrayLike) -> NDArray[Any]:

@@ -10,12 +10,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
 from aggregator._errors import StateError
+from aggregator.ensemble.answers import Floats
 from aggregator.storage.atomic import LEFT_ALONE
-from aggregator.storage.sqlite import connect, error_code, snapshot_of, use_write_ahead_log
+from aggregator.storage.sqlite import (
+    VECTOR_TYPE,
+    connect,
+    error_code,
+    snapshot_of,
+    use_write_ahead_log,
+)
 
 APPLICATION_ID = int.from_bytes(b"SmeR")
 VERSION = 1
+GONE = -1
+"""The position of an item that its input file no longer holds."""
 
 _TABLES = {
     "properties": "key TEXT PRIMARY KEY, value",
@@ -123,6 +134,15 @@ def open_to_append(
     except sqlite3.Error as error:
         raise StateError(f"cannot write the recording {path}: {error}") from None
     return database, stored
+
+
+def encode_answer(vector: Floats | None) -> tuple[int | None, bytes | None]:
+    """Return a `vote` and a `vector`. Keep every bit: rounding would make and break ties."""
+    if vector is None:
+        return None, None
+    if np.count_nonzero(vector) == 1 and vector[top := int(vector.argmax())] == 1:
+        return top, None
+    return None, vector.astype(VECTOR_TYPE, copy=False).tobytes()
 
 
 def damaged(path: Path) -> StateError:

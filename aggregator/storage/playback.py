@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from aggregator._errors import StateError
 from aggregator.ensemble.answers import GAP, Ints
-from aggregator.storage.database import NotSQLiteError, damaged, read_classes, reading
+from aggregator.storage.database import GONE, NotSQLiteError, damaged, read_classes, reading
 from aggregator.storage.recording import UNKNOWN, Recording, assemble, check_size, load_npz
 from aggregator.storage.sqlite import VECTOR_TYPE
 
 _CELLS_AT_ONCE = 200_000
 _BYTES_AN_OUTCOME = 18  # Its vote, seconds, cost, failure and status.
-_ANSWERED = "(vote IS NOT NULL OR vector IS NOT NULL)"
+ANSWERED = "(vote IS NOT NULL OR vector IS NOT NULL)"
 
 
 def read_recording(path: str | PathLike[str]) -> Recording:
@@ -45,21 +45,15 @@ def _read_tables(database: sqlite3.Connection, path: Path) -> Recording:
         "SELECT id, name, covers, family, price FROM providers ORDER BY id"
     ).fetchall()
     n_items, has_vectors = database.execute(
-        "SELECT count(*), EXISTS (SELECT 1 FROM outcomes WHERE vector IS NOT NULL) FROM items"
+        "SELECT count(*), EXISTS (SELECT 1 FROM outcomes WHERE vector IS NOT NULL) "
+        f"FROM items WHERE position IS NOT {GONE}"
     ).fetchone()
     shape = (n_items, len(providers), len(classes))
     check_size(n_items * shape[1] * (_BYTES_AN_OUTCOME + 8 * shape[2] * has_vectors), path)
 
     keys, truth, selective, ids = _read_items(database, n_items)
-    table = _Outcomes(keys, [row[0] for row in providers], len(classes), has_vectors)
-    # Answers go in last, so that a failure never takes the place of one.
-    for condition in (f"NOT {_ANSWERED}", _ANSWERED):
-        cursor = database.execute(
-            "SELECT item, provider, vote, vector, failure, status, seconds, cost "
-            f"FROM outcomes WHERE {condition} ORDER BY id"
-        )
-        for columns in _in_columns(cursor, _CELLS_AT_ONCE // (8 + len(classes)) + 1):
-            table.add(*columns)
+    table = Outcomes(keys, [row[0] for row in providers], len(classes), has_vectors)
+    table.read(database, f"item NOT IN (SELECT id FROM items WHERE position = {GONE})")
 
     arrays = table.arrays() | _provider_arrays(providers, len(classes))
     if selective.any():
@@ -73,16 +67,17 @@ def _read_items(database: sqlite3.Connection, n_items: int) -> tuple[Ints, Ints,
     ids: list[Any] = []
     cursor = database.execute(
         f"SELECT id, coalesce(class, {UNKNOWN}), selective, given_id "
-        "FROM items LEFT JOIN truths USING (ticket) ORDER BY position, id"
+        f"FROM items LEFT JOIN truths USING (ticket) WHERE position IS NOT {GONE} "
+        "ORDER BY position, id"
     )
-    for *numbers, some_ids in _in_columns(cursor, _CELLS_AT_ONCE // 4):
+    for *numbers, some_ids in in_columns(cursor, _CELLS_AT_ONCE // 4):
         rows = slice(len(ids), len(ids) + len(some_ids))
         keys[rows], truth[rows], selective[rows] = numbers
         ids += some_ids
     return keys, truth, selective, ids
 
 
-def _in_columns(cursor: sqlite3.Cursor, n_rows: int) -> Iterator[list[tuple[Any, ...]]]:
+def in_columns(cursor: sqlite3.Cursor, n_rows: int) -> Iterator[list[tuple[Any, ...]]]:
     while rows := cursor.fetchmany(n_rows):
         yield list(zip(*rows, strict=True))
 
@@ -100,7 +95,7 @@ def _provider_arrays(rows: list[Any], n_classes: int) -> dict[str, NDArray[Any]]
     return arrays
 
 
-class _Outcomes:
+class Outcomes:
     """Items by providers. A later outcome replaces an earlier one, and their costs add up."""
 
     def __init__(self, items: Ints, providers: list[int], n_classes: int, dense: bool) -> None:
@@ -115,7 +110,18 @@ class _Outcomes:
         self._seconds = np.full(shape, np.nan, np.float32)
         self._cost = np.full(shape, np.nan)
 
-    def add(self, *columns: tuple[Any, ...]) -> None:
+    def read(self, database: sqlite3.Connection, condition: str, *parameters: object) -> None:
+        # Answers go in last, so that a failure never takes the place of one.
+        for kind in (f"NOT {ANSWERED}", ANSWERED):
+            cursor = database.execute(
+                "SELECT item, provider, vote, vector, failure, status, seconds, cost "
+                f"FROM outcomes WHERE {kind} AND {condition} ORDER BY id",
+                parameters,
+            )
+            for columns in in_columns(cursor, _CELLS_AT_ONCE // (8 + self._n_classes) + 1):
+                self._add(*columns)
+
+    def _add(self, *columns: tuple[Any, ...]) -> None:
         items, providers, votes, vectors, failures, statuses, seconds, costs = columns
         cells = self._find(0, items), self._find(1, providers)
         self._votes[cells] = voted = np.array([GAP if v is None else v for v in votes], np.int16)

@@ -19,7 +19,7 @@ from aggregator._errors import InputError, StateError
 from aggregator._results import Failure
 from aggregator._validation import check_classes, suggest
 from aggregator.ensemble.answers import Floats
-from aggregator.storage.database import open_to_append
+from aggregator.storage.database import encode_answer, open_to_append
 from aggregator.storage.sqlite import VECTOR_TYPE, insert_many
 
 _log = logging.getLogger("aggregator")
@@ -105,7 +105,9 @@ class Recorder:
             items=[(ticket, given_id, selective)], size=_BYTES_A_ROW + len(str(given_id))
         )
         for name, outcome in outcomes.items():
-            vote, vector = self._encode(name, outcome.vector)
+            given = outcome.vector
+            stored = None if given is None else self._reordered(name, given, VECTOR_TYPE)
+            vote, vector = encode_answer(stored)
             failure = outcome.failure
             reason = (str(failure.kind), failure.status) if failure else (None, None)
             spent = _number(outcome.seconds), _number(outcome.cost)
@@ -150,15 +152,6 @@ class Recorder:
                 "one a class"
             )
         return array[self._to_stored_order]
-
-    def _encode(self, provider: str, vector: Floats | None) -> tuple[int | None, bytes | None]:
-        """Keep every bit: rounding would make and break ties, and so change labels."""
-        if vector is None:
-            return None, None
-        stored = self._reordered(provider, vector, VECTOR_TYPE)
-        if np.count_nonzero(stored) == 1 and stored[top := int(stored.argmax())] == 1:
-            return top, None
-        return None, stored.tobytes()
 
     def _submit(self, batch: _Batch, providers: Iterable[str] = ()) -> None:
         with self._lock:

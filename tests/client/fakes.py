@@ -72,7 +72,7 @@ class Gate:
 
 
 async def until(condition):
-    for _ in range(2500):
+    for _ in range(15_000):
         if condition():
             return
         await asyncio.sleep(0.002)

@@ -272,7 +272,7 @@ def test_later_outcomes_for_an_earlier_item(path):
     recorder.close()
     sql(
         path,
-        """UPDATE items SET position = -id;
+        """UPDATE items SET position = 9 - id;
         INSERT INTO outcomes (item, provider, vote, failure, seconds, cost)
         VALUES (1, 1, 2, NULL, 3, 2), (1, 2, NULL, 'timeout', 5, NULL)""",
     )

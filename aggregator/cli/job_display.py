@@ -1,0 +1,127 @@
+"""What `aggregator classify` shows while it runs, and afterwards."""
+
+import math
+import shlex
+import time
+from collections.abc import Iterator
+from typing import Self
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from aggregator._config import Settings
+from aggregator.cli.output import printable
+from aggregator.job.asking import Tally
+from aggregator.job.errands import Estimate
+from aggregator.job.run import Job, Outcome
+
+_SECONDS_BETWEEN_UPDATES = 0.1
+_MOST_LISTED = 8
+
+
+class JobDisplay:
+    def __init__(self) -> None:
+        self.has_begun = False
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._bar = Progress(
+            BarColumn(bar_width=None),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}", markup=False),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            console=self._console,
+        )
+        self._tally: Tally | None = None
+        self._began = self._updated = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._update()
+        if self._bar.task_ids:
+            self._bar.stop()
+
+    def notice(self, text: str) -> None:
+        self._console.print(printable(text), soft_wrap=True)
+
+    def begin(self, n_rows: int) -> None:
+        self.has_begun, self._began = True, time.monotonic()
+        if n_rows:
+            self._bar.add_task("rows", total=n_rows)
+            self._bar.start()
+
+    def progress(self, tally: Tally) -> None:
+        self._tally = tally
+        if time.monotonic() > self._updated + _SECONDS_BETWEEN_UPDATES:
+            self._update()
+
+    def stopped(self, why: str) -> None:
+        self.notice(f"{why} The answers so far are kept, and the same command carries on.")
+
+    def show_estimate(self, estimate: Estimate, settings: Settings) -> None:
+        may_be_less = settings.frugal or settings.cache or settings.max_providers
+        lines = [f"  {name}: {count:,} calls" for name, count in estimate.calls.items()]
+        total = f"{'At most' if may_be_less else 'In all,'} {estimate.total_calls:,} calls"
+        if len(estimate.unpriced) < sum(map(bool, estimate.calls.values())):
+            total += f", costing {_money(estimate.cost)}"
+        lines.append(f"{total}, not counting retries. Nothing was sent.")
+        if estimate.unpriced:
+            lines.append(f"There is no `price` for {', '.join(estimate.unpriced)}.")
+        limits = (settings.max_calls, estimate.total_calls), (settings.max_cost, estimate.cost)
+        if any(need > (math.inf if limit is None else limit) + 1e-9 for limit, need in limits):
+            lines.append("That is more than the budget, at which a run will stop.")
+        typer.echo("\n".join(map(printable, lines)))
+
+    def show_outcome(self, outcome: Outcome, job: Job) -> None:
+        typer.echo("\n".join(map(printable, _summary(outcome, job))))
+
+    def _update(self) -> None:
+        self._updated = time.monotonic()
+        if (tally := self._tally) is not None:
+            rate = tally.rows_done / max(self._updated - self._began, 1e-3)
+            text = f"rows, {rate:,.1f}/s, {tally.failures.total():,} failures, {_spent(tally)}"
+            self._bar.update(self._bar.task_ids[0], completed=tally.rows_done, description=text)
+
+
+def _summary(outcome: Outcome, job: Job) -> Iterator[str]:
+    labels, tally = outcome.labels, outcome.tally
+    n_rows = labels.total()
+    yield f"Wrote {job.output}: {n_rows - labels[None]:,} of {n_rows:,} rows have a label."
+    counts = [f"{name} {n:,}" for name, n in labels.most_common() if name is not None]
+    weights = sorted(outcome.weights.items(), key=lambda pair: -pair[1])
+    if counts:
+        yield f"  Labels: {_listed(counts)}"
+        yield f"  Weights: {_listed([f'{name} {weight:.2f}' for name, weight in weights])}"
+        if outcome.fallback:
+            yield f"  The answers were averaged: {outcome.fallback}"
+    for reason, count in outcome.unsent.most_common(_MOST_LISTED):
+        yield f"  {count:,} not sent: {reason}"
+    for old, new in outcome.renamed.items():
+        yield f"  Your column {old!r} is now {new!r}."
+    if tally is not None:
+        yield f"This run made {_spent(tally)}."
+        for key, count in tally.failures.most_common(_MOST_LISTED):
+            yield f"  {key[0]} failed {count:,} times with {tally.examples[key]}"
+        if tally.is_over_budget:
+            yield "The budget is spent. The same command carries on, with a fresh one."
+        elif tally.failures:
+            yield "The same command asks again only where a call failed."
+    yield f"See more with: aggregator report {shlex.quote(str(job.journal))} --output report.html"
+
+
+def _listed(parts: list[str]) -> str:
+    more = f", and {len(parts) - _MOST_LISTED} more" if len(parts) > _MOST_LISTED else ""
+    return ", ".join(parts[:_MOST_LISTED]) + more
+
+
+def _spent(tally: Tally) -> str:
+    spent = tally.budget.spent
+    return f"{spent.calls:,} calls" + (f" costing {_money(spent.cost)}" if spent.cost else "")
+
+
+def _money(amount: float) -> str:
+    return (
+        f"{amount:,.2f}" if amount >= 1 or round(amount, 2) == round(amount, 9) else f"{amount:.3g}"
+    )

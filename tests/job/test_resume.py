@@ -1,0 +1,125 @@
+import asyncio
+import signal
+import sqlite3
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from aggregator import combine, read_recording
+from aggregator.storage import journal
+from tests.client.fakes import until
+from tests.client.servers import answer
+from tests.job import panel
+from tests.job.panel import DATA, configure, read_output, write_input
+from tests.job.test_classify import assert_decided_as
+
+
+def test_only_a_newcomer_is_asked_and_after_an_outage_only_what_failed(classify):
+    classify()
+    configure(5)
+    panel.down.add("p4")
+    classify()
+    assert {name for name, _ in panel.calls} == {"p3", "p4"}
+    panel.down.clear()
+    classify()
+    assert panel.calls == {("p4", f"item {n}"): 1 for n in range(60)}
+    assert_decided_as(read_output(), combine(DATA.probabilities[:60]))
+    assert {row["failures"] for row in read_output()} == {""}
+
+
+def test_an_edited_input_keeps_only_the_answers_that_still_apply(classify):
+    classify()
+    rows = [59, 100, *range(50), 0]
+    write_input(rows)
+    printed = classify()[1]
+    assert "2 rows are new or edited, 9 are gone, and the order differs" in printed
+    assert {text for _, text in panel.calls} == {"item 100", "item 0"}
+    assert_decided_as(read_output(), combine(DATA.probabilities[rows, :3]))
+    np.testing.assert_allclose(
+        read_recording("out.csv.journal.db").answers, DATA.probabilities[rows, :3]
+    )
+    assert "changed" not in classify()[1]
+    write_input(range(60))
+    classify()
+    assert not panel.calls
+
+
+def test_a_providers_changed_settings_are_noticed(classify):
+    classify()
+    configure(each='answer = "scores"')
+    assert "'p0' gave under other settings" in classify()[1]
+
+
+def test_each_run_has_the_budget_anew_and_nothing_is_paid_for_twice(classify):
+    configure(head="max_calls = 70")
+    made, codes = Counter(), []
+    for _ in range(3):
+        codes.append(classify()[0])
+        made += panel.calls
+        assert codes[-1] == 0 or "budget" in read_output()[-1]["error"]
+    assert (codes, len(made), made.total()) == ([1, 1, 0], 180, 180)
+
+
+def test_a_full_disk_stops_the_calls_and_the_same_command_carries_on(classify, monkeypatch):
+    write_input(range(1000))
+    insert_many = journal.insert_many
+
+    def fill_up(*arguments):
+        if panel.calls.total() > 600:
+            raise sqlite3.OperationalError("database or disk is full")
+        insert_many(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "insert_many", fill_up)
+        code, printed = classify()
+    n_before = panel.calls.total()
+    assert (code, "disk is full" in printed, Path("out.csv").exists()) == (1, True, False)
+    assert n_before < 800
+    assert classify()[0] == 0
+    assert n_before + panel.calls.total() < 3200
+
+
+def test_two_runs_cannot_share_a_journal(classify):
+    with journal.open_journal(Path("out.csv.journal.db"), tuple(panel.CLASSES), None):
+        code, printed = classify()
+    assert (code, "another run is using" in printed, not panel.calls) == (2, True, True)
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+async def test_a_stopped_run_repeats_only_the_calls_in_flight(serve, classify, stop, code):
+    seen, is_held = Counter(), True
+
+    def provider(name):
+        async def respond(items, writer):
+            seen[name, items[0]] += 1
+            # The slow one holds up whole rows, while the fast one's answers pile up.
+            if not (is_held and name == "slow" and int(items[0].split()[1]) >= 10):
+                await answer(items, writer)
+
+        return respond
+
+    servers = {name: await serve(provider(name)) for name in ("fast", "slow")}
+    tables = [
+        f'[[providers]]\nname = "{name}"\nprotocol = "instances"\nurl = "{server.url}"\n'
+        "concurrency = 2"
+        for name, server in servers.items()
+    ]
+    await asyncio.to_thread(
+        Path("providers.toml").write_text, "\n".join(['classes = ["no", "yes"]', *tables])
+    )
+    command = ["classify", "in.csv", "--column", "text", "--output", "out.csv"]
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", "from aggregator.cli import main; main()", *command
+    )
+    await until(lambda: ("fast", "item 35") in seen and ("slow", "item 11") in seen)
+    process.send_signal(stop)
+    assert await process.wait() == code
+    is_held = False
+    assert (await asyncio.to_thread(classify))[0] == 0
+    assert len(seen) == 120
+    repeated = Counter(name for (name, _), count in seen.items() if count > 1)
+    assert repeated["slow"] == 2
+    assert repeated["fast"] <= 2
