@@ -1,0 +1,51 @@
+"""A cell's value as text, as JSON and as something that can be sent."""
+
+import datetime
+import math
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (isinstance(value, bytes | list | dict) and not value)
+
+
+def as_json(value: Any) -> bytes:
+    return to_json(value, bytes_mode="base64", inf_nan_mode="null")
+
+
+def as_text(value: Any) -> str:
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case Decimal():
+            return f"{value:f}"
+        case int() | float() | datetime.date() | datetime.time() | datetime.timedelta():
+            return str(value)
+        case list() | tuple() | dict():
+            return as_json(value).decode()
+    return str(to_jsonable_python(value, bytes_mode="base64"))
+
+
+def as_field(value: Any) -> Any:
+    """Turn what JSON has no type for, such as a date, into text, and a missing number into None."""
+    match value:
+        case float():
+            return None if math.isnan(value) else value
+        case None | str() | int() | bytes():
+            return value
+        case list() | tuple():
+            return [as_field(element) for element in value]
+        case dict():
+            return {name: as_field(element) for name, element in value.items()}
+    return as_text(value)
