@@ -19,7 +19,10 @@ from aggregator.privacy.release import Release
 
 MASK = "MASKED"
 _HARMLESS_HEADERS = {"accept", "content-type", "user-agent"}
-_SECRET_NAME = re.compile(r"(api.?key|token|secret|password|authorization)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"((api|access|auth|secret|subscription).?key|token|secret|password|authorization)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)

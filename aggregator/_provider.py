@@ -46,13 +46,13 @@ class Provider(Validated):
     name: _Name
     family: _Name | None = None
 
-    # Where it is. A URL or a header may hold a key, so they stay out of the repr.
+    # Where it is. A URL, a header or a bound argument may hold a key, so none is in the repr.
     protocol: str | None = None
     url: str | None = Field(default=None, repr=False)
     options: dict[str, Any] = Field(default_factory=dict, repr=False)
     headers: dict[_HeaderName, _HeaderText] = Field(default_factory=dict, repr=False)
-    function: _Function | None = None
-    batch_function: _Function | None = None
+    function: _Function | None = Field(default=None, repr=False)
+    batch_function: _Function | None = Field(default=None, repr=False)
 
     # How to sign in.
     api_key: SecretStr | None = None

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -60,7 +61,7 @@ class AnswerCache:
 
     def hash_of(self, provider: Provider, data: Any) -> bytes:
         settings = [self._classes, *(getattr(provider, name) for name in _MEANINGFUL)]
-        spelt = json.dumps(settings, default=lambda value: getattr(value, "__qualname__", None))
+        spelt = json.dumps(settings, default=_name_of)
         return self._store.key.hash(b"\0".join([spelt.encode(), as_bytes(data, exact=True)]))
 
     @asynccontextmanager
@@ -125,3 +126,13 @@ class AnswerCache:
                 if isinstance(vector, bytes) and len(vector) == 8 * len(self._classes):
                     found[request] = np.frombuffer(vector, VECTOR_TYPE)
         return found
+
+
+def _name_of(value: Any) -> Any:
+    """Tell local functions apart, in a way that holds from one process to the next."""
+    if isinstance(value, partial):
+        bound = [*enumerate(value.args), *sorted(value.keywords.items())]
+        plain = [(n, v if isinstance(v, str | int | float) else _name_of(v)) for n, v in bound]
+        return [_name_of(value.func), plain]
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return [getattr(named, "__module__", None), named.__qualname__]

@@ -1,6 +1,7 @@
 """Apply each provider's policy to an item. Whatever can't be checked is withheld."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +18,8 @@ from aggregator.privacy.release import Release
 T = TypeVar("T")
 NOT_CLEARED = "its `trust` is below the item's sensitivity"
 _LONGEST_KIND = 40
+# Not NUL, which pads UTF-16, nor white space, nor the escape of ISO 2022 and of terminals.
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f]")
 
 
 class _Withheld(Exception):
@@ -64,7 +67,7 @@ class Gate:
     def close(self) -> None:
         thread, self._thread = self._thread, None
         if thread is not None:
-            thread.shutdown(wait=False, cancel_futures=True)
+            thread.shutdown(wait=False)
 
 
 class _Cleaner:
@@ -139,10 +142,12 @@ class _Cleaner:
 
 
 def _is_text(data: bytes) -> bool:
-    """Random bytes are almost never valid UTF-8, and UTF-16 announces itself."""
+    """Media are full of control characters. Text has none, or is UTF-8, or says it is UTF-16."""
     with suppress(UnicodeDecodeError):
-        return "\0" not in data.decode() and bool(data)
-    return data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        if "\0" not in data.decode():
+            return bool(data)
+    is_plain = any(data) and not _CONTROL.search(data)
+    return is_plain or data.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
 def _leaves(data: Any) -> Iterator[Any]:

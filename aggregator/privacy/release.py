@@ -27,7 +27,9 @@ def as_bytes(data: Any, *, exact: bool) -> bytes:
 
     def spell(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return {"\0array": [str(value.dtype), value.tolist()]} if exact else value.tolist()
+            if exact:  # Far quicker than a list, and done for each provider.
+                return {"\0array": [str(value.dtype), value.shape, value.tobytes()]}
+            return value.tolist()
         return {"\0bytes": hashlib.sha256(value).hexdigest()}
 
     return json.dumps(data, sort_keys=not exact, default=spell).encode()

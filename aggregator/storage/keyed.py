@@ -89,6 +89,8 @@ class KeyedStore(Generic[Row, Outcome]):
         self._database: sqlite3.Connection | None
         self._database, self.key = self._open()
         self._lock = threading.Lock()
+        # A row submitted while closing starts a second thread.
+        self._database_lock = threading.Lock()
         self._thread: ThreadPoolExecutor | None = None
         self._next: tuple[list[Row], Future[Outcome | StateError]] | None = None
 
@@ -109,13 +111,18 @@ class KeyedStore(Generic[Row, Outcome]):
             thread, self._thread = self._thread, None
         if thread is not None:
             thread.shutdown()
-        database, self._database = self._database, None
-        if database is not None:
-            database.close()
+        with self._database_lock:
+            database, self._database = self._database, None
+            if database is not None:
+                database.close()
 
     def _commit(self) -> Outcome | StateError:
-        with self._lock:
-            rows, self._next = self._next[0] if self._next else [], None
+        with self._database_lock:
+            with self._lock:
+                rows, self._next = self._next[0] if self._next else [], None
+            return self._transact(rows)
+
+    def _transact(self, rows: list[Row]) -> Outcome | StateError:
         try:
             if self._database is None:
                 self._database, key = self._open()

@@ -1,12 +1,17 @@
 import asyncio
+import threading
 import time
+from functools import partial
 
 import httpx
+import numpy as np
 import pytest
 
 from aggregator import Aggregator, Item
 from aggregator.privacy.audit import summarise
-from tests.client.fakes import CLASSES, collect, remote
+from aggregator.privacy.cache import FORMAT
+from aggregator.storage.keyed import KeyedStore
+from tests.client.fakes import CLASSES, collect, local, remote, row
 from tests.privacy.spies import Network
 
 
@@ -86,3 +91,39 @@ async def test_answers_expire(send, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: later)
     assert (await send(["x"], cache_max_age=200))[1] == {}
     assert (await send(["x"], cache_max_age=50))[1] == {"a": ["x"]}
+
+
+async def test_a_function_with_other_bound_arguments_misses(send):
+    def asking(model):
+        return [local("a", partial(lambda item, model: row(model), model=model))]
+
+    await send(["x"], asking("no"))
+    assert (await send(["x"], asking("yes")))[0][0].label == "yes"
+    assert (await send(["x"], asking("no")))[0][0].cached == ["a"]
+
+
+async def test_arrays_differ_by_value_shape_and_type(send):
+    square = np.zeros((2, 2))
+    arrays = [square, square + 1, square.ravel(), square.astype(np.int64), square.copy()]
+    assert len((await send(arrays))[1]["a"]) == 4
+
+
+def test_rows_that_arrive_while_closing_wait_their_turn(tmp_path):
+    entered, may_finish, order = threading.Event(), threading.Event(), []
+
+    def work(database, rows):
+        entered.set()
+        may_finish.wait(5)
+        order.extend(rows)
+
+    store = KeyedStore(FORMAT, tmp_path / "cache.db", None, work)
+    first = store.submit([1])
+    assert entered.wait(5)
+    (closing := threading.Thread(target=store.close)).start()
+    time.sleep(0.05)
+    second = store.submit([2])
+    time.sleep(0.05)
+    may_finish.set()
+    closing.join()
+    assert (first.result(), second.result(), order) == (None, None, [1, 2])
+    store.close()

@@ -70,3 +70,13 @@ async def test_check_keeps_the_cap_for_a_real_item(server, run, tmp_path):
     code, output = await asyncio.to_thread(run, *command)
     assert (code, "--not-private" in output, server.received) == (2, True, [])
     assert (await asyncio.to_thread(run, *command, "--not-private"))[0] == 0
+
+
+@pytest.mark.parametrize("name", ["api_key", "accessKey", "subscription-key"])
+def test_preview_masks_a_key_among_the_options(run, tmp_path, name):
+    (tmp_path / "keyed.toml").write_text(
+        'classes = ["no", "yes"]\n[[providers]]\nname = "a"\nprotocol = "instances"\n'
+        f'url = "https://a.test"\noptions.parameters.{name} = "canary"\n'
+    )
+    code, shown = run("preview", "--config", "keyed.toml")
+    assert (code, f'"{name}":"MASKED"' in shown, "canary" in shown) == (0, True, False)
