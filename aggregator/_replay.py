@@ -71,8 +71,7 @@ def replay_frugally(
         if recorded:
             theirs[n] = _conclude(full, recorded, learns=True)
             ours[n] = _conclude(frugal, vectors, learns=not route.is_selective)
-        if work := planner.due_work():
-            planner.adopt(work())
+        planner.plan_if_due()
     counts, is_priced = np.array(list(calls.values())), not np.isnan(prices).all()
     return FrugalReport(
         method=method,

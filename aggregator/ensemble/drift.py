@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 
 THRESHOLD = 14.0
 _FALL_IN_ODDS = 4.0
@@ -39,14 +39,16 @@ class DriftWatch:
 
     def observe(self, votes: Ints, covers: Bools) -> list[Fall]:
         """Take one item's (M,) votes, and return the providers that have now fallen."""
-        voters = np.flatnonzero(votes >= 0)
+        # An undecided answer is judged too, since a broken model may give nothing else.
+        voters = np.flatnonzero(votes != GAP)
         if len(voters) < 3:
             return []
         choices = votes[voters]
-        tally, half = np.bincount(choices), (len(voters) - 1) / 2
-        for k in np.flatnonzero(tally > half).tolist():
+        has_chosen = choices >= 0
+        tally, half = np.bincount(choices[has_chosen]), (has_chosen.sum() - has_chosen) / 2
+        for k in np.flatnonzero(tally > max(half.min(), 1)).tolist():
             agrees = choices == k
-            is_judged = (tally[k] - agrees > half) & covers[voters, k]
+            is_judged = (tally[k] - agrees > np.maximum(half, 1)) & covers[voters, k]
             self._judge(voters[is_judged], k, agrees[is_judged])
         return self._falls(len(voters)) if self.runs[0].max() > THRESHOLD else []
 

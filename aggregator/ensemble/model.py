@@ -18,6 +18,7 @@ from aggregator.ensemble.spectral import spectral_weights
 
 TOO_FEW_PROVIDERS = "fewer than three independent providers have answered"
 WARMING_UP = "warming up: there are not yet more items than providers"
+NO_OVERLAP = "no two providers have answered the same item"
 NO_USABLE_WEIGHT = "no provider that answered has a usable weight"
 
 
@@ -86,6 +87,8 @@ def _without_labels(method: Method, evidence: Evidence, splits: Bools, waits: bo
         return _fallback(evidence, voices, TOO_FEW_PROVIDERS)
     if waits:
         return _fallback(evidence, voices, WARMING_UP)
+    if not np.triu(evidence.counts.shared, 1).any():
+        return _fallback(evidence, voices, NO_OVERLAP)
     covariances = (evidence.coded_counts or evidence.counts).covariances()
     weights = spectral_weights(covariances, method.questions(covers, splits), voices)
     if not weights.any():

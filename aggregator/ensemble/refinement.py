@@ -27,6 +27,7 @@ SML_FLOOR = 1e-3
 START_SHARPNESS = 2.0
 DAWID_SKENE_SAY = 0.5
 EXPECTED_NUANCE, BARE_NOISE, BARE_DISCOUNT = 0.3, 20.0, 0.8
+_LEAST_LOG_RANGE = 0.5
 _TEMPERATURES = np.geomspace(1, 100, 12)
 
 
@@ -93,9 +94,15 @@ class _Features:
 
 def refine(
     answers: Answers, sml: Floats, importance: Floats, covers: Bools, voices: Floats
-) -> Refinement:
-    """Fit to N items, each of the given importance, that SML gave these (N, K) probabilities."""
-    features, log_sml = _Features(answers), np.log(sml + SML_FLOOR)
+) -> Refinement | None:
+    """Fit to N items, each of the given importance, that SML gave these (N, K) probabilities.
+
+    Nearly flat ones are left alone: the prior would drown them, and give every item one class.
+    """
+    log_sml = np.log(sml + SML_FLOOR)
+    if np.ptp(log_sml, axis=1).mean() < _LEAST_LOG_RANGE:
+        return None
+    features = _Features(answers)
     scores, handicap = START_SHARPNESS * log_sml, _handicap(features)
     for _ in range(ROUNDS):
         fitted = _estimate(features, softmax(scores), importance, covers, voices, handicap)

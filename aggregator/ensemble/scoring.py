@@ -87,10 +87,12 @@ def score_providers(
 def _why_no_telling(evidence: Evidence) -> str | None:
     if (n_items := len(evidence.sample.importance)) < FEWEST_ITEMS:
         return f"cannot tell from {n_items} items; it takes {FEWEST_ITEMS}"
-    is_heard = evidence.sample.answers.answered.sum(axis=0) >= FEWEST_ANSWERS
+    answered = evidence.sample.answers.answered
+    # A lone answer can only agree with itself.
+    is_heard = answered[answered.sum(axis=1) > 1].sum(axis=0) >= FEWEST_ANSWERS
     if len(set(evidence.kinship.similar[is_heard].tolist())) < 3:
         return (
-            "cannot tell with fewer than three independent providers; add some, "
+            "cannot tell with fewer than three independent providers that share items; add some, "
             f"or give {FEWEST_LABELS} or more true labels"
         )
     return None

@@ -22,7 +22,8 @@ _GROWTH, _MOST_ITEMS = 0.1, 2000
 
 @dataclass(frozen=True)
 class Plan:
-    candidates: tuple[Candidate, ...]
+    era: int
+    """A plan that was begun before the providers changed or drifted is out of date."""
     order: list[str]
     stops: list[Stop]
 
@@ -44,10 +45,11 @@ class Planner:
         self._stream = stream
         self._allowed = USUAL_CHANGE_RATE if frugal is True else float(frugal or 0)
         self._min_answers, self._cap = min_answers, cap
-        self._rng = np.random.default_rng([seed, stream.memory.n_items])
+        # A short run may leave the state as it found it. With the same draws, so would every next.
+        self._rng = np.random.default_rng(None if stream.memory.n_items else seed)
         self._candidates: tuple[Candidate, ...] = ()
         self._plan: Plan | None = None
-        self._plan_at = 0
+        self._plan_at = self._era = 0
 
     @property
     def is_warming_up(self) -> bool:
@@ -57,6 +59,7 @@ class Planner:
         """Ask everyone until a plan has been made for these, and any newcomer has been measured."""
         memory, known = self._stream.memory, {candidate.name for candidate in self._candidates}
         self._candidates, self._plan = tuple(candidates), None
+        self._era += 1
         self._plan_at = max(WARM_UP, min(self._plan_at, memory.n_items))
         for candidate in candidates:
             n_answers = memory.counts.answers_given[self._stream.slot_of(candidate.name)]
@@ -64,10 +67,8 @@ class Planner:
                 self.warm_up()
 
     def warm_up(self) -> None:
-        self._plan, self._plan_at = (
-            None,
-            max(WARM_UP, self._stream.memory.n_items + TRUSTED_OVERLAP),
-        )
+        self._plan, self._era = None, self._era + 1
+        self._plan_at = max(WARM_UP, self._stream.memory.n_items + TRUSTED_OVERLAP)
 
     def route(self, names: Sequence[str], seen: Collection[str] = ()) -> Route:
         """Route an item among `names`, of which some may have `seen` it before."""
@@ -109,6 +110,7 @@ class Planner:
         slots = np.array([stream.slot_of(candidate.name) for candidate in candidates])
         cells = memory.recent.contents(slots)[0][-_MOST_ITEMS:]
         model, method, covers = memory.model, stream.method, memory.covers.copy()
+        era = self._era
 
         def decide(answers: Answers) -> Floats:
             rows = np.zeros((len(answers.votes), *covers.shape))
@@ -116,21 +118,26 @@ class Planner:
             return model.decide(method, Answers.of_probabilities(rows), covers)[0]
 
         return lambda: self._make_plan(
-            candidates, as_answers(cells[cells.any(axis=(1, 2))]), decide
+            era, candidates, as_answers(cells[cells.any(axis=(1, 2))]), decide
         )
 
+    def plan_if_due(self) -> None:
+        if work := self.due_work():
+            self.adopt(work())
+
     def adopt(self, plan: Plan) -> None:
-        if plan.candidates is self._candidates:
+        if plan.era == self._era:
             self._plan = plan
 
     def _make_plan(
         self,
+        era: int,
         candidates: tuple[Candidate, ...],
         answers: Answers,
         decide: Callable[[Answers], Floats],
     ) -> Plan:
         if not len(answers.votes):
-            return Plan(candidates, [], [])
+            return Plan(era, [], [])
         costs = costs_of(candidates)
         is_required = np.array([candidate.required for candidate in candidates])
         is_local = np.array([candidate.is_local for candidate in candidates])
@@ -146,7 +153,7 @@ class Planner:
             self._allowed,
             gaps_are_failures=self._cap is None,
         )
-        return Plan(candidates, [candidates[j].name for j in order], stops)
+        return Plan(era, [candidates[j].name for j in order], stops)
 
     def _decide(self, vectors: Vectors) -> Floats:
         return self._stream.probabilities(self._stream.as_answers([vectors]))[0]

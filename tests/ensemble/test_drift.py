@@ -79,3 +79,10 @@ def test_a_broken_callback_loses_no_item(caplog):
 def test_bad_settings(settings):
     with pytest.raises(ConfigError, match=next(iter(settings))):
         OnlineEnsemble(class_names(4), **settings)
+
+
+def test_a_provider_that_stops_choosing_is_named():
+    undecided = simulate([0.82] * 5, 150, seed=1).probabilities
+    undecided[:, 2] = 0.25
+    assert [alert.provider for alert in watched(BEFORE, undecided)[1]] == ["p2"]
+    assert watched(undecided, undecided)[1] == []
