@@ -7,7 +7,8 @@ closer than that.
 
 Witnesses that share their mistakes make two excellent providers look like copies, and merging those
 is ruinous. But excellent providers differ on the hard items, and a copy differs anywhere. So only
-pairs whose differences look like noise are merged, and the rest are just reported.
+pairs whose differences look like noise are merged, and the rest are just reported. So is a pair
+that outclasses its witnesses, unless it never differs: as copies, they would do less harm.
 """
 
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ _CLOSER_TO_MERGE, _CLOSER_TO_REPORT = 1.3, 2.0
 # In standard deviations of difficulty. Noise gives 0, and real providers 0.5 to 2.
 _HARDER_THAN_NOISE = 0.4
 _HARDLY_RELATED = 0.03
+# A pair's skill as a multiple of its witnesses'.
+_OUTCLASSES = 1.25
 
 
 @dataclass(frozen=True)
@@ -74,13 +77,16 @@ def find_kinship(counts: PairCounts, sample: Answers, declared: Ints) -> Kinship
             break
         distance = 1 - kappa[i, j]
         is_exact = distance <= _AS_GOOD_AS_EXACT
-        explained = _explained_distance(kappa, pair, counts.shared[i, j])
-        if explained is None:
+        testimony = _ask_witnesses(kappa, pair, counts.shared[i, j])
+        if testimony is None:
             is_copy = is_similar = is_exact
         else:
+            explained, outclasses = testimony
             is_similar = explained > _CLOSER_TO_REPORT * distance
-            is_copy = explained > _CLOSER_TO_MERGE * distance and (
-                is_exact or _differ_at_random(sample, pair, kappa)
+            is_copy = (
+                explained > _CLOSER_TO_MERGE * distance
+                and (same[i, j] > 1 - 1e-9 or not outclasses)
+                and (is_exact or _differ_at_random(sample, pair, kappa))
             )
         for groups, joins in ((similar, is_similar or is_copy), (merged, is_copy)):
             if joins:
@@ -88,8 +94,11 @@ def find_kinship(counts: PairCounts, sample: Answers, declared: Ints) -> Kinship
     return Kinship(similar, merged)
 
 
-def _explained_distance(kappa: Floats, pair: Ints, n_items: float) -> float | None:
-    """Return the least distance that independent errors would leave, if the others can tell."""
+def _ask_witnesses(kappa: Floats, pair: Ints, n_items: float) -> tuple[float, bool] | None:
+    """Return the least distance that independent errors would leave, if the others can tell.
+
+    Say also whether the pair outclasses them.
+    """
     to_pair = kappa[pair].mean(axis=0)
     to_pair[pair] = np.nan
     products = np.outer(to_pair, to_pair)
@@ -103,7 +112,7 @@ def _explained_distance(kappa: Floats, pair: Ints, n_items: float) -> float | No
             between = kappa[witnesses]
             own = products[witnesses].sum() / between.sum()
             sampling_error = own * (1 / between.mean() - 1) / np.sqrt(n_items)
-            return float(1 - own - 2 * sampling_error)
+            return float(1 - own - 2 * sampling_error), bool(own > _OUTCLASSES**2 * between.mean())
     return None
 
 

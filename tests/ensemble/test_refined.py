@@ -109,3 +109,35 @@ def test_a_random_newcomer_earns_no_say():
     after = labels_of(feed(joined, data.probabilities[300:])) == data.truth[300:]
     assert after.mean() >= before.mean() - 0.01
     assert abs(joined.weights["p4"]) < 0.03
+
+
+def noisy_logits(skills, shared, n_classes=4):
+    """Return logits whose noise is in part the same for all providers, and the truth."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(n_classes, size=2000)
+    own, common = (rng.normal(size=(2000, m, n_classes)) for m in (len(skills), 1))
+    signal = np.eye(n_classes)[truth, None] * np.array(skills)[:, None]
+    return signal + np.sqrt(1 - shared) * own + np.sqrt(shared) * common, truth
+
+
+@pytest.mark.parametrize("n_classes", [2, 4, 20])
+@pytest.mark.parametrize("scale", [0.005, 0.05, 0.2])
+def test_nearly_flat_answers_do_not_collapse_into_one_class(n_classes, scale):
+    logits, truth = noisy_logits([2.5, 2, 2, 1.5], 0.3, n_classes)
+    logits[..., 0] += 1
+    answers = np.exp(scale * logits)
+    answers /= answers.sum(axis=2, keepdims=True)
+    assert points(answers, truth) > points(answers, truth, "sml") - 2
+
+
+@pytest.mark.parametrize("skills", [[4, 4, 1, 1, 1], [3.5, 3.5, 1.5, 1.5], [3, 3, 3, 1, 1]])
+def test_the_best_are_not_merged_when_the_rest_share_some_mistakes(skills):
+    logits, truth = noisy_logits(skills, 0.2)
+    votes = logits.argmax(axis=2)
+    assert points(votes, truth) > points(votes, truth, "sml") - 1
+
+
+def test_exact_copies_of_the_best_are_merged():
+    votes = simulate([0.85, 0.65, 0.65, 0.65], 4000).votes
+    alone, crowded = combine(votes, "refined"), combine(with_copies(votes, 0, 0, 4), "refined")
+    assert_allclose(crowded.weights[[0, 4, 5]].sum(), alone.weights[0], atol=1e-6)
