@@ -1,1 +1,1 @@
-"""The demo: `experiment` computes, and `display` prints."""
+"""The demo: `experiment` computes, `display` prints, and `report` writes a page."""

@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from aggregator import DomainStatistics
 from mock_providers._demo import experiment
 from mock_providers._demo.experiment import Churn, Run
+from mock_providers._demo.report import report_on
 from mock_providers._digits import DOMAINS, load_digits
 from mock_providers._errors import require_extra
 from mock_providers._experts import ensure_trained
@@ -46,6 +47,7 @@ def show_demo(console: Console, *, all_methods: bool = False) -> None:
     console.print(_churn_table(churn))
     for name, kind in churn.runs[-1].failures.items():
         console.print(f"Results report {name} as failed ({kind}); the others carry on.")
+    console.print(report_on(churn.recording), markup=False, emoji=False, soft_wrap=True)
     console.print("\n[bold]Accuracy on the held-out domain (%)")
     console.print(comparison_table(_compare(runs)) if all_methods else _accuracy_table(runs))
 

@@ -4,7 +4,9 @@ The held-out domain's labels only score the outcome; they are never given to the
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,10 +15,13 @@ from numpy.typing import NDArray
 from aggregator import (
     Aggregator,
     DomainStatistics,
+    Item,
     Provider,
+    Recording,
     combine,
     combine_by_distance,
     meta_select,
+    read_recording,
 )
 from aggregator.ensemble.methods import METHODS
 from mock_providers._digits import CLASSES, Digits
@@ -35,6 +40,12 @@ class Domain(Protocol):
 
     @property
     def labels(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class _Part:
+    images: list[Item]
+    labels: list[str]
 
 
 @dataclass(frozen=True)
@@ -95,6 +106,7 @@ class Churn:
     joined: list[str]
     down: str
     runs: tuple[Run, Run, Run]
+    recording: Recording
 
 
 async def select(server: Server, digits: dict[str, Digits], target: str) -> list[Provider]:
@@ -136,21 +148,29 @@ async def churn(
     late = [provider for provider in providers if provider.name in expert_names(late_domain)]
     early = [provider for provider in providers if provider not in late]
     first, second, third = (
-        Digits(digits.images[rows], [digits.labels[row] for row in rows])
-        for rows in np.array_split(np.arange(len(digits.labels)), 3)
+        _Part([Item(digits.images[row], id=row) for row in rows], [digits.labels[r] for r in rows])
+        for rows in (part.tolist() for part in np.array_split(np.arange(len(digits.labels)), 3))
     )
-    async with Aggregator(classes=list(CLASSES), providers=early, deadline=DEADLINE) as agg:
-        before = await _stream(agg, first, on_item)
-        for provider in late:
-            agg.add_provider(provider)
-        after = await _stream(agg, second, on_item)
-        down = max(after.weights, key=after.weights.__getitem__)
-        server.set_faults(down, outage=True)
-        try:
-            degraded = await _stream(agg, third, on_item)
-        finally:
-            server.set_faults(down)
-    return Churn([provider.name for provider in late], down, (before, after, degraded))
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "answers.db")
+        async with Aggregator(
+            classes=list(CLASSES), providers=early, deadline=DEADLINE, record=path
+        ) as agg:
+            before = await _stream(agg, first, on_item)
+            for provider in late:
+                agg.add_provider(provider)
+            after = await _stream(agg, second, on_item)
+            down = max(after.weights, key=after.weights.__getitem__)
+            server.set_faults(down, outage=True)
+            try:
+                degraded = await _stream(agg, third, on_item)
+            finally:
+                server.set_faults(down)
+        recording = read_recording(path)
+    # Items are recorded as they finish, so each one's id finds its label.
+    truth = np.array([CLASSES.index(label) for label in digits.labels])[np.array(recording.ids)]
+    names = [provider.name for provider in late]
+    return Churn(names, down, (before, after, degraded), replace(recording, truth=truth))
 
 
 def mean_accuracies(runs: Sequence[Run]) -> dict[str, float]:

@@ -118,10 +118,18 @@ def test_the_stream_goes_on_as_providers_come_and_go(demo):
     assert (degraded.decisions >= 0).all()
 
 
-def test_the_demo_prints_what_it_measured(demo, server, digits, monkeypatch):
+def test_the_demos_recording_matches_its_stream(demo):
+    recording, last = demo[1].recording, demo[1].runs[-1]
+    rows = np.argsort(recording.ids)[-len(last.truth) :]
+    assert (recording.truth[rows] == last.truth).all()
+    assert (recording.failures[rows, recording.providers.index(demo[1].down)] >= 0).all()
+
+
+def test_the_demo_prints_what_it_measured(demo, server, digits, monkeypatch, tmp_path):
     async def already_run(server, progress):
         return demo
 
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(display, "_run", already_run)
     monkeypatch.setattr(display, "serve", lambda: nullcontext(server))
     console = Console(record=True, width=80)
@@ -131,6 +139,11 @@ def test_the_demo_prints_what_it_measured(demo, server, digits, monkeypatch):
     sml = np.mean([np.mean(run.decisions == run.truth) for run in runs.values()])
     assert f"{100 * sml:.1f}" in text.splitlines()[-2]
     assert f"{churn.down} is down" in text
+    (page,) = tmp_path.iterdir()
+    assert f"Open {page}" in text
+    assert f"{churn.down}</bdi> failed on" in page.read_text("utf-8")
+    page.unlink()
+    page.mkdir()  # The next demo can't write its report, and goes on.
 
     fewer = {name: Digits(data.images[:500], data.labels[:500]) for name, data in digits.items()}
     monkeypatch.setattr(display, "load_digits", lambda: fewer)

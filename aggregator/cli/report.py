@@ -1,0 +1,57 @@
+"""`aggregator report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from aggregator._errors import ConfigError, StateError
+from aggregator.cli.evaluate import RecordingFile
+from aggregator.cli.output import printable
+from aggregator.report.data import Report
+from aggregator.report.from_recording import summarise
+from aggregator.storage.atomic import replacing
+from aggregator.storage.playback import read_recording
+
+# SQLite keeps a recording's newest answers in files beside it.
+_ENDINGS = ("", "-wal", "-shm", "-journal")
+_SIGNATURES = (b"SQLite format 3", b"PK\3\4")
+
+
+def report(
+    recording: RecordingFile,
+    output: Annotated[Path, typer.Option(help="The HTML file to write.")],
+    method: Annotated[str, typer.Option(metavar="NAME", help="The method that decides.")] = "sml",
+) -> None:
+    """Show what happened in a recording, on one page that works offline."""
+    written = write_report(recording, output, method)
+    typer.echo(printable(f"Wrote {output}."))
+    if written.scorecard is None:
+        typer.echo("The recording holds no answers, so the page can show only failures.")
+
+
+def write_report(recording: Path, output: Path, method: str = "sml") -> Report:
+    from aggregator.report.page import render  # The other commands do without Jinja.
+
+    target = output.expanduser()
+    try:
+        _check_replaceable(target, recording.expanduser())
+        summary = summarise(read_recording(recording), recording.name, method)
+        page = render(summary).encode()
+        with replacing(target) as file:
+            file.write(page)
+    except OSError as error:
+        raise StateError(f"cannot write {output}: {error.strerror}") from None
+    return summary
+
+
+def _check_replaceable(output: Path, recording: Path) -> None:
+    if str(output.resolve()) in (f"{recording.resolve()}{ending}" for ending in _ENDINGS):
+        raise ConfigError(f"{output} is the recording itself; name another output")
+    if not output.exists():
+        return
+    if not output.is_file():
+        raise ConfigError(f"{output} is not a file; name another output, such as report.html")
+    with output.open("rb") as file:
+        if file.read(16).startswith(_SIGNATURES):
+            raise ConfigError(f"{output} is a database or an archive; name another output")

@@ -1,0 +1,82 @@
+"""Lay out the charts that need arithmetic. Positions are percentages, so any width will do."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aggregator.report.data import Grid, History
+
+COLOURS, SHADES = 6, 8
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    points: str
+    last: float
+    colour: int | None
+
+
+@dataclass(frozen=True)
+class LineChart:
+    lines: list[Line]
+    """The heaviest first."""
+    x_ticks: dict[int, float]
+    y_ticks: dict[str, float]
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    columns: list[str]
+    rows: dict[str, list[float | None]]
+    low: float
+    high: float
+
+    def shade(self, share: float) -> int:
+        return min(int(SHADES * (share - self.low) / (self.high - self.low)), SHADES - 1)
+
+
+def line_chart(history: History, most: int) -> LineChart:
+    """Draw the `most` heaviest providers, and colour a few from the top and the bottom."""
+    weights, end = history.weights, history.items[-1]
+    heaviest = sorted(weights, key=lambda name: -abs(weights[name][-1]))[:most]
+    names = sorted(heaviest, key=lambda name: -weights[name][-1])
+    coloured = names if len(names) <= COLOURS else names[: COLOURS - 2] + names[-2:]
+    low = min(0, *(min(weights[name]) for name in names))
+    high = max(0, *(max(weights[name]) for name in names))
+    step = _round_step((high - low) / 5)
+    first, last = math.floor(low / step), math.ceil(high / step)
+
+    def height(weight: float) -> float:
+        return round(100 * (last - weight / step) / (last - first), 1)
+
+    def line(name: str) -> Line:
+        pairs = zip(history.items, weights[name], strict=True)
+        points = " ".join(f"{100 * item / end:.1f},{height(weight)}" for item, weight in pairs)
+        return Line(
+            name, points, weights[name][-1], coloured.index(name) if name in coloured else None
+        )
+
+    stride = max(1, round(_round_step(end / 4)))
+    return LineChart(
+        lines=[line(name) for name in names],
+        x_ticks={item: round(100 * item / end, 1) for item in range(0, end + 1, stride)},
+        y_ticks={f"{tick * step:.3g}": height(tick * step) for tick in range(first, last + 1)},
+    )
+
+
+def heat_map(grid: Grid, rows: Sequence[str], columns: Sequence[str] = ()) -> HeatMap | None:
+    """Return None if no cell is known. The scale spans the cells, in whole tenths."""
+    if not grid:
+        return None
+    shown = list(columns or grid[rows[0]])
+    cells = {row: [grid[row][column] for column in shown] for row in rows}
+    if not (known := [share for row in cells.values() for share in row if share is not None]):
+        return None
+    low = min(math.floor(10 * min(known)), 8)
+    return HeatMap(shown, cells, low / 10, max(min(math.ceil(10 * max(known)), 10), low + 2) / 10)
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next((factor * power for factor in (1, 2, 5) if factor * power >= least), 10 * power)

@@ -1,0 +1,87 @@
+"""All that the page says. It doesn't grow with the items, and what is unknown is left empty."""
+
+from dataclasses import dataclass, field
+
+from aggregator._evaluation import Scores
+from aggregator._scorecard import Scorecard
+
+Grid = dict[str, dict[str, float | None]]
+"""Shares by row and column, with None where there is too little to go on."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    right: float = 0
+    out_of: int = 0
+
+    @property
+    def share(self) -> float | None:
+        return self.right / self.out_of if self.out_of else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Service:
+    """How one provider's calls went. An item that it wasn't asked about counts nowhere."""
+
+    answers: int
+    failures: dict[str, int] = field(default_factory=dict)
+    latency: float | None = None
+    """The median of its answers, in seconds."""
+    latency_p95: float | None = None
+    cost: float | None = None
+
+    @property
+    def failed(self) -> int:
+        return sum(self.failures.values())
+
+    @property
+    def failure_rate(self) -> float:
+        return self.failed / max(self.failed + self.answers, 1)
+
+
+@dataclass(frozen=True)
+class History:
+    """Each provider's `sml` weight after so many items."""
+
+    items: list[int]
+    weights: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Band:
+    """The decisions in one of several equal ranges of confidence, from 0 to 1."""
+
+    items: int
+    measured: Tally = Tally()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    source: str
+    method: str
+    items: int
+    classes: int
+    services: dict[str, Service]
+    """One for every provider."""
+    unanswered: int = 0
+    selective: int = 0
+    knows_failures: bool = False
+    is_cost_estimated: bool = False
+
+    scorecard: Scorecard | None = None
+    """Made without the truth. None if nothing was answered."""
+    fallback: str | None = None
+    history: History | None = None
+    agreement: Grid = field(default_factory=dict)
+    strengths: Grid = field(default_factory=dict)
+    """By provider, for the commonest classes."""
+    are_strengths_measured: bool = False
+    confidence: list[Band] = field(default_factory=list)
+
+    labelled: int = 0
+    accuracy: float | None = None
+    measured: dict[str, Tally] = field(default_factory=dict)
+    """Each provider's votes against the truth."""
+    methods: dict[str, Scores] = field(default_factory=dict)
+    compared_on: int = 0
+    """How many items `methods` were run on."""

@@ -1,0 +1,73 @@
+"""Pick what the reader should conclude. The page puts it into words."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from aggregator._scorecard import ProviderScore
+from aggregator.ensemble.scoring import FEWEST_LABELS
+from aggregator.report.data import Report
+
+_TOO_CLOSE = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    ranked: list[ProviderScore]
+    are_alike: bool
+    """The estimates are too close to favour anyone."""
+    best_measured: str | None
+    margin: float | None
+    """Half the width of a 95% interval for the accuracy; None on too few labels."""
+    better_method: str | None
+    """The most accurate method, if it leads the chosen one by more than the margin."""
+    doubtful: int
+    """Decisions with a confidence under one half."""
+    failure_kinds: list[tuple[str, int]]
+    """The commonest first."""
+    failure_rate: float
+    cost: float | None
+
+
+def find(report: Report) -> Findings:
+    scores = report.scorecard.providers.values() if report.scorecard else ()
+    estimates = [s.estimated_accuracy for s in scores if s.estimated_accuracy is not None]
+    measured = {
+        name: tally.right / tally.out_of
+        for name, tally in report.measured.items()
+        if tally.out_of >= FEWEST_LABELS
+    }
+    services = report.services.values()
+    kinds: Counter[str] = Counter()
+    for service in services:
+        kinds.update(service.failures)
+    costs = [service.cost for service in services if service.cost is not None]
+    return Findings(
+        ranked=[score for score in scores if score.rank is not None],
+        are_alike=bool(estimates) and max(estimates) - min(estimates) < _TOO_CLOSE,
+        best_measured=max(measured, key=measured.__getitem__, default=None),
+        margin=_margin(report.accuracy, report.labelled),
+        better_method=_better_method(report),
+        doubtful=sum(band.items for band in report.confidence[: len(report.confidence) // 2]),
+        failure_kinds=kinds.most_common(),
+        failure_rate=kinds.total() / max(kinds.total() + sum(s.answers for s in services), 1),
+        cost=sum(costs) if costs else None,
+    )
+
+
+def _margin(accuracy: float | None, n_labels: int) -> float | None:
+    """Agresti and Coull's, which doesn't shrink to nothing when every label was right."""
+    if accuracy is None or n_labels < FEWEST_LABELS:
+        return None
+    middle = (accuracy * n_labels + 2) / (n_labels + 4)
+    return 1.96 * math.sqrt(middle * (1 - middle) / (n_labels + 4))
+
+
+def _better_method(report: Report) -> str | None:
+    accuracies = {name: scores.accuracy or 0 for name, scores in report.methods.items()}
+    chosen = accuracies.get(report.method)
+    margin = _margin(chosen, min(report.labelled, report.compared_on))
+    if chosen is None or margin is None:
+        return None
+    best = max(accuracies, key=accuracies.__getitem__)
+    return best if accuracies[best] - chosen > margin else None

@@ -1,0 +1,61 @@
+"""Turn a `Report` into one HTML page that needs nothing else."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from aggregator._scorecard import ESTIMATES_NOTE
+from aggregator.ensemble.scoring import FEWEST_ANSWERS, FEWEST_LABELS
+from aggregator.report import charts, text
+from aggregator.report.data import Report
+from aggregator.report.findings import find
+
+MOST_PROVIDERS = 30
+_STYLE = (files(__package__) / "templates" / "style.css").read_text("utf-8")
+_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+# It allows this one style sheet and no `style` attribute, so sizes are SVG attributes.
+POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; base-uri 'none'; form-action 'none'"
+)
+
+
+def render(report: Report) -> str:
+    shown = list(report.scorecard.providers if report.scorecard else ())[:MOST_PROVIDERS]
+    page = _environment().get_template("page.html")
+    return page.render(
+        report=report,
+        found=find(report),
+        shown=shown,
+        weights=report.history and charts.line_chart(report.history, MOST_PROVIDERS),
+        agreement=charts.heat_map(report.agreement, shown, shown),
+        strengths=charts.heat_map(report.strengths, shown),
+    )
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("aggregator.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (text.amount, text.count, text.duration, text.percent)
+    environment.filters |= {
+        f.__name__: f for f in (*filters, text.legible, text.name, text.sentence)
+    }
+    environment.globals |= {
+        "STYLE": Markup(_STYLE),
+        "POLICY": POLICY,
+        "ESTIMATES_NOTE": ESTIMATES_NOTE,
+        "FEWEST_ANSWERS": FEWEST_ANSWERS,
+        "FEWEST_LABELS": FEWEST_LABELS,
+        "MOST_PROVIDERS": MOST_PROVIDERS,
+        "SHADES": charts.SHADES,
+    }
+    return environment

@@ -1,0 +1,65 @@
+"""Figures and users' names, as the page writes them."""
+
+import re
+
+from markupsafe import Markup, escape
+
+LONGEST_NAME = 64
+_MOST_PIECES = 24
+# Controls, surrogates, and whatever breaks or reorders a line. Joiners stay: scripts need them.
+_UNRULY = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_QUOTED = re.compile(r"""((?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`)""")
+
+
+def legible(text: str) -> str:
+    """Cut from the middle, since long names often differ only at the end."""
+    if len(text) > LONGEST_NAME:
+        text = f"{text[: LONGEST_NAME // 2]}…{text[1 - LONGEST_NAME // 2 :]}"
+    return _UNRULY.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def name(text: str) -> Markup:
+    """Isolate a name, so that its direction leaves its neighbours alone."""
+    return Markup("<bdi>{}</bdi>").format(legible(text).strip())
+
+
+def sentence(message: str) -> Markup:
+    """Set one of the library's messages, which put names in quotes and settings in backticks."""
+    pieces = [
+        _quoted(piece) if position % 2 else escape(piece)
+        for position, piece in enumerate(_QUOTED.split(message[:1].upper() + message[1:]))
+    ]
+    if len(pieces) > _MOST_PIECES:
+        pieces[_MOST_PIECES - 8 : -6] = [escape(", …, ")]
+    return Markup("").join(pieces) + "."
+
+
+def _quoted(piece: str) -> Markup:
+    return Markup("<code>{}</code>").format(piece[1:-1]) if piece[0] == "`" else name(piece[1:-1])
+
+
+def percent(share: float | None, places: int = 0) -> str:
+    """Never round some to none, or most to all."""
+    if share is None:
+        return "\N{EN DASH}"
+    step = 10.0 ** -(places + 2)
+    if 1e-12 < share <= step / 2:
+        return f"<{step:.{places}%}"
+    return f">{1 - step:.{places}%}" if 1 - step / 2 <= share < 1 - 1e-12 else f"{share:.{places}%}"
+
+
+def count(number: int, noun: str = "", plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}" if noun else f"{number:,}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:,.1f} s"
+    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
+
+
+def amount(cost: float) -> str:
+    """Prices are in the user's own unit, so there is no currency sign."""
+    if 0 < cost < 0.00005:
+        return "<0.0001"
+    return f"{cost:,.{4 if 0 < cost < 1 else 2}f}"

@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.recordings.making import noisy_answers, record, save
+from tests.report.making import Page
+
+
+def test_it_replaces_a_page_with_one_that_only_its_owner_reads(run):
+    record(Path("r.db"), *noisy_answers())
+    output = Path("report.html")
+    output.write_text("old")
+    arguments = ("report", Path("r.db").resolve(), "--output", output, "--method", "refined")
+    assert run(*arguments) == (0, "Wrote report.html.\n")
+    assert output.stat().st_mode & 0o777 == 0o600
+    html = output.read_text("utf-8")
+    assert "r.db Items 120 Providers 5 Classes 3 Method refined" in Page(html).sections["header"]
+    assert str(Path.cwd()) not in html
+
+
+@pytest.mark.parametrize("n_providers", [0, 3])
+def test_an_empty_recording(run, n_providers):
+    record(Path("r.db"), np.ones((0, n_providers)))
+    code, text = run("report", "r.db", "--output", "r.html")
+    assert (code, "holds no answers" in text) == (0, True)
+    assert "There are no answers yet" in Path("r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing", "--output", "old.html"], "cannot read the recording missing"),
+        (["r.db", "--output", "old.html", "--method", "votes"], "did you mean 'vote'"),
+        (["r.db", "--output", "./r.db"], "the recording itself"),
+        (["r.db", "--output", "soft.html"], "the recording itself"),
+        (["r.db", "--output", "r.db-wal"], "the recording itself"),
+        (["r.db", "--output", "hard.html"], "is a database"),
+        (["old.html", "--output", "r.npz"], "or an archive"),
+        (["r.npz", "--output", "."], "is not a file"),
+        (["r.npz", "--output", "missing/r.html"], "cannot write missing/r.html"),
+        (["wide.npz", "--output", "old.html"], "too many"),
+    ],
+)
+def test_bad_usage_changes_nothing(run, arguments, message):
+    save(Path("r.npz"))
+    save(Path("wide.npz"), classes=np.arange(20_000))
+    record(Path("r.db"), noisy_answers(5)[0])
+    Path("old.html").write_text("old")
+    Path("soft.html").symlink_to("r.db")
+    os.link("r.db", "hard.html")
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    code, text = run("report", *arguments)
+    assert (code, message in text) == (2, True), text
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+def test_the_other_commands_do_without_jinja():
+    program = "import sys, aggregator.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "aggregator.cli.report" in loaded
+    assert "jinja2" not in loaded
