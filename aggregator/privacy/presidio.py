@@ -15,10 +15,10 @@ import regex
 import spacy
 from presidio_analyzer.predefined_recognizers import (
     CreditCardRecognizer,
-    IbanRecognizer,
     IpRecognizer,
     PhoneRecognizer,
 )
+from presidio_analyzer.predefined_recognizers.generic.iban_patterns import regex_per_country
 
 from aggregator._errors import ConfigError
 
@@ -35,16 +35,16 @@ _EMAIL = regex.compile(
 )
 
 # Presidio's own pattern lacks Mastercard's 2-series and 19 digits, and takes a list of years.
-_CARD_START = r"(?<!\d|\b\d{1,3}\.)(?=[3-6]|2[2-7])"
+_CARD_START = r"(?<!\d)(?=[3-6]|2[2-7])"
 _CARD_GROUPS = [(4, 4, 4, 4), (4, 4, 4, 4, 3), (4, 4, 4, 3), (4, 6, 5), (4, 6, 4)]
 _CARDS = [
     _CARD_START + shape + r"(?!\d)"
     for shape in [
-        r"\d{13,19}",
+        r"(?<!\b\d{1,3}\.)\d{13,19}",  # Not a number's decimals.
         *(r"[\s.-]{1,3}".join(rf"\d{{{n}}}" for n in groups) for groups in _CARD_GROUPS),
     ]
 ]
-_IBAN = regex.compile(r"(?i)\b(?:IBAN)?\K[A-Z]{2}\d\d(?:[\s-]?[A-Z\d]){11,30}")
+_IBAN = regex.compile(r"(?i)(?<=\b|IBAN)[A-Z]{2}\d\d(?:[\s-]?[A-Z\d]){11,30}")
 
 _THEN_A_NUMBER = r"(?:[\s:#.=\"'-]|\b(?:number|num|no|nr|is|was|me|us|on|at)\b){0,12}\K"
 # These have no checksum, so only the words before them tell them from other numbers.
@@ -63,6 +63,7 @@ _PHONES = [
     r"(?:\d{3}[ .-]\d{4}|\d{7,15})(?![ .-]?\d)",
 ]
 _SEVEN_DIGITS = regex.compile(r"\d(?:[ ()./-]{0,3}\d){6}")
+_UNCLOSED_BRACKET = regex.compile(r"[(\[](?![^(\[]*[)\]])")
 # Presidio's phone search gives up silently after many near misses, and cannot be interrupted.
 _WINDOW, _MARGIN = 1000, 60
 
@@ -96,7 +97,6 @@ class Finder:
             _Rule("EMAIL_ADDRESS", _EMAIL),
         ]
         self._number_rules = list(_number_rules())
-        self._iban = IbanRecognizer()
         # With no region, numbers that have a country code are still found.
         self._phone = PhoneRecognizer(supported_regions=phone_regions or ["ZZ"])
         self._names = _Names(model) if model else None
@@ -107,20 +107,11 @@ class Finder:
         plain = regex.sub(r"[^\0-\x7f]|_", lambda match: _as_ascii(match[0]), text)
         return [
             *_matches(self._text_rules, text, deadline),
-            *self._ibans(plain, deadline),
+            *_ibans(plain, deadline),
             *_matches(self._number_rules, plain, deadline),
             *self._phones(plain, deadline),
             *(self._names.find(text) if self._names else ()),
         ]
-
-    def _ibans(self, plain: str, deadline: float) -> Iterator[Finding]:
-        for match in _IBAN.finditer(plain, overlapped=True, timeout=_left(deadline)):
-            # The match may run on into the words that follow.
-            for word in regex.finditer(r"\w+", match[0]):
-                code = "".join(match[0][: word.end()].split()).upper()
-                if len(code) >= 15 and self._iban.validate_result(code):
-                    yield Finding(match.start(), match.start() + word.end(), "IBAN_CODE")
-                    break
 
     def _phones(self, plain: str, deadline: float) -> Iterator[Finding]:
         for first in range(0, len(plain), _WINDOW):
@@ -128,12 +119,32 @@ class Finder:
             window = plain[offset : first + _WINDOW + _MARGIN]
             if _SEVEN_DIGITS.search(window, timeout=_left(deadline)):
                 for found in self._phone.analyze(window, ["PHONE_NUMBER"]):
+                    start, end = offset + found.start, offset + found.end
+                    # A bracket around the whole number is not part of it.
+                    start += bool(_UNCLOSED_BRACKET.match(plain[start:end]))
                     if first <= offset + found.start < first + _WINDOW:
-                        yield Finding(offset + found.start, offset + found.end, "PHONE_NUMBER")
+                        yield Finding(start, end, "PHONE_NUMBER")
+
+
+def _ibans(plain: str, deadline: float) -> Iterator[Finding]:
+    for match in _IBAN.finditer(plain, overlapped=True, timeout=_left(deadline)):
+        # The match may run on into the words that follow.
+        for word in regex.finditer(r"\w+", match[0]):
+            if _is_iban(regex.sub(r"\W", "", match[0][: word.end()]).upper()):
+                yield Finding(match.start(), match.start() + word.end(), "IBAN_CODE")
+                break
+
+
+def _is_iban(code: str) -> bool:
+    """Presidio's own check says no when it times out."""
+    layout = regex_per_country.get(code[:2])
+    if layout is None or not regex.match(layout, code):
+        return False
+    return int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
 
 
 def _number_rules() -> Iterator[_Rule]:
-    card, address = CreditCardRecognizer(), IpRecognizer()
+    card = CreditCardRecognizer()
     for shape in _CARDS:
         # One digit is consumed, so that a near miss doesn't hide a card that begins inside it.
         yield _Rule(
@@ -143,7 +154,7 @@ def _number_rules() -> Iterator[_Rule]:
         )
     for shape in _BANK_NUMBERS:
         yield _Rule("BANK_NUMBER", regex.compile(shape))
-    for pattern in address.patterns:
+    for pattern in IpRecognizer.PATTERNS:
         # Presidio passes an IPv6 address that touches a colon, as in "from:2001:db8::1".
         shape = pattern.regex.replace(r"(?<![\w:])", r"(?<!\w)").replace(r"(?![\w:]", r"(?!:?\w")
         yield _Rule("IP_ADDRESS", regex.compile(shape, regex.IGNORECASE), _has_digit)

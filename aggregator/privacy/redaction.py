@@ -22,7 +22,7 @@ STANDARD_MODELS = ("en_core_web_lg", "en_core_web_md", "en_core_web_sm", "en_cor
 
 @runtime_checkable
 class Redactor(Protocol):
-    """Replaces personal data in text. It is called from worker threads, several at a time."""
+    """Replaces personal data in text. It is called on a worker thread."""
 
     def redact(self, text: str) -> tuple[str, Sequence[str]]:
         """Return the new text, and the kind of each replacement, such as "EMAIL_ADDRESS"."""
