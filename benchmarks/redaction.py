@@ -1,10 +1,10 @@
-"""The time that redaction costs: start-up, and each item, without a language model and with one."""
+"""The CPU time of redaction: start-up and each item, without a language model and with one."""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from statistics import median
-from time import perf_counter
+from time import process_time
 
 from aggregator.privacy.redaction import MAX_CHARACTERS, RedactionSettings, make_redactor
 
@@ -23,9 +23,9 @@ def measure(model: str | bool) -> list[str]:
     redactor = make_redactor(RedactionSettings(model=model))
 
     def seconds(text: str) -> float:
-        start = perf_counter()
+        start = process_time()
         redactor.redact(text)
-        return perf_counter() - start
+        return process_time() - start
 
     cells = [f"{seconds(PERSONAL):.1f} s"]
     for text, repeats in TEXTS_AND_REPEATS.values():
