@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from aggregator._blocking import BlockingAggregator
 from aggregator._config import Settings, check_setting_names, read_config
 from aggregator._errors import AggregatorError, ConfigError, InputError, StateError
 from aggregator._gathering import Gathered, Gatherer
+from aggregator._holdings import Holdings
 from aggregator._items import Item, snapshot
 from aggregator._learner import Learner, OnDrift
 from aggregator._pipeline import check_iterable, in_order
@@ -22,15 +23,14 @@ from aggregator._results import BudgetError, Decision, Result, Spending, TooFewA
 from aggregator._safeguards import Safeguards
 from aggregator._scorecard import Scorecard
 from aggregator._session import Session
-from aggregator.client.budget import Budget
 from aggregator.client.fanout import Fanout
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.by_name import read_answers
-from aggregator.ensemble.memory import Learning, Memory, Refresh
-from aggregator.ensemble.stream import Stream
+from aggregator.ensemble.memory import Refresh
 from aggregator.privacy.redaction import Redactor
+from aggregator.sharing.encoding import Lesson
 from aggregator.storage.recorder import Outcome, Recorder
-from aggregator.storage.state import load_memory, save_memory
+from aggregator.storage.state import save_memory
 
 _PYTHON_ONLY = ("redactor", "on_drift", "transport")
 
@@ -58,7 +58,8 @@ class Aggregator:
         max_calls: int | None = None,
         max_cost: float | None = None,
         state: str | PathLike[str] | None = None,
-        save_interval: float = 60.0,
+        state_password_env: str | None = None,
+        save_interval: float | None = None,
         record: str | PathLike[str] | None = None,
         max_providers: int | None = None,
         redaction: Mapping[str, Any] | None = None,
@@ -85,6 +86,7 @@ class Aggregator:
             max_calls=max_calls,
             max_cost=max_cost,
             state=state,
+            state_password_env=state_password_env,
             save_interval=save_interval,
             record=record,
             max_providers=max_providers,
@@ -101,12 +103,13 @@ class Aggregator:
             )
         self._transport = transport
         self._session: Session | None = None
-        self._stream = self._open_stream()
+        self._holdings = Holdings(settings)
+        self._stream = self._holdings.stream
         self._learner = Learner(self._stream, on_drift)
-        self._budget = Budget(settings.max_calls, settings.max_cost)
         self._safeguards = Safeguards(settings, redactor)
         self._gatherer = Gatherer(settings, self._stream, self._safeguards)
         self._gatherer.admit(settings.providers)
+        self._gatherer.planner.plan_if_due()  # Saved state saves calls from the first item.
         # Last, so that a wrong setting leaves no file behind.
         self._safeguards.open_files()
         path = settings.record
@@ -140,13 +143,14 @@ class Aggregator:
     @property
     def spent(self) -> Spending:
         """All that this object has spent, with the calls that are about to leave."""
-        return self._budget.spent
+        return self._holdings.budget.spent
 
     async def classify(self, item: Any) -> Result:
         """Classify one item, or raise `TooFewAnswersError`. Concurrent calls share batches."""
         fanout = self._current_session().fanout
-        gathered = await self._gatherer.gather(fanout, _checked(item), patient=False)
-        result = await self._conclude(gathered)
+        with fanout.visit():
+            gathered = await self._gatherer.gather(fanout, _checked(item), patient=False)
+            result = await self._conclude(gathered)
         if result.label is None:
             raise (BudgetError if gathered.is_over_budget else TooFewAnswersError)(result)
         return result
@@ -195,7 +199,12 @@ class Aggregator:
 
         Say `chosen_at_random=False` if the item was suggested, or picked for being doubtful.
         """
-        self._learner.teach(self._vectors_of(result), label, chosen_at_random)
+        vectors = self._vectors_of(result)
+        self._learner.teach(vectors, label, chosen_at_random)
+        answers = {
+            name: dict(zip(self.classes, v.tolist(), strict=True)) for name, v in vectors.items()
+        }
+        self._holdings.state.note_lesson(Lesson(answers, label, bool(chosen_at_random)))
         if self._recorder is not None and result._ticket is not None:
             self._recorder.set_truth(result._ticket, label, chosen_at_random=chosen_at_random)
 
@@ -223,9 +232,21 @@ class Aggregator:
         fanout = self._current_session().fanout
         await asyncio.shield(fanout.spawn(fanout.retire(self._gatherer.dismiss(name))))
 
+    async def replace_providers(self, providers: Iterable[Provider]) -> None:
+        """Switch to these providers in one step, or if any is wrong, change nothing.
+
+        Returns once the items under way have the answers of those that left.
+        """
+        listed = Settings(**(dict(self._settings) | {"providers": providers})).providers
+        for provider in filter(lambda provider: provider.redact, listed):
+            await asyncio.to_thread(self._safeguards.gate.prepare_for, provider)
+        fanout, leaving = self._current_session().fanout, self._gatherer.replace(listed)
+        self._describe_providers()
+        await asyncio.shield(asyncio.gather(*(fanout.spawn(fanout.retire(p)) for p in leaving)))
+
     def reset_provider(self, name: str) -> None:
         """Forget what was learnt about one provider, for instance when its model has changed."""
-        self._stream.reset(name)
+        self._holdings.state.reset(name)
         self._gatherer.planner.warm_up()
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -242,6 +263,12 @@ class Aggregator:
 
     async def __aenter__(self) -> Self:
         self._current_session()
+        try:
+            await self._holdings.state.open()
+        except BaseException:
+            with suppress(StateError):
+                await self.aclose()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -323,17 +350,6 @@ class Aggregator:
                 provider = peer.provider
                 self._recorder.describe(name, peer.aligner.covers, provider.family, provider.price)
 
-    def _open_stream(self) -> Stream:
-        settings, path = self._settings, self._settings.state
-        learning = Learning(**{name: getattr(settings, name) for name in Learning.model_fields})
-        if path is not None and path.exists():
-            stream = Stream(load_memory(path, settings.classes))
-            stream.configure(learning)
-            return stream
-        if path is not None and not path.parent.is_dir():
-            raise StateError(f"the folder for the state file {path} doesn't exist; create it")
-        return Stream(Memory.empty(settings.classes, learning))
-
     def _current_session(self) -> Session:
         session = self._session
         if session is not None and session.is_open:
@@ -344,9 +360,9 @@ class Aggregator:
                     "this aggregator is in use on another event loop; close it there first, or "
                     "call blocking() once and share what it returns between threads"
                 )
-        fanout = Fanout(self._transport, self._budget, self._safeguards.ledger)
-        state, interval = self._settings.state, self._settings.save_interval
-        self._session = Session(self._stream, state, interval, fanout, self._close_files)
+        holdings, ledger = self._holdings, self._safeguards.ledger
+        fanout = Fanout(self._transport, holdings.budget, ledger, holdings.limiter)
+        self._session = Session(holdings.state, fanout, self._close_files)
         return self._session
 
     async def _close_files(self) -> None:

@@ -13,6 +13,7 @@ from collections.abc import (
     Mapping,
 )
 from concurrent.futures import Future
+from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -109,6 +110,9 @@ class BlockingAggregator:
     def remove_provider(self, name: str) -> None:
         self._wait(lambda: self._aggregator.remove_provider(name))
 
+    def replace_providers(self, providers: Iterable[Provider]) -> None:
+        self._wait(lambda: self._aggregator.replace_providers(providers))
+
     def reset_provider(self, name: str) -> None:
         self._call(lambda: self._aggregator.reset_provider(name))
 
@@ -130,6 +134,12 @@ class BlockingAggregator:
             self._loop.close()
 
     def __enter__(self) -> Self:
+        try:
+            self._wait(self._aggregator.__aenter__)
+        except BaseException:
+            with suppress(AggregatorError):
+                self.close()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 from aggregator._aggregator import Aggregator
 from aggregator._config import Settings, check_setting_names, read_config
 from aggregator._errors import ConfigError
-from aggregator._gathering import OVER_BUDGET
 from aggregator._items import Item
 from aggregator._provider import Provider
 from aggregator._results import Failure
@@ -80,8 +79,8 @@ async def check_config(path: Path, sample: Item, *, is_real: bool) -> list[Check
         if not isinstance(verdict, Release):
             return Checkup(provider.name, str(verdict or NOT_CLEARED))
         with fanout.inquiry(settings.deadline, patient=True) as inquiry:
-            if not inquiry.send({peer: verdict}):
-                return Checkup(provider.name, OVER_BUDGET)
+            if refusal := await inquiry.send({peer: verdict}):
+                return Checkup(provider.name, refusal)
             await inquiry.settle()
         (call,) = inquiry.calls.values()
         return Checkup(

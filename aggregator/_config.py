@@ -2,10 +2,11 @@
 
 import tomllib
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pydantic import StrictBool, field_validator
+from pydantic import InstanceOf, StrictBool, field_validator
 
 from aggregator._errors import ConfigError
 from aggregator._provider import Provider, UserPath
@@ -20,6 +21,7 @@ from aggregator._validation import (
 )
 from aggregator.ensemble.memory import Learning
 from aggregator.privacy.redaction import RedactionSettings
+from aggregator.sharing.address import RedisAddress
 
 _PATH_SETTINGS = ("state", "record", "ledger", "cache", "key_file")
 _PROVIDER_PATHS = ("ca_bundle", "client_cert", "client_key")
@@ -36,8 +38,9 @@ class Settings(Learning):
     frugal: StrictBool | float | None
     max_calls: Whole | None
     max_cost: Amount | None
-    state: UserPath | None
-    save_interval: Positive
+    state: InstanceOf[RedisAddress] | UserPath | None
+    state_password_env: str | None
+    save_interval: Positive | None
     record: UserPath | None
     max_providers: Count | None
     redaction: RedactionSettings
@@ -65,6 +68,15 @@ class Settings(Learning):
         check_names([provider.name for provider in providers], "providers")
         return providers
 
+    @field_validator("state", mode="before")
+    @classmethod
+    def _read_state(cls, state: Any) -> Any:
+        if isinstance(state, str) and "://" in state:
+            return RedisAddress.parse(state)
+        if not isinstance(state, str | PathLike | RedisAddress | None):
+            raise ValueError("give a file's path, or a redis:// address")
+        return state
+
     @field_validator("redaction", mode="before")
     @classmethod
     def _default_redaction(cls, redaction: Any) -> Any:
@@ -81,7 +93,8 @@ class Settings(Learning):
 
     @property
     def files(self) -> dict[str, Path]:
-        return {name: path for name in _PATH_SETTINGS if (path := getattr(self, name))}
+        places = {name: getattr(self, name) for name in _PATH_SETTINGS}
+        return {name: place for name, place in places.items() if isinstance(place, Path)}
 
     def model_post_init(self, context: Any) -> None:
         if 0 < len(self.providers) < self.min_answers:
@@ -93,11 +106,25 @@ class Settings(Learning):
             raise ValueError("enough_answers is below min_answers; raise it")
         if self.max_providers is not None and self.max_providers < self.min_answers:
             raise ValueError("max_providers is below min_answers; raise it")
+        if isinstance(self.state, RedisAddress):
+            self._check_shareable()
         named: dict[Path, str] = {}
         for name, path in self.files.items():
             if named.setdefault(path.resolve(), name) != name:
                 first = named[path.resolve()]
                 raise ValueError(f"{first} and {name} name the same file; give each its own")
+
+    def _check_shareable(self) -> None:
+        unshareable = {
+            'method = "refined"': self.method == "refined",
+            "half_life": self.half_life,
+            "frugal": self.frugal,
+        }
+        for setting in filter(unshareable.get, unshareable):
+            raise ValueError(
+                f"{setting} can't be used with state in Redis, since what it learns doesn't add "
+                "up across replicas; remove it, or give each replica a state file"
+            )
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -120,7 +147,7 @@ def _with_paths_beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
     providers = table["providers"] if isinstance(table.get("providers"), list) else []
     for part, names in [(table, _PATH_SETTINGS), *((each, _PROVIDER_PATHS) for each in providers)]:
         for name in names if isinstance(part, dict) else ():
-            if isinstance(part.get(name), str):
+            if isinstance(part.get(name), str) and "://" not in part[name]:
                 part[name] = path.absolute().parent / Path(part[name]).expanduser()
     if isinstance(table.get("redaction"), dict):
         table["redaction"] = RedactionSettings(**table["redaction"]).relative_to(

@@ -12,6 +12,7 @@ from aggregator._provider import Provider
 from aggregator._results import Failure, Spending
 from aggregator._safeguards import Safeguards
 from aggregator._validation import suggest
+from aggregator.client.budget import OVER_BUDGET
 from aggregator.client.calls import Call
 from aggregator.client.fanout import Fanout
 from aggregator.client.inquiry import Inquiry
@@ -26,7 +27,6 @@ from aggregator.selection.routes import Candidate, Route
 _MIN_WINDOW, _WARM_UP_WINDOW, _MAX_WINDOW = 32, 128, 4096
 _ENOUGH = "enough others had answered"
 _REMOVED = "it was removed meanwhile"
-OVER_BUDGET = "the budget is spent"
 
 
 @dataclass
@@ -38,9 +38,13 @@ class Gathered:
     cached: dict[str, Floats] = field(default_factory=dict)
     withheld: dict[str, Failure] = field(default_factory=dict)
     is_selective: bool = False
-    is_over_budget: bool = False
+    budget_refusal: str | None = None
     refusal: str | None = None
     """Why the item itself could not be sent."""
+
+    @property
+    def is_over_budget(self) -> bool:
+        return self.budget_refusal is not None
 
     @property
     def vectors(self) -> dict[str, Floats]:
@@ -76,8 +80,10 @@ class Gathered:
             return self.refusal or "there are no providers; add one"
         if not missing and len(vectors) >= min_answers:
             return None
-        if self.is_over_budget:
+        if self.budget_refusal == OVER_BUDGET:
             return f"{OVER_BUDGET}; raise `max_calls` or `max_cost` to go on"
+        if self.budget_refusal:
+            return self.budget_refusal
         if list(self.skipped.values()).count(NOT_CLEARED) == len(self.peers):
             return "no provider's `trust` is as high as the item's sensitivity"
         if missing:
@@ -117,12 +123,21 @@ class Gatherer:
         )
 
     def admit(self, providers: Iterable[Provider]) -> None:
-        peers = dict(self.peers)
+        self.replace([*(peer.provider for peer in self.peers.values()), *providers])
+
+    def replace(self, providers: Iterable[Provider]) -> list[Peer]:
+        """Change nothing if any is wrong. Return the peers that have left."""
+        before, peers = self.peers, dict[str, Peer]()
         for provider in providers:
             self._check(provider, [peer.provider for peer in peers.values()])
-            peers[provider.name] = Peer(provider, self._settings.classes)
+            known = before.get(provider.name)
+            is_same = known is not None and known.provider == provider
+            peers[provider.name] = (
+                known if known and is_same else Peer(provider, self._settings.classes)
+            )
             self._safeguards.gate.prepare_for(provider)
         self._set_peers(peers)
+        return [peer for name, peer in before.items() if peers.get(name) is not peer]
 
     def dismiss(self, name: str) -> Peer:
         if name not in self.peers:
@@ -134,6 +149,14 @@ class Gatherer:
     async def gather(
         self, fanout: Fanout, item: Item, *, patient: bool, history: History = _NO_HISTORY
     ) -> Gathered:
+        while not (gathered := await self._try_to_gather(fanout, item, patient, history)):
+            pass
+        return gathered
+
+    async def _try_to_gather(
+        self, fanout: Fanout, item: Item, patient: bool, history: History
+    ) -> Gathered | None:
+        """Return None, having sent nothing, if a provider left while the item was at the gate."""
         peers, settings, guards = self.peers, self._settings, self._safeguards
         gathered = Gathered(item.id, peers)
         done = [n for n in peers if n in history.answers or n in history.declined_by]
@@ -145,13 +168,15 @@ class Gatherer:
             releases = {n: v for n, v in verdicts.items() if isinstance(v, Release)}
             gathered.withheld = {n: v for n, v in verdicts.items() if isinstance(v, Failure)}
             async with guards.cached(providers, releases, inquiry.patience) as inquiry.vectors:
+                if self.peers is not peers and not peers.items() <= self.peers.items():
+                    return None
                 inquiry.vectors |= history.answers
                 gathered.cached = dict(inquiry.vectors)
                 route = self.planner.route([*done, *releases], {*gathered.cached, *history.seen_by})
                 to_send = {
                     n: (peers[n], r) for n, r in releases.items() if n not in gathered.cached
                 }
-                gathered.is_over_budget = not await self._follow(route, inquiry, to_send, history)
+                gathered.budget_refusal = await self._follow(route, inquiry, to_send, history)
         gathered.calls = calls = {n: inquiry.calls[n] for n in peers if n in inquiry.calls}
         route.skip([n for n, c in calls.items() if c.vector is None and not c.failure], _ENOUGH)
         route.skip([p.name for p in providers if p.name not in verdicts], NOT_CLEARED)
@@ -165,8 +190,8 @@ class Gatherer:
         inquiry: Inquiry,
         to_send: Mapping[str, tuple[Peer, Release]],
         history: History,
-    ) -> bool:
-        """Ask round by round. Return False if the budget cut that short."""
+    ) -> str | None:
+        """Ask round by round. If the budget cuts that short, say why."""
         is_settled = True
         while not inquiry.has_enough or any(
             to_send[name][0].provider.required for name in to_send.keys() & route.waiting
@@ -177,15 +202,15 @@ class Gatherer:
             if not names:
                 break
             names = [name for name in names if name in to_send]
-            if not inquiry.send(dict(to_send[name] for name in names)):
-                route.skip(names + route.waiting, OVER_BUDGET)
+            if refusal := await inquiry.send(dict(to_send[name] for name in names)):
+                route.skip(names + route.waiting, refusal)
                 await inquiry.settle()
-                return False
+                return refusal
             history.sending(names, route.is_selective)
             is_settled = await inquiry.settle(inquiry.patience if route.waiting else None)
         route.skip(route.waiting, _ENOUGH)
         await inquiry.settle()
-        return True
+        return None
 
     async def replan_if_due(self) -> None:
         if work := self.planner.due_work():

@@ -62,16 +62,13 @@ def _copy(value: object, depth: int, room: _Room) -> Any:
         case str():
             room.take(characters=len(value))
             return value
-        case None | int():
-            return value
-        case float() | np.floating():
-            _require_finite(math.isfinite(value))
-            return float(value)
+        case None:
+            return None
+        case int() | float() | np.bool_() | np.integer() | np.floating():
+            return _copy_number(value)
         case bytes() | bytearray() | memoryview():
             room.take(size=memoryview(value).nbytes)
             return bytes(value)
-        case np.bool_() | np.integer():
-            return value.item()
         case list() | tuple():
             room.take(size=8 * len(value))
             return [_copy(element, depth + 1, room) for element in value]
@@ -81,6 +78,15 @@ def _copy(value: object, depth: int, room: _Room) -> Any:
             room.take(characters=sum(map(len, value)), size=8 * len(value))
             return {name: _copy(element, depth + 1, room) for name, element in value.items()}
     return _copy_array(value, room)
+
+
+def _copy_number(number: Any) -> Any:
+    if isinstance(number, float | np.floating):
+        _require_finite(math.isfinite(number))
+        return float(number)
+    if isinstance(number, int) and number.bit_length() > 10_000:
+        raise InputError("the item holds a number that is too long to send; make it text")
+    return number if isinstance(number, int) else number.item()
 
 
 def _copy_array(value: object, room: _Room) -> Any:

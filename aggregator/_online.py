@@ -120,6 +120,17 @@ class OnlineEnsemble:
         self._stream.reset(name)
         self._stream.refit_if_due()
 
+    def merge(self, other: "OnlineEnsemble") -> None:
+        """Add what `other` has learnt from other items. For `sml`, as if this had seen them too."""
+        if not isinstance(other, OnlineEnsemble) or other is self:
+            raise InputError("merge takes another OnlineEnsemble")
+        if mismatch := self._stream.tally().mismatch(other._stream.tally()):
+            raise InputError(f"the other ensemble {mismatch}")
+        memory = copy.deepcopy(other._stream.memory)
+        memory.reorder_classes(self.classes)
+        self._stream.merge(Stream(memory))
+        self._stream.refit_if_due()
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state atomically. Only state for the same classes is ever overwritten."""
         save_memory(self._stream.memory, Path(path))

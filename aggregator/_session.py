@@ -1,15 +1,12 @@
 """An aggregator's life on one event loop."""
 
 import asyncio
-import copy
 import logging
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from aggregator._errors import StateError
+from aggregator._holdings import State
 from aggregator.client.fanout import Fanout
-from aggregator.ensemble.stream import Stream
-from aggregator.storage.state import save_memory
 
 _log = logging.getLogger("aggregator")
 
@@ -23,20 +20,16 @@ class Session:
 
     def __init__(
         self,
-        stream: Stream,
-        state: Path | None,
-        save_interval: float,
+        state: State,
         fanout: Fanout,
         close_files: Callable[[], Awaitable[None]],
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.fanout = fanout
         self.is_open = True
-        self._stream = stream
         self._state = state
         self._close_files = close_files
-        self._saved_revision = 0 if state and state.exists() else None
-        self._keeper = asyncio.create_task(self._keep(save_interval), name="aggregator-keeper")
+        self._keeper = asyncio.create_task(self._keep(), name="aggregator-keeper")
 
     async def aclose(self) -> None:
         self.is_open = False
@@ -51,12 +44,13 @@ class Session:
         finally:
             await self._close()
 
-    async def _keep(self, save_interval: float) -> None:
+    async def _keep(self) -> None:
         try:
-            while True:
-                await asyncio.sleep(save_interval)
+            # redis-py can swallow a cancellation that meets the end of one of its waits.
+            while not (keeper := asyncio.current_task()) or not keeper.cancelling():
+                await asyncio.sleep(self._state.interval)
                 try:
-                    await self._save()
+                    await self._state.save()
                 except StateError as error:
                     _log.warning("The state was not saved, and will be tried again: %s", error)
         finally:
@@ -69,19 +63,6 @@ class Session:
             await self.fanout.aclose()
         finally:
             try:
-                await self._save()
+                await self._state.aclose()
             finally:
                 await self._close_files()
-
-    async def _save(self) -> None:
-        revision = self._stream.revision
-        if self._state is None or revision == self._saved_revision:
-            return
-        memory = copy.deepcopy(self._stream.memory)
-        writing = self.loop.run_in_executor(None, save_memory, memory, self._state)
-        try:
-            await asyncio.shield(writing)
-        finally:
-            # A thread can't be cancelled, and an old state must not land on top of a newer one.
-            await asyncio.wait([writing])
-        self._saved_revision = revision

@@ -9,6 +9,7 @@ from typing import Self
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
 from aggregator._config import Settings
 from aggregator.cli.output import printable
@@ -25,8 +26,8 @@ class JobDisplay:
         self.has_begun = False
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._bar = Progress(
-            BarColumn(bar_width=None),
-            MofNCompleteColumn(),
+            BarColumn(bar_width=12),
+            MofNCompleteColumn(table_column=Column(no_wrap=True)),
             TextColumn("{task.description}", markup=False),
             TimeRemainingColumn(),
             TextColumn("left"),
@@ -81,7 +82,7 @@ class JobDisplay:
         self._updated = time.monotonic()
         if (tally := self._tally) is not None:
             rate = tally.rows_done / max(self._updated - self._began, 1e-3)
-            text = f"rows, {rate:,.1f}/s, {tally.failures.total():,} failures, {_spent(tally)}"
+            text = f"rows, {rate:,.{1 if rate < 100 else 0}f}/s, {tally.failures.total():,} failures, {_spent(tally)}"
             self._bar.update(self._bar.task_ids[0], completed=tally.rows_done, description=text)
 
 

@@ -10,6 +10,8 @@ from decimal import Decimal
 from aggregator._provider import Provider
 from aggregator._results import Spending
 
+OVER_BUDGET = "the budget is spent"
+
 
 class Budget:
     def __init__(self, max_calls: int | None = None, max_cost: float | None = None) -> None:
@@ -22,16 +24,20 @@ class Budget:
         """Includes what is reserved for calls that are about to leave."""
         return Spending(calls=self._calls, cost=float(self._cost))
 
-    def reserve(self, providers: Collection[Provider]) -> bool:
-        """Reserve a call to each, or to none: half of an item's answers are worth little."""
+    async def reserve(self, providers: Collection[Provider]) -> str | None:
+        """Reserve a call to each, or say why not. Half of an item's answers are worth little."""
         calls = self._calls + len(providers)
-        cost = self._cost + sum(_exact(p.price) for p in providers if p.price)
+        cost = self._cost + self._price_of(providers)
         if (self._max_calls is not None and calls > self._max_calls) or (
             self._max_cost is not None and cost > self._max_cost
         ):
-            return False
+            return OVER_BUDGET
         self._calls, self._cost = calls, cost
-        return True
+        return None
+
+    @staticmethod
+    def _price_of(providers: Collection[Provider]) -> Decimal:
+        return sum((_exact(p.price) for p in providers if p.price), Decimal())
 
     def release(self, provider: Provider) -> None:
         self._calls -= 1

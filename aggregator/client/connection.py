@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx
-from aiolimiter import AsyncLimiter
 from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt, wait_random_exponential
 
 from aggregator._provider import Provider
 from aggregator._results import Failure, FailureKind
 from aggregator.client.budget import Budget
 from aggregator.client.calls import Batch, Call
+from aggregator.client.limiter import Limiter
 from aggregator.client.peer import Peer
 from aggregator.client.setbacks import Setback
 from aggregator.privacy.ledger import NOT_SENT, Ledger
@@ -35,7 +35,7 @@ class Connection:
     def __init__(
         self,
         peer: Peer,
-        limiter: AsyncLimiter | None,
+        limiter: Limiter | None,
         budget: Budget,
         ledger: Ledger | None,
         transport: httpx.AsyncBaseTransport | None,
@@ -51,10 +51,13 @@ class Connection:
         self._slots = asyncio.Semaphore(peer.concurrency)
         self._filling: Batch | None = None
         self._batches: dict[asyncio.Task[None], Batch] = {}
+        self._is_refusing = False
 
     def submit(self, call: Call) -> None:
         """Start a call on its way. It joins the newest batch, if that has not yet left."""
-        if refusal := self._breaker.refusal():
+        if self._is_refusing:
+            call.end(_CLOSED)
+        elif refusal := self._breaker.refusal():
             call.end(refusal.failure)
         elif self._outlasted_by_pause([call]):
             return
@@ -67,6 +70,9 @@ class Connection:
                 self._batches[batch.task] = batch
             batch.add(call)
             batch.is_sealed = len(batch.calls) == self._provider.batch_size
+
+    def refuse_calls(self) -> None:
+        self._is_refusing = True
 
     async def drain(self) -> None:
         while self._batches:
@@ -144,7 +150,7 @@ class Connection:
     async def _attempt(self, batch: Batch, calls: list[Call]) -> None:
         async with self._turn(calls):
             batch.is_sealed = True
-            self._pay_for(_waiting(calls))
+            await self._pay_for(_waiting(calls))
             if self._ledger is None:
                 await self._exchange(calls)
             else:
@@ -166,12 +172,17 @@ class Connection:
             call.raw = raw
             call.end(self._peer.aligner.align(raw, (call.release.data, self._secrets)))
 
-    def _pay_for(self, calls: list[Call]) -> None:
+    async def _pay_for(self, calls: list[Call]) -> None:
         for call in calls:
-            call.is_paid_for = call.is_paid_for or self._budget.reserve([self._provider])
-            if not call.is_paid_for:
-                message = f"the budget left no room to try again (last: {call.last_setback})"
+            if call.is_paid_for:
+                continue
+            if refusal := await self._budget.reserve([self._provider]):
+                message = f"not tried again, since {refusal} (last: {call.last_setback})"
                 call.end(Failure(FailureKind.BUDGET, message))
+            elif call.has_ended:
+                self._budget.release(self._provider)
+            else:
+                call.is_paid_for = True
 
     @asynccontextmanager
     async def _turn(self, calls: list[Call]) -> AsyncIterator[None]:

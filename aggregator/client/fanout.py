@@ -1,16 +1,17 @@
 """The connections to all the providers."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import httpx
-from aiolimiter import AsyncLimiter
 
 from aggregator.client.budget import Budget
 from aggregator.client.calls import Call
 from aggregator.client.connection import Connection
 from aggregator.client.inquiry import Inquiry
+from aggregator.client.limiter import Limiter, MakeLimiter, own_limiter
 from aggregator.client.peer import Peer
 from aggregator.privacy.ledger import Ledger
 
@@ -21,14 +22,21 @@ class Fanout:
     """Owns all that belongs to one event loop: connections, rate limiters and tasks."""
 
     def __init__(
-        self, transport: httpx.AsyncBaseTransport | None, budget: Budget, ledger: Ledger | None
+        self,
+        transport: httpx.AsyncBaseTransport | None,
+        budget: Budget,
+        ledger: Ledger | None,
+        make_limiter: MakeLimiter = own_limiter,
     ) -> None:
+        self._make_limiter = make_limiter
         self._ledger = ledger
         self._budget = budget
         self._transport = transport
         self._connections: dict[Peer, Connection] = {}
-        self._account_limiters: dict[tuple[str, float], AsyncLimiter] = {}
+        self._limiters: dict[tuple[str, float], Limiter] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._visits: set[asyncio.Future[None]] = set()
+        self._is_closed = False
 
     def inquiry(
         self,
@@ -48,6 +56,17 @@ class Fanout:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    @contextmanager
+    def visit(self) -> Iterator[None]:
+        """Mark work in a caller's own task, which closing can't cancel and so must wait for."""
+        ended = asyncio.get_running_loop().create_future()
+        self._visits.add(ended)
+        try:
+            yield
+        finally:
+            self._visits.remove(ended)
+            ended.set_result(None)
+
     async def retire(self, peer: Peer) -> None:
         """Let the provider's calls finish, then close its lanes."""
         if connection := self._connections.get(peer):
@@ -56,24 +75,30 @@ class Fanout:
             self._connections.pop(peer, None)
 
     async def aclose(self) -> None:
+        self._is_closed = True
         for task in self._tasks:
             task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks)
         while self._connections:
             await self._connections.popitem()[1].aclose()
+        if self._visits:
+            await asyncio.wait(self._visits)
 
     def _connection(self, peer: Peer) -> Connection:
         if peer not in self._connections:
             self._connections[peer] = Connection(
                 peer, self._limiter(peer), self._budget, self._ledger, self._transport
             )
+        if self._is_closed:  # An item may still be at the gate, or between rounds.
+            self._connections[peer].refuse_calls()
         return self._connections[peer]
 
-    def _limiter(self, peer: Peer) -> AsyncLimiter | None:
-        rate, account = peer.provider.rate_limit, peer.provider.account
-        if rate is None:
+    def _limiter(self, peer: Peer) -> Limiter | None:
+        provider = peer.provider
+        if provider.rate_limit is None:
             return None
-        # A bucket of one: a larger bucket starts full, and nearly doubles the first second.
-        limiter = AsyncLimiter(1, 1 / rate)
-        return self._account_limiters.setdefault((account, rate), limiter) if account else limiter
+        name = f"account:{provider.account}" if provider.account else f"provider:{provider.name}"
+        if (key := (name, provider.rate_limit)) not in self._limiters:
+            self._limiters[key] = self._make_limiter(*key)
+        return self._limiters[key]

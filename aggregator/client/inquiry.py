@@ -54,10 +54,10 @@ class Inquiry:
             return False
         return not any(peer.provider.required for peer in self._pending.values())
 
-    def send(self, releases: Mapping[Peer, Release]) -> bool:
-        """Start these calls, or return False if the budget doesn't allow them all."""
-        if not self._budget.reserve([peer.provider for peer in releases]):
-            return False
+    async def send(self, releases: Mapping[Peer, Release]) -> str | None:
+        """Start these calls, or say why the budget doesn't allow them all."""
+        if refusal := await self._budget.reserve([peer.provider for peer in releases]):
+            return refusal
         time_left = self.time_left
         calls = {
             Call(
@@ -71,7 +71,7 @@ class Inquiry:
             self._settled.clear()
         for call, peer in calls.items():
             self._connection_to(peer).submit(call)
-        return True
+        return None
 
     async def settle(self, seconds: float | None = None) -> bool:
         """Wait until every call has ended, or enough have. Say whether that came in time."""

@@ -76,16 +76,16 @@ def find_kinship(counts: PairCounts, sample: Answers, declared: Ints) -> Kinship
         if (n_examined := n_examined + 1) > 4 * len(declared):
             break
         distance = 1 - kappa[i, j]
-        is_exact = distance <= _AS_GOOD_AS_EXACT
+        is_exact, is_identical = distance <= _AS_GOOD_AS_EXACT, same[i, j] > 1 - 1e-9
         testimony = _ask_witnesses(kappa, pair, counts.shared[i, j])
         if testimony is None:
             is_copy = is_similar = is_exact
         else:
             explained, outclasses = testimony
-            is_similar = explained > _CLOSER_TO_REPORT * distance
+            is_similar = is_identical or explained > _CLOSER_TO_REPORT * distance
             is_copy = (
                 explained > _CLOSER_TO_MERGE * distance
-                and (same[i, j] > 1 - 1e-9 or not outclasses)
+                and (is_identical or not outclasses)
                 and (is_exact or _differ_at_random(sample, pair, kappa))
             )
         for groups, joins in ((similar, is_similar or is_copy), (merged, is_copy)):

@@ -89,7 +89,7 @@ def _without_labels(method: Method, evidence: Evidence, splits: Bools, waits: bo
         return _fallback(evidence, voices, WARMING_UP)
     if not np.triu(evidence.counts.shared, 1).any():
         return _fallback(evidence, voices, NO_OVERLAP)
-    covariances = (evidence.coded_counts or evidence.counts).covariances()
+    covariances = ((method.coding and evidence.coded_counts) or evidence.counts).covariances()
     weights = spectral_weights(covariances, method.questions(covers, splits), voices)
     if not weights.any():
         return _fallback(evidence, voices, NO_USABLE_WEIGHT)

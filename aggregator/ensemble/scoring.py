@@ -86,7 +86,7 @@ def score_providers(
 
 def _why_no_telling(evidence: Evidence) -> str | None:
     if (n_items := len(evidence.sample.importance)) < FEWEST_ITEMS:
-        return f"cannot tell from {n_items} items; it takes {FEWEST_ITEMS}"
+        return f"cannot tell from fewer than {FEWEST_ITEMS} items, and the count is {n_items}"
     answered = evidence.sample.answers.answered
     # A lone answer can only agree with itself.
     is_heard = answered[answered.sum(axis=1) > 1].sum(axis=0) >= FEWEST_ANSWERS

@@ -7,6 +7,7 @@ newcomer for good.
 Learning only marks a refit as due. The caller runs it, here or on another thread.
 """
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,7 @@ from aggregator.ensemble.lessons import Lessons
 from aggregator.ensemble.memory import Learning, Memory, Schedule
 from aggregator.ensemble.methods import find_method
 from aggregator.ensemble.model import NO_USABLE_WEIGHT, WARMING_UP, Model, fit_model, top_class
+from aggregator.ensemble.tally import Tally
 from aggregator.ensemble.window import as_answers
 
 GROWTH = 0.05
@@ -130,6 +132,43 @@ class Stream:
         n_lessons = len(lessons)
         if n_lessons <= _LESSONS_THAT_EACH_COUNT or schedule.lessons_since > GROWTH * n_lessons:
             self._want_refit()
+
+    def forget_lessons(self) -> None:
+        self.memory.lessons.n_added = 0
+        self._want_refit()
+
+    def tally(self) -> Tally:
+        memory, counts = self.memory, tuple(copy.deepcopy(self.memory.all_counts))
+        providers = tuple(memory.providers)
+        return Tally(memory.classes, self.method.coding, providers, memory.n_items, counts)
+
+    def replace_tally(self, tally: Tally) -> None:
+        """Providers that only the tally knows are enrolled, and stay inactive."""
+        memory = self.memory
+        self.enrol(tally.providers)
+        memory.counts, *coded = tally.over(memory.providers, memory.classes).counts
+        memory.coded_counts, memory.n_items = coded[0] if coded else None, tally.n_items
+        self._want_refit()
+
+    def merge(self, other: "Stream") -> None:
+        """Add all that `other` has learnt. Its classes must be ours, in our order."""
+        ours, theirs = self.memory, other.memory
+        n_before, new = ours.n_items, [n for n in theirs.providers if n not in self._slots]
+        self.replace_tally(self.tally().plus(other.tally()))
+        slots = [self._slots[name] for name in theirs.providers]
+        for name in new:
+            j = other.slot_of(name)
+            self.describe(name, theirs.covers[j], theirs.families[j])
+            ours.seeds[self._slots[name]] = theirs.seeds[j]
+        ours.active[slots] |= theirs.active
+        row = np.zeros(ours.covers.shape)
+        for window, source, offset in [
+            (ours.recent, theirs.recent, n_before),
+            (ours.lessons, theirs.lessons, 0),
+        ]:
+            for cells, note in zip(*source.contents(), strict=True):
+                row[slots] = cells
+                window.add(row, note + offset)
 
     def probabilities(self, answers: Answers) -> tuple[Floats, Bools]:
         return self.memory.model.decide(self.method, answers, self.memory.covers)

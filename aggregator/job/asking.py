@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from aggregator._config import Settings
 from aggregator._errors import InputError, StateError
-from aggregator._gathering import OVER_BUDGET, Gathered, Gatherer, History
+from aggregator._gathering import Gathered, Gatherer, History
 from aggregator._items import Item
 from aggregator._learner import Learner
 from aggregator._pipeline import as_async, in_order
 from aggregator._results import Failure
 from aggregator._safeguards import Safeguards
-from aggregator.client.budget import Budget
+from aggregator.client.budget import OVER_BUDGET, Budget
 from aggregator.client.calls import Call
 from aggregator.client.fanout import Fanout
 from aggregator.ensemble.answers import Bools, Floats, Ints

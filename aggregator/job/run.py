@@ -13,8 +13,8 @@ import numpy as np
 
 from aggregator._config import Settings
 from aggregator._errors import ConfigError
-from aggregator._gathering import OVER_BUDGET
 from aggregator._provider import Provider
+from aggregator.client.budget import OVER_BUDGET
 from aggregator.client.peer import aligner_for
 from aggregator.ensemble.answers import Bools
 from aggregator.job.asking import Asker, Tally

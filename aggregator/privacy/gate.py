@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from aggregator._errors import ConfigError, InputError
+from aggregator._errors import AggregatorError, ConfigError
 from aggregator._items import Item
 from aggregator._provider import Provider
 from aggregator._results import Failure, FailureKind
@@ -118,7 +118,7 @@ class _Cleaner:
                 self._done[leaf] = work(leaf)
             except Exception as error:
                 # Only our own messages are sure not to quote the item.
-                is_ours = isinstance(error, InputError) and not self._is_users(work)
+                is_ours = isinstance(error, AggregatorError) and not self._is_users(work)
                 reason = str(error) if is_ours else f"cleaning it raised {type(error).__name__}"
                 self._done[leaf] = _Withheld(reason)
         if isinstance(outcome := self._done[leaf], _Withheld):

@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, ConfigError, Provider, combine, read_recording
+from aggregator.ensemble.stream import Stream
+from aggregator.selection.planner import Planner
+from aggregator.selection.routes import Candidate
+from aggregator.storage.state import load_memory
 from tests.client.fakes import collect, replaying
 from tests.simulation import class_names, labels_of, simulate
 
 CLASSES = class_names(4)
+NAMES = [f"p{j}" for j in range(5)]
 DATA = simulate([0.8, 0.9, 0.75, 0.85, 0.7], 1500)
 ONE_HOT = np.eye(4)[DATA.votes]
 UNANIMOUS = np.flatnonzero((DATA.votes == DATA.truth[:, None]).all(axis=1))
@@ -33,9 +38,7 @@ def resumed(warm, tmp_path, monkeypatch):
 
     async def resume(providers, **settings):
         (tmp_path / "state").write_bytes(warm)
-        agg = Aggregator(CLASSES, providers, frugal=0.02, state=tmp_path / "state", **settings)
-        await agg.classify("0")
-        return agg
+        return Aggregator(CLASSES, providers, frugal=0.02, state=tmp_path / "state", **settings)
 
     return resume
 
@@ -82,7 +85,7 @@ async def test_when_a_provider_fails_the_next_is_asked(resumed):
 
 async def test_a_provider_that_hangs_leaves_the_others_time(resumed):
     async def hang(item):
-        return ONE_HOT[0, 1] if item == "0" else await asyncio.Event().wait()
+        await asyncio.Event().wait()
 
     providers = replaying(ONE_HOT)
     providers[1] = Provider(name="p1", function=hang)
@@ -115,3 +118,33 @@ async def test_everyone_is_asked_until_a_newcomer_is_measured(resumed):
 def test_a_wrong_dial_is_explained(dial):
     with pytest.raises(ConfigError, match="frugal: give true, or the share of labels"):
         Aggregator(CLASSES, frugal=dial)
+
+
+async def test_saved_state_saves_calls_from_the_first_item(warm, tmp_path):
+    (state := tmp_path / "state").write_bytes(warm)
+    async with Aggregator(CLASSES, replaying(ONE_HOT), frugal=True, state=state) as agg:
+        results = await collect(agg, items(UNANIMOUS[:30]))
+    assert sum(bool(result.skipped) for result in results) > 15
+
+
+def planner_of(warm, path, **settings):
+    path.write_bytes(warm)
+    planner = Planner(Stream(load_memory(path)), **settings)
+    planner.set_candidates([Candidate(name) for name in NAMES])
+    return planner
+
+
+def test_short_runs_on_one_state_do_not_all_make_the_same_draws(warm, tmp_path):
+    def draws():
+        planner = planner_of(warm, tmp_path / "state", frugal=None, cap=3)
+        return [planner.route(NAMES).is_selective for _ in range(200)]
+
+    assert draws() != draws()
+
+
+def test_a_plan_begun_before_a_drift_is_dropped(warm, tmp_path):
+    planner = planner_of(warm, tmp_path / "state", frugal=True)
+    work = planner.due_work()
+    planner.warm_up()
+    planner.adopt(work())
+    assert planner.is_warming_up

@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 
-from aggregator import Aggregator, AggregatorError, InputError, StateError
-from tests.client.fakes import CLASSES, Gate, collect, local, row, until
+from aggregator import Aggregator, AggregatorError, ConfigError, InputError, StateError
+from tests.client.fakes import CLASSES, Gate, collect, local, remote, row, until
 from tests.client.servers import answer
 
 ITEMS = ["no", "yes", "yes"] * 10
@@ -163,3 +163,22 @@ async def test_a_bad_state_file_is_never_overwritten(tmp_path, caplog, problem):
     with pytest.raises(StateError, match=problem):
         await running.aclose()
     assert state.read_bytes() == content
+
+
+async def test_replacing_providers_drops_no_item_and_a_bad_set_changes_nothing():
+    gate = Gate()
+    kept, old = local("kept"), local("changed", gate.answer)
+    async with Aggregator(CLASSES, [kept, old, local("gone")]) as agg:
+        under_way = asyncio.create_task(agg.classify("x"))
+        await until(lambda: gate.seen)
+        with pytest.raises(ConfigError, match="NO_SUCH_KEY"):
+            await agg.replace_providers([kept, remote("new", api_key_env="NO_SUCH_KEY")])
+        assert list(agg.weights) == ["kept", "changed", "gone"]
+        replacing = asyncio.create_task(
+            agg.replace_providers([kept, local("changed"), local("new")])
+        )
+        await until(lambda: "new" in agg.weights)
+        assert list((await agg.classify("x")).answers) == ["kept", "changed", "new"]
+        gate.opened.set()
+        await replacing
+        assert list((await under_way).answers) == ["kept", "changed", "gone"]

@@ -124,3 +124,11 @@ def test_providers_may_leave_and_join(method):
         decision = online.update(item | {"p0": None})
         assert list(decision.weights) == ["p1", "p2", "p3", "p4"]
         assert_sound(list(decision.probabilities.values()), list(decision.weights.values()))
+
+
+def test_the_scorecard_ranks_alike_under_every_method(method):
+    answers = simulate([0.5, 0.9, 0.65, 0.78], 300).probabilities
+    online = OnlineEnsemble(class_names(4), method)
+    feed(online, answers)
+    assert list(online.scorecard().providers) == ["p1", "p3", "p2", "p0"]
+    assert list(combine(answers, method).scorecard().providers) == ["1", "3", "2", "0"]

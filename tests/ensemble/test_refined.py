@@ -77,7 +77,9 @@ def test_copies_of_a_weak_provider_cost_little(changed, most_lost, n_classes):
     assert combine(crowded).scorecard().near_copies == [["3", "4", "5"]]
 
 
-@pytest.mark.parametrize("accuracies", [[0.97] * 5, [1, 1, 0.6, 0.6, 0.6], [0.96, 0.96, 0.6, 0.6]])
+@pytest.mark.parametrize(
+    "accuracies", [[0.97] * 5, [0.99, 0.99, 0.6, 0.6, 0.6], [0.96, 0.96, 0.6, 0.6]]
+)
 def test_excellent_providers_are_not_taken_for_copies(accuracies):
     assert combine(simulate(accuracies, 1000).votes).scorecard().near_copies == []
 

@@ -44,7 +44,7 @@ def test_a_blind_spot_shows_by_class():
     [
         (DATA.votes[:, :2], "fewer than three independent"),
         (DATA.votes[:, [0, 1, 1, 1]], "fewer than three independent"),
-        (DATA.votes[:20], "from 20 items"),
+        (DATA.votes[:20], "the count is 20"),
     ],
 )
 def test_it_says_when_it_cannot_tell(votes, reason):
@@ -53,6 +53,12 @@ def test_it_says_when_it_cannot_tell(votes, reason):
     assert reason in card.cannot_tell
     assert card.cannot_tell in str(card)
     assert {(s.rank, s.estimated_accuracy) for s in card.providers.values()} == {(None, None)}
+
+
+def test_identical_providers_are_reported_however_good():
+    assert combine(DATA.votes[:, [1] * 16 + [0, 2, 3]]).scorecard().near_copies == [
+        list(map(str, range(16)))
+    ]
 
 
 def test_an_empty_stream_has_a_scorecard():

@@ -1,7 +1,9 @@
+import asyncio
 import io
 import threading
 from base64 import b64decode
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 import httpx
@@ -10,7 +12,7 @@ import pytest
 from PIL import Image
 
 from aggregator import Aggregator, ConfigError, InputError, Item, TooFewAnswersError
-from tests.client.fakes import CLASSES, collect, remote, replaying
+from tests.client.fakes import CLASSES, collect, local, remote, replaying, until
 from tests.privacy.spies import Blanker, Network
 from tests.simulation import class_names, simulate
 
@@ -140,3 +142,48 @@ def test_a_cap_must_leave_room_for_what_is_required():
         Aggregator(CLASSES, [remote(name, required=True) for name in "ab"], max_providers=1)
     with pytest.raises(ConfigError, match="below min_answers"):
         Aggregator(CLASSES, max_providers=1, min_answers=2)
+
+
+async def test_a_cap_of_one_claims_no_ranking_and_follows_the_seeds():
+    answers = simulate([0.4, 0.9, 0.5, 0.6], 400).probabilities
+    async with Aggregator(class_names(4), replaying(answers), max_providers=1) as agg:
+        agg.seed_weights({"p0": 1, "p1": 5, "p2": 1, "p3": 1})
+        results = await collect(agg, map(str, range(400)))
+    assert "no two providers" in results[-1].fallback
+    assert sum("p1" in result.answers for result in results[-100:]) > 50
+    assert "share items" in agg.scorecard().cannot_tell
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32-be", "cp850"])
+async def test_text_in_bytes_of_any_encoding_is_withheld(encoding):
+    providers = [local("a", redact=True), local("b")]
+    async with Aggregator(CLASSES, providers, redactor=Blanker()) as agg:
+        result = await agg.classify("José's secret".encode(encoding))
+    assert result.failures["a"].kind == "withheld"
+
+
+async def test_nothing_leaves_the_gate_once_closing_has_begun(tmp_path):
+    entered, may_finish = threading.Event(), threading.Event()
+
+    class Slow:
+        def redact(self, text):
+            entered.set()
+            may_finish.wait(5)
+            return text, []
+
+    network, files = Network(), {"ledger": tmp_path / "ledger", "cache": tmp_path / "cache"}
+    providers = [remote("a", redact=True)]
+    agg = Aggregator(CLASSES, providers, redactor=Slow(), transport=network, **files)
+    calls = asyncio.gather(*map(agg.classify, "xyz"), return_exceptions=True)
+    await until(entered.is_set)
+    closing = asyncio.create_task(agg.aclose())
+    await asyncio.sleep(0.05)
+    may_finish.set()
+    await closing
+    assert ["closed first" in str(error) for error in await calls] == [True] * 3
+    assert not network.seen
+    assert not list(tmp_path.glob("*-wal"))
+
+
+def test_a_function_s_bound_key_stays_out_of_the_repr():
+    assert "canary" not in repr(local("a", partial(print, api_key="canary")))

@@ -1,0 +1,19 @@
+"""Space a provider's requests."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from aiolimiter import AsyncLimiter
+
+
+class Limiter(Protocol):
+    async def acquire(self) -> None: ...
+
+
+MakeLimiter = Callable[[str, float], Limiter]
+"""From a name, the same for all that share the limit, and a rate in requests a second."""
+
+
+def own_limiter(name: str, rate: float) -> Limiter:
+    # A bucket of one: a larger bucket starts full, and nearly doubles the first second.
+    return AsyncLimiter(1, 1 / rate)

@@ -1,0 +1,55 @@
+"""Tallies and true labels as Redis holds them."""
+
+import io
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aggregator._validation import check_classes, check_names
+from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.tally import Tally
+
+
+class Lesson(NamedTuple):
+    answers: dict[str, dict[str, float]]
+    label: str
+    chosen_at_random: bool
+
+    def encode(self) -> bytes:
+        return json.dumps(self).encode()
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Lesson":
+        return cls(*json.loads(content))
+
+    def without(self, name: str) -> "Lesson":
+        return self._replace(answers={n: a for n, a in self.answers.items() if n != name})
+
+
+def encode_tally(tally: Tally) -> bytes:
+    header = {name: getattr(tally, name) for name in ("classes", "coding", "providers", "n_items")}
+    arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    for position, counts in enumerate(tally.counts):
+        arrays |= {f"{position}.{name}": value for name, value in vars(counts).items()}
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
+
+
+def decode_tally(content: bytes) -> Tally:
+    """Raise any kind of error for damage."""
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        header = json.loads(archive["header"].tobytes())
+        counts = tuple(
+            PairCounts(
+                **{name: archive[f"{position}.{name}"] for name in ("both", "voted", "shared")},
+                items=float(archive[f"{position}.items"]),
+            )
+            for position in range(2 if header["coding"] else 1)
+        )
+    classes, providers = check_classes(header["classes"]), check_names(header["providers"], "")
+    for each in counts:
+        tables = (each.both, each.voted, each.shared)
+        if any(t.shape[-2:] != (len(providers),) * 2 or not np.isfinite(t).all() for t in tables):
+            raise ValueError("the arrays don't fit together")
+    return Tally(classes, header["coding"], providers, int(header["n_items"]), counts)

@@ -1,0 +1,140 @@
+import asyncio
+import logging
+
+import pytest
+from redis.asyncio.client import Pipeline
+from redis.exceptions import ConnectionError as RedisConnectionError
+
+from aggregator import Aggregator, ConfigError, StateError, combine
+from tests.client.fakes import collect, replaying, until
+from tests.simulation import class_names, simulate
+
+CLASSES = class_names(4)
+DATA = simulate([0.9, 0.75, 0.6, 0.5], 300, gaps=0.05)
+
+
+def replica(redis, order=1, **settings):
+    providers = [
+        provider.model_copy(update={"labels": tuple(CLASSES)})
+        for provider in replaying(DATA.probabilities)[::order]
+    ]
+    return Aggregator(
+        CLASSES[::order], providers, **{"state": redis.url, "save_interval": 0.02} | settings
+    )
+
+
+def feed(agg, start, stop):
+    return collect(agg, map(str, range(start, stop)))
+
+
+async def agree_on(n_items, *replicas, method="sml"):
+    weights = combine(DATA.probabilities[:n_items], method).weights
+    expected = pytest.approx({f"p{j}": weight for j, weight in enumerate(weights)}, abs=1e-9)
+    await until(lambda: all(agg.weights == expected for agg in replicas))
+    assert [agg.scorecard().items for agg in replicas] == [n_items] * len(replicas)
+
+
+@pytest.mark.parametrize(("method", "order"), [("sml", -1), ("sml-soft", -1), ("sml-tree", 1)])
+async def test_replicas_learn_what_one_process_would(redis, method, order):
+    async with replica(redis, method=method) as a, replica(redis, order, method=method) as b:
+        await asyncio.gather(feed(a, 0, 100), feed(b, 100, 250))
+        await agree_on(250, a, b, method=method)
+        await feed(a, 250, 300)
+    async with replica(redis, method=method, save_interval=99) as latecomer:
+        await agree_on(300, latecomer, method=method)
+    assert not [field for field in redis.client.hkeys("aggregator:state") if b":" in field]
+
+
+async def test_an_outage_and_a_restart_from_an_older_file_lose_nothing(redis, caplog):
+    async with replica(redis) as a, replica(redis) as b:
+        await feed(a, 0, 50)
+        await agree_on(50, a, b)
+        redis.client.save()
+        await feed(b, 50, 120)
+        await agree_on(120, a, b)
+        redis.kill()
+        results = [*await feed(a, 120, 200), *await feed(b, 200, 300)]
+        assert all(result.label and not result.fallback for result in results)
+        await until(lambda: "can't be used for now" in caplog.text)
+        redis.start()
+        await agree_on(300, a, b)
+
+
+async def test_a_push_whose_reply_is_lost_is_not_counted_twice(redis, monkeypatch):
+    execute, n_lost = Pipeline.execute, 0
+
+    async def lose_the_reply(*arguments):
+        nonlocal n_lost
+        await execute(*arguments)
+        n_lost += 1
+        raise RedisConnectionError
+
+    async with replica(redis) as a, replica(redis) as b:
+        with monkeypatch.context() as patch:
+            patch.setattr(Pipeline, "execute", lose_the_reply)
+            await feed(a, 0, 100)
+            await until(lambda: n_lost)
+        await feed(a, 100, 200)
+        await agree_on(200, a, b)
+
+
+def test_it_starts_without_redis_and_catches_up_on_another_loop(redis):
+    redis.kill()
+    agg = replica(redis)
+    with agg.blocking() as sync:
+        list(sync.classify_many(map(str, range(100))))
+    redis.start()
+    asyncio.run(feed(agg, 100, 200))
+    with replica(redis).blocking() as other:
+        assert other.scorecard().items == 200
+
+
+async def test_true_labels_and_resets_reach_every_replica(redis):
+    async with replica(redis) as a, replica(redis) as b:
+        for n, result in enumerate(await feed(a, 0, 60)):
+            (a, b)[n % 2].teach(result, CLASSES[DATA.truth[n]])
+            await asyncio.sleep(0.002)
+        await until(lambda: a.scorecard().labels == b.scorecard().labels == 60)
+        a.reset_provider("p0")
+        await until(lambda: b.scorecard().providers["p0"].answers == 0)
+        scores = b.scorecard().providers
+        assert scores["p0"].accuracy_interval is None
+        assert scores["p1"].answers == (DATA.votes[:60, 1] >= 0).sum()
+        assert scores["p1"].accuracy_interval == a.scorecard().providers["p1"].accuracy_interval
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [("total", b"junk", "damaged"), ("version", 2, "newer release"), ("x", 0, "for the classes")],
+)
+async def test_state_that_is_not_ours_is_refused_and_left_alone(redis, field, value, message):
+    async with replica(redis) as agg:
+        await feed(agg, 0, 10)
+    redis.client.hset("aggregator:state", field, value)
+    before = redis.client.hgetall("aggregator:state")
+    with pytest.raises(StateError, match=message):
+        await Aggregator(["x", "y"], state=redis.url).__aenter__()
+    assert redis.client.hgetall("aggregator:state") == before
+    async with Aggregator(["x", "y"], state=f"{redis.url}#other") as other:
+        assert other.scorecard().items == 0
+
+
+async def test_a_password_is_used_and_never_shown(redis, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    redis.client.config_set("requirepass", "canary1")
+    with pytest.raises(StateError, match="refused our password") as raised:
+        await replica(redis, state=redis.url.replace("//", "//:canary2@")).__aenter__()
+    monkeypatch.setenv("REDIS_PASSWORD", "canary1")
+    async with replica(redis, state_password_env="REDIS_PASSWORD") as agg:
+        await feed(agg, 0, 5)
+    assert redis.client.hexists("aggregator:state", "total")
+    assert "canary" not in f"{raised.value} {caplog.text}"
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("method", "refined"), ("half_life", 100), ("frugal", True), ("state", "reddis://host")],
+)
+def test_a_setting_that_cannot_be_shared_is_refused_by_name(setting, value):
+    with pytest.raises(ConfigError, match=f"^{setting}"):
+        Aggregator(CLASSES, **{"state": "redis://127.0.0.1:1", setting: value})
