@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -95,8 +96,13 @@ class DelimitedTable(Table):
         reader = self._reader(head, header.reading, spaced=True)
         list(islice(reader, header.number - 1))
         start = reader.line_num
-        next(reader)
-        self._lines_above = reader.line_num
+        # Read leniently, an unclosed quote in the header would swallow the rows below it.
+        strict = self._reader(head[start:], header.reading, spaced=True, strict=True)
+        try:
+            next(strict)
+        except csv.Error:
+            raise self._bad_quote(start + 1) from None
+        self._lines_above = start + strict.line_num
         self._delimiter = header.reading
         if len(header.names) == 1 and self._options.delimiter is None:
             self._delimiter = _NO_DELIMITER
@@ -134,11 +140,14 @@ class DelimitedTable(Table):
                     if _filled(cells):
                         yield cells
             except csv.Error:
-                raise InputError(
-                    f"The row at line {self._lines_above + done + 1} of {self._source.name} has a "
-                    "quotation mark that is not closed at the end of its cell. Correct it or, if "
-                    "this file's quotation marks are plain text, add --no-quotes"
-                ) from None
+                raise self._bad_quote(self._lines_above + done + 1) from None
+
+    def _bad_quote(self, line: int) -> InputError:
+        return InputError(
+            f"The row at line {line} of {self._source.name} has a quotation mark that is not "
+            "closed at the end of its cell. Correct it or, if this file's quotation marks are "
+            "plain text, add --no-quotes"
+        )
 
     def _reader(
         self, lines: Iterable[str], delimiter: str, *, spaced: bool, strict: bool = False
@@ -184,7 +193,7 @@ def write_delimited(
 
 def _inert(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    if value is None or isinstance(value, float):
+    if value is None or (isinstance(value, float) and math.isfinite(value)):
         return value
     text = as_text(value)
     if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text):

@@ -18,6 +18,7 @@ from aggregator.storage.tables.options import ReadOptions
 from aggregator.storage.tables.table import Row, Source, Table
 from aggregator.storage.tables.values import as_text, is_empty
 
+MAX_CELLS = 20_000_000
 _DIGITS_SHOWN = 15
 
 Grid = list[list[Any]]
@@ -63,8 +64,8 @@ class ExcelTable(Table):
         except OSError as error:
             raise self._source.unreadable(error) from None
         raise InputError(
-            f"{self._source.name} is damaged, has a password or is not a workbook. "
-            "Save it again, or name its format with --input-format"
+            f"{self._source.name} is damaged, too large, has a password or is not a workbook. "
+            "Save it as CSV, or name its format with --input-format"
         )
 
     def _choose_sheet(self, book: CalamineWorkbook) -> tuple[str, Grid]:
@@ -73,7 +74,7 @@ class ExcelTable(Table):
         chosen: tuple[str, Grid] | None = None
         filled, fitting = [], []
         for name in names:
-            grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            grid = self._grid_of(book, name)
             if all(is_empty(value) for row in grid for value in row):
                 continue
             filled.append(name)
@@ -92,6 +93,17 @@ class ExcelTable(Table):
                 )
             self.notes.append(f"Only sheet {chosen[0]!r} has the named columns, so it was read.")
         return chosen
+
+    def _grid_of(self, book: CalamineWorkbook, name: str) -> Grid:
+        sheet = book.get_sheet_by_name(name)
+        rows, columns = (index + 1 for index in sheet.end or (0, 0))
+        if rows * columns > MAX_CELLS:
+            raise InputError(
+                f"Sheet {name!r} of {self._source.name} spans {rows:,} rows and {columns:,} "
+                f"columns, over {MAX_CELLS:,} cells. Delete any stray cell, save it as CSV or "
+                "choose another with --sheet"
+            )
+        return sheet.to_python(skip_empty_area=False)
 
     def _sheets_to_try(self, book: CalamineWorkbook) -> list[str]:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]

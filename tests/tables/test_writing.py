@@ -1,0 +1,109 @@
+import csv
+import errno
+import os
+import resource
+from pathlib import Path
+
+import pytest
+
+from aggregator import ConfigError, StateError
+from aggregator.storage.tables import (
+    ReadOptions,
+    WriteOptions,
+    check_output,
+    open_table,
+    write_table,
+)
+from tests.tables.common import OUTPUTS, SECRET, convert, records
+
+ADDED = {"label": str, "confidence": float, "sure": bool}
+
+
+@pytest.mark.parametrize("suffix", OUTPUTS)
+def test_a_clash_loses_neither_column(save, tmp_path, suffix):
+    output = tmp_path / f"out{suffix}"
+    path = save("in.csv", "text; Label;input_label\n007;old;older\nNA;x;y\n")
+    with open_table(path, ReadOptions(["text"])) as table:
+        added = [["new", 0.25, True], [None, None, None]]
+        rows = ([*row.cells, *new] for row, new in zip(table.rows(), added, strict=True))
+        renames = write_table(output, WriteOptions(), table, ADDED, rows)
+    assert renames == {" Label": "input_Label_2"}
+    first, second = records(output)
+    assert list(first) == ["text", "input_Label_2", "input_label", *ADDED]
+    new = ["0.25", "true"] if suffix == ".csv" else [0.25, True]
+    assert list(first.values()) == ["007", "old", "older", "new", *new]
+    assert not any(second[name] for name in ADDED)
+    assert output.stat().st_mode & 0o077 == 0
+
+
+def test_blank_and_repeated_names_survive(save):
+    path = save("in.csv", ",text,note,note\n1,a,b,c\n")
+    assert convert(path, ".csv", "text").read_text() == ",text,note,note,label\n1,a,b,c,yes\n"
+    expected = {"column_1": "1", "text": "a", "note_1": "b", "note_2": "c", "label": "yes"}
+    for suffix in (".jsonl", ".parquet"):
+        assert records(convert(path, suffix, "text")) == [expected]
+
+
+@pytest.mark.parametrize("suffix", OUTPUTS)
+def test_a_header_alone_gives_an_empty_output(save, suffix):
+    assert records(convert(save("in.csv", "id,text\n"), suffix, "text")) == []
+
+
+def test_text_never_becomes_a_formula(tmp_path):
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "\n=1", "\uff1d1", "-inf"]
+    harmless = ["-5", "-1.5e-3", "-1,5", "+44", "-3%", "a=b", "a\r=1"]
+    with (tmp_path / "in.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([["=head", "id"], *([text, 1] for text in formulas + harmless)])
+    written = [row["'=head"] for row in records(convert(tmp_path / "in.csv", ".csv", "id"))]
+    assert written == [f"'{text}" for text in formulas] + harmless
+
+
+def test_the_delimiter_and_encoding_can_be_chosen(save):
+    path = save("in.txt", "é\n")
+    output = convert(path, ".csv", output_delimiter=";", output_encoding="cp1252")
+    assert output.read_bytes() == b"text;label\r\n\xe9;yes\r\n"
+    assert convert(path, ".tsv").read_bytes() == "text\tlabel\r\né\tyes\r\n".encode()
+
+
+def test_a_character_that_the_encoding_lacks_is_not_lost_or_quoted(save, tmp_path):
+    with pytest.raises(ConfigError, match=r"Row 3 .* --output-encoding") as caught:
+        convert(save("in.txt", f"a\n{SECRET} 遁\n"), ".csv", output_encoding="cp1252")
+    assert caught.value.__context__ is None
+    assert [path.name for path in tmp_path.iterdir()] == ["in.txt"]
+
+
+@pytest.mark.parametrize("suffix", OUTPUTS)
+def test_a_full_disk_leaves_the_old_output(save, tmp_path, suffix):
+    path = save("in.txt", "".join(f"{hash(str(n))}\n" for n in range(5000)))
+    output = save(f"out{suffix}", "old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(StateError, match=os.strerror(errno.EFBIG)):
+            convert(path, suffix)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert output.read_text() == "old"
+    assert set(tmp_path.iterdir()) == {path, output}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cure"),
+    [
+        ("out.xlsx", {}, "--output-format"),
+        ("missing/out.csv", {}, "folder that exists"),
+        ("x" * 250 + ".csv", {}, "too long"),
+        (".", {"output_format": "csv"}, "must name a file"),
+        ("-", {"output_format": "csv"}, "must name a file"),
+        ("out.csv", {"output_encoding": "nope"}, "--output-encoding"),
+        ("out.csv", {"output_delimiter": '"'}, "--output-delimiter"),
+        ("out.jsonl", {"output_delimiter": ";"}, "CSV and TSV only"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_output_is_refused_beforehand(tmp_path, monkeypatch, name, options, cure):
+    monkeypatch.chdir(tmp_path)
+    check_output(Path("good.CSV"), WriteOptions())
+    with pytest.raises(ConfigError, match=cure):
+        check_output(Path(name), WriteOptions(**options))
+    assert not list(tmp_path.iterdir())
