@@ -82,7 +82,8 @@ class JobDisplay:
         self._updated = time.monotonic()
         if (tally := self._tally) is not None:
             rate = tally.rows_done / max(self._updated - self._began, 1e-3)
-            text = f"rows, {rate:,.{1 if rate < 100 else 0}f}/s, {tally.failures.total():,} failures, {_spent(tally)}"
+            speed = f"{rate:.1f}" if rate < 100 else f"{rate:,.0f}"
+            text = f"rows, {speed}/s, {tally.failures.total():,} failures, {_spent(tally)}"
             self._bar.update(self._bar.task_ids[0], completed=tally.rows_done, description=text)
 
 
