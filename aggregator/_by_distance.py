@@ -1,7 +1,6 @@
 """CSM and L2SM: trust most, item by item, the providers whose source domain is nearest."""
 
 from collections.abc import Iterable, Sequence, Sized
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,11 +67,8 @@ def combine_by_distance(
         totals += weights.sum(axis=0)
     if done < table.n_items:
         raise uneven
-    is_answered = fit.labels != GAP
-    return replace(
-        fit,
-        labels=np.where(is_answered, top_class(probabilities).argmax(axis=1), GAP),
-        probabilities=probabilities,
-        confidence=probabilities.max(axis=1) * is_answered,
-        weights=totals / totals.sum() if totals.any() else fit.weights,
-    )
+    # The average's own arrays are overwritten, before anything else has been derived from them.
+    fit.labels[:] = np.where(fit.labels != GAP, top_class(probabilities).argmax(axis=1), GAP)
+    if totals.any():
+        fit.weights = totals / totals.sum()
+    return fit

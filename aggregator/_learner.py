@@ -14,7 +14,7 @@ from aggregator.ensemble.answers import Answers, Floats
 from aggregator.ensemble.arguments import read_seeds
 from aggregator.ensemble.lessons import MOST_CANDIDATES, most_worth_labelling
 from aggregator.ensemble.scoring import score_providers
-from aggregator.ensemble.stream import Refit, Stream, Vectors
+from aggregator.ensemble.stream import Stream, Vectors
 
 OnDrift = Callable[[DriftAlert], object]
 
@@ -60,11 +60,10 @@ class Learner:
         """A large refit runs on a thread. Only its caller waits: others use the model as it is."""
         if not self.stream.is_due or self._is_refitting():
             return
-        refit = self.stream.plan_refit()
-        if refit.cost < _COST_WORTH_A_THREAD:
-            self.stream.adopt(refit, refit.run())
+        if self.stream.refit_cost() < _COST_WORTH_A_THREAD:
+            self.stream.refit_if_due()
         else:
-            self._refitting = asyncio.create_task(self._refit_on_a_thread(refit))
+            self._refitting = asyncio.create_task(self._refit_on_a_thread())
             await asyncio.shield(self._refitting)
 
     def teach(self, vectors: Vectors, label: str, chosen_at_random: bool) -> None:
@@ -115,7 +114,8 @@ class Learner:
         task = self._refitting
         return task is not None and not task.done() and task.get_loop().is_running()
 
-    async def _refit_on_a_thread(self, refit: Refit) -> None:
+    async def _refit_on_a_thread(self) -> None:
+        refit = self.stream.plan_refit(copied=True)
         self.stream.adopt(refit, await asyncio.to_thread(refit.run))
 
 

@@ -48,8 +48,15 @@ def classify(
     encoding: Annotated[str | None, _text("Such as cp1252, if not UTF-8.", _READING)] = None,
     sheet: Annotated[str | None, _text("Of a workbook.", _READING)] = None,
     header_row: Annotated[
-        int | None, typer.Option(help="The header's row, from 1.", rich_help_panel=_READING)
+        int | None,
+        typer.Option(help="The header's row, from 1; 0 for none.", rich_help_panel=_READING),
     ] = None,
+    no_quotes: Annotated[
+        bool,
+        typer.Option(
+            "--no-quotes", help="Quotation marks are plain text.", rich_help_panel=_READING
+        ),
+    ] = False,
     output_format: Annotated[str | None, _text("By default, from the suffix.", _WRITING)] = None,
     output_delimiter: Annotated[str | None, _text("By default, a comma.", _WRITING)] = None,
     output_encoding: Annotated[str | None, _text("By default, UTF-8.", _WRITING)] = None,
@@ -69,6 +76,7 @@ def classify(
             encoding=encoding,
             sheet=sheet,
             header_row=header_row,
+            no_quotes=no_quotes,
         ),
         output=output,
         writing=WriteOptions(output_format, output_delimiter, output_encoding),

@@ -1,6 +1,5 @@
 """Providers' answers as arrays."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -18,23 +17,32 @@ UNDECIDED = -2
 SUM_TOLERANCE = 0.05
 
 
-@dataclass(frozen=True)
 class Answers:
     """What M providers said about N items."""
 
-    votes: Ints
-    """(N, M): a class, `GAP` or `UNDECIDED`."""
-    probabilities: Floats | None
-    """(N, M, K), zero in a gap; None when there are only votes."""
-    n_classes: int
+    def __init__(self, votes: Ints | None, probabilities: Floats | None, n_classes: int) -> None:
+        self.probabilities = probabilities
+        """(N, M, K), zero in a gap; None when there are only votes."""
+        self.n_classes = n_classes
+        self._votes = votes
 
     @classmethod
     def of_probabilities(cls, probabilities: Floats) -> Self:
-        top = probabilities.max(axis=2, keepdims=True)
-        votes = probabilities.argmax(axis=2)
-        votes[(probabilities == top).sum(axis=2) > 1] = UNDECIDED
-        votes[top[..., 0] == 0] = GAP
-        return cls(votes, probabilities, probabilities.shape[2])
+        return cls(None, probabilities, probabilities.shape[2])
+
+    @property
+    def votes(self) -> Ints:
+        """(N, M): a class, `GAP` or `UNDECIDED`. Deciding seldom needs them."""
+        if self._votes is None:
+            rows = self.dense().reshape(-1, self.n_classes)
+            votes = rows.argmax(axis=1)
+            top = rows[np.arange(len(rows)), votes]
+            is_top = rows == top[:, None]
+            if np.count_nonzero(is_top) > len(rows):
+                votes[is_top.sum(axis=1) > 1] = UNDECIDED
+                votes[top == 0] = GAP
+            self._votes = votes.reshape(self.dense().shape[:2])
+        return self._votes
 
     @property
     def answered(self) -> Bools:
@@ -58,9 +66,22 @@ class Answers:
         tables: Floats = beliefs.T @ is_cast.astype(np.float64)
         return tables
 
+    def hits(self, beliefs: Floats) -> Floats:
+        """Return the diagonals of `confusions`, (M, K), without the cost of the rest."""
+        cast = np.maximum(self.votes, 0)
+        return self.by_vote(np.take_along_axis(beliefs, cast, axis=1))
+
+    def by_vote(self, values: Floats) -> Floats:
+        """Add up (N, M) values by provider and vote, into (M, K)."""
+        m, k = self.votes.shape[1], self.n_classes
+        cells = np.maximum(self.votes, 0) + k * np.arange(m)
+        totals = np.bincount(cells.ravel(), (values * (self.votes >= 0)).ravel(), m * k)
+        return totals.reshape(m, k).astype(np.float64, copy=False)
+
     def of_providers(self, providers: Ints) -> "Answers":
+        votes = None if self._votes is None else self._votes[:, providers]
         kept = None if self.probabilities is None else self.probabilities[:, providers]
-        return Answers(self.votes[:, providers], kept, self.n_classes)
+        return Answers(votes, kept, self.n_classes)
 
     def weighted_sum(self, weights: Floats, covers: Bools | None = None) -> Floats:
         """Return Σⱼ w[j] · p[n, j] as (N, K), for weights of shape (M,) or (N, M).

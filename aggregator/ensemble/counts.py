@@ -37,7 +37,7 @@ class PairCounts:
     def add_item(self, votes: Ints) -> None:
         """Count one item's votes, shaped (M,), in O(M²)."""
         answered = votes != GAP
-        voters = np.flatnonzero(votes >= 0)
+        (voters,) = (votes >= 0).nonzero()
         choices = votes[voters]
         self.both[choices, voters] += choices[:, None] == votes
         self.voted[choices, voters] += answered
@@ -46,18 +46,22 @@ class PairCounts:
 
     def add_chunk(self, votes: Ints) -> None:
         """Count votes shaped (N, M). Single precision is exact for a chunk's counts."""
+        n_classes, n_items = len(self.both), len(votes)
         answered = (votes != GAP).astype(np.float32)
-        self.shared += answered.T @ answered
-        self.items += int(answered.any(axis=1).sum())
+        shared = answered.T @ answered
+        has_gaps = shared.min(initial=n_items) < n_items
+        self.shared += shared
+        self.items += int(answered.any(axis=1).sum()) if has_gaps else n_items
         # Few of many classes get a vote on any one item, so visit only the items that matter.
         # The two spare rows take the negative codes.
-        mentioned = np.zeros((len(self.both) + 2, len(votes)), dtype=bool)
-        mentioned[votes, np.arange(len(votes))[:, None]] = True
+        mentioned = np.zeros((n_classes + 2, n_items), dtype=bool)
+        mentioned[votes, np.arange(n_items)[:, None]] = True
+        narrow = votes.astype(np.min_scalar_type(-n_classes))
         for k, is_mentioned in enumerate(mentioned[:-2]):
-            rows = np.flatnonzero(is_mentioned)
-            chose = (votes[rows] == k).astype(np.float32)
-            self.both[k] += chose.T @ chose
-            self.voted[k] += chose.T @ answered[rows]
+            (rows,) = is_mentioned.nonzero()
+            chose = (narrow.take(rows, axis=0) == k).astype(np.float32)
+            self.both[k] += (both := chose.T @ chose)
+            self.voted[k] += chose.T @ answered[rows] if has_gaps else both.diagonal()[:, None]
 
     def add_codes(self, codes: Floats, answered: Bools) -> None:
         """Count (N, M, K) numbers from 0 to 1, zero in a gap, in place of one-hot votes."""
@@ -79,14 +83,15 @@ class PairCounts:
     def covariances(self) -> Floats:
         """Return each class's covariance of ±1 codes, each pair over the items that it shares."""
         n = self.shared
-        scatter = n * self.both - self.voted * self.voted.transpose(0, 2, 1)
-        # Fractional counts leave rounding error where a constant provider should have zero.
-        scatter[np.abs(scatter) < 1e-13 * n * n] = 0
+        scatter = n * self.both
+        scatter -= self.voted * self.voted.transpose(0, 2, 1)
         scatter *= np.divide(4 * self.earned(n), n * n, out=np.zeros_like(n), where=n > 0)
         return scatter
 
     def of_providers(self, providers: Ints) -> "PairCounts":
-        """Return a copy that holds only these providers, in this order."""
+        """Return the counts of these providers, in this order: a copy, unless that is all."""
+        if np.array_equal(providers, np.arange(len(self.shared))):
+            return self
         rows, columns = np.ix_(providers, providers)
         both, voted = self.both[:, rows, columns], self.voted[:, rows, columns]
         return PairCounts(both, voted, self.shared[rows, columns], self.items)

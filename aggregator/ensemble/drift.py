@@ -11,10 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.answers import GAP, UNDECIDED, Bools, Floats, Ints
 
 THRESHOLD = 14.0
 _FALL_IN_ODDS = 4.0
+_LOG_FALL = np.log(_FALL_IN_ODDS)
 # Understates a rate that rests on few items, so that a class just met raises no alarm.
 _PRESUMED_MISSES = 3.0
 
@@ -39,18 +40,19 @@ class DriftWatch:
 
     def observe(self, votes: Ints, covers: Bools) -> list[Fall]:
         """Take one item's (M,) votes, and return the providers that have now fallen."""
-        # An undecided answer is judged too, since a broken model may give nothing else.
-        voters = np.flatnonzero(votes != GAP)
-        if len(voters) < 3:
+        tally = np.bincount(votes - UNDECIDED, minlength=3)
+        n_answers, tally = len(votes) - tally[GAP - UNDECIDED], tally[-UNDECIDED:]
+        n_chosen = int(tally.sum())
+        (leaders,) = (tally > max((n_chosen - 1) / 2, 1)).nonzero()
+        if n_answers < 3 or not len(leaders):
             return []
-        choices = votes[voters]
-        has_chosen = choices >= 0
-        tally, half = np.bincount(choices[has_chosen]), (has_chosen.sum() - has_chosen) / 2
-        for k in np.flatnonzero(tally > max(half.min(), 1)).tolist():
-            agrees = choices == k
-            is_judged = (tally[k] - agrees > np.maximum(half, 1)) & covers[voters, k]
-            self._judge(voters[is_judged], k, agrees[is_judged])
-        return self._falls(len(voters)) if self.runs[0].max() > THRESHOLD else []
+        # An undecided answer is judged too, since a broken model may give nothing else.
+        half_of_others = np.maximum(n_chosen - (votes >= 0), 2) / 2
+        for k in leaders.tolist():
+            agrees = votes == k
+            is_judged = (tally[k] - agrees > half_of_others) & (votes != GAP) & covers[:, k]
+            self._judge(is_judged, k, agrees & is_judged)
+        return self._falls(n_answers) if self.runs[0].max() > THRESHOLD else []
 
     def add_providers(self, count: int) -> None:
         self.usual = np.pad(self.usual, [(0, 0), (0, count), (0, 0)])
@@ -59,14 +61,14 @@ class DriftWatch:
     def clear(self, providers: int | Ints | slice) -> None:
         self.usual[:, providers] = self.runs[:, providers] = 0
 
-    def _judge(self, providers: Ints, k: int, agrees: Bools) -> None:
-        trials, hits = self.usual[:, providers, k]
-        rate = hits / (trials + _PRESUMED_MISSES)
-        runs = self.runs[:, providers]
-        runs[0] -= np.log1p(rate * (1 / _FALL_IN_ODDS - 1)) + agrees * np.log(_FALL_IN_ODDS)
-        runs[1:] += np.ones_like(rate), agrees, rate
-        self.runs[:, providers] = runs * (runs[0] > 0)
-        self.usual[:, providers, k] = trials + 1, hits + agrees
+    def _judge(self, is_judged: Bools, k: int, agrees: Bools) -> None:
+        trials, hits = self.usual[..., k]
+        rate = hits * is_judged / (trials + _PRESUMED_MISSES)
+        surprise = -np.log1p(rate * (1 / _FALL_IN_ODDS - 1)) - agrees * _LOG_FALL
+        steps = np.array([surprise, is_judged, agrees, rate])
+        self.runs += steps
+        self.runs *= self.runs[0] > 0
+        self.usual[..., k] += steps[1:3]
 
     def _falls(self, n_voters: int) -> list[Fall]:
         sums, trials, hits, expected = self.runs.copy()

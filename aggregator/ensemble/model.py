@@ -49,11 +49,13 @@ class Model:
         """Return (N, K) probabilities, and which items had to be averaged instead."""
         # A weight may be negative, and so may a score.
         scores = np.maximum(method.rule(answers, self.blend, covers), 0)
-        unusable: Bools = scores.sum(axis=1) == 0
+        totals = scores.sum(axis=1)
+        unusable: Bools = totals == 0
         if unusable.any():
             scores[unusable] = answers.weighted_sum(np.ones(len(covers)), covers)[unusable]
             scores[~scores.any(axis=1)] = 1
-        first = probabilities = scores / scores.sum(axis=1, keepdims=True)
+            totals = scores.sum(axis=1)
+        first = probabilities = np.divide(scores, totals[:, None], out=scores)
         if self.has_later_stages:
             known = answers if self.columns is None else answers.of_providers(self.columns)
             if self.refinement is not None:
@@ -94,7 +96,8 @@ def _without_labels(method: Method, evidence: Evidence, splits: Bools, waits: bo
     if not weights.any():
         return _fallback(evidence, voices, NO_USABLE_WEIGHT)
     model = Model.of_weights(_with_seeds(weights, evidence))
-    if not method.refines or not len((sample := evidence.sample).importance):
+    # With less than an item for each class, its tables would be vast and say nothing.
+    if not method.refines or len((sample := evidence.sample).importance) < covers.shape[1]:
         return model
     sml, _ = model.decide(method, sample.answers, covers)
     return replace(model, refinement=refine(sample.answers, sml, sample.importance, covers, voices))
@@ -145,10 +148,10 @@ def _weighted_by_skill(model: Model, method: Method, evidence: Evidence) -> Mode
         answers, importance = evidence.lessons.answers, np.ones(len(evidence.lessons.truth))
     is_top = top_class(model.decide(method, answers, evidence.covers)[0])
     labels = is_top * (importance / is_top.sum(axis=1))[:, None]
-    table = answers.confusions(labels)
-    table /= np.maximum(table.sum(axis=(1, 2), keepdims=True), 1e-9)
-    chance = (table.sum(axis=1) * table.sum(axis=2)).sum(axis=1)
-    skills = (np.trace(table, axis1=1, axis2=2) - chance) / np.maximum(1 - chance, 0.01)
+    by_class = (answers.votes >= 0).T @ labels
+    n_cast = np.maximum(by_class.sum(axis=1), 1e-9)
+    chance = (by_class * answers.by_vote(importance[:, None])).sum(axis=1) / n_cast**2
+    skills = (answers.hits(labels).sum(axis=1) / n_cast - chance) / np.maximum(1 - chance, 0.01)
     groups, counts = evidence.kinship.merged, evidence.counts
     # Labels can be all that a stream has seen so far.
     earned = counts.earned(counts.answers_given) if counts.items else 1

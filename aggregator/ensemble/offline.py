@@ -1,8 +1,8 @@
 """Combine answers that are all in hand."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.evidence import Evidence, Sample
 from aggregator.ensemble.lessons import MOST_CANDIDATES, MOST_LESSONS, Lessons, most_worth_labelling
 from aggregator.ensemble.methods import Method, find_method, tree_splits
-from aggregator.ensemble.model import fit_model, top_class
+from aggregator.ensemble.model import Model, fit_model, top_class
 from aggregator.ensemble.scoring import score_providers
 from aggregator.ensemble.table import AnswerTable, Table
 
@@ -25,34 +25,54 @@ MOST_SAMPLED_ITEMS = 10_000
 
 @dataclass(frozen=True)
 class _Source:
-    """Holds the caller's array, not a copy."""
+    """Where it has probabilities, the table holds the caller's array and not a copy."""
 
     table: AnswerTable
+    method: Method
     evidence: Evidence
+    is_answered: Bools
     truth: Ints
     is_random: Bools
     n_learnt: int
+    review_below: float
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Fit:
-    """The outcome of `combine`. Its methods read the answers again, so leave those unchanged."""
+    """The outcome of `combine`. Its methods read probabilities again, so leave those unchanged."""
 
-    labels: Ints
-    """(items,): the most probable class, or -1 where nobody answered."""
-    probabilities: Floats
-    """(items, classes); uniform where nobody answered."""
-    confidence: Floats
-    """(items,): the label's probability, or 0 where there is no label."""
-    needs_review: Bools
-    """(items,): there is no label, or the confidence is under `review_below`."""
-    weights: Floats
-    """(providers,). Absolute values sum to 1."""
-    fallback: str | None
-    """None, or why plain averaging was used for every item."""
-    averaged: Bools
-    """(items,): where plain averaging stood in for the method."""
-    _source: _Source = field(repr=False)
+    def __init__(self, source: _Source, model: Model) -> None:
+        self._source, self._model = source, model
+        self.weights: Floats = model.weights.copy()
+        """(providers,). Absolute values sum to 1."""
+        self.fallback: str | None = model.fallback
+        """None, or why plain averaging was used for every item."""
+
+    @property
+    def labels(self) -> Ints:
+        """(items,): the most probable class, or -1 where nobody answered."""
+        return self._decisions[0]
+
+    @property
+    def probabilities(self) -> Floats:
+        """(items, classes); uniform where nobody answered."""
+        return self._decisions[1]
+
+    @property
+    def averaged(self) -> Bools:
+        """(items,): where plain averaging stood in for the method."""
+        return self._decisions[2]
+
+    @cached_property
+    def confidence(self) -> Floats:
+        """(items,): the label's probability, or 0 where there is no label."""
+        confidence: Floats = self.probabilities.max(axis=1) * (self.labels != GAP)
+        return confidence
+
+    @cached_property
+    def needs_review(self) -> Bools:
+        """(items,): there is no label, or the confidence is under `review_below`."""
+        is_doubtful: Bools = (self.labels == GAP) | (self.confidence < self._source.review_below)
+        return is_doubtful
 
     def scorecard(
         self, providers: Iterable[str] | None = None, classes: Iterable[str] | None = None
@@ -79,6 +99,25 @@ class Fit:
         rows = source.table.some_of(unlabelled, MOST_CANDIDATES, fewest=count)
         candidates, known = source.table.rows(rows), source.evidence.lessons.answers
         return rows[most_worth_labelling(candidates, self.probabilities[rows], known, count)]
+
+    def __repr__(self) -> str:
+        return f"Fit({self._source.table.n_items} items, weights={self.weights.round(3)})"
+
+    @cached_property
+    def _decisions(self) -> tuple[Ints, Floats, Bools]:
+        source, model, table = self._source, self._model, self._source.table
+        labels = np.empty(table.n_items, dtype=np.int64)
+        probabilities = np.empty((table.n_items, table.n_classes))
+        averaged = np.empty(table.n_items, dtype=bool)
+        for rows, chunk in table.chunks(dense=model.has_later_stages):
+            probabilities[rows], unusable = model.decide(source.method, chunk, table.covers)
+            labels[rows] = top_class(probabilities[rows]).argmax(axis=1)
+            averaged[rows] = unusable | (model.fallback is not None)
+        labels[~source.is_answered], averaged[~source.is_answered] = GAP, False
+        known = np.flatnonzero(source.truth != GAP)
+        labels[known], averaged[known], probabilities[known] = source.truth[known], False, 0
+        probabilities[known, labels[known]] = 1
+        return labels, probabilities, averaged
 
 
 class _Review(Validated):
@@ -115,30 +154,15 @@ def combine(
     seeds = read_seeds(seed_weights, table.n_providers)
     is_learnt = read_mask(learn_from, "learn_from", table.n_items)
     evidence, is_answered = study(table, chosen, groups, is_learnt, seeds, truth, is_random)
-    model = fit_model(chosen, evidence, tree_splits(table.n_classes))
-
-    decided = np.empty(table.n_items, dtype=np.int64)
-    probabilities = np.empty((table.n_items, table.n_classes))
-    averaged = np.empty(table.n_items, dtype=bool)
-    for rows, chunk in table.chunks(dense=model.has_later_stages):
-        probabilities[rows], unusable = model.decide(chosen, chunk, table.covers)
-        decided[rows] = top_class(probabilities[rows]).argmax(axis=1)
-        averaged[rows] = unusable | (model.fallback is not None)
-    decided[~is_answered], averaged[~is_answered] = GAP, False
-    known = np.flatnonzero(truth != GAP)
-    decided[known], averaged[known], probabilities[known] = truth[known], False, 0
-    probabilities[known, truth[known]] = 1
-    confidence = probabilities.max(axis=1) * (decided != GAP)
-    return Fit(
-        labels=decided,
-        probabilities=probabilities,
-        confidence=confidence,
-        needs_review=(decided == GAP) | (confidence < (threshold or 0)),
-        weights=model.weights,
-        fallback=model.fallback,
-        averaged=averaged,
-        _source=_Source(table, evidence, truth, is_random, int(is_learnt.sum())),
+    source = _Source(
+        table, chosen, evidence, is_answered, truth, is_random, int(is_learnt.sum()), threshold or 0
     )
+    fit = Fit(source, fit_model(chosen, evidence, tree_splits(table.n_classes)))
+    # The caller may reuse an array of probabilities, so those are decided now. Votes can wait, and
+    # with many classes the weights alone cost far less.
+    if table.has_probabilities:
+        _ = fit.labels
+    return fit
 
 
 def study(
@@ -175,7 +199,7 @@ def _count(
     if method.coding:
         coded = PairCounts.empty(*method.questions(table.covers, splits).shape)
     is_answered = np.empty(table.n_items, dtype=bool)
-    for rows, chunk in table.chunks(dense=coded is not None):
+    for rows, chunk in table.chunks(dense=coded is not None, scored=False):
         is_answered[rows] = chunk.answered.any(axis=1)
         if not is_learnt[rows].all():
             chunk = chunk.of_items(np.flatnonzero(is_learnt[rows]))

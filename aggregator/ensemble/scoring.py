@@ -104,7 +104,7 @@ def _beliefs(evidence: Evidence) -> Floats:
     model = fit_model(method, evidence, tree_splits(sample.answers.n_classes))
     is_top = top_class(model.decide(method, sample.answers, evidence.covers)[0])
     beliefs: Floats = is_top / is_top.sum(axis=1, keepdims=True)
-    if model.correction is not None:
+    if model.correction is not None or len(beliefs) < beliefs.shape[1]:
         return beliefs
     # `refined` leans on the majority, which flatters its members. Plain Dawid-Skene decides
     # worse, but measures better.
@@ -123,7 +123,7 @@ def _beliefs(evidence: Evidence) -> Floats:
 
 def _accuracies(evidence: Evidence, beliefs: Floats) -> tuple[Floats, Floats]:
     answers, weighted = evidence.sample.answers, beliefs * evidence.sample.importance[:, None]
-    hits = answers.confusions(weighted).diagonal(axis1=1, axis2=2)
+    hits = answers.hits(weighted)
     trials = answers.answered.T @ weighted
     overall = _ratio(hits.sum(axis=1), trials.sum(axis=1), 1e-9)
     overall[answers.answered.sum(axis=0) < FEWEST_ANSWERS] = np.nan

@@ -12,6 +12,9 @@ from aggregator.ensemble.answers import Bools, Floats
 
 # Far above the rounding error of `eigh`, and far below anything that counts can tell apart.
 _ROUNDING = 1e-9
+# Fractional counts leave rounding error where a class that never varies should have zero.
+_LEAST_VARIANCE = 1e-12
+_CELLS_WORTH_ITERATING, _MOST_STEPS = 5000, 30
 
 
 def spectral_weights(covariances: Floats, covers: Bools, voices: Floats) -> Floats:
@@ -21,13 +24,10 @@ def spectral_weights(covariances: Floats, covers: Bools, voices: Floats) -> Floa
     add up to one count as one: were they exact copies, they would share a single one's weight.
     """
     scales = np.sqrt(voices) * covers.T
-    values, vectors = np.linalg.eigh(covariances * scales[:, :, None] * scales[:, None, :])
-    largest = values[:, -1:]
-    is_leading = (values >= largest * (1 - _ROUNDING)) & (largest > _ROUNDING**2)
-    # Projecting the all-ones vector onto the leading eigenspace signs a single eigenvector so
-    # that it sums above zero, and settles tied eigenvalues without regard to provider order.
-    coordinates = (scales[:, None, :] @ vectors)[:, 0] * is_leading
-    projections = (vectors @ coordinates[..., None])[..., 0]
+    if (scales != 1).any():
+        covariances = covariances * scales[:, :, None] * scales[:, None, :]
+    is_large = covariances.size > _CELLS_WORTH_ITERATING
+    projections = (_by_iterating if is_large else _by_decomposing)(covariances, scales)
     lengths = np.linalg.norm(projections, axis=1, keepdims=True)
     usable = (lengths[:, 0] > _ROUNDING) & (covers.sum(axis=0) > 1)
     # A unit vector over fewer providers has larger entries, which says nothing of their skill.
@@ -36,3 +36,45 @@ def spectral_weights(covariances: Floats, covers: Bools, voices: Floats) -> Floa
     weights: Floats = total / np.maximum(covers[:, usable].sum(axis=1), 1)
     weights[np.abs(weights) < _ROUNDING] = 0
     return weights
+
+
+def _by_decomposing(matrices: Floats, ones: Floats) -> Floats:
+    """Project `ones` onto each matrix's leading eigenspace.
+
+    That signs a single eigenvector so that it sums above zero, and settles tied eigenvalues without
+    regard to provider order.
+    """
+    values, vectors = np.linalg.eigh(matrices)
+    largest = values[:, -1:]
+    is_leading = (values >= largest * (1 - _ROUNDING)) & (largest > _LEAST_VARIANCE)
+    coordinates = (ones[:, None, :] @ vectors)[:, 0] * is_leading
+    projections: Floats = (vectors @ coordinates[..., None])[..., 0]
+    return projections
+
+
+def _by_iterating(matrices: Floats, ones: Floats) -> Floats:
+    """The same by power iteration, wherever its result can be proved to be the leading vector.
+
+    The trace and the sum of squares give the other eigenvalues' mean and spread, and so a bound on
+    the largest of them. Shifting by that mean also speeds the iteration up.
+    """
+    n_others = matrices.shape[1] - 1
+    traces, flat = np.einsum("kii->k", matrices), matrices.reshape(len(matrices), -1)
+    squares = np.einsum("kc,kc->k", flat, flat)
+    vectors = ones
+    for _ in range(_MOST_STEPS):
+        vectors = vectors / (np.sqrt(np.einsum("km,km->k", vectors, vectors))[:, None] + 1e-300)
+        images = (matrices @ vectors[..., None])[..., 0]
+        values = np.einsum("km,km->k", images, vectors)
+        others = (traces - values) / n_others
+        spread = np.sqrt(np.maximum(squares - values**2 - n_others * others**2, 0))
+        leads = np.minimum(values - others - spread, values)
+        misses = np.abs(images - values[:, None] * vectors).max(axis=1)
+        is_clear = leads > 1e-3 * np.abs(values) + _LEAST_VARIANCE
+        is_proved = is_clear & (misses < _ROUNDING * leads)
+        if is_proved.all():
+            break
+        vectors = np.where(is_proved[:, None], vectors, images - others[:, None] * vectors)
+    projections: Floats = vectors * np.einsum("km,km->k", vectors, ones)[:, None]
+    projections[~is_proved] = _by_decomposing(matrices[~is_proved], ones[~is_proved])
+    return projections

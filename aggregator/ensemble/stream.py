@@ -36,13 +36,9 @@ Vectors = Mapping[str, Floats]
 
 @dataclass(frozen=True)
 class Refit:
-    """Holds its own copy of the evidence, so the stream may go on while it runs."""
-
     run: Callable[[], Model]
     slots: Ints
     serial: int
-    cost: float
-    """Roughly, in multiplications."""
 
 
 class Stream:
@@ -55,6 +51,9 @@ class Stream:
         self.method = find_method(memory.learning.method)
         self._slots = {name: slot for slot, name in enumerate(memory.providers)}
         self._wanted = self._fitted = 0
+        self._last: tuple[Vectors, Answers] | None = None
+        self._shown: dict[str, float] | None = None
+        """The active providers' weights, until they or the model change."""
         if self.method.coding and memory.coded_counts is None:
             self._recode()
 
@@ -78,6 +77,7 @@ class Stream:
             self.revision += 1
             self._slots.update({name: len(self._slots) + n for n, name in enumerate(new)})
             self.memory.add_providers(new)
+            self._last = None
             if self.memory.n_items == 0 or self.memory.model.fallback or not self.method.learns:
                 self._want_refit()
 
@@ -95,6 +95,8 @@ class Stream:
 
     def activate(self, names: Collection[str], *, exclusively: bool = False) -> None:
         """Let these providers share in the weights."""
+        if not exclusively and self._shown is not None and self._shown.keys() >= set(names):
+            return
         self.enrol(names)
         active = np.zeros_like(self.memory.active) if exclusively else self.memory.active.copy()
         active[[self._slots[name] for name in names]] = True
@@ -112,7 +114,7 @@ class Stream:
         self._want_refit()
 
     def learn(self, vectors: Vectors) -> list[DriftAlert]:
-        memory, item = self.memory, self.as_answers([vectors])
+        memory, item = self.memory, self._as_item(vectors)
         self.revision += 1
         memory.n_items += 1
         alerts = self._watch_for_drift(item.votes[0])
@@ -160,7 +162,7 @@ class Stream:
             j = other.slot_of(name)
             self.describe(name, theirs.covers[j], theirs.families[j])
             ours.seeds[self._slots[name]] = theirs.seeds[j]
-        ours.active[slots] |= theirs.active
+        self.activate([name for name in theirs.providers if theirs.active[other.slot_of(name)]])
         row = np.zeros(ours.covers.shape)
         for window, source, offset in [
             (ours.recent, theirs.recent, n_before),
@@ -175,7 +177,7 @@ class Stream:
 
     def decide(self, vectors: Vectors) -> Decision:
         memory = self.memory
-        (probabilities,), (unusable,) = self.probabilities(self.as_answers([vectors]))
+        (probabilities,), (unusable,) = self.probabilities(self._as_item(vectors))
         best = int(top_class(probabilities).argmax())
         confidence = float(probabilities[best])
         return Decision(
@@ -188,31 +190,38 @@ class Stream:
         )
 
     def weights(self, including: Iterable[str] = ()) -> dict[str, float]:
-        shown = self.memory.active.copy()
-        shown[[self._slots[name] for name in including]] = True
-        weights = self.memory.model.weights[shown]
-        weights = weights / (np.abs(weights).sum() or 1)
-        names = [self.memory.providers[slot] for slot in np.flatnonzero(shown).tolist()]
-        return dict(zip(names, weights.tolist(), strict=True))
+        if self._shown is None:
+            self._shown = self._weights_of(self.memory.active)
+        if self._shown.keys() >= set(including):
+            return self._shown.copy()
+        is_shown = self.memory.active.copy()
+        is_shown[[self._slots[name] for name in including]] = True
+        return self._weights_of(is_shown)
 
     def refit_if_due(self) -> None:
         if self.is_due:
-            refit = self.plan_refit()
+            refit = self.plan_refit(copied=False)
             self.adopt(refit, refit.run())
 
-    def plan_refit(self) -> Refit:
+    def refit_cost(self) -> float:
+        """Roughly, in multiplications."""
+        memory = self.memory
+        m, k = int(memory.active.sum()), len(memory.classes)
+        cost = 20 * k * m * m * (m + 30) * self.method.learns
+        if self._needs_items():
+            cost += 40 * len(memory.recent) * m * k * (m + k + 30) + 10 * len(memory.lessons) ** 3
+        return cost
+
+    def plan_refit(self, *, copied: bool) -> Refit:
+        """If the evidence is `copied`, the stream may go on while the refit runs."""
         memory, method, splits = self.memory, self.method, self.memory.splits
         slots = np.flatnonzero(memory.active)
-        needs_items = self._needs_items()
-        evidence = self.evidence(slots, with_items=needs_items)
+        evidence = self.evidence(slots, with_items=self._needs_items())
+        if copied and evidence.counts is memory.counts:
+            counts, coded = copy.deepcopy((memory.counts, memory.coded_counts))
+            evidence = replace(evidence, counts=counts, coded_counts=coded)
         waits = memory.n_items <= int(np.count_nonzero(evidence.counts.answers_given))
-        m, k = len(slots), len(memory.classes)
-        cost = 20 * k * m * m * (m + 30) * method.learns
-        if needs_items:
-            cost += 40 * len(memory.recent) * m * k * (m + k + 30) + 10 * len(memory.lessons) ** 3
-        return Refit(
-            lambda: fit_model(method, evidence, splits, waits=waits), slots, self._wanted, cost
-        )
+        return Refit(lambda: fit_model(method, evidence, splits, waits=waits), slots, self._wanted)
 
     def adopt(self, refit: Refit, fitted: Model) -> None:
         """Spread a model of some providers over all the slots, unless a later one came first."""
@@ -227,11 +236,12 @@ class Stream:
             weights[:] = blend[:] = 1 / max(len(refit.slots), 1)
         weights[refit.slots], blend[refit.slots] = fitted.weights, fitted.blend
         memory.model = replace(fitted, weights=weights, blend=blend, columns=refit.slots)
+        self._shown = None
 
     def evidence(
         self, slots: Ints, *, with_items: bool = True, since_drift: bool = False
     ) -> Evidence:
-        """Copy what is known about these providers. The items are most of the cost.
+        """Collect what is known about these providers. The items are most of the cost.
 
         `since_drift` leaves out the recent items that a provider answered before it drifted.
         """
@@ -255,6 +265,8 @@ class Stream:
         )
 
     def as_answers(self, items: Sequence[Vectors]) -> Answers:
+        if len(items) == 1 and list(items[0]) == self.memory.providers and items[0]:
+            return Answers.of_probabilities(np.array([list(items[0].values())]))
         rows = np.zeros((len(items), len(self._slots), len(self.memory.classes)))
         for row, vectors in zip(rows, items, strict=True):
             for name, vector in vectors.items():
@@ -265,6 +277,18 @@ class Stream:
         if name not in self._slots:
             raise ConfigError(f"there is no provider {name!r}; {suggest(name, self._slots)}")
         return self._slots[name]
+
+    def _as_item(self, vectors: Vectors) -> Answers:
+        """An item is usually learnt from and then decided, so keep the last one's array."""
+        if self._last is None or self._last[0] is not vectors:
+            self._last = vectors, self.as_answers([vectors])
+        return self._last[1]
+
+    def _weights_of(self, is_shown: Bools) -> dict[str, float]:
+        weights = self.memory.model.weights[is_shown]
+        weights = weights / (np.abs(weights).sum() or 1)
+        names = [self.memory.providers[slot] for slot in np.flatnonzero(is_shown).tolist()]
+        return dict(zip(names, weights.tolist(), strict=True))
 
     def _watch_for_drift(self, votes: Ints) -> list[DriftAlert]:
         memory, alerts = self.memory, []
@@ -301,7 +325,7 @@ class Stream:
     def _want_refit(self) -> None:
         memory = self.memory
         self.revision += 1
-        self._wanted += 1
+        self._wanted, self._shown = self._wanted + 1, None
         # Fading only now keeps an item's cost free of the number of classes.
         if (half_life := memory.learning.half_life) is not None:
             for counts in memory.all_counts:

@@ -37,11 +37,11 @@ class Table(ABC):
     def cells(self, items: slice | Ints) -> NDArray[Any]:
         """Return these items in either of the forms that `combine` takes."""
 
-    def chunks(self, *, dense: bool) -> Iterator[tuple[slice, Answers]]:
-        """`dense` leaves room for bare votes to be expanded into probabilities."""
+    def chunks(self, *, dense: bool, scored: bool = True) -> Iterator[tuple[slice, Answers]]:
+        """`dense` leaves room to expand bare votes, and `scored` room for each item's scores."""
         m, k = self.n_providers, self.n_classes
         dense = dense or self.has_probabilities or not self.covers.all()
-        step = max(1, CELLS_PER_CHUNK // (m * k if dense else m + k))
+        step = max(1, CELLS_PER_CHUNK // (m * k if dense else m + (k if scored else k // 16)))
         for start in range(0, self.n_items, step):
             rows = slice(start, start + step)
             yield rows, self._read(self.cells(rows), range(self.n_items)[rows])
@@ -85,6 +85,8 @@ class AnswerTable(Table):
         self.n_classes = _count_classes(self._array, n_classes)
         self.covers = read_covers(covers, self.n_providers, self.n_classes)
         self.has_probabilities = self._array.ndim == 3
+        if not self.has_probabilities:  # Votes this narrow are small beside any output.
+            self._array = self._array.astype(np.min_scalar_type(-self.n_classes))
 
     def cells(self, items: slice | Ints) -> NDArray[Any]:
         return self._array[items]

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -88,7 +88,7 @@ class Job:
         """Needs no provider's key, and starts no journal."""
         self._check()
         with ExitStack() as stack:
-            table = stack.enter_context(open_table(self.source, self.reading))
+            table = stack.enter_context(self._open_table())
             if self.journal.exists():
                 journal = stack.enter_context(self._open_journal())
                 surveyed = self._survey(table, journal)
@@ -104,7 +104,7 @@ class Job:
         if not makes_calls and not self.journal.exists():
             raise ConfigError(f"there is no journal at {self.journal}; name it with --journal")
         asker = Asker(self.settings) if makes_calls else None
-        with open_table(self.source, self.reading) as table, self._open_journal() as journal:
+        with self._open_table() as table, self._open_journal() as journal:
             surveyed = self._survey(table, journal)
             journal.adopt(surveyed.fingerprints, surveyed.truth)
             covers = np.array([self._describe(p, journal) for p in self.settings.providers])
@@ -126,6 +126,13 @@ class Job:
         for what, path in (others | self.settings.files).items():
             if path.resolve() == self.output.resolve():
                 raise ConfigError(f"--output would overwrite {what}; name another file")
+
+    @contextmanager
+    def _open_table(self) -> Iterator[Table]:
+        with open_table(self.source, self.reading) as table:
+            for note in table.notes:
+                self.watcher.notice(note)
+            yield table
 
     def _open_journal(self) -> AbstractContextManager[Journal]:
         return open_journal(self.journal, self.settings.classes, self.settings.key_file)

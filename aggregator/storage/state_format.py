@@ -158,7 +158,7 @@ class _Reader:
         )
 
     def window(self, prefix: str, most_items: int, m: int, k: int) -> Window:
-        cells = self.array(f"{prefix}.cells", None, m, k, dtype=np.float16)
+        cells = self.array(f"{prefix}.cells", None, m, k, dtype=np.float32)
         _require(len(cells) > 0)
         notes = self.array(f"{prefix}.notes", len(cells), dtype=np.int64)
         return Window(most_items, cells, notes, self.count(f"{prefix}.n_added"))

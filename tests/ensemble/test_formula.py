@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.linalg import null_space
 
 from aggregator import combine
+from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.spectral import _by_decomposing, _by_iterating
 from tests.simulation import simulate
 
 # Two pairs that are uncorrelated with each other, so the leading eigenvalue is double.
@@ -122,3 +124,22 @@ def test_baselines(method, expected):
     fit = combine([[[0.6, 0.4], [0.6, 0.4], [0.0, 1.0], [0.5, 0.5]]], method)
     assert_allclose(fit.probabilities[0], expected)
     assert fit.fallback is None
+
+
+@given(st.integers(3, 12), st.integers(2, 40), st.sampled_from([0.0, 0.6]), seeds)
+def test_iterating_gives_what_decomposing_does(n_providers, n_classes, gaps, seed):
+    accuracies = np.random.default_rng(seed).uniform(0, 0.95, n_providers)
+    votes = simulate(accuracies, 200, n_classes, gaps=gaps, seed=seed).votes
+    for table in (votes, TIED, ZERO_SUM):
+        counts = PairCounts.empty(table.shape[1], n_classes)
+        counts.add_chunk(table)
+        arguments = counts.covariances(), np.ones((n_classes, table.shape[1]))
+        assert_allclose(_by_iterating(*arguments), _by_decomposing(*arguments), atol=1e-8)
+
+
+def test_a_fit_outlasts_a_change_to_its_input():
+    data = simulate([0.9, 0.7, 0.6], 50)
+    for answers in (data.votes, data.probabilities):
+        expected, fit = combine(answers.copy()).probabilities, combine(answers)
+        answers[:] = answers[0]
+        assert_allclose(fit.probabilities, expected)

@@ -19,8 +19,8 @@ def test_merged_ensembles_decide_as_the_whole_array_does(method):
         second.update(dict(reversed(item.items())))
     for part in (first, pickle.loads(pickle.dumps(second))):
         total.merge(part)
-    # `refined` learns from recent answers, which are kept in half precision.
-    tolerance, fit = 0.01 if method == "refined" else 1e-9, combine(ANSWERS, method)
+    # `refined` learns from recent answers, which are kept in single precision.
+    tolerance, fit = 1e-5 if method == "refined" else 1e-9, combine(ANSWERS, method)
     for item, expected in zip(as_stream(ANSWERS), fit.probabilities, strict=True):
         decided = total.predict(item).probabilities.values()
         assert list(decided) == pytest.approx(expected, abs=tolerance)
