@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Written last, so that an interrupted install is repeated.
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint conformance
+.PHONY: install demo test lint conformance bench
 
 install: $(INSTALLED)
 
@@ -27,3 +27,12 @@ lint: $(INSTALLED)
 # Real servers on loopback. See tests/conformance/README.md.
 conformance: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/conformance
+
+# RECORDINGS names a folder of labelled recordings. See benchmarks/README.md.
+bench: export OMP_NUM_THREADS = 1
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python benchmarks/machine.py
+	$(BIN)/python benchmarks/mathematics.py
+	$(BIN)/python benchmarks/client.py
+	$(if $(RECORDINGS),$(BIN)/python benchmarks/accuracy.py "$(RECORDINGS)",@echo "To time refined against Dawid-Skene too, set RECORDINGS to a folder of recordings.")

@@ -45,8 +45,8 @@ class Refinement:
 
     def apply(self, answers: Answers, sml: Floats) -> Floats:
         """Return (N, K) probabilities, given SML's for the same items."""
-        scores = self._scores(_Features(answers), np.log(sml + SML_FLOOR))
-        return softmax(scores / self.temperature)
+        scores = self._scores(_Features(answers), _log_by_class(sml))
+        return softmax(scores / self.temperature, axis=0).T
 
     def with_class_order(self, order: Ints) -> "Refinement":
         rows, columns = np.ix_(order, order)
@@ -58,19 +58,20 @@ class Refinement:
         )
 
     def _scores(self, features: "_Features", log_sml: Floats) -> Floats:
+        """Return (K, N)."""
         roots, present = features.roots, features.present
-        mixed = (self.precision @ _flat(roots)).reshape(roots.shape) * present[..., None]
-        fits = mixed @ self.means.transpose(0, 2, 1)
-        fits += features.shares @ self.log_confusion.transpose(0, 2, 1)
         by_class = self.means.transpose(1, 0, 2)
-        overlaps = by_class @ by_class.transpose(0, 2, 1) * self.precision
-        # A gap drops out of both terms of the Gaussian, so it favours no class.
+        pulls = self.precision @ by_class
         if features.has_gaps:
-            sizes = ((overlaps @ present) * present).sum(axis=1).T
+            # A gap drops out of both terms of the Gaussian, so it favours no class.
+            mixed = (self.precision @ _flat(roots)).reshape(roots.shape) * present[:, None]
+            overlaps = by_class @ by_class.transpose(0, 2, 1) * self.precision
+            scores = _applied(by_class, mixed) - ((overlaps @ present) * present).sum(axis=1) / 2
         else:
-            sizes = overlaps.sum(axis=(1, 2))
-        scores: Floats = fits.sum(axis=0) - sizes / 2 + self.log_prior + SML_SAY * log_sml
-        return scores
+            scores = _applied(pulls, roots) - (pulls * by_class).sum(axis=(1, 2))[:, None] / 2
+        scores += _applied(self.log_confusion.transpose(1, 0, 2), features.shares)
+        total: Floats = scores + self.log_prior[:, None] + SML_SAY * log_sml
+        return total
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,13 @@ class _Handicap:
 
 
 class _Features:
-    """Answers laid out as (M, N, K), so that each step is a matrix product."""
+    """Answers laid out as (M, K, N), so that each step is one large matrix product."""
 
     def __init__(self, answers: Answers) -> None:
         # A fourth root keeps what small probabilities say, without a logarithm's long tail.
-        self.roots: Floats = np.sqrt(np.sqrt(answers.dense().transpose(1, 0, 2), order="C"))
-        self.shares = _shares(self.roots)
-        self.present = answers.answered.T.astype(np.float64)
+        self.roots: Floats = np.sqrt(np.sqrt(answers.dense().transpose(1, 2, 0), order="C"))
+        self.shares = _shares(self.roots, axis=1)
+        self.present = answers.answered.T.astype(np.float64, order="C")
         self.has_gaps = not self.present.all()
 
 
@@ -99,19 +100,20 @@ def refine(
 
     Nearly flat ones are left alone: the prior would drown them, and give every item one class.
     """
-    log_sml = np.log(sml + SML_FLOOR)
-    if np.ptp(log_sml, axis=1).mean() < _LEAST_LOG_RANGE:
+    log_sml = _log_by_class(sml)
+    if np.ptp(log_sml, axis=0).mean() < _LEAST_LOG_RANGE:
         return None
     features = _Features(answers)
     scores, handicap = START_SHARPNESS * log_sml, _handicap(features)
     for _ in range(ROUNDS):
-        fitted = _estimate(features, softmax(scores), importance, covers, voices, handicap)
+        fitted = _estimate(features, softmax(scores, axis=0), importance, covers, voices, handicap)
         scores = fitted._scores(features, log_sml)
     return replace(fitted, temperature=_temperature(scores, sml))
 
 
-def softmax(scores: Floats) -> Floats:
-    return _shares(np.exp(scores - scores.max(axis=-1, keepdims=True)))
+def softmax(scores: Floats, axis: int = -1) -> Floats:
+    # Far below this, exp is slow, and what it returns is as good as zero.
+    return _shares(np.exp(np.maximum(scores - scores.max(axis, keepdims=True), -200)), axis)
 
 
 def _handicap(features: _Features) -> _Handicap:
@@ -120,11 +122,11 @@ def _handicap(features: _Features) -> _Handicap:
     Bare labels fall into perfectly tight clusters, so without this the best fit of all is to
     declare one of those providers always right.
     """
-    roots, n_classes = features.roots, features.roots.shape[2]
+    roots, n_classes = features.roots, features.roots.shape[1]
     n_answers = np.maximum(features.present.sum(axis=1), 1)
-    centred = roots - roots.mean(axis=2, keepdims=True)
+    centred = roots - roots.mean(axis=1, keepdims=True)
     spread = (centred**2).sum(axis=(1, 2)) / n_answers
-    of_vote = (centred.max(axis=2).sum(axis=1) / n_answers) ** 2 * n_classes / (n_classes - 1)
+    of_vote = (centred.max(axis=1).sum(axis=1) / n_answers) ** 2 * n_classes / (n_classes - 1)
     nuance = (spread - of_vote) / np.maximum(spread, 1e-9)
     expected = EXPECTED_NUANCE * nuance.max()
     lack = np.maximum(expected - nuance, 0)
@@ -139,7 +141,7 @@ def _temperature(scores: Floats, sml: Floats) -> float:
 
     Soften them until the mean confidence lies halfway between. No label changes.
     """
-    behind = (scores - scores.max(axis=1, keepdims=True)).T.copy()
+    behind = scores - scores.max(axis=0)
     confidences = np.array([(1 / np.exp(behind / t).sum(axis=0)).mean() for t in _TEMPERATURES])
     target = (confidences[0] + sml.max(axis=1).mean()) / 2
     # Where all agree, every temperature gives the same, and rounding must not choose.
@@ -154,16 +156,21 @@ def _estimate(
     voices: Floats,
     handicap: _Handicap,
 ) -> Refinement:
-    weighted = beliefs * importance[:, None]
-    sums, sizes = weighted.T @ features.roots, features.present @ weighted
+    (m, n_classes, n_items), weighted = features.roots.shape, beliefs * importance
+    stacked = features.roots.reshape(-1, n_items)
+    sums = (stacked @ weighted.T).reshape(m, n_classes, n_classes).transpose(0, 2, 1)
+    sizes = features.present @ weighted.T
     plain = _one_accuracy_means(sums, sizes, covers)
     means = (sums + PSEUDO_ITEMS * plain) / (sizes[..., None] + PSEUDO_ITEMS)
     means += SHRINKAGE * (plain - means)
 
-    n_classes, n_answers = beliefs.shape[1], sizes.sum(axis=1)
-    errors = features.roots - beliefs @ means
-    errors *= np.sqrt(features.present * importance / (n_answers[:, None] + 1e-9))[..., None]
-    covariance = _flat(errors) @ _flat(errors).T / (n_classes - 1)
+    errors = (means.transpose(0, 2, 1).reshape(-1, n_classes) @ beliefs).reshape(m, n_classes, -1)
+    errors -= features.roots
+    if features.has_gaps or (importance != 1).any():
+        errors *= (features.present * np.sqrt(importance))[:, None]
+    n_answers = sizes.sum(axis=1)
+    scales = 1 / np.sqrt((n_answers + 1e-9) * (n_classes - 1))
+    covariance = _flat(errors) @ _flat(errors).T * np.outer(scales, scales)
     heard = voices * (n_answers > 0)
     ridge = RIDGE * covariance.diagonal() @ heard / max(heard.sum(), 1e-9) + 1e-4
     log_confusion = np.log(_shares(means) + 1e-4) * covers[:, None, :]
@@ -171,7 +178,7 @@ def _estimate(
         means=means,
         precision=np.linalg.inv(covariance + np.diag((ridge + handicap.noise) / voices)),
         log_confusion=DAWID_SKENE_SAY * (voices * handicap.say)[:, None, None] * log_confusion,
-        log_prior=np.log(weighted.sum(axis=0) + 1),
+        log_prior=np.log(weighted.sum(axis=1) + 1),
     )
 
 
@@ -189,10 +196,21 @@ def _one_accuracy_means(sums: Floats, sizes: Floats, covers: Bools) -> Floats:
     return means * covers[:, None, :]
 
 
-def _shares(values: Floats) -> Floats:
-    shares: Floats = values / (values.sum(axis=-1, keepdims=True) + 1e-300)
+def _log_by_class(sml: Floats) -> Floats:
+    logs: Floats = np.log(sml.T + SML_FLOOR, order="C")
+    return logs
+
+
+def _applied(tables: Floats, features: Floats) -> Floats:
+    """From (K, M, K) and (M, K, N) to (K, N)."""
+    flat = _flat(tables)
+    return flat @ features.reshape(flat.shape[1], features.shape[2])
+
+
+def _shares(values: Floats, axis: int = -1) -> Floats:
+    shares: Floats = values / (values.sum(axis, keepdims=True) + 1e-300)
     return shares
 
 
-def _flat(by_provider: Floats) -> Floats:
-    return by_provider.reshape(len(by_provider), -1)
+def _flat(array: Floats) -> Floats:
+    return array.reshape(len(array), array.shape[1] * array.shape[2])

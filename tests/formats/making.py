@@ -1,0 +1,72 @@
+"""Write one small file of each stored format: `python -m tests.formats.making NEW_FOLDER`.
+
+Do so whenever a format gets a new version. The folders already here are what earlier releases
+wrote, so they are never made again.
+"""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from aggregator import Aggregator, DomainStatistics, OnlineEnsemble, read_recording
+from aggregator.cli import app
+from aggregator.sharing.encoding import Lesson, encode_tally
+from tests.client.fakes import CLASSES, remote
+from tests.ensemble.test_labels import ANSWERS, TRUTH
+from tests.job import panel
+from tests.privacy.spies import Network
+from tests.simulation import as_stream, class_names, feed
+
+CLASSIFY = "classify in.csv --column text --output out.csv --journal journal.db"
+FILES = {"record": "recording.db", "ledger": "ledger.db", "cache": "cache.db", "key_file": "zeros"}
+
+
+def write_key():
+    Path("zeros").write_text("0" * 64)
+
+
+def write_state():
+    online = OnlineEnsemble(class_names(4), "refined", half_life=500, review_below=0.6)
+    online.add_provider("p0", family="first")
+    feed(online, ANSWERS[:60])
+    for answers, truth in zip(as_stream(ANSWERS[:30]), TRUTH, strict=False):
+        online.teach(answers, f"c{truth}")
+    Path("state.json").write_text(json.dumps(online.weights))
+    online.save("state.npz")
+    with np.load("state.npz") as archive:
+        arrays = dict(archive)
+    np.savez_compressed("state.npz", **arrays)
+    Path("redis-total.npz").write_bytes(encode_tally(online._stream.tally()))
+    Path("redis-lesson.json").write_bytes(Lesson({"p0": {"c1": 1.0}}, "c1", True).encode())
+
+
+def write_databases():
+    with Aggregator(
+        CLASSES, [remote("a", price=2)], transport=Network(), **FILES
+    ).blocking() as agg:
+        agg.teach(agg.classify("no"), "yes")
+        agg.classify({"text": "yes"})
+    read_recording("recording.db").save_npz("recording.npz")
+
+
+def write_journal():
+    panel.configure(head='key_file = "zeros"')
+    panel.write_input(range(5))
+    with suppress(SystemExit):
+        app(CLASSIFY.split())
+    for name in ("providers.toml", "in.csv", "out.csv", ".journal.db.lock", "zeros"):
+        Path(name).unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    os.chdir(sys.argv[1])
+    write_key()
+    write_state()
+    write_databases()
+    write_journal()
+    DomainStatistics.from_items([[0, 1], [2, 5]]).save("statistics.npz")

@@ -1,0 +1,68 @@
+"""What any release has stored opens, whole, in this one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from aggregator import Aggregator, DomainStatistics, OnlineEnsemble, combine, read_recording
+from aggregator.privacy.audit import who_saw
+from aggregator.sharing.encoding import Lesson, decode_tally
+from tests.client.fakes import CLASSES, remote
+from tests.ensemble.test_labels import ANSWERS
+from tests.formats.making import CLASSIFY, FILES, write_key
+from tests.job import panel
+from tests.privacy.spies import Network
+from tests.simulation import as_stream
+
+
+@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("v*")), ids=lambda p: p.name)
+def _in_a_copy(request, tmp_path, monkeypatch):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    write_key()
+
+
+def test_state():
+    online = OnlineEnsemble.load("state.npz")
+    assert online.weights == pytest.approx(json.loads(Path("state.json").read_text()), abs=0.02)
+    card = online.scorecard()
+    assert (card.items, card.labels, card.providers["p4"].rank) == (60, 30, 1)
+    assert online.update(as_stream(ANSWERS[60:61])[0]).fallback is None
+
+
+@pytest.mark.parametrize("name", ["recording.db", "recording.npz"])
+def test_recording(name):
+    recording = read_recording(name)
+    assert recording.answers.tolist() == [[[0.9, 0.1]], [[0.2, 0.8]]]
+    assert (recording.truth.tolist(), recording.cost.tolist()) == ([1, -1], [[2], [2]])
+
+
+def test_ledger_and_cache():
+    (entry,) = who_saw(Path("ledger.db"), Path("zeros"), {"text": "yes"})
+    assert (entry.provider, entry.fields, entry.outcome) == ("a", ["text"], "answered")
+    agg = Aggregator(CLASSES, [remote("a")], transport=Network(), cache_max_age=1e12, **FILES)
+    with agg.blocking() as sync:
+        assert [sync.classify(item).cached for item in ("no", "new")] == [["a"], []]
+    assert len(read_recording("recording.db").votes) == 4
+
+
+def test_journal(run):
+    panel.configure(head='key_file = "zeros"')
+    panel.write_input(range(5))
+    panel.calls.clear()
+    code, printed = run(*CLASSIFY.split())
+    assert (code, not panel.calls, "other settings" in printed) == (0, True, False)
+    expected = combine(panel.DATA.probabilities[:5, :3]).labels
+    assert [row["label"] for row in panel.read_output()] == [f"c{k}" for k in expected]
+
+
+def test_statistics():
+    assert DomainStatistics.load("statistics.npz").mean.tolist() == [1, 3]
+
+
+def test_what_redis_holds():
+    tally = decode_tally(Path("redis-total.npz").read_bytes())
+    assert (tally.n_items, len(tally.providers), tally.counts[0].both.shape) == (60, 5, (4, 5, 5))
+    assert Lesson.decode(Path("redis-lesson.json").read_bytes()).label == "c1"
