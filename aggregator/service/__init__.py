@@ -1,0 +1,1 @@
+"""`aggregator serve`: `server` runs the process, and `app` lists the routes."""

@@ -1,0 +1,179 @@
+"""The routes.
+
+They read their own bodies, because FastAPI would read one whole before any limit could apply.
+"""
+
+import json
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+
+from aggregator._aggregator import Aggregator
+from aggregator._scorecard import Scorecard
+from aggregator.service import open_inference
+from aggregator.service.classifying import Batch, Outcomes, classify_batch
+from aggregator.service.errors import Problem, Refusal, invalid
+from aggregator.service.guard import Guard
+from aggregator.service.intake import Queue
+from aggregator.service.limits import Limits
+from aggregator.service.live_report import LiveReport
+from aggregator.service.messages import Message
+from aggregator.service.metrics import Metrics
+from aggregator.service.open_inference import MODEL, Inference
+from aggregator.service.reloading import Reloader
+from aggregator.service.teaching import Lessons, teach
+
+_MODEL_PATH = f"/v2/models/{MODEL}"
+_SCHEMA = "#/components/schemas/{model}"
+_HEALTH: dict[str, dict[str, Any]] = {
+    "/health": {"live": True, "ready": True},
+    "/v2/health/live": {"live": True},
+    "/v2/health/ready": {"ready": True},
+    f"{_MODEL_PATH}/ready": {"name": MODEL, "ready": True},
+}
+
+
+class Service:
+    def __init__(
+        self, aggregator: Aggregator, config: Path, limits: Limits, token: str | None
+    ) -> None:
+        self._aggregator = aggregator
+        self._queue = Queue(limits)
+        self._metrics = Metrics(aggregator, self._queue)
+        self._report = LiveReport(aggregator)
+        self._version = version("smee-aggregator")
+        self.reloader = Reloader(aggregator, config, self._metrics)
+        self.app = self._assemble(token)
+
+    async def classify(self, request: Request) -> Response:
+        """Results come in the items' order. One without a `label` has an `error_kind`."""
+        with self._queue.place() as place:
+            batch = Batch.read(await place.read_json(request))
+            place.hold_batch(len(batch.items))
+            results = await classify_batch(
+                self._aggregator, batch, request, self._metrics.note_item
+            )
+        return _json({"results": results})
+
+    async def labels(self, request: Request) -> dict[str, int]:
+        """Give true labels, each with its result's `answers`. All are learnt, or none."""
+        with self._queue.place() as place:
+            lessons = Lessons.read(await place.read_json(request)).labels
+            place.hold_batch(len(lessons))
+            teach(self._aggregator, lessons)
+        return {"learnt": len(lessons)}
+
+    async def scorecard(self) -> Scorecard:
+        """The providers, best first, and how far to believe that."""
+        return self._aggregator.scorecard()
+
+    async def report(self) -> Response:
+        """A page on the recording, or else on the latest answers."""
+        return HTMLResponse(await self._report.page())
+
+    async def metrics(self) -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def reload(self, request: Request) -> dict[str, list[str]]:
+        """Read the providers from the configuration file again."""
+        with self._queue.place() as place:
+            if await place.read(request):
+                raise invalid("this route takes no body; providers come only from the file")
+            return {"providers": await self.reloader.reload()}
+
+    async def infer(self, request: Request) -> Response:
+        """The first axis counts the items. Several inputs become the fields of each."""
+        with self._queue.place() as place:
+            inference, batch = await open_inference.read_inference(request, place)
+            results = await classify_batch(
+                self._aggregator, batch, request, self._metrics.note_item
+            )
+        return _json(open_inference.reply(inference, results, self._aggregator.classes))
+
+    async def model_metadata(self) -> dict[str, Any]:
+        return open_inference.model_metadata(self._aggregator.classes)
+
+    async def server_metadata(self) -> dict[str, Any]:
+        return {"name": "smee-aggregator", "version": self._version, "extensions": []}
+
+    async def health(self, request: Request) -> dict[str, Any]:
+        """Needs no token, and asks no provider."""
+        return _HEALTH[request.scope["path"]]
+
+    def _add_routes(self, router: APIRouter) -> None:
+        router.post("/classify", response_model=Outcomes, **_takes(Batch))(self.classify)
+        router.post("/labels", **_takes(Lessons))(self.labels)
+        router.get("/scorecard")(self.scorecard)
+        router.get("/report", response_class=HTMLResponse)(self.report)
+        router.get("/metrics", response_class=PlainTextResponse)(self.metrics)
+        router.post("/reload")(self.reload)
+        router.post(f"{_MODEL_PATH}/infer", **_takes(Inference))(self.infer)
+        router.get(_MODEL_PATH)(self.model_metadata)
+        router.get("/v2")(self.server_metadata)
+        for path in _HEALTH:
+            router.get(path, openapi_extra={"security": []})(self.health)
+
+    def _assemble(self, token: str | None) -> FastAPI:
+        app = FastAPIOffline(
+            title="smee-aggregator",
+            version=self._version,
+            redoc_url=None,
+            static_url="/docs/static",
+            swagger_ui_parameters={"validatorUrl": None},
+            redirect_slashes=False,
+            responses={"4XX": {"model": Problem, "description": "The request was refused."}},
+            exception_handlers={HTTPException: _no_such_route},
+            # It would record query strings and exceptions, and may be told to export them.
+            telemetry={"auto_configure": False, "exclude": lambda _: True},
+        )
+        self._add_routes(app.router)
+        app.openapi = cache(partial(_schema, app, token is not None))  # type: ignore[method-assign]
+        routes = {route.path for route in app.routes if isinstance(route, Route)}
+        app.add_middleware(
+            Guard, token=token, routes=routes, open_routes=_HEALTH.keys(), metrics=self._metrics
+        )
+        return app
+
+
+def _json(content: object) -> Response:
+    """In ASCII, since an id that the caller's JSON spelt out may not be valid UTF-8."""
+    text = json.dumps(content, default=_fields, separators=(",", ":"), allow_nan=False)
+    return Response(text, media_type="application/json")
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}
+
+
+def _takes(body: type[Message]) -> dict[str, Any]:
+    content = {"application/json": {"schema": {"$ref": _SCHEMA.format(model=body.__name__)}}}
+    return {"openapi_extra": {"requestBody": {"required": True, "content": content}}}
+
+
+def _schema(app: FastAPI, needs_token: bool) -> dict[str, Any]:
+    schema = FastAPI.openapi(app)
+    bodies = models_json_schema(
+        [(Batch, "validation"), (Lessons, "validation"), (Inference, "validation")],
+        ref_template=_SCHEMA,
+    )
+    schema["components"]["schemas"] |= bodies[1]["$defs"]
+    if needs_token:
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"token": []}]
+    return schema
+
+
+async def _no_such_route(_: Request, error: HTTPException) -> Response:
+    kind = "wrong_method" if error.status_code == 405 else "not_found"
+    message = f"{error.detail}; /docs lists the routes, and the model's name is {MODEL!r}"
+    return Refusal(error.status_code, kind, message, error.headers).response

@@ -1,0 +1,57 @@
+"""The report, of the recording if there is one, and otherwise of the latest answers."""
+
+import asyncio
+from collections.abc import Callable
+
+import numpy as np
+
+from aggregator._aggregator import Aggregator
+from aggregator.ensemble.memory import Memory
+from aggregator.ensemble.window import as_answers
+from aggregator.report.from_recording import summarise
+from aggregator.report.page import render
+from aggregator.storage.playback import read_recording
+from aggregator.storage.recording import Recording
+
+
+class LiveReport:
+    def __init__(self, aggregator: Aggregator) -> None:
+        self._aggregator = aggregator
+        self._making: asyncio.Task[str] | None = None
+
+    async def page(self) -> str:
+        """Callers who overlap share a page, so that they can't take up every thread."""
+        if self._making is None or self._making.done():
+            self._making = asyncio.create_task(self._make())
+        return await asyncio.shield(self._making)
+
+    async def _make(self) -> str:
+        settings, recorder = self._aggregator._settings, self._aggregator._recorder
+        read: Callable[[], Recording]
+        if recorder is not None and (path := settings.record):
+            await asyncio.to_thread(recorder.flush)
+            source, read = path.name, lambda: read_recording(path)
+        else:
+            source, read = "Recent answers", _recent(self._aggregator._learner.stream.memory)
+        return await asyncio.to_thread(lambda: render(summarise(read(), source, settings.method)))
+
+
+def _recent(memory: Memory) -> Callable[[], Recording]:
+    """Copy now, since the stream goes on, and leave the arithmetic for a thread."""
+    slots = np.flatnonzero(memory.active)
+    cells, covers, classes = memory.recent.contents(slots)[0], memory.covers[slots], memory.classes
+    providers = tuple(memory.providers[slot] for slot in slots)
+    families = tuple(memory.families[slot] for slot in slots)
+
+    def read() -> Recording:
+        answers = as_answers(cells[cells.any(axis=(1, 2))])
+        return Recording(
+            providers=providers,
+            classes=classes,
+            votes=answers.votes,
+            probabilities=np.where(answers.answered[..., None], answers.dense(), np.nan),
+            covers=covers,
+            families=families,
+        )
+
+    return read

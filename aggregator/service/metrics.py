@@ -1,0 +1,59 @@
+"""Prometheus metrics. Every label comes from the code or the configuration, never a caller."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from aggregator._aggregator import Aggregator
+from aggregator.service.classifying import Outcome
+from aggregator.service.intake import Queue
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics(Collector):
+    def __init__(self, aggregator: Aggregator, queue: Queue) -> None:
+        self._aggregator, self._queue = aggregator, queue
+        self.registry = registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"aggregator_{name}", meaning, labels, registry=registry)
+
+        self._requests = counter("requests", "HTTP requests.", "route", "status")
+        self._items = counter("items", "Items, labelled or not.", "outcome")
+        self._answers = counter("answers", "Items put to providers.", "provider", "outcome")
+        self.reloads = counter("reloads", "Reloads of the configuration.", "outcome")
+        self._seconds = Histogram(
+            "aggregator_request_seconds",
+            "Time to answer a request.",
+            ["route"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def note_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def note_item(self, outcome: Outcome) -> None:
+        self._items.labels(outcome.error_kind or "labelled").inc()
+        for name in outcome.answers:
+            self._answers.labels(name, "cached" if name in outcome.cached else "answered").inc()
+        for name, failure in outcome.failures.items():
+            self._answers.labels(name, failure.kind).inc()
+
+    def collect(self) -> Iterator[Metric]:
+        weights = GaugeMetricFamily("aggregator_weight", "Current weights.", labels=["provider"])
+        for name, weight in self._aggregator.weights.items():
+            weights.add_metric([name], weight)
+        yield weights
+        spent, queue = self._aggregator.spent, self._queue
+        # Gauges, because a reserved call that never leaves is refunded.
+        yield GaugeMetricFamily("aggregator_spent_calls", "Calls to providers.", spent.calls)
+        yield GaugeMetricFamily("aggregator_spent_cost", "Their prices.", spent.cost)
+        yield GaugeMetricFamily("aggregator_queue_items", "Items under way.", queue.items)
+        yield GaugeMetricFamily("aggregator_queue_bytes", "Their bodies' size.", queue.size)

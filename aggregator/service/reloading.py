@@ -1,0 +1,57 @@
+"""Read the configuration file again, and take its providers if nothing else has changed."""
+
+import asyncio
+import inspect
+import logging
+from pathlib import Path
+
+from aggregator._aggregator import Aggregator
+from aggregator._config import Settings, check_setting_names, read_config
+from aggregator._errors import AggregatorError, ConfigError
+from aggregator.service.errors import Refusal
+from aggregator.service.metrics import Metrics
+
+NO_PROVIDERS = "there are no providers; add a [[providers]] table"
+
+_log = logging.getLogger("aggregator")
+
+
+class Reloader:
+    def __init__(self, aggregator: Aggregator, config: Path, metrics: Metrics) -> None:
+        self._aggregator, self._config, self._metrics = aggregator, config, metrics
+        self._turn = asyncio.Lock()
+
+    async def reload(self) -> list[str]:
+        """Return the providers' names."""
+        async with self._turn:
+            try:
+                settings = await asyncio.to_thread(self._read)
+                await self._aggregator.replace_providers(settings.providers)
+            except AggregatorError as error:
+                message = f"{self._config.name} was not reloaded, and nothing has changed: {error}"
+                self._metrics.reloads.labels("refused").inc()
+                _log.error("%s", message)
+                raise Refusal(409, "bad_config", message) from None
+        names = [provider.name for provider in settings.providers]
+        self._metrics.reloads.labels("applied").inc()
+        _log.info("Reloaded %s. The providers are %s", self._config.name, names)
+        return names
+
+    def _read(self) -> Settings:
+        table = read_config(self._config)
+        check_setting_names(table)
+        arguments = inspect.signature(Aggregator).parameters
+        settings = Settings(
+            **{name: table.get(name, arguments[name].default) for name in Settings.model_fields}
+        )
+        running = self._aggregator._settings
+        changed = [
+            f"`{name}`"
+            for name in Settings.model_fields
+            if name != "providers" and getattr(settings, name) != getattr(running, name)
+        ]
+        if changed:
+            raise ConfigError(f"changing {', '.join(changed)} needs a restart")
+        if not settings.providers:  # As in a file that is still being written.
+            raise ConfigError(NO_PROVIDERS)
+        return settings

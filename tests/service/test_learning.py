@@ -1,0 +1,105 @@
+"""Labels, the scorecard, the report and the metrics."""
+
+import asyncio
+import threading
+
+import pytest
+
+from aggregator.service import live_report
+from aggregator.storage.playback import read_recording
+from tests.client.fakes import until
+from tests.service.conftest import SECRET, config_text
+
+
+async def test_another_replica_takes_a_label(start):
+    first, second = await start(), await start()
+    (result,) = await first.classify("no")
+    lesson = {"answers": result["answers"], "label": "yes", "ticket": result["ticket"]}
+    reply = await second.post("/labels", json={"labels": [lesson] * 2})
+    assert reply.json() == {"learnt": 2}
+    card = (await second.get("/scorecard")).json()
+    assert (card["labels"], card["items"], card["providers"].keys()) == (2, 0, {"a", "b", "c"})
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"label": SECRET},
+        {"answers": {}},
+        {"answers": {SECRET: {"no": 1}}},
+        {"answers": {"a": {SECRET: 1}}},
+        {"answers": {"a": {"no": SECRET}}},
+        {"answers": {"a": {"no": 10**400}}},
+        {"answers": {"a": {"no": 0.1}}},
+        {"answers": {"a": {"no": float("nan"), "yes": float("nan")}}},
+        {"answers": {"a": None}},
+        {"ticket": SECRET},
+        {"chosen_at_random": "false"},
+    ],
+    ids=lambda wrong: str(wrong)[:50],
+)
+async def test_one_wrong_label_and_none_is_learnt(start, wrong):
+    client = await start()
+    lesson = {"answers": {"a": {"no": 1}}, "label": "no"}
+    reply = await client.post_json("/labels", {"labels": [lesson, lesson | wrong]})
+    assert reply.status_code == 422
+    assert reply.json()["error"].startswith(f"labels[1].{next(iter(wrong))}: ")
+    assert SECRET not in reply.text
+    assert client.aggregator.scorecard().labels == 0
+
+
+async def test_the_report_shows_recent_answers_and_no_items(start):
+    client = await start(config_text(providers=["alpha", "beta", "gamma"]))
+    assert (await client.get("/report")).status_code == 200
+    await client.classify(*[SECRET, "no"] * 31, "refused")
+    page = await client.get("/report")
+    assert page.headers["content-type"].startswith("text/html")
+    assert all(words in page.text for words in ("Recent answers", "gamma", ">62<"))
+    assert SECRET not in page.text
+
+
+async def test_a_recording_gets_the_labels_and_makes_the_report(start, config):
+    client = await start(config_text('record = "answers.db"'))
+    (result,) = await client.classify("no")
+    await client.classify("refused")
+    lesson = {"answers": result["answers"], "label": "yes", "ticket": result["ticket"]}
+    await client.post("/labels", json={"labels": [lesson]})
+    page = (await client.get("/report")).text
+    assert "answers.db" in page
+    assert "rejected" in page.lower()
+    assert read_recording(config.parent / "answers.db").truth.tolist() == [1, -1]
+
+
+async def test_a_report_holds_nobody_up_and_is_shared(start, monkeypatch):
+    client, go_on, begun = await start(), threading.Event(), []
+
+    def render(report):
+        begun.append(report)
+        return "page" if go_on.wait(5) else "the event loop was held up"
+
+    monkeypatch.setattr(live_report, "render", render)
+    pages = asyncio.gather(client.get("/report"), client.get("/report"))
+    await until(lambda: begun)
+    await client.classify("no")
+    go_on.set()
+    assert [page.text for page in await pages] == ["page", "page"]
+    assert len(begun) == 1
+
+
+async def test_metrics_count_outcomes_for_this_service_alone(start):
+    client, other = await start(), await start()
+    await client.classify(SECRET, "no", "refused", 7, ids=[SECRET] * 4)
+    for sample, value in {
+        'aggregator_items_total{outcome="labelled"}': 2,
+        'aggregator_items_total{outcome="too_few_answers"}': 1,
+        'aggregator_items_total{outcome="bad_item"}': 1,
+        'aggregator_answers_total{outcome="answered",provider="a"}': 2,
+        'aggregator_answers_total{outcome="rejected",provider="a"}': 1,
+        'aggregator_requests_total{route="/classify",status="200"}': 1,
+        'aggregator_request_seconds_count{route="/classify"}': 1,
+        "aggregator_spent_calls": 9,
+    }.items():
+        assert await client.metric(sample) == value
+        assert not await other.metric(sample)
+    assert await client.metric('aggregator_weight{provider="a"}') == pytest.approx(1 / 3)
+    assert SECRET not in (await client.get("/metrics")).text
