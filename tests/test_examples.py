@@ -13,6 +13,7 @@ from tests.conftest import ROOT
         ("whom_to_trust", "'changing' has drifted"),
         ("spend_less", "the budget is spent"),
         ("record_and_evaluate", "refined"),
+        ("offline_arrays", "learnt weight"),
     ],
 )
 def test_it_runs(name, expected, capfd, monkeypatch, tmp_path):
