@@ -1,0 +1,203 @@
+"""Classify a Ray Dataset: workers gather answers, their counts are merged, a second pass decides.
+
+    pip install "ray[data]"
+    python examples/ray_dataset.py reviews.csv --column text --config providers.toml --output out
+
+Ray needs setting up to stay on this machine: see "Bulk work on Ray" in docs/service.md.
+"""
+
+import argparse
+import copy
+import json
+import os
+import pickle
+import sys
+import tempfile
+import time
+import tomllib
+from pathlib import Path
+
+import pyarrow as pa
+import ray
+from pyarrow import csv
+
+from aggregator import (
+    Aggregator,
+    AggregatorError,
+    BudgetError,
+    ConfigError,
+    InputError,
+    Item,
+    OnlineEnsemble,
+)
+
+ROWS_IN_A_BLOCK = 1000
+ADDED = {"label": pa.string(), "confidence": pa.float64(), "needs_review": pa.bool_()}
+ADDED |= dict.fromkeys(["fallback", "error", "answers", "failures"], pa.string())
+
+
+def classify(dataset, config, to_item, workers=2):
+    """Return the rows in order, with the `ADDED` columns. `to_item` makes an item of a row."""
+    config = Path(config).absolute()
+    checked = Aggregator.from_config(config, state=None, record=None, ledger=None, cache=None)
+    settings = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    check_settings(settings)
+    share = one_share(settings, checked.providers, workers)
+    blank = blank_ensemble(checked)
+    if taken := ADDED.keys() & set(dataset.columns() or ()):
+        raise InputError(f"the input already has the columns {sorted(taken)}; rename them")
+
+    dataset.context.execution_options.preserve_order = True
+    dataset = dataset.materialize()  # An unreadable row should fail before anything is spent.
+    blocks = workers * (1 + dataset.count() // (workers * ROWS_IN_A_BLOCK))
+    answered = (
+        dataset.repartition(blocks)
+        .map_batches(
+            Gather,
+            fn_constructor_args=(config, share, to_item),
+            compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=0,  # They mostly wait, so there may be more of them than cores.
+            max_restarts=0,  # A restarted worker would ask again, with a fresh budget.
+        )
+        .materialize()  # Otherwise each pass below would ask again.
+    )
+
+    def count(table):
+        part = copy.deepcopy(blank)
+        for answers in filter(None, map(json.loads, table["answers"].to_pylist())):
+            part.update(answers)
+        return {"counts": [pickle.dumps(part)]}
+
+    total = copy.deepcopy(blank)
+    for row in answered.map_batches(count, batch_size=None, batch_format="pyarrow").iter_rows():
+        total.merge(pickle.loads(row["counts"]))
+
+    def decide(table):
+        rows = table.select(["answers", "error"]).to_pylist()
+        undecided = {"needs_review": True}
+        decisions = [
+            undecided if row["error"] else vars(total.predict(json.loads(row["answers"])))
+            for row in rows
+        ]
+        return with_columns(table, decisions, "label", "confidence", "needs_review", "fallback")
+
+    return answered.map_batches(decide, batch_size=None, batch_format="pyarrow")
+
+
+def check_settings(settings):
+    unusable = {name: settings.get(name) for name in ("frugal", "max_providers", "half_life")}
+    unusable['method = "refined"'] = settings.get("method") == "refined"
+    unusable["state in Redis"] = "://" in str(settings.get("state"))
+    for name in filter(unusable.get, unusable):
+        raise ConfigError(f"{name} can't be used on Ray; use `aggregator classify` instead")
+    if "state" in settings:
+        print("The state file is neither read nor written on Ray.", file=sys.stderr)
+
+
+def blank_ensemble(aggregator):
+    """It has the aggregator's method, and knows each provider's classes and family."""
+    with tempfile.TemporaryDirectory() as folder:
+        aggregator.save(Path(folder, "blank.npz"))
+        return OnlineEnsemble.load(Path(folder, "blank.npz"))
+
+
+def one_share(settings, providers, workers):
+    """The settings that differ for a worker, so that together they keep the limits."""
+    if workers < 1:
+        raise ConfigError("workers must be 1 or more")
+    share = {"state": None, "providers": []}
+    for provider in providers:
+        limits = {}
+        if provider.rate_limit:
+            limits["rate_limit"] = provider.rate_limit / workers
+        if provider.concurrency:
+            if provider.concurrency < workers:
+                raise ConfigError(f"{provider.name!r} has less concurrency than there are workers")
+            limits["concurrency"] = provider.concurrency // workers
+        share["providers"].append(provider.model_copy(update=limits))
+    if "max_calls" in settings:
+        share["max_calls"] = settings["max_calls"] // workers
+    if "max_cost" in settings:
+        share["max_cost"] = settings["max_cost"] / workers
+    return share
+
+
+class Gather:
+    def __init__(self, config, share, to_item):
+        self.aggregator, self.to_item = Aggregator.from_config(config, **share), to_item
+        rates = [provider.rate_limit for provider in share["providers"] if provider.rate_limit]
+        self.pause = max((1 / rate for rate in rates), default=0)
+
+    def __call__(self, table):
+        rows = []
+        # Ray may end a worker without warning, so the ledger is closed after every block.
+        with self.aggregator.blocking() as aggregator:
+            try:
+                for result in aggregator.classify_many(map(self.to_item, table.to_pylist())):
+                    failures = {name: str(why) for name, why in result.failures.items()}
+                    rows.append(outcome(result.error, result.answers, failures))
+            except BudgetError:
+                rows += [outcome("this worker's budget is spent", {}, {})] * (
+                    len(table) - len(rows)
+                )
+        time.sleep(self.pause)  # Reopening forgets when the last request left.
+        return with_columns(table, rows, "error", "answers", "failures")
+
+
+def outcome(error, answers, failures):
+    return {"error": error, "answers": json.dumps(answers), "failures": json.dumps(failures)}
+
+
+def with_columns(table, rows, *names):
+    for name in names:
+        table = table.append_column(name, pa.array([row.get(name) for row in rows], ADDED[name]))
+    return table
+
+
+def read(path):
+    if path.suffix.lower() != ".csv":
+        return ray.data.read_parquet(str(path))
+    return ray.data.read_csv(
+        str(path),
+        parse_options=csv.ParseOptions(newlines_in_values=True),
+        convert_options=csv.ConvertOptions(default_column_type=pa.string()),  # "007" is not 7.
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("input", type=Path, help="a CSV or Parquet file")
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--output", type=Path, required=True, help="a new folder, for Parquet")
+    parser.add_argument("--column", help="the item; by default the whole row, as fields")
+    parser.add_argument("--sensitivity", type=int, default=0, help="of every item")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--address", default="local", help="of a running Ray cluster")
+    given = parser.parse_args()
+
+    def to_item(row):
+        return Item(row[given.column] if given.column else row, sensitivity=given.sensitivity)
+
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        given.output.mkdir(mode=0o700, exist_ok=True)
+        if any(given.output.iterdir()):
+            raise InputError(f"{given.output} is not empty; name a new folder")
+        ray.init(given.address, include_dashboard=False)
+        dataset = read(given.input.absolute())
+        if given.column and given.column not in (dataset.columns() or ()):
+            raise InputError(f"there is no column {given.column!r} in {given.input}")
+        labelled = classify(dataset, given.config, to_item, given.workers).materialize()
+        labelled.write_parquet(str(given.output.absolute()))
+        missing = sum(row["label"] is None for row in labelled.select_columns("label").iter_rows())
+        print(f"Wrote {labelled.count()} rows to {given.output}; {missing} have no label.")
+    except (AggregatorError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    finally:
+        ray.shutdown()
+
+
+if __name__ == "__main__":
+    main()
