@@ -31,7 +31,8 @@ def spectral_weights(covariances: Floats, covers: Bools, voices: Floats) -> Floa
     lengths = np.linalg.norm(projections, axis=1, keepdims=True)
     usable = (lengths[:, 0] > _ROUNDING) & (covers.sum(axis=0) > 1)
     # A unit vector over fewer providers has larger entries, which says nothing of their skill.
-    shares = np.sqrt(voices @ covers / voices.sum())[:, None]
+    heard = voices * covariances.diagonal(axis1=1, axis2=2).any(axis=0)
+    shares = np.sqrt(heard @ covers / (heard.sum() or 1))[:, None]
     total = ((projections * scales * shares)[usable] / lengths[usable]).sum(axis=0)
     weights: Floats = total / np.maximum(covers[:, usable].sum(axis=1), 1)
     weights[np.abs(weights) < _ROUNDING] = 0

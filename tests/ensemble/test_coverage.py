@@ -54,3 +54,9 @@ def test_a_stream_agrees_with_the_array():
 def test_an_answer_outside_the_mask_is_refused():
     with pytest.raises(InputError, match=r"answers\[0, 2\] gives class 1 a share"):
         combine(DATA.probabilities, covers=COVERS)
+
+
+def test_a_provider_that_never_answers_changes_nothing():
+    silent = np.pad(ANSWERS, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
+    weights = combine(silent, covers=np.r_[COVERS, COVERS[:1]]).weights
+    assert_allclose(weights, [*combine(ANSWERS, covers=COVERS).weights, 0])
