@@ -13,9 +13,10 @@ import httpx
 from aggregator._blocking import BlockingAggregator
 from aggregator._config import Settings, check_setting_names, read_config
 from aggregator._errors import AggregatorError, ConfigError, InputError, StateError
-from aggregator._gathering import Gathered, Gatherer
+from aggregator._gathered import Gathered
+from aggregator._gathering import Gatherer
 from aggregator._holdings import Holdings
-from aggregator._items import Item, snapshot
+from aggregator._items import Item, checked
 from aggregator._learner import Learner, OnDrift
 from aggregator._pipeline import check_iterable, in_order
 from aggregator._provider import Provider
@@ -29,7 +30,7 @@ from aggregator.ensemble.by_name import read_answers
 from aggregator.ensemble.memory import Refresh
 from aggregator.privacy.redaction import Redactor
 from aggregator.sharing.encoding import Lesson
-from aggregator.storage.recorder import Outcome, Recorder
+from aggregator.storage.recorder import Recorder
 from aggregator.storage.state import save_memory
 
 _PYTHON_ONLY = ("redactor", "on_drift", "transport")
@@ -108,7 +109,7 @@ class Aggregator:
         self._learner = Learner(self._stream, on_drift)
         self._safeguards = Safeguards(settings, redactor)
         self._gatherer = Gatherer(settings, self._stream, self._safeguards)
-        self._gatherer.admit(settings.providers)
+        self._roster = self._gatherer.roster
         self._gatherer.planner.plan_if_due()  # Saved state saves calls from the first item.
         # Last, so that a wrong setting leaves no file behind.
         self._safeguards.open_files()
@@ -133,7 +134,7 @@ class Aggregator:
 
     @property
     def providers(self) -> tuple[Provider, ...]:
-        return tuple(peer.provider for peer in self._gatherer.peers.values())
+        return tuple(peer.provider for peer in self._roster.peers.values())
 
     @property
     def weights(self) -> dict[str, float]:
@@ -149,7 +150,7 @@ class Aggregator:
         """Classify one item, or raise `TooFewAnswersError`. Concurrent calls share batches."""
         fanout = self._current_session().fanout
         with fanout.visit():
-            gathered = await self._gatherer.gather(fanout, _checked(item), patient=False)
+            gathered = await self._gatherer.gather(fanout, checked(item), patient=False)
             result = await self._conclude(gathered)
         if result.label is None:
             raise (BudgetError if gathered.is_over_budget else TooFewAnswersError)(result)
@@ -185,7 +186,7 @@ class Aggregator:
         card = self._learner.scorecard()
         scores = {}
         for name, score in card.providers.items():
-            health = self._gatherer.peers[name].health
+            health = self._roster.peers[name].health
             scores[name] = replace(
                 score,
                 availability=health.availability,
@@ -224,13 +225,13 @@ class Aggregator:
         """Ask this provider too, from the next item on. A known name keeps its history."""
         if not isinstance(provider, Provider):
             raise ConfigError(f"add_provider takes a Provider, not a {type(provider).__name__}")
-        self._gatherer.admit([provider])
+        self._roster.admit([provider])
         self._describe_providers()
 
     async def remove_provider(self, name: str) -> None:
         """Stop asking a provider. Returns once the items already under way have its answer."""
         fanout = self._current_session().fanout
-        await asyncio.shield(fanout.spawn(fanout.retire(self._gatherer.dismiss(name))))
+        await asyncio.shield(fanout.spawn(fanout.retire(self._roster.dismiss(name))))
 
     async def replace_providers(self, providers: Iterable[Provider]) -> None:
         """Switch to these providers in one step, or if any is wrong, change nothing.
@@ -240,7 +241,7 @@ class Aggregator:
         listed = Settings(**(dict(self._settings) | {"providers": providers})).providers
         for provider in filter(lambda provider: provider.redact, listed):
             await asyncio.to_thread(self._safeguards.gate.prepare_for, provider)
-        fanout, leaving = self._current_session().fanout, self._gatherer.replace(listed)
+        fanout, leaving = self._current_session().fanout, self._roster.replace(listed)
         self._describe_providers()
         await asyncio.shield(asyncio.gather(*(fanout.spawn(fanout.retire(p)) for p in leaving)))
 
@@ -275,7 +276,7 @@ class Aggregator:
         await self.aclose()
 
     def __repr__(self) -> str:
-        return f"Aggregator(classes={list(self.classes)}, providers={list(self._gatherer.peers)})"
+        return f"Aggregator(classes={list(self.classes)}, providers={list(self._roster.peers)})"
 
     def _gather_many(
         self, items: Iterable[Any] | AsyncIterable[Any]
@@ -283,13 +284,15 @@ class Aggregator:
         check_iterable(items)
         fanout = self._current_session().fanout
 
-        async def gather(item: Item | Gathered) -> Gathered:
-            if isinstance(item, Gathered):
-                return item
-            return await self._gatherer.gather(fanout, item, patient=True)
+        async def refused(id_: str | int | None, reason: str) -> Gathered:
+            return Gathered(id_, refusal=reason)
 
         def start(item: Any) -> asyncio.Task[Gathered]:
-            return fanout.spawn(gather(_checked_or_refused(item)))
+            try:
+                work = self._gatherer.gather(fanout, checked(item), patient=True)
+            except InputError as error:
+                work = refused(item.id if isinstance(item, Item) else None, str(error))
+            return fanout.spawn(work)
 
         def ends_reading(gathered: Gathered) -> bool:
             return gathered.is_over_budget and bool(gathered.shortfall(self._settings.min_answers))
@@ -322,12 +325,9 @@ class Aggregator:
     def _record(self, gathered: Gathered) -> str | None:
         if self._recorder is None or (gathered.is_over_budget and not gathered.calls):
             return None
-        outcomes = {
-            name: Outcome(call.vector, call.failure, call.seconds, gathered.cost_of(name))
-            for name, call in gathered.calls.items()
-        } | {name: Outcome(vector) for name, vector in gathered.cached.items()}
-        outcomes |= {name: Outcome(failure=why) for name, why in gathered.withheld.items()}
-        return self._recorder.append(gathered.id, outcomes, selective=gathered.is_selective)
+        return self._recorder.append(
+            gathered.id, gathered.outcomes, selective=gathered.is_selective
+        )
 
     def _vectors_of(self, result: Result) -> dict[str, Floats]:
         if not isinstance(result, Result):
@@ -346,7 +346,7 @@ class Aggregator:
 
     def _describe_providers(self) -> None:
         if self._recorder is not None:
-            for name, peer in self._gatherer.peers.items():
+            for name, peer in self._roster.peers.items():
                 provider = peer.provider
                 self._recorder.describe(name, peer.aligner.covers, provider.family, provider.price)
 
@@ -369,16 +369,3 @@ class Aggregator:
         await self._safeguards.aclose()
         if self._recorder is not None:
             await asyncio.to_thread(self._recorder.close)
-
-
-def _checked(item: Any) -> Item:
-    if isinstance(item, Item):
-        return replace(item, data=snapshot(item.data))
-    return Item(snapshot(item))
-
-
-def _checked_or_refused(item: Any) -> Item | Gathered:
-    try:
-        return _checked(item)
-    except InputError as error:
-        return Gathered(item.id if isinstance(item, Item) else None, refusal=str(error))

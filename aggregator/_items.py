@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,12 @@ class Item:
     def __post_init__(self) -> None:
         if not isinstance(self.sensitivity, int | np.integer) or self.sensitivity < 0:
             raise InputError("sensitivity must be a whole number, 0 or more")
+
+
+def checked(item: object) -> Item:
+    if isinstance(item, Item):
+        return replace(item, data=snapshot(item.data))
+    return Item(snapshot(item))
 
 
 def snapshot(data: object) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from aggregator._config import Settings
 from aggregator._items import Item
@@ -37,27 +37,32 @@ class Safeguards:
         item_hash = None if self.ledger is None else self.ledger.hash_of(item.data)
         return await self.gate.release(item, providers, item_hash, seconds)
 
-    @asynccontextmanager
-    async def cached(
+    def cached(
         self, providers: Sequence[Provider], releases: Mapping[str, Release], seconds: float | None
-    ) -> AsyncIterator[dict[str, Floats]]:
-        """Yield the answers that are known. Those that the caller adds to them are kept."""
+    ) -> AbstractAsyncContextManager[dict[str, Floats]]:
+        """Enter with the answers that are known. Those that the caller adds to them are kept."""
         if (cache := self._cache) is None:
-            yield {}
-            return
+            return nullcontext({})
         requests = {
             p.name: cache.hash_of(p, releases[p.name].data) for p in providers if p.name in releases
         }
-        async with cache.claim(requests, seconds) as hits:
-            answers = dict(hits)
-            try:
-                yield answers
-            finally:
-                for name in answers.keys() & requests.keys() - hits.keys():
-                    cache.keep(requests[name], answers[name])
+        return _keeping(cache, requests, seconds)
 
     async def aclose(self) -> None:
         self.gate.close()
         for store in (self.ledger, self._cache):
             if store is not None:
                 await asyncio.to_thread(store.close)
+
+
+@asynccontextmanager
+async def _keeping(
+    cache: AnswerCache, requests: Mapping[str, bytes], seconds: float | None
+) -> AsyncIterator[dict[str, Floats]]:
+    async with cache.claim(requests, seconds) as hits:
+        answers = dict(hits)
+        try:
+            yield answers
+        finally:
+            for name in answers.keys() & requests.keys() - hits.keys():
+                cache.keep(requests[name], answers[name])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,19 @@ class Aligner:
         if self._otherwise is not None:
             reached[self._otherwise] = True
         self.covers = reached
-        self._covered = [name for name, known in zip(classes, reached, strict=True) if known]
+        self._is_covered = reached.tolist()
+        self._covered = list(compress(classes, self._is_covered))
+        self._is_plain = kind == "probabilities" and len(self._covered) == len(self.labels)
         if reached.sum() < 2:
             raise ConfigError("labels must reach at least two classes; add labels, or `otherwise`")
+
+    def align_all(
+        self, answers: Sequence[Any], items: Sequence[Any], secrets: object
+    ) -> Sequence[Floats | Failure]:
+        """Give what `align` gives for each answer, in one step if they are all plain and sound."""
+        if self._is_plain and (vectors := self._plain_vectors(answers)) is not None:
+            return list(vectors)
+        return [self.align(raw, (item, secrets)) for raw, item in zip(answers, items, strict=True)]
 
     def align(self, raw: Any, secrets: object) -> Floats | Failure:
         """A message names an unmapped label only if it shares no word with `secrets`."""
@@ -101,7 +112,7 @@ class Aligner:
             )
 
     def by_class(self, vector: Floats) -> dict[str, float]:
-        return dict(zip(self._covered, vector[self.covers].tolist(), strict=True))
+        return dict(zip(self._covered, compress(vector.tolist(), self._is_covered), strict=True))
 
     def target_of(self, label: Any) -> int | None:
         """Return the label's class, K if it is dropped, or None if it is unmapped."""
@@ -109,6 +120,22 @@ class Aligner:
             return self._find(label)
         except (_Unmapped, _Unusable):
             return None
+
+    def _plain_vectors(self, rows: Sequence[Any]) -> Floats | None:
+        """Take lists of probabilities, where each label has a class to itself."""
+        if any(type(row) is not list or len(row) != len(self.labels) for row in rows):
+            return None
+        if not set(map(type, chain.from_iterable(rows))) <= {float, int}:
+            return None
+        try:
+            if not all(abs(sum(row) - 1) <= SUM_TOLERANCE and min(row) >= 0 for row in rows):
+                return None
+        except OverflowError:
+            return None
+        vectors = np.zeros((len(rows), self._n_classes))
+        vectors[:, self._positions] = rows
+        vectors /= vectors.sum(axis=1, keepdims=True)
+        return vectors
 
     def _one_hot(self, raw: Any) -> Floats:
         """A confidence is ignored: vendors' scales differ, and some put a winner under 0.5."""

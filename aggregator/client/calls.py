@@ -1,31 +1,38 @@
 """One item's trip to one provider, and the batches that such calls travel in."""
 
 import asyncio
+import math
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from aggregator._results import Failure, FailureKind
 from aggregator.ensemble.answers import Floats
 from aggregator.privacy.release import Release
 
+STOPPED = math.inf
+
+
+class Caller(Protocol):
+    deadline: float
+    is_patient: bool
+
+    def watch(self, expires_at: float) -> None:
+        """Expire a call at this time, unless its clock stops first."""
+
+    def call_ended(self, call: "Call") -> None: ...
+
 
 class Call:
     """Ends exactly once: with an answer, with a failure, or abandoned by its caller.
 
-    A patient call's clock stops while it queues behind our own limits. That suits bulk work,
-    where the queue is of our own making and nobody waits on any one item.
+    A patient caller's clock stops while the call queues behind our own limits. That suits bulk
+    work, where the queue is of our own making and nobody waits on any one item.
+
+    An ended call lets go of its caller and its batch. With thousands under way, reference cycles
+    would keep the garbage collector busier than the requests do.
     """
 
-    def __init__(
-        self,
-        release: Release,
-        deadline: float,
-        time_left: float,
-        *,
-        patient: bool,
-        on_end: Callable[["Call"], None],
-    ) -> None:
+    def __init__(self, release: Release, caller: Caller, time_left: float) -> None:
         self.release = release
         self.has_ended = False
         self.vector: Floats | None = None
@@ -41,52 +48,46 @@ class Call:
         self.attempts = 0
         self.is_paid_for = True
         """The budget holds a reservation for its next attempt."""
-        self._deadline, self._time_left = deadline, time_left
-        self._patient = patient
-        self._on_end = on_end
-        self._timer: asyncio.TimerHandle | None = None
-        if not patient:
-            self._start_clock()
+        self.expires_at = STOPPED
+        self._time_left = time_left
+        self._caller = caller
+        if not caller.is_patient:
+            self._start_clock(time.monotonic())
 
     @property
     def time_left(self) -> float:
-        if self._timer is None:
+        if self.expires_at == STOPPED:
             return self._time_left
-        return self._timer.when() - asyncio.get_running_loop().time()
+        return self.expires_at - time.monotonic()
 
     def queued(self) -> None:
-        if self._patient and self._timer is not None:
-            self._time_left = self.time_left
-            self._timer.cancel()
-            self._timer = None
+        if self.expires_at != STOPPED and self._caller.is_patient:
+            self._time_left, self.expires_at = self.time_left, STOPPED
 
-    def sent(self) -> None:
-        self.attempts, self.is_paid_for = self.attempts + 1, False
-        self.first_sent = self.first_sent or time.monotonic()
-        if self._timer is None:
-            self._start_clock()
+    def sent(self, now: float) -> None:
+        self.attempts += 1
+        self.is_paid_for, self.last_setback = False, None
+        self.first_sent = self.first_sent or now
+        if self.expires_at == STOPPED:
+            self._start_clock(now)
 
     def end(self, outcome: Floats | Failure | None) -> None:
         if self.has_ended:
             return
-        self.has_ended = True
+        self.has_ended, self.expires_at = True, STOPPED
         if isinstance(outcome, Failure):
             self.failure = outcome
         else:
             self.vector = outcome
         if self.first_sent is not None:
             self.seconds = time.monotonic() - self.first_sent
-        if self._timer is not None:
-            self._timer.cancel()
         batch, self.batch = self.batch, None
         if batch is not None:
             batch.call_ended()
-        self._on_end(self)
+        self._caller.call_ended(self)
+        del self._caller
 
-    def _start_clock(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._time_left, self._expire)
-
-    def _expire(self) -> None:
+    def expire(self) -> None:
         if self.first_sent is None:
             message = (
                 "the deadline passed before its turn came; raise `concurrency`, `batch_size` "
@@ -94,9 +95,14 @@ class Call:
             )
             self.end(Failure(FailureKind.QUEUED, message))
             return
-        self.overran = time.monotonic() - self.first_sent >= self._deadline / 2
-        message = f"no answer within the deadline of {self._deadline:g} s"
+        deadline = self._caller.deadline
+        self.overran = time.monotonic() - self.first_sent >= deadline / 2
+        message = f"no answer within the deadline of {deadline:g} s"
         self.end(self.last_setback or Failure(FailureKind.TIMEOUT, message))
+
+    def _start_clock(self, now: float) -> None:
+        self.expires_at = now + self._time_left
+        self._caller.watch(self.expires_at)
 
 
 class Batch:

@@ -1,7 +1,8 @@
 """Deliver calls to one provider: in batches, within its limits, retrying what may succeed."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -59,9 +60,7 @@ class Connection:
             call.end(_CLOSED)
         elif refusal := self._breaker.refusal():
             call.end(refusal.failure)
-        elif self._outlasted_by_pause([call]):
-            return
-        else:
+        elif not (self._peer.pause_left and self._outlasted_by_pause([call])):
             batch = self._filling
             if batch is None or batch.is_sealed:
                 batch = self._filling = Batch()
@@ -108,9 +107,22 @@ class Connection:
 
     async def _deliver(self, batch: Batch, calls: list[Call], *, is_split: bool) -> None:
         try:
-            await self._retrying(calls, is_split)(self._attempt, batch, calls)
-        except Setback as caught:
-            setback = caught
+            await self._attempt(batch, calls)
+        except Setback as setback:
+            await self._recover(setback, batch, calls, is_split)
+
+    async def _recover(
+        self, setback: Setback, batch: Batch, calls: list[Call], is_split: bool
+    ) -> None:
+        """tenacity joins in only now, since most requests never need it and it isn't free."""
+        try:
+            async for attempt in self._retrying(calls, is_split):
+                with attempt:
+                    if attempt.retry_state.attempt_number == 1:
+                        raise setback
+                    await self._attempt(batch, calls)
+        except Setback as last:
+            setback = last
         else:
             return
         waiting = _waiting(calls)
@@ -148,7 +160,11 @@ class Connection:
         )
 
     async def _attempt(self, batch: Batch, calls: list[Call]) -> None:
-        async with self._turn(calls):
+        for call in calls:
+            call.queued()
+        # A lane first and the rate limit second, so that freed lanes can't cause a burst.
+        async with self._slots:
+            await self._wait_for_turn(calls)
             batch.is_sealed = True
             await self._pay_for(_waiting(calls))
             if self._ledger is None:
@@ -160,7 +176,8 @@ class Connection:
     async def _exchange(self, calls: list[Call]) -> None:
         if not (calls := _waiting(calls)):
             return
-        request = self._endpoint.prepare([call.release.data for call in calls])
+        items = [call.release.data for call in calls]
+        request = self._endpoint.prepare(items)
         try:
             with self._breaker.admit():
                 answers = await self._send(request, calls)
@@ -168,9 +185,10 @@ class Connection:
             self._note(setback, calls)
             raise
         self._breaker.succeeded()
-        for call, raw in zip(calls, answers, strict=True):
+        outcomes = self._peer.aligner.align_all(answers, items, self._secrets)
+        for call, raw, outcome in zip(calls, answers, outcomes, strict=True):
             call.raw = raw
-            call.end(self._peer.aligner.align(raw, (call.release.data, self._secrets)))
+            call.end(outcome)
 
     async def _pay_for(self, calls: list[Call]) -> None:
         for call in calls:
@@ -184,31 +202,25 @@ class Connection:
             else:
                 call.is_paid_for = True
 
-    @asynccontextmanager
-    async def _turn(self, calls: list[Call]) -> AsyncIterator[None]:
-        """Wait for a lane, then for the rate limit, so that freed lanes can't cause a burst."""
-        for call in calls:
-            call.queued()
-        async with self._slots:
-            while not (self._breaker.refusal() or self._outlasted_by_pause(calls)):
-                if pause := self._peer.pause_left:
-                    await asyncio.sleep(pause)
-                    continue
-                if self._limiter is not None:
-                    await self._limiter.acquire()
-                if not self._peer.pause_left:  # One may have begun during that wait.
-                    break
-            yield
+    async def _wait_for_turn(self, calls: list[Call]) -> None:
+        while not (self._breaker.refusal() or self._outlasted_by_pause(calls)):
+            if pause := self._peer.pause_left:
+                await asyncio.sleep(pause)
+                continue
+            if self._limiter is not None:
+                await self._limiter.acquire()
+            if not self._peer.pause_left:  # One may have begun during that wait.
+                break
 
-    async def _send(self, request: Any, calls: list[Call]) -> list[Any]:
+    async def _send(self, request: Any, calls: list[Call]) -> Sequence[Any]:
+        now = time.monotonic()
         for call in calls:
-            call.last_setback = None
-            call.sent()
+            call.sent(now)
         # The calls' own clocks end the attempt at the deadline; the second is only a backstop.
-        limit = self._provider.timeout or max(call.time_left for call in calls) + 1
+        limit = self._provider.timeout or max([call.expires_at for call in calls]) - now + 1
         try:
             async with asyncio.timeout(limit):
-                answers = list(await self._endpoint.send(request, len(calls)))
+                answers = await self._endpoint.send(request, len(calls))
         except TimeoutError:
             message = f"no answer within the timeout of {limit:g} s"
             raise Setback(FailureKind.TIMEOUT, message, transient=True) from None

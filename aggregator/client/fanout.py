@@ -86,13 +86,13 @@ class Fanout:
             await asyncio.wait(self._visits)
 
     def _connection(self, peer: Peer) -> Connection:
-        if peer not in self._connections:
-            self._connections[peer] = Connection(
+        if (connection := self._connections.get(peer)) is None:
+            connection = self._connections[peer] = Connection(
                 peer, self._limiter(peer), self._budget, self._ledger, self._transport
             )
         if self._is_closed:  # An item may still be at the gate, or between rounds.
-            self._connections[peer].refuse_calls()
-        return self._connections[peer]
+            connection.refuse_calls()
+        return connection
 
     def _limiter(self, peer: Peer) -> Limiter | None:
         provider = peer.provider

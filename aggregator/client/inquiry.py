@@ -1,12 +1,13 @@
 """One item's calls to several providers, all under way at once."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Self
 
 from aggregator.client.budget import Budget
-from aggregator.client.calls import Call
+from aggregator.client.calls import STOPPED, Call
 from aggregator.client.connection import Connection
 from aggregator.client.peer import Peer
 from aggregator.ensemble.answers import Floats
@@ -14,7 +15,10 @@ from aggregator.privacy.release import Release
 
 
 class Inquiry:
-    """Leaving its `with` block abandons whatever is still pending."""
+    """Leaving its `with` block abandons whatever is still pending.
+
+    Each call has its own clock. They share one timer, which is set for the first to run out.
+    """
 
     def __init__(
         self,
@@ -28,25 +32,27 @@ class Inquiry:
     ) -> None:
         self.calls: dict[str, Call] = {}
         self.vectors: dict[str, Floats] = {}
+        self.deadline, self.is_patient = deadline, patient
         self._connection_to = connection_to
         self._budget = budget
         self._tell = on_end
-        self._deadline, self._patient, self._enough = deadline, patient, enough
-        self._clock = asyncio.get_running_loop().time
-        self._started = self._clock()
+        self._enough = enough
+        self._started = time.monotonic()
         self._pending: dict[Call, Peer] = {}
         self._settled = asyncio.Event()
         self._settled.set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = STOPPED
 
     @property
     def time_left(self) -> float:
         """In bulk, each round of calls has the whole deadline."""
-        return self._deadline - (0 if self._patient else self._clock() - self._started)
+        return self.deadline - (0 if self.is_patient else time.monotonic() - self._started)
 
     @property
     def patience(self) -> float | None:
         """How long any step but the last may take, so that one that hangs leaves time for more."""
-        return None if self._patient else self.time_left / 2
+        return None if self.is_patient else self.time_left / 2
 
     @property
     def has_enough(self) -> bool:
@@ -59,22 +65,19 @@ class Inquiry:
         if refusal := await self._budget.reserve([peer.provider for peer in releases]):
             return refusal
         time_left = self.time_left
-        calls = {
-            Call(
-                release, self._deadline, time_left, patient=self._patient, on_end=self._on_end
-            ): peer
-            for peer, release in releases.items()
-        }
+        calls = {Call(release, self, time_left): peer for peer, release in releases.items()}
         self._pending |= calls
-        self.calls |= {peer.provider.name: call for call, peer in calls.items()}
         if calls:
             self._settled.clear()
         for call, peer in calls.items():
+            self.calls[peer.name] = call
             self._connection_to(peer).submit(call)
         return None
 
     async def settle(self, seconds: float | None = None) -> bool:
         """Wait until every call has ended, or enough have. Say whether that came in time."""
+        if seconds is None:
+            return await self._settled.wait()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._settled.wait()
@@ -84,17 +87,41 @@ class Inquiry:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._stop_timer()
         for call in list(self._pending):
             call.end(None)
 
-    def _on_end(self, call: Call) -> None:
+    def watch(self, expires_at: float) -> None:
+        if expires_at < self._timer_at:
+            self._stop_timer()
+            delay, self._timer_at = expires_at - time.monotonic(), expires_at
+            self._timer = asyncio.get_running_loop().call_later(delay, self._expire_calls)
+
+    def call_ended(self, call: Call) -> None:
         peer = self._pending.pop(call)
         peer.health.note(call)
         if call.is_paid_for:
             self._budget.release(peer.provider)
         if call.vector is not None:
-            self.vectors[peer.provider.name] = call.vector
+            self.vectors[peer.name] = call.vector
         if self._tell is not None:
-            self._tell(peer.provider.name, call)
+            self._tell(peer.name, call)
         if not self._pending or self.has_enough:
             self._settled.set()
+
+    def _expire_calls(self) -> None:
+        now = max(time.monotonic(), self._timer_at)  # A loop may round a timer down.
+        self._stop_timer()
+        for call in list(self._pending):
+            if call.expires_at <= now:
+                call.expire()
+            else:
+                self.watch(call.expires_at)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_at = None, STOPPED

@@ -39,6 +39,8 @@ class _Lane(httpx.AsyncHTTPTransport):
     async def _watch(self, event: str, details: dict[str, Any]) -> None:
         if event.endswith("connect_tcp.complete"):
             self._socket = details["return_value"]
+        elif event.endswith("send_request_headers.started"):
+            details["request"].extensions.pop("trace", None)  # It is connected by now.
 
 
 class Lanes:

@@ -29,7 +29,7 @@ class Peer:
     """Belongs to no event loop, so a provider's health outlasts any one `asyncio.run`."""
 
     def __init__(self, provider: Provider, classes: Sequence[str]) -> None:
-        self.provider = provider
+        self.provider, self.name = provider, provider.name
         self.breaker = Breaker(provider.breaker_failures, provider.breaker_seconds)
         self.health = Health()
         self._paused_until = 0.0

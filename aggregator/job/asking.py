@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from aggregator._config import Settings
 from aggregator._errors import InputError, StateError
-from aggregator._gathering import Gathered, Gatherer, History
+from aggregator._gathered import Gathered
+from aggregator._gathering import Gatherer, History
 from aggregator._items import Item
 from aggregator._learner import Learner
 from aggregator._pipeline import as_async, in_order
@@ -61,7 +62,6 @@ class Asker:
         self._is_choosing = bool(settings.frugal or settings.max_providers)
         self._learner = Learner(Stream(Memory.empty(settings.classes, settings)), on_drift=None)
         self._gatherer = Gatherer(settings, self._learner.stream, self._guards)
-        self._gatherer.admit(settings.providers)
 
     async def ask(
         self,
