@@ -1,3 +1,4 @@
+import ast
 import inspect
 import re
 import subprocess
@@ -14,10 +15,16 @@ MANUAL = "\n".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
 def test_no_name_leaks():
     names = {
         name
-        for name, value in vars(aggregator).items()
+        for name, value in inspect.getmembers(aggregator)
         if not name.startswith("_") and not inspect.ismodule(value)
     }
     assert names == set(aggregator.__all__)
+
+
+def test_type_checkers_see_the_same_names():
+    nodes = ast.walk(ast.parse(inspect.getsource(aggregator)))
+    declared = [a.asname for node in nodes if isinstance(node, ast.ImportFrom) for a in node.names]
+    assert sorted(declared) == aggregator.__all__
 
 
 @pytest.mark.parametrize(
@@ -35,7 +42,7 @@ def test_the_manual_covers_every_public_name(names):
 
 
 def test_importing_loads_no_extra():
-    program = "import sys, aggregator, mock_providers; print(*sys.modules)"
+    program = "import sys, mock_providers; from aggregator import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "aggregator" in loaded
     assert not {"torch", "botocore", "starlette", "uvicorn", "scipy"} & set(loaded)

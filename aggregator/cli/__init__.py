@@ -2,47 +2,78 @@
 
 import gc
 import sys
+from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from aggregator._errors import AggregatorError
-from aggregator.cli.check import check
-from aggregator.cli.classify import classify
-from aggregator.cli.evaluate import evaluate
-from aggregator.cli.export import export
-from aggregator.cli.init import init
-from aggregator.cli.ledger import ledger
 from aggregator.cli.output import BAD_USAGE
-from aggregator.cli.preview import preview
-from aggregator.cli.rank import rank, statistics
-from aggregator.cli.report import report
-from aggregator.cli.serve import serve
+
+# Each command's module, and the first line of its docstring for `aggregator --help`.
+COMMANDS = {
+    "init": ("init", "Write a commented starter configuration."),
+    "check": (
+        "check",
+        "Send one sample to each provider, and show how its answer is read or what to change.",
+    ),
+    "preview": (
+        "preview",
+        "Show what each provider would receive for one item, with keys masked. Send nothing.",
+    ),
+    "classify": (
+        "classify",
+        "Classify every row of a file. Run it again to carry on, or to retry what failed.",
+    ),
+    "serve": (
+        "serve",
+        "Run the aggregator as an HTTP service. "
+        "SIGHUP reloads its providers, and SIGTERM stops it.",
+    ),
+    "ledger": ("ledger", "Summarise what went to whom. Given a sample, say who saw that item."),
+    "evaluate": (
+        "evaluate",
+        "Compare the methods and the providers on recorded answers, with no calls.",
+    ),
+    "report": ("report", "Show what happened in a recording, on one page that works offline."),
+    "export": ("export", "Write a recording as NumPy arrays, to share or to analyse."),
+    "rank": (
+        "rank",
+        "Predict which provider or source domain suits your items best, without labelling them.",
+    ),
+    "statistics": (
+        "rank",
+        "Summarise a domain as a mean and a covariance, to publish in place of samples.",
+    ),
+}
+
+
+class _ImportingGroup(TyperGroup):
+    """Lists stand-ins, and imports only the command that is run: most need numpy and httpx."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[Any, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        module, _ = COMMANDS[str(name)]
+        alone = typer.Typer(add_completion=False)
+        alone.command()(getattr(import_module(f"aggregator.cli.{module}"), str(name)))
+        return name, typer.main.get_command(alone), rest
+
 
 # Typer's own tracebacks can print local variables, and so items and keys.
 app = typer.Typer(
+    cls=_ImportingGroup,
     help="Ask several classification APIs at once and learn, without labels, whom to trust.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    init,
-    check,
-    preview,
-    classify,
-    serve,
-    ledger,
-    evaluate,
-    report,
-    export,
-    rank,
-    statistics,
-):
-    app.command()(command)
+for _name, (_, _summary) in COMMANDS.items():
+    app.command(_name, help=_summary)(lambda: None)
 
 
 def main() -> None:
-    # With thousands of calls under way, the usual threshold spends a third of the time collecting.
+    # With thousands of calls under way, the usual threshold spends much of the time collecting.
     gc.set_threshold(50_000)
     try:
         app()

@@ -112,7 +112,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
 
 
 def test_the_command_line_loads_none_of_the_extra():
-    program = "import sys, aggregator.cli; print(*sys.modules)"
+    program = "import sys, aggregator.cli.serve; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "aggregator.cli.serve" in loaded
     assert not {"fastapi", "starlette", "uvicorn", "prometheus_client"} & set(loaded)
