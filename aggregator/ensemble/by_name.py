@@ -1,6 +1,6 @@
 """Check one item's answers, given by provider and class name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,13 +13,21 @@ from aggregator.ensemble.answers import SUM_TOLERANCE, Floats, probability_probl
 Answer = ArrayLike | Mapping[str, float] | str | None
 
 
+class Stacked(dict[str, Floats]):
+    """Vectors by provider that are already the rows of one array."""
+
+    def __init__(self, names: Iterable[str], rows: Floats) -> None:
+        super().__init__(zip(names, rows, strict=True))
+        self.rows = rows
+
+
 def read_answers(answers: Mapping[str, Answer], classes: Sequence[str]) -> dict[str, Floats]:
     """Return a vector that sums to 1 for each provider that answered."""
     if not isinstance(answers, Mapping):
         raise InputError(f"answers must be {{provider: answer}}, not {type(answers).__name__}")
     _check_providers(tuple(answers))
     if (rows := _all_as_vectors(list(answers.values()), len(classes))) is not None:
-        return dict(zip(answers, rows, strict=True))
+        return Stacked(answers, rows)
     vectors = {}
     for name, answer in answers.items():
         if answer is not None and (vector := _as_vector(name, answer, classes)) is not None:

@@ -83,9 +83,12 @@ class PairCounts:
     def covariances(self) -> Floats:
         """Return each class's covariance of ±1 codes, each pair over the items that it shares."""
         n = self.shared
-        scatter = n * self.both
-        scatter -= self.voted * self.voted.transpose(0, 2, 1)
-        scatter *= np.divide(4 * self.earned(n), n * n, out=np.zeros_like(n), where=n > 0)
+        per_item = np.divide(1, n, out=np.zeros_like(n), where=n > 0)
+        # In place, since with many classes fresh memory costs more than the arithmetic.
+        scatter = self.voted * self.voted.transpose(0, 2, 1)
+        scatter *= -per_item
+        scatter += self.both
+        scatter *= 4 * self.earned(n) * per_item
         return scatter
 
     def of_providers(self, providers: Ints) -> "PairCounts":

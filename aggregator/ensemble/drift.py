@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from aggregator.ensemble.answers import GAP, UNDECIDED, Bools, Floats, Ints
+from aggregator.ensemble.answers import GAP, UNDECIDED, Answers, Bools, Floats, Ints
 
 THRESHOLD = 14.0
 _FALL_IN_ODDS = 4.0
@@ -25,6 +25,25 @@ class Fall:
     provider: int
     agreement_before: float
     agreement_now: float
+    n_items: int
+    """How many of the latest items show it."""
+
+    def shows_in_pairs(self, recent: Answers) -> bool:
+        """If its closest ally is absent, the majority has changed: compare with each other one."""
+        votes, answered, j = recent.votes, recent.answered, self.provider
+        shared = answered & answered[:, [j]]
+        shared[:, j] = False
+        same = shared & (votes == votes[:, [j]]) & (votes >= 0)
+        (n_before, n_now), (before, now) = (
+            [part.sum(axis=0) for part in np.split(table, [-self.n_items])]
+            for table in (shared, same)
+        )
+        rates_before = before / np.maximum(n_before, 1)
+        is_present = n_now > self.n_items / 2
+        if is_present[rates_before.argmax()] or not is_present.any():
+            return True
+        drops = (rates_before - now / np.maximum(n_now, 1))[is_present]
+        return bool(drops.mean() > 0.6 * (self.agreement_before - self.agreement_now))
 
 
 @dataclass
@@ -80,4 +99,7 @@ class DriftWatch:
         self.clear(fallen)
         # The others were judged against a majority that held the fallen one's mistakes.
         self.runs[0] /= 2
-        return [Fall(j, expected[j] / trials[j], hits[j] / trials[j]) for j in fallen.tolist()]
+        return [
+            Fall(j, expected[j] / trials[j], hits[j] / trials[j], int(trials[j]))
+            for j in fallen.tolist()
+        ]

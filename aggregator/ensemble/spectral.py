@@ -14,7 +14,7 @@ from aggregator.ensemble.answers import Bools, Floats
 _ROUNDING = 1e-9
 # Fractional counts leave rounding error where a class that never varies should have zero.
 _LEAST_VARIANCE = 1e-12
-_CELLS_WORTH_ITERATING, _MOST_STEPS = 5000, 30
+_CELLS_WORTH_ITERATING, _MOST_CHECKS, _STEPS_BETWEEN_CHECKS = 5000, 8, 3
 
 
 def spectral_weights(covariances: Floats, covers: Bools, voices: Floats) -> Floats:
@@ -63,7 +63,7 @@ def _by_iterating(matrices: Floats, ones: Floats) -> Floats:
     traces, flat = np.einsum("kii->k", matrices), matrices.reshape(len(matrices), -1)
     squares = np.einsum("kc,kc->k", flat, flat)
     vectors = ones
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MOST_CHECKS):
         vectors = vectors / (np.sqrt(np.einsum("km,km->k", vectors, vectors))[:, None] + 1e-300)
         images = (matrices @ vectors[..., None])[..., 0]
         values = np.einsum("km,km->k", images, vectors)
@@ -75,7 +75,10 @@ def _by_iterating(matrices: Floats, ones: Floats) -> Floats:
         is_proved = is_clear & (misses < _ROUNDING * leads)
         if is_proved.all():
             break
-        vectors = np.where(is_proved[:, None], vectors, images - others[:, None] * vectors)
+        ahead = images - others[:, None] * vectors
+        for _ in range(_STEPS_BETWEEN_CHECKS):
+            ahead = (matrices @ ahead[..., None])[..., 0] - others[:, None] * ahead
+        vectors = np.where(is_proved[:, None], vectors, ahead)
     projections: Floats = vectors * np.einsum("km,km->k", vectors, ones)[:, None]
     projections[~is_proved] = _by_decomposing(matrices[~is_proved], ones[~is_proved])
     return projections

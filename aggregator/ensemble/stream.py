@@ -18,6 +18,7 @@ from aggregator._results import Decision
 from aggregator._scorecard import DriftAlert
 from aggregator._validation import suggest
 from aggregator.ensemble.answers import Answers, Bools, Floats, Ints
+from aggregator.ensemble.by_name import Stacked
 from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.evidence import Evidence, Sample
 from aggregator.ensemble.kinship import declared_groups
@@ -265,8 +266,9 @@ class Stream:
         )
 
     def as_answers(self, items: Sequence[Vectors]) -> Answers:
-        if len(items) == 1 and list(items[0]) == self.memory.providers and items[0]:
-            return Answers.of_probabilities(np.array([list(items[0].values())]))
+        if len(items) == 1 and (item := items[0]) and list(item) == self.memory.providers:
+            stacked = item.rows if isinstance(item, Stacked) else np.array(list(item.values()))
+            return Answers.of_probabilities(stacked[None])
         rows = np.zeros((len(items), len(self._slots), len(self.memory.classes)))
         for row, vectors in zip(rows, items, strict=True):
             for name, vector in vectors.items():
@@ -293,6 +295,8 @@ class Stream:
     def _watch_for_drift(self, votes: Ints) -> list[DriftAlert]:
         memory, alerts = self.memory, []
         for fall in memory.drift.observe(votes, memory.covers):
+            if not fall.shows_in_pairs(as_answers(memory.recent.contents()[0])):
+                continue
             name = memory.providers[fall.provider]
             memory.alerts[name] = DriftAlert(
                 provider=name,

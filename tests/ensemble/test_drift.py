@@ -55,6 +55,12 @@ def test_a_new_mix_of_classes_is_nobodys_fault():
     assert watched(data.probabilities[:600], mostly_its_weak_spot)[1] == []
 
 
+def test_a_provider_is_not_blamed_when_its_twin_goes_down():
+    answers = simulate([0.45, 0.55, 0.55], 1200).probabilities[:, [0, 0, 1, 2]]
+    answers[600:, 1] = np.nan
+    assert watched(answers)[1] == []
+
+
 def test_harder_items_are_nobodys_fault():
     assert watched(BEFORE, simulate([0.4] * 5, 600, seed=1).probabilities)[1] == []
 
