@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import json
 import multiprocessing
 import os
@@ -18,7 +17,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import httpx
 from common import markdown
@@ -95,7 +94,6 @@ def mock_urls() -> Iterator[list[str]]:
 async def cpu_per_item(work: Callable[[int], Awaitable[None]], warm_up: int, count: int) -> float:
     """The warm-up opens the connections."""
     await work(warm_up)
-    gc.collect()
     started = time.process_time()
     await work(count)
     return (time.process_time() - started) / count
@@ -222,27 +220,26 @@ def latency_rows(urls: list[str], rounds: int) -> Iterator[Row]:
         yield work, f"{wait:.1f} ms", f"{baseline:.1f} ms", f"{wait - baseline:+.1f} ms", *verdict
 
 
-def stream(urls: list[str], count: int) -> tuple[float, float]:
-    """Return the CPU seconds, and the process's peak memory in MiB."""
+def streams(urls: list[str], count: int, repeats: int) -> tuple[float, float]:
+    """Return a stream's mean CPU seconds, and the process's peak MiB after the first."""
 
-    async def run() -> float:
+    async def stream() -> tuple[float, float]:
         async with aggregator_of(urls, batch_size=BATCH) as aggregator:
-            return count * await cpu_per_item(partial(classify_all, aggregator), 1024, count)
+            seconds = count * await cpu_per_item(partial(classify_all, aggregator), 1024, count)
+        # Linux's ru_maxrss would start from the parent's.
+        peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+        return seconds, int(peak) / 1024
 
-    seconds = asyncio.run(run())
-    # Linux's ru_maxrss starts from the parent's.
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    return seconds, int(peak) / 1024
+    seconds, peaks = zip(*(asyncio.run(stream()) for _ in range(repeats)), strict=True)
+    return fmean(seconds), peaks[0]
 
 
 def scale_rows(urls: list[str], rounds: int) -> Iterator[Row]:
-    def in_a_new_process(count: int) -> tuple[float, float]:
-        with ProcessPoolExecutor(1, _SPAWN) as pool:
-            return pool.submit(stream, urls[:N_FEW_PROVIDERS], count).result()
-
-    runs = [(*in_a_new_process(1500), *in_a_new_process(15_000)) for _ in range(rounds)]
-    short, small, long, large = map(median, zip(*runs, strict=True))
-    work, ratio = "15,000 items against 1,500: CPU", long / short
+    """One long stream runs beside ten short ones, so that both meet the same disturbances."""
+    with ProcessPoolExecutor(2, _SPAWN, max_tasks_per_child=1) as pool:
+        measure = partial(streams, urls[:N_FEW_PROVIDERS])
+        (short, small), (long, large) = pool.map(measure, [3000, 30_000], [10, 1])
+    work, ratio = "30,000 items against 3,000: CPU", long / short
     yield work, f"{long:.1f} s", f"{short:.2f} s", f"{ratio:.1f}x", "11x", ratio <= 11
     work, ratio = "The same: peak memory", large / small
     yield (
@@ -293,7 +290,7 @@ def main() -> None:
     parts = {"cost": cost_rows, "latency": latency_rows, "scale": scale_rows, "start": start_rows}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=3, help="each figure is their median")
+    parser.add_argument("--rounds", type=int, default=3, help="more give steadier medians")
     arguments = parser.parse_args()
     with mock_urls() as urls:
         rows = [row for name in arguments.only for row in parts[name](urls, arguments.rounds)]
