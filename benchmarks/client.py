@@ -220,15 +220,18 @@ def latency_rows(urls: list[str], rounds: int) -> Iterator[Row]:
         yield work, f"{wait:.1f} ms", f"{baseline:.1f} ms", f"{wait - baseline:+.1f} ms", *verdict
 
 
+def peak_mebibytes() -> float:
+    # Linux's ru_maxrss would start from the parent's.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def streams(urls: list[str], count: int, repeats: int) -> tuple[float, float]:
     """Return a stream's mean CPU seconds, and the process's peak MiB after the first."""
 
     async def stream() -> tuple[float, float]:
         async with aggregator_of(urls, batch_size=BATCH) as aggregator:
             seconds = count * await cpu_per_item(partial(classify_all, aggregator), 1024, count)
-        # Linux's ru_maxrss would start from the parent's.
-        peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-        return seconds, int(peak) / 1024
+        return seconds, peak_mebibytes()
 
     seconds, peaks = zip(*(asyncio.run(stream()) for _ in range(repeats)), strict=True)
     return fmean(seconds), peaks[0]

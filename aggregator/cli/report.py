@@ -10,6 +10,7 @@ from aggregator.cli.evaluate import RecordingFile
 from aggregator.cli.output import printable
 from aggregator.report.data import Report
 from aggregator.report.from_recording import summarise
+from aggregator.report.page import render
 from aggregator.storage.atomic import replacing
 from aggregator.storage.playback import read_recording
 
@@ -31,8 +32,6 @@ def report(
 
 
 def write_report(recording: Path, output: Path, method: str = "sml") -> Report:
-    from aggregator.report.page import render  # The other commands do without Jinja.
-
     target = output.expanduser()
     try:
         _check_replaceable(target, recording.expanduser())

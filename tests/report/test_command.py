@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -56,10 +54,3 @@ def test_bad_usage_changes_nothing(run, arguments, message):
     code, text = run("report", *arguments)
     assert (code, message in text) == (2, True), text
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
-
-
-def test_the_other_commands_do_without_jinja():
-    program = "import sys, aggregator.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "aggregator.cli.report" in loaded
-    assert "jinja2" not in loaded
