@@ -68,9 +68,9 @@ def speed_ups(m, n, k):
     baseline, exact = cpu(lambda: plain_weights(votes, k), 3), plain_weights(votes, k)
     offline = cpu(lambda: combine(votes, n_classes=k).weights, 5)
     with_labels = cpu(lambda: combine(votes, n_classes=k).labels, 3)
-    growing, eager = new_stream(k), new_stream(k, refresh="every-item")
-    online = cpu(lambda: stream(growing, votes[:-200], k)) / (n - 200)
-    eager.merge(growing)
+    streams, eager = [], new_stream(k, refresh="every-item")
+    online = cpu(lambda: streams.append(stream(new_stream(k), votes[:-200], k)), 3) / (n - 200)
+    eager.merge(streams[0])
     at_the_end = cpu(lambda: stream(eager, votes[-200:], k)) / 200
     found = combine(votes, n_classes=k).weights, list(eager.weights.values())
     ratios = (

@@ -36,12 +36,12 @@ class PairCounts:
 
     def add_item(self, votes: Ints) -> None:
         """Count one item's votes, shaped (M,), in O(M²)."""
-        answered = votes != GAP
+        answered = (votes != GAP).astype(np.float64)
         (voters,) = (votes >= 0).nonzero()
         choices = votes[voters]
         self.both[choices, voters] += choices[:, None] == votes
         self.voted[choices, voters] += answered
-        self.shared += answered[:, None] & answered
+        self.shared += answered[:, None] * answered
         self.items += 1
 
     def add_chunk(self, votes: Ints) -> None:

@@ -6,6 +6,7 @@ up the log-likelihood ratio of "its odds of agreeing have fallen fourfold" again
 steady data, a provider's sum reaches h about once in e^h items or more.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -59,19 +60,22 @@ class DriftWatch:
 
     def observe(self, votes: Ints, covers: Bools) -> list[Fall]:
         """Take one item's (M,) votes, and return the providers that have now fallen."""
-        tally = np.bincount(votes - UNDECIDED, minlength=3)
-        n_answers, tally = len(votes) - tally[GAP - UNDECIDED], tally[-UNDECIDED:]
-        n_chosen = int(tally.sum())
-        (leaders,) = (tally > max((n_chosen - 1) / 2, 1)).nonzero()
-        if n_answers < 3 or not len(leaders):
+        tally = Counter(votes.tolist())
+        n_answers = len(votes) - tally.pop(GAP, 0)
+        n_chosen = n_answers - tally.pop(UNDECIDED, 0)
+        half_of_others = max(n_chosen - 1, 2) / 2
+        leaders = sorted(k for k, count in tally.items() if count > half_of_others)
+        if n_answers < 3 or not leaders:
             return []
-        # An undecided answer is judged too, since a broken model may give nothing else.
-        half_of_others = np.maximum(n_chosen - (votes >= 0), 2) / 2
-        for k in leaders.tolist():
-            agrees = votes == k
-            is_judged = (tally[k] - agrees > half_of_others) & (votes != GAP) & covers[:, k]
+        for k in leaders:
+            agrees, is_judged = votes == k, (votes != GAP) & covers[:, k]
+            if tally[k] - 1 <= half_of_others:  # Without its own vote, there is no majority.
+                is_judged &= ~agrees
+            # An undecided answer is judged too, since a broken model may give nothing else.
+            if tally[k] <= n_chosen / 2:
+                is_judged &= votes != UNDECIDED
             self._judge(is_judged, k, agrees & is_judged)
-        return self._falls(n_answers) if self.runs[0].max() > THRESHOLD else []
+        return self._falls(n_answers) if max(self.runs[0].tolist()) > THRESHOLD else []
 
     def add_providers(self, count: int) -> None:
         self.usual = np.pad(self.usual, [(0, 0), (0, count), (0, 0)])
@@ -81,13 +85,13 @@ class DriftWatch:
         self.usual[:, providers] = self.runs[:, providers] = 0
 
     def _judge(self, is_judged: Bools, k: int, agrees: Bools) -> None:
-        trials, hits = self.usual[..., k]
-        rate = hits * is_judged / (trials + _PRESUMED_MISSES)
-        surprise = -np.log1p(rate * (1 / _FALL_IN_ODDS - 1)) - agrees * _LOG_FALL
-        steps = np.array([surprise, is_judged, agrees, rate])
+        usual, steps = self.usual[..., k], np.empty_like(self.runs)
+        steps[1], steps[2] = is_judged, agrees
+        steps[3] = rate = usual[1] * steps[1] / (usual[0] + _PRESUMED_MISSES)
+        steps[0] = steps[2] * -_LOG_FALL - np.log1p(rate * (1 / _FALL_IN_ODDS - 1))
+        usual += steps[1:3]
         self.runs += steps
         self.runs *= self.runs[0] > 0
-        self.usual[..., k] += steps[1:3]
 
     def _falls(self, n_voters: int) -> list[Fall]:
         sums, trials, hits, expected = self.runs.copy()

@@ -51,6 +51,7 @@ class Stream:
         """Grows with every change, so that unchanged state need not be saved."""
         self.method = find_method(memory.learning.method)
         self._slots = {name: slot for slot, name in enumerate(memory.providers)}
+        self._no_probabilities = dict.fromkeys(memory.classes, 0.0)
         self._wanted = self._fitted = 0
         self._last: tuple[Vectors, Answers] | None = None
         self._shown: dict[str, float] | None = None
@@ -181,9 +182,12 @@ class Stream:
         (probabilities,), (unusable,) = self.probabilities(self._as_item(vectors))
         best = int(top_class(probabilities).argmax())
         confidence = float(probabilities[best])
+        # Filling a copy is quicker than growing a dict, which shows with hundreds of classes.
+        by_class = self._no_probabilities.copy()
+        by_class.update(zip(memory.classes, probabilities.tolist(), strict=True))
         return Decision(
             label=memory.classes[best],
-            probabilities=dict(zip(memory.classes, probabilities.tolist(), strict=True)),
+            probabilities=by_class,
             confidence=confidence,
             needs_review=confidence < (memory.learning.review_below or 0),
             weights=self.weights(including=vectors),
