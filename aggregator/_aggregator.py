@@ -212,7 +212,7 @@ class Aggregator:
     def suggest_labels(self, results: Iterable[Result], count: int = 20) -> list[Result]:
         """Return those of `results` that are most worth labelling, the most useful first."""
         listed = list(results)
-        picks = self._learner.most_worth_labelling([*map(self._vectors_of, listed)], count)
+        picks = self._learner.suggest_labels([*map(self._vectors_of, listed)], count)
         return [listed[pick] for pick in picks]
 
     def seed_weights(self, weights: Mapping[str, float]) -> None:

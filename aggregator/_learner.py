@@ -75,7 +75,7 @@ class Learner:
         self.stream.enrol(vectors)
         self.stream.teach(vectors, classes.index(label), bool(chosen_at_random))
 
-    def most_worth_labelling(self, items: Sequence[Vectors], count: int) -> list[int]:
+    def suggest_labels(self, items: Sequence[Vectors], count: int) -> list[int]:
         stream, count = self.stream, check_count(count, "count", MOST_CANDIDATES)
         stream.refit_if_due()
         known = [{n: v for n, v in item.items() if stream.knows([n])} for item in items]
@@ -115,7 +115,7 @@ class Learner:
         return task is not None and not task.done() and task.get_loop().is_running()
 
     async def _refit_on_a_thread(self) -> None:
-        refit = self.stream.plan_refit(copied=True)
+        refit = self.stream.plan_refit(await asyncio.to_thread(self.stream.make_room))
         self.stream.adopt(refit, await asyncio.to_thread(refit.run))
 
 

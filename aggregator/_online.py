@@ -87,7 +87,7 @@ class OnlineEnsemble:
     def suggest_labels(self, items: Iterable[Mapping[str, Answer]], count: int = 20) -> list[int]:
         """Return the positions of the items most worth labelling, the most useful first."""
         vectors = [read_answers(answers, self.classes) for answers in items]
-        return self._learner.most_worth_labelling(vectors, count)
+        return self._learner.suggest_labels(vectors, count)
 
     def scorecard(self) -> Scorecard:
         """Rank the current providers, and say how far to believe it."""

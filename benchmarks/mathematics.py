@@ -105,7 +105,7 @@ def growth():
         print(f"{peak:.0f} MiB, of which {output:.0f} is its output.")
 
 
-async def longest_hold(method, m=25, n=600, k=1000):
+async def longest_hold(method, n_labels, m=25, n=200, k=1000):
     """Return the most CPU time that one turn of the event loop took on the loop's own thread."""
     votes, vectors, longest = simulated_votes(m, n, k), vectors_for(k), 0.0
 
@@ -124,7 +124,9 @@ async def longest_hold(method, m=25, n=600, k=1000):
 
     classes = [f"c{c}" for c in range(k)]
     async with Aggregator(classes, map(provider, range(m)), method=method) as agg:
-        await agg.classify([0])
+        result = await agg.classify([0])
+        for _ in range(n_labels):
+            agg.teach(result, result.label)
         gc.freeze()  # A full collection takes as long whether or not the weights are refreshed.
         watcher = asyncio.create_task(watch())
         for item in range(1, n):
@@ -146,6 +148,11 @@ if __name__ == "__main__":
     print("Times faster than per-class `numpy.cov` and SVD:\n")
     print(markdown(headings, [*(speed_ups(*size) for size in [*SMALLER, LARGEST]), marks]), "\n")
     growth()
-    for method in ("sml", "refined"):
-        held = 1000 * asyncio.run(longest_hold(method, n=200))
-        print(f"With 25 providers and 1,000 classes, `{method}` holds the loop for {held:.1f} ms.")
+    holds = [
+        [
+            f"`{method}`, {n_labels} true labels",
+            f"{1000 * asyncio.run(longest_hold(method, n_labels)):.1f}",
+        ]
+        for method, n_labels in [("sml", 0), ("refined", 0), ("sml", 100)]
+    ]
+    print("\n" + markdown(["25 providers, 1,000 classes", "Longest turn of the loop, ms"], holds))

@@ -26,6 +26,7 @@ from aggregator.ensemble.lessons import Lessons
 from aggregator.ensemble.memory import Learning, Memory, Schedule
 from aggregator.ensemble.methods import find_method
 from aggregator.ensemble.model import NO_USABLE_WEIGHT, WARMING_UP, Model, fit_model, top_class
+from aggregator.ensemble.snapshot import Room
 from aggregator.ensemble.tally import Tally
 from aggregator.ensemble.window import as_answers
 
@@ -205,7 +206,7 @@ class Stream:
 
     def refit_if_due(self) -> None:
         if self.is_due:
-            refit = self.plan_refit(copied=False)
+            refit = self.plan_refit()
             self.adopt(refit, refit.run())
 
     def refit_cost(self) -> float:
@@ -217,16 +218,16 @@ class Stream:
             cost += 40 * len(memory.recent) * m * k * (m + k + 30) + 10 * len(memory.lessons) ** 3
         return cost
 
-    def plan_refit(self, *, copied: bool) -> Refit:
-        """If the evidence is `copied`, the stream may go on while the refit runs."""
-        memory, method, splits = self.memory, self.method, self.memory.splits
-        slots = np.flatnonzero(memory.active)
-        evidence = self.evidence(slots, with_items=self._needs_items())
-        if copied and evidence.counts is memory.counts:
-            counts, coded = copy.deepcopy((memory.counts, memory.coded_counts))
-            evidence = replace(evidence, counts=counts, coded_counts=coded)
-        waits = memory.n_items <= int(np.count_nonzero(evidence.counts.answers_given))
-        return Refit(lambda: fit_model(method, evidence, splits, waits=waits), slots, self._wanted)
+    def make_room(self) -> Room:
+        """This alone may be called from another thread."""
+        return Room(self.memory, with_items=self._needs_items())
+
+    def plan_refit(self, room: Room | None = None) -> Refit:
+        """Given `room` for a copy of the memory, the stream may go on while the refit runs."""
+        slots, source = np.flatnonzero(self.memory.active), self
+        if room is not None:
+            source = Stream(room.fill(self.memory, with_items=self._needs_items()))
+        return Refit(lambda: source._fit(slots), slots, self._wanted)
 
     def adopt(self, refit: Refit, fitted: Model) -> None:
         """Spread a model of some providers over all the slots, unless a later one came first."""
@@ -283,6 +284,11 @@ class Stream:
         if name not in self._slots:
             raise ConfigError(f"there is no provider {name!r}; {suggest(name, self._slots)}")
         return self._slots[name]
+
+    def _fit(self, slots: Ints) -> Model:
+        evidence = self.evidence(slots, with_items=self._needs_items())
+        waits = self.memory.n_items <= int(np.count_nonzero(evidence.counts.answers_given))
+        return fit_model(self.method, evidence, self.memory.splits, waits=waits)
 
     def _as_item(self, vectors: Vectors) -> Answers:
         """An item is usually learnt from and then decided, so keep the last one's array."""
