@@ -6,6 +6,7 @@ clearly helps, so labels that only confirm the label-free result change nothing.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -51,11 +52,16 @@ class Correction:
         points, corrected = _points(answers, self.scales), probabilities.copy()
         for start in range(0, len(points), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            corrected[rows] += _likeness(points[rows], self.anchors) @ self.pulls
+            corrected[rows] += _likeness(points[rows], self.anchors, self._squares) @ self.pulls
         return _as_probabilities(corrected)
 
     def with_class_order(self, order: Ints) -> "Correction":
         return Correction(self.scales, self.anchors[..., order], self.pulls[:, order])
+
+    @cached_property
+    def _squares(self) -> Floats:
+        """Kept, because finding them again would be most of the cost of deciding one item."""
+        return _squared_lengths(self.anchors)
 
 
 def fit_correction(lessons: Lessons, label_free: Floats) -> Correction | None:
@@ -110,11 +116,18 @@ def _points(answers: Answers, scales: Floats) -> Floats:
     return np.sqrt(answers.dense()) * scales[:, None]
 
 
-def _likeness(first: Floats, second: Floats) -> Floats:
+def _squared_lengths(points: Floats) -> Floats:
+    squares: Floats = np.einsum("nmk,nmk->n", points, points)
+    return squares
+
+
+def _likeness(first: Floats, second: Floats, second_squares: Floats | None = None) -> Floats:
     """A Gaussian kernel on the mean squared Hellinger distance between two items' answers."""
+    if second_squares is None:
+        second_squares = _squared_lengths(second)
     width = first.shape[1] * first.shape[2]
-    a, b = first.reshape(-1, width), second.reshape(-1, width)
-    likeness: Floats = np.exp(2 * a @ b.T - (a * a).sum(axis=1)[:, None] - (b * b).sum(axis=1))
+    products = first.reshape(-1, width) @ second.reshape(-1, width).T
+    likeness: Floats = np.exp(2 * products - _squared_lengths(first)[:, None] - second_squares)
     return likeness
 
 

@@ -1,6 +1,7 @@
 """The state file's content: a JSON header and named numeric arrays."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, Literal
 
 import numpy as np
@@ -86,7 +87,7 @@ def encode(memory: Memory) -> dict[str, Any]:
     }
     for prefix, part in parts.items():
         if part is not None:
-            arrays |= {f"{prefix}.{name}": value for name, value in vars(part).items()}
+            arrays |= {f"{prefix}.{f.name}": getattr(part, f.name) for f in fields(part)}
     for prefix, window in (("recent", memory.recent), ("lessons", memory.lessons)):
         arrays |= {f"{prefix}.{name}": vars(window)[name] for name in ("cells", "notes", "n_added")}
     return arrays

@@ -144,3 +144,14 @@ def test_a_misspelt_label_teaches_nothing():
     with pytest.raises(InputError, match="did you mean 'cat'"):
         online.teach({"a": "cat"}, "cats")
     assert (online.weights, online.scorecard().labels) == ({}, 0)
+
+
+def test_what_deciding_caches_is_not_stored(tmp_path):
+    online = OnlineEnsemble(class_names(4))
+    for answers, truth in zip(as_stream(ANSWERS[:100]), TRUTH, strict=False):
+        online.teach(answers, f"c{truth}")
+    feed(online, ANSWERS[100:110])
+    online.save(tmp_path / "state")
+    with np.load(tmp_path / "state") as archive:
+        stored = {name for name in archive if name.startswith("correction.")}
+    assert stored == {"correction.scales", "correction.anchors", "correction.pulls"}
