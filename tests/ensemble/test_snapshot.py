@@ -2,14 +2,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from aggregator import OnlineEnsemble
-from tests.simulation import class_names, feed, simulate
+from tests.simulation import as_stream, class_names, feed, simulate
 
 EARLY = simulate([0.9, 0.75, 0.6, 0.5], 150)
 LATE = simulate([0.3, 0.5, 0.9, 0.9], 60, seed=1)
-
-
-def by_name(row):
-    return {f"p{j}": vector for j, vector in enumerate(row)}
 
 
 @pytest.mark.parametrize("method", ["sml", "sml-soft", "refined"])
@@ -23,8 +19,8 @@ def test_a_refit_sees_the_stream_as_it_stood_when_planned(method, while_making_r
     if while_making_room == "a newcomer":
         online.update({"new": "c0", "p0": "c0"})
     if while_making_room == "a label":
-        for row, truth in zip(EARLY.probabilities[:30], EARLY.truth, strict=False):
-            online.teach(by_name(row), f"c{truth}")
+        for answers, truth in zip(as_stream(EARLY.probabilities[:30]), EARLY.truth, strict=False):
+            online.teach(answers, f"c{truth}")
     expected, refit = stream.plan_refit().run(), stream.plan_refit(room)
     online.reset_provider("p0")
     feed(online, LATE.probabilities[20:])
