@@ -46,5 +46,6 @@ def convert(path, suffix, *columns, **options):
 def records(path):
     if path.suffix == ".parquet":
         return pq.read_table(path).to_pylist()
+    csv.field_size_limit(2**31 - 1)  # Some tests write cells past the default limit.
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file))
