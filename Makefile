@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Written last, so that an interrupted install is repeated.
 INSTALLED := .venv/.installed
+UV := build/uv/bin/uv
+# PyTorch is a download of several GB, so it moves only when this line does.
+TORCH := torch==2.13.0
 
-.PHONY: install demo test test-slow test-lowest lint docs conformance bench
+.PHONY: install constraints demo test test-slow test-lowest lint docs conformance bench
 
 install: $(INSTALLED)
 
@@ -11,6 +14,19 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
 	touch $@
+
+$(UV):
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/pip install --quiet uv
+
+# Pin every package of the development environment at its newest version.
+constraints: $(UV)
+	echo "$(TORCH)" > build/held.txt
+	echo "# The development environment. To refresh it, run: make constraints" > build/constraints.txt
+	$(UV) pip compile --quiet pyproject.toml --extra all --extra dev --extra bench \
+		--python-version 3.11 --constraint build/held.txt --no-header --no-annotate \
+		>> build/constraints.txt
+	mv build/constraints.txt constraints.txt
 
 demo: $(INSTALLED)
 	$(BIN)/mock-providers demo
@@ -25,12 +41,10 @@ test-slow: $(INSTALLED)
 
 # The base install, with each dependency at the lowest version that pyproject.toml allows.
 # Those versions have wheels for Python 3.11, but not for every later one.
-test-lowest:
-	test -x build/uv/bin/pip || $(PYTHON) -m venv build/uv
-	build/uv/bin/pip install --quiet uv
-	build/uv/bin/uv venv --quiet --clear --python 3.11 build/lowest
-	build/uv/bin/uv pip install --python build/lowest --resolution lowest-direct --editable .
-	build/uv/bin/uv pip install --quiet --python build/lowest \
+test-lowest: $(UV)
+	$(UV) venv --quiet --clear --python 3.11 build/lowest
+	$(UV) pip install --python build/lowest --resolution lowest-direct --editable .
+	$(UV) pip install --quiet --python build/lowest \
 		hypothesis pytest pytest-asyncio pytest-xdist respx tomli-w trustme
 	build/lowest/bin/pytest -m "not slow"
 

@@ -99,7 +99,7 @@ class ExcelTable(Table):
         return chosen
 
     def _grid_of(self, book: CalamineWorkbook, name: str) -> Grid:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         rows, columns = (index + 1 for index in sheet.end or (0, 0))
         if rows * columns > MAX_CELLS:
             raise InputError(
