@@ -65,13 +65,19 @@ class Failure:
 
 
 class UnreadAnswer(Failure):
-    """No vote, but no abstention either: other settings may bring one, so a job asks again."""
+    """No vote, but no abstention either: another try or other settings may bring one."""
 
     __slots__ = ()
 
 
 def unread(message: str) -> Failure:
     return UnreadAnswer(FailureKind.NO_VOTE, message)
+
+
+def is_unreadable(failure: Failure) -> bool:
+    """Say whether the provider replied, and we could not make an answer of the reply."""
+    is_malformed = failure.kind in (FailureKind.BAD_REPLY, FailureKind.UNMAPPED_LABEL)
+    return is_malformed or isinstance(failure, UnreadAnswer)
 
 
 def is_abstention(failure: Failure) -> bool:
@@ -83,7 +89,7 @@ class Spending:
     """What calls have cost."""
 
     calls: int
-    """The number of calls, whether or not they succeeded."""
+    """The number of calls, including failed ones. A request that was refused is not a call."""
     cost: float
     """The sum of those calls' prices."""
 
@@ -101,7 +107,9 @@ class Decision:
     confidence: float
     """The label's probability."""
     needs_review: bool
-    """True if there is no label, or the confidence is too low for `review_below` or `max_error`."""
+    """True if there is no label, if the confidence is too low for `review_below` or `max_error`, or
+    if the providers that answered have no more than half of the usual weight.
+    """
     weights: dict[str, float]
     """Each provider's overall weight. Absolute values sum to 1."""
     fallback: str | None

@@ -10,13 +10,14 @@ import typer
 
 from aggregator._errors import StateError
 from aggregator.cli.job_display import JobDisplay
-from aggregator.cli.output import INTERRUPTED, SOME_FAILED
+from aggregator.cli.output import INTERRUPTED, SOME_FAILED, Overwrite
 from aggregator.cli.reading import (
     Columns,
     Delimiter,
     Encoding,
     HeaderRow,
     InputFormat,
+    Multiline,
     NoQuotes,
     Sheet,
 )
@@ -102,7 +103,14 @@ def classify(
     ] = False,
     ask_again: Annotated[
         bool,
-        typer.Option("--ask-again", help="Replace the answers given before a class was added."),
+        typer.Option(
+            "--ask-again",
+            help="Replace the answers given before a provider changed or a class was added.",
+        ),
+    ] = False,
+    keep_answers: Annotated[
+        bool,
+        typer.Option("--keep-answers", help="Use the answers given before a provider changed."),
     ] = False,
     max_wait: Annotated[
         float | None,
@@ -117,21 +125,27 @@ def classify(
         bool,
         typer.Option(
             "--strict",
-            help="Stop at a refused key or spent quota. Exit with 1 if any answer is missing.",
+            help="Stop at a refused key or spent quota. Exit with 1 if any answer is lacking.",
         ),
     ] = False,
     sensitivity: Annotated[
-        int, typer.Option(min=0, help="Send the rows only to providers with this much `trust`.")
-    ] = 0,
+        int | None,
+        typer.Option(
+            min=0,
+            help="Send the rows only to providers with this much `trust`. The job remembers it.",
+        ),
+    ] = None,
     input_format: InputFormat = None,
     delimiter: Delimiter = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     no_quotes: NoQuotes = False,
+    multiline: Multiline = False,
     output_format: OutputFormat = None,
     output_delimiter: OutputDelimiter = None,
     output_encoding: OutputEncoding = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Classify every row of a file. Run it again to carry on, or to retry what failed."""
     overrides, display = {"method": method, "max_error": max_error}, JobDisplay()
@@ -147,6 +161,7 @@ def classify(
             sheet=sheet,
             header_row=header_row,
             no_quotes=no_quotes,
+            multiline=multiline,
         ),
         output=output,
         writing=WriteOptions(output_format, output_delimiter, output_encoding),
@@ -156,7 +171,9 @@ def classify(
         chosen_at_random=chosen_at_random,
         learn_from=learn_from or (),
         save_state=save_state,
+        overwrite=overwrite,
         ask_again=ask_again,
+        keep_answers=keep_answers,
         sensitivity=sensitivity,
         max_wait=max_wait,
         is_strict=strict,
@@ -179,7 +196,9 @@ def classify(
         display.stopped(f"Error: {error}.")
         raise typer.Exit(SOME_FAILED) from None
     display.show_outcome(outcome, job)
-    if outcome.n_failed or outcome.is_over_budget or (strict and outcome.missing):
+    gaps = outcome.gaps
+    is_incomplete = gaps.missing or (strict and (gaps.turned_down or gaps.unreadable))
+    if outcome.n_failed or outcome.is_over_budget or is_incomplete:
         raise typer.Exit(SOME_FAILED)
 
 

@@ -18,7 +18,16 @@ from aggregator.cli.classify import (
 )
 from aggregator.cli.encoder import EncoderPath, load_encoder
 from aggregator.cli.job_display import JobDisplay
-from aggregator.cli.reading import Delimiter, Encoding, HeaderRow, InputFormat, NoQuotes, Sheet
+from aggregator.cli.output import Overwrite
+from aggregator.cli.reading import (
+    Delimiter,
+    Encoding,
+    HeaderRow,
+    InputFormat,
+    Multiline,
+    NoQuotes,
+    Sheet,
+)
 from aggregator.cli.samples import MaxError
 from aggregator.job.combine.run import CombineJob
 from aggregator.job.description import AnswerOptions
@@ -90,9 +99,11 @@ def combine(
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     no_quotes: NoQuotes = False,
+    multiline: Multiline = False,
     output_format: OutputFormat = None,
     output_delimiter: OutputDelimiter = None,
     output_encoding: OutputEncoding = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Combine the answers that a file already holds, with no configuration."""
     if encoder is not None and features is None:
@@ -115,7 +126,7 @@ def combine(
         },
         source=source,
         reading=ReadOptions(
-            column or (), input_format, delimiter, encoding, sheet, header_row, no_quotes
+            column or (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
         ),
         output=output,
         writing=WriteOptions(output_format, output_delimiter, output_encoding),
@@ -125,6 +136,7 @@ def combine(
         chosen_at_random=chosen_at_random,
         learn_from=learn_from or (),
         save_state=save_state,
+        overwrite=overwrite,
         watcher=display,
     )
     display.show_outcome(job.run(), job)

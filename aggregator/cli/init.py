@@ -11,7 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from aggregator._errors import ConfigError
+from aggregator.cli.output import Overwrite
 from aggregator.config.presets import find_preset, presets, takes_model
+from aggregator.storage.atomic import replacing
+from aggregator.storage.guard import Target
 from aggregator.tables.names import unused
 
 
@@ -24,15 +27,16 @@ def init(
             help=f"A vendor to include. May be repeated. One of {', '.join(presets())}.",
         ),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a commented starter configuration."""
     starter = files("aggregator.cli").joinpath("starter.toml").read_text("utf-8")
     text = _with_presets(starter, preset) if preset else starter
+    # It is written to be edited, so it gets no seal, and only --overwrite replaces it.
+    Target(path=path, kind="configuration", overwrite=overwrite).check()
     try:
-        path.touch(0o600, exist_ok=False)  # It may come to hold a key.
-        path.write_text(text, "utf-8")
-    except FileExistsError:
-        raise ConfigError(f"{path} already exists; name another file") from None
+        with replacing(path) as file:
+            file.write(text.encode())
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
     typer.echo(

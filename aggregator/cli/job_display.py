@@ -17,12 +17,12 @@ from rich.table import Column
 from aggregator._audit import findings
 from aggregator._results import FailureKind
 from aggregator.cli.output import printable
+from aggregator.client.budget import OVER_BUDGET
 from aggregator.config.settings import Settings
 from aggregator.config.task import YES
 from aggregator.job.files import FileJob
-from aggregator.job.journal import journal_beside
 from aggregator.job.output import JobSummary
-from aggregator.job.pending import Estimate
+from aggregator.job.pending import Estimate, money
 from aggregator.job.run import Job
 from aggregator.job.writer import Progress
 
@@ -104,10 +104,10 @@ class JobDisplay:
             settings.frugal or settings.cache or settings.max_providers or settings.local_model
         )
         lines = [f"  {name}: {count:,} calls" for name, count in estimate.calls.items()]
-        total = f"{'At most' if may_be_less else 'In all,'} {estimate.total_calls:,} calls"
-        if len(estimate.unpriced) < sum(map(bool, estimate.calls.values())):
-            total += f", costing {_cost(estimate)}"
+        total = f"{'At most' if may_be_less else 'In all,'} {estimate}"
         lines.append(f"{total}, not counting retries. Nothing was sent.")
+        if estimate.outdated:
+            lines.append(f"{estimate.why_outdated} These figures are for --ask-again.")
         if estimate.unpriced:
             lines.append(f"There is no `price` for {', '.join(estimate.unpriced)}.")
         limits = (settings.max_calls, estimate.total_calls), (settings.max_cost, estimate.cost)
@@ -146,19 +146,36 @@ def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     yield from _at_home(outcome)
     yield from _review(outcome)
     yield from _audit(outcome)
-    for reason, count in outcome.unsent.most_common(_MOST_LISTED):
-        yield f"  {count:,} not sent: {reason}"
+    yield from _gaps(outcome)
     for old, new in outcome.renamed.items():
         yield f"  Your column {old!r} is now {new!r}."
     if progress is not None:
-        yield f"This run made {_spent(progress)}."
-        for key, count in progress.failures.most_common(_MOST_LISTED):
-            yield f"  {key[0]} failed {count:,} times with {progress.examples[key]}"
-        if progress.is_over_budget and progress.budget.is_shared:
-            yield "The budget in Redis is spent. Raise it, and the same command carries on."
-        elif progress.is_over_budget:
-            yield "The budget is spent. The same command carries on, with a fresh one."
+        yield from _this_run(progress)
     yield from _next_steps(outcome, job)
+
+
+def _gaps(outcome: JobSummary) -> Iterator[str]:
+    for reason, count in outcome.unsent.most_common(_MOST_LISTED):
+        yield f"  {count:,} not sent: {reason}"
+    for name, count in outcome.gaps.turned_down.items():
+        yield f"  {name} has no answer for {count:,} items that it rejected or may not see."
+    for name, count in outcome.gaps.unreadable.items():
+        yield (
+            f"  {name}'s reply was unreadable twice for {count:,} items, so it is not asked about "
+            "them again. To try again, change its settings or add --ask-again."
+        )
+
+
+def _this_run(progress: Progress) -> Iterator[str]:
+    yield f"This run made {_spent(progress)}."
+    for key, count in progress.failures.most_common(_MOST_LISTED):
+        yield f"  {key[0]} failed {count:,} times with {progress.examples[key]}"
+    if progress.budget_refusal not in (None, OVER_BUDGET):
+        yield f"The run stopped: {progress.budget_refusal}. The same command carries on."
+    elif progress.is_over_budget and progress.budget.is_shared:
+        yield "The budget in Redis is spent. Raise it, and the same command carries on."
+    elif progress.is_over_budget:
+        yield "The budget is spent. The same command carries on, with a fresh one."
 
 
 def _at_home(outcome: JobSummary) -> Iterator[str]:
@@ -178,7 +195,7 @@ def _counts(outcome: JobSummary) -> Iterator[str]:
 
 
 def _missing(outcome: JobSummary) -> Iterator[str]:
-    if not (missing := outcome.missing):
+    if not (missing := outcome.gaps.missing):
         return
     counts = [f"{n:,} from {name}" for name, n in missing.items()]
     yield f"But answers are missing: {_listed(counts)}."
@@ -202,6 +219,11 @@ def _review(outcome: JobSummary) -> Iterator[str]:
     limit = max(question.learning.max_error or 0 for question in outcome.task.questions)
     if outcome.n_reviewed:
         yield f"  Reviewed: {outcome.n_reviewed:,} rows keep the labels that they were given."
+    if outcome.n_lacking:
+        yield (
+            f"  Review: {outcome.n_lacking:,} rows need it, since they were decided without most "
+            "of the providers' usual weight."
+        )
     if outcome.cannot_accept:
         yield f"  Review: {outcome.cannot_accept}."
     elif limit and outcome.n_reviewed < n_labelled:
@@ -232,13 +254,11 @@ def _audit(outcome: JobSummary) -> Iterator[str]:
 def _next_steps(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     if job.save_state is not None:
         yield f"Saved what was learnt in {job.save_state}."
-    review = ["aggregator", "review", str(job.output)]
-    if job.journal != journal_beside(job.output):
-        review += ["--journal", str(job.journal)]
+    review = job.review_command()
     if outcome.audit is None and outcome.n_unlabelled < outcome.n_rows:
-        yield f"The accuracy is unchecked. To measure and improve it, run: {shlex.join(review)}"
+        yield f"The accuracy is unchecked. To measure and improve it, run: {review}"
     elif outcome.cannot_accept:
-        yield f"To give more labels, run: {shlex.join(review)}"
+        yield f"To give more labels, run: {review}"
     report = ["aggregator", "report", str(job.journal), "--output", "report.html"]
     methods = {question.learning.method for question in outcome.task.questions}
     if len(methods) == 1 and methods != {"sml"}:
@@ -253,17 +273,4 @@ def _listed(parts: list[str]) -> str:
 
 def _spent(progress: Progress) -> str:
     spent = progress.budget.spent
-    return f"{spent.calls:,} calls" + (f" costing {_money(spent.cost)}" if spent.cost else "")
-
-
-def _cost(estimate: Estimate) -> str:
-    if estimate.most_cost == estimate.cost:
-        return _money(estimate.cost)
-    most = _money(estimate.most_cost)
-    return f"about {_money(estimate.cost)} if the models don't think first, and at most {most}"
-
-
-def _money(amount: float) -> str:
-    return (
-        f"{amount:,.2f}" if amount >= 1 or round(amount, 2) == round(amount, 9) else f"{amount:.3g}"
-    )
+    return f"{spent.calls:,} calls" + (f" costing {money(spent.cost)}" if spent.cost else "")

@@ -1,10 +1,18 @@
 """What the commands share: exit codes, and printing that treats names as plain text."""
 
+from typing import Annotated
+
+import typer
 from rich.console import Console
 
 SOME_FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
+
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace a file that was edited, or that is someone else's."),
+]
 
 
 def plain_console() -> Console:

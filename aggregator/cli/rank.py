@@ -15,17 +15,26 @@ from aggregator._errors import ConfigError, InputError
 from aggregator._validation import suggest
 from aggregator.cli.domain_files import DomainFiles
 from aggregator.cli.encoder import EncoderPath, load_encoder
-from aggregator.cli.output import SOME_FAILED, plain_console, printable
-from aggregator.cli.reading import Delimiter, Encoding, HeaderRow, InputFormat, NoQuotes, Sheet
+from aggregator.cli.output import SOME_FAILED, Overwrite, plain_console, printable
+from aggregator.cli.reading import (
+    Delimiter,
+    Encoding,
+    HeaderRow,
+    InputFormat,
+    Multiline,
+    NoQuotes,
+    Sheet,
+)
 from aggregator.config.provider import Provider
 from aggregator.config.settings import load_settings
 from aggregator.core.aggregator import Aggregator
+from aggregator.storage.guard import Target
 from aggregator.tables import ReadOptions
 from aggregator.transfer.comparison import SAMPLE_SIZE, Ranking
 from aggregator.transfer.domains import SAMPLE_SIZE as SUMMARY_SIZE
 from aggregator.transfer.domains import DomainStatistics, rank_domains
 from aggregator.transfer.rank import check_one_question, rank_providers
-from aggregator.transfer.statistics_file import holds_statistics
+from aggregator.transfer.statistics_file import dump_statistics, holds_statistics
 
 # Every provider is to answer every item, and the user's state and recording are left alone.
 _ONLY_ASK: dict[str, Any] = {
@@ -66,9 +75,16 @@ def statistics(
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     no_quotes: NoQuotes = False,
+    multiline: Multiline = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Summarise a domain as a mean and a covariance, to publish in place of samples."""
-    reading = ReadOptions((), input_format, delimiter, encoding, sheet, header_row, no_quotes)
+    needed = {"the items": items}
+    target = Target(path=output, kind="statistics file", overwrite=overwrite, needed=needed)
+    target.check()
+    reading = ReadOptions(
+        (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
+    )
     with DomainFiles(column, label_column, reading, _notice) as files:
         summary = DomainStatistics.from_items(
             files.items(items),
@@ -77,7 +93,8 @@ def statistics(
             sample_size=sample_size,
             seed=seed,
         )
-    summary.save(output)
+    with target.writing() as file:
+        dump_statistics(asdict(summary), file)
     typer.echo(
         printable(
             f"Wrote {output}: {len(summary.mean):,} features of {summary.count:,} items, "
@@ -136,6 +153,7 @@ def rank(
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     no_quotes: NoQuotes = False,
+    multiline: Multiline = False,
 ) -> None:
     """Predict which provider or source domain suits your items best, without labelling them.
 
@@ -143,7 +161,9 @@ def rank(
     A folder holds images, each in a subfolder named after its class if labels are needed.
     """
     sources, targets = [*map(_named, source)], _by_name([*map(_named, target)])
-    reading = ReadOptions((), input_format, delimiter, encoding, sheet, header_row, no_quotes)
+    reading = ReadOptions(
+        (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
+    )
     settings: dict[str, Any] = {"encoder": load_encoder(encoder), "seed": seed}
     if sample_size is not None:
         settings["sample_size"] = sample_size

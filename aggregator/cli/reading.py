@@ -35,3 +35,11 @@ NoQuotes = Annotated[
     bool,
     typer.Option("--no-quotes", help="Read quotation marks as plain text.", rich_help_panel=_PANEL),
 ]
+Multiline = Annotated[
+    bool,
+    typer.Option(
+        "--multiline",
+        help="Lines inside quotation marks are one cell, even if they look like rows.",
+        rich_help_panel=_PANEL,
+    ),
+]

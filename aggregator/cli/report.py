@@ -6,20 +6,16 @@ from typing import Annotated
 
 import typer
 
-from aggregator._errors import ConfigError, StateError
 from aggregator.cli.evaluate import QuestionName, RecordingFile
-from aggregator.cli.output import printable
+from aggregator.cli.output import Overwrite, printable
 from aggregator.cli.samples import MaxError
+from aggregator.job.description import files_of
 from aggregator.job.features import WITHOUT_FEATURES, FeatureSource
 from aggregator.report.data import Report
 from aggregator.report.from_recording import overall_report, summarise
 from aggregator.report.page import render
-from aggregator.storage.atomic import replacing
+from aggregator.storage.guard import Target
 from aggregator.storage.reader import read_questions
-
-# SQLite keeps a recording's newest answers in files beside it.
-_ENDINGS = ("", "-wal", "-shm", "-journal")
-_SIGNATURES = (b"SQLite format 3", b"PK\3\4")
 
 
 def report(
@@ -28,9 +24,10 @@ def report(
     method: Annotated[str, typer.Option(metavar="NAME", help="The method that decides.")] = "sml",
     max_error: MaxError = None,
     question: QuestionName = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show what happened in a recording, on one page that works offline."""
-    written = write_report(recording, output, method, max_error, question)
+    written = write_report(recording, output, method, max_error, question, overwrite=overwrite)
     typer.echo(printable(f"Wrote {output}."))
     if written.caveat:
         typer.echo(written.caveat)
@@ -44,30 +41,17 @@ def write_report(
     method: str = "sml",
     max_error: float | None = None,
     question: str | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Report:
-    target = output.expanduser()
-    try:
-        _check_replaceable(target, recording.expanduser())
-        task, recordings = read_questions(recording, question)
-        reports = [summarise(each, recording.name, method, max_error) for each in recordings]
-        summary = overall_report(task, dict(zip(task.by_name, reports, strict=True)))
-        if FeatureSource.read(recording).is_used:
-            summary = replace(summary, caveat=WITHOUT_FEATURES)
-        page = render(summary).encode()
-        with replacing(target) as file:
-            file.write(page)
-    except OSError as error:
-        raise StateError(f"cannot write {output}: {error.strerror}") from None
+    needed = files_of(recording.expanduser())
+    target = Target(path=output.expanduser(), kind="report", overwrite=overwrite, needed=needed)
+    target.check()
+    task, recordings = read_questions(recording, question)
+    reports = [summarise(each, recording.name, method, max_error) for each in recordings]
+    summary = overall_report(task, dict(zip(task.by_name, reports, strict=True)))
+    if FeatureSource.read(recording).is_used:
+        summary = replace(summary, caveat=WITHOUT_FEATURES)
+    with target.writing() as file:
+        file.write(render(summary).encode())
     return summary
-
-
-def _check_replaceable(output: Path, recording: Path) -> None:
-    if str(output.resolve()) in (f"{recording.resolve()}{ending}" for ending in _ENDINGS):
-        raise ConfigError(f"{output} is the recording itself; name another output")
-    if not output.exists():
-        return
-    if not output.is_file():
-        raise ConfigError(f"{output} is not a file; name another output, such as report.html")
-    with output.open("rb") as file:
-        if file.read(16).startswith(_SIGNATURES):
-            raise ConfigError(f"{output} is a database or an archive; name another output")

@@ -20,6 +20,7 @@ from aggregator.cli.reading import (
     Encoding,
     HeaderRow,
     InputFormat,
+    Multiline,
     NoQuotes,
     Sheet,
 )
@@ -33,9 +34,10 @@ from aggregator.job.features import FeatureSource
 from aggregator.job.journal import is_of_combine, journal_beside
 from aggregator.job.label_columns import NO_CLASS
 from aggregator.job.run import Job
+from aggregator.review.edited_output import import_corrections, is_output
 from aggregator.review.project import Project, Request, open_project
 from aggregator.review.session import Session
-from aggregator.review.spreadsheet import columns_to_fill, export_rows, import_labels
+from aggregator.review.spreadsheet import columns_to_fill, export_rows, import_sheet, sheet_target
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import NotSQLiteError
@@ -58,7 +60,8 @@ def review(
         int, typer.Option(min=1, max=MOST_LABELS, help="How many rows to export.")
     ] = 100,
     sheet_to_import: Annotated[
-        Path | None, typer.Option("--import", help="Read the labels in an exported file.")
+        Path | None,
+        typer.Option("--import", help="Read the labels in an exported file, or an edited output."),
     ] = None,
     max_error: MaxError = None,
     config: Annotated[
@@ -81,25 +84,25 @@ def review(
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     no_quotes: NoQuotes = False,
+    multiline: Multiline = False,
+    overwrite: Annotated[
+        bool,
+        typer.Option(
+            "--overwrite", help="Replace the file to export, or the labels that an import disputes."
+        ),
+    ] = False,
 ) -> None:
     """Give true labels for a few rows, on a page or in a spreadsheet."""
     store = journal or _find_store(output)
     if not store.is_file():
         raise ConfigError(f"there is no journal at {store}; name it with --journal")
     reading = ReadOptions(
-        column or (), input_format, delimiter, encoding, sheet, header_row, no_quotes
+        column or (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
     )
     if config and is_of_combine(store):
         raise ConfigError(f"{store} has no configuration; give settings to `aggregator combine`")
     if settings := load_settings(config) if config else None:  # It may have changed the classes.
         AnswerStore(store, settings.task, background=False).close()
-    if sheet_to_import is not None:
-        if export is not None:
-            raise ConfigError("give only one of --import and --export")
-        _import(store, sheet_to_import, reading)
-        return
-    if export is None:
-        require_service_extra("the review page", "or review in a spreadsheet, with --export")
     request = Request(
         journal=store,
         output=None if output == store else output,
@@ -109,17 +112,28 @@ def review(
         settings=settings,
         max_error=max_error,
     )
+    if sheet_to_import is not None:
+        if export is not None:
+            raise ConfigError("give only one of --import and --export")
+        _import(request, sheet_to_import, overwrite=overwrite)
+        return
+    if export is None:
+        require_service_extra("the review page", "or review in a spreadsheet, with --export")
     with open_project(request) as project:
         for note in project.notes:
             typer.echo(printable(note), err=True)
         if export is None:
             _serve(project, _writer(project, request, config), port, opens_browser=not no_browser)
         else:
-            _export(project, export, count)
+            _export(project, export, count, overwrite=overwrite)
 
 
-def _export(project: Project, export: Path, count: int) -> None:
-    n_rows = export_rows(project, export, count)
+def _export(project: Project, export: Path, count: int, *, overwrite: bool) -> None:
+    def tell(copy: Path) -> None:
+        typer.echo(printable(f"The earlier sheet is kept as {copy}."))
+
+    target = sheet_target(project.store, export, overwrite=overwrite, on_copy=tell)
+    n_rows = export_rows(project, target, count)
     typer.echo(printable(f"Wrote {export}: {n_rows:,} rows to label."))
     how = "one of"
     if project.task.is_multi_label:
@@ -140,9 +154,13 @@ def _find_store(given: Path) -> Path:
     return journal_beside(given)
 
 
-def _import(path: Path, sheet: Path, reading: ReadOptions) -> None:
-    with closing(AnswerStore.for_review(path)) as store:
-        imported, job = import_labels(store, sheet, reading), JobDescription.read(store)
+def _import(request: Request, path: Path, *, overwrite: bool) -> None:
+    job = JobDescription.read(request.journal)
+    if job and is_output(path, job.task, request.reading):
+        imported = import_corrections(path, job, request, overwrite=overwrite)
+    else:
+        with closing(AnswerStore.for_review(request.journal)) as store:
+            imported = import_sheet(store, path, request.reading, overwrite=overwrite)
     typer.echo(
         f"Read {imported.n_labels:,} labels, of which {imported.n_changed:,} are new or changed."
     )
@@ -156,9 +174,13 @@ def _import(path: Path, sheet: Path, reading: ReadOptions) -> None:
 
 def _writer(project: Project, request: Request, config: Path | None) -> Callable[[], str] | None:
     """Return what the page's button does, if the job can be run again."""
-    described = project.job
-    source = request.source or (described.source if described else None)
-    if described is None or source is None or not source.exists() or source == request.output:
+    if (described := project.job) is None:
+        return None
+    source, reading = described.source, described.reading
+    if source is None or not source.exists():
+        # The file that is under review may be only a part, and must not cut the output down.
+        source, reading = request.source if project.is_whole else None, project.reading
+    if source is None or source == request.output:
         return None
     # Only the user may name an encoder, since it can be any function.
     if (features := FeatureSource.read(request.journal)).has_own_encoder:
@@ -167,7 +189,7 @@ def _writer(project: Project, request: Request, config: Path | None) -> Callable
     shared: dict[str, Any] = {
         "overrides": described.overrides | limit,
         "source": str(source),
-        "reading": project.reading,
+        "reading": reading,
         "output": request.output or described.output,
         "writing": described.writing,
         "journal": request.journal,

@@ -1,7 +1,8 @@
 """Count calls and money, and refuse what would pass a limit.
 
 A call is one attempt to put one item to one provider. It is reserved before it is sent, with no
-`await` between the check and the count, so concurrent calls can't overshoot.
+`await` between the check and the count, so concurrent calls can't overshoot. It is refunded if it
+never leaves, or if the provider refuses it.
 """
 
 import asyncio
@@ -22,6 +23,7 @@ class Budget:
         self._max_calls = max_calls
         self._max_cost = None if max_cost is None else exact(max_cost)
         self._calls, self._cost = 0, Decimal()
+        self._n_unsettled = 0
         self._estimated = Decimal()
         """The part of the cost that is only reserved, for calls that are priced by the token."""
         self._queues: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = (
@@ -42,27 +44,30 @@ class Budget:
     async def reserve(self, charges: Sequence[Charge]) -> str | None:
         """Reserve all of these calls or none, since half of an item's answers are worth little.
 
-        Return the reason for a refusal. Estimates are far above real costs, so wait for the
-        estimated calls to end before saying that the budget is spent.
+        Return the reason for a refusal. Any reservation may be refunded, so wait for the calls
+        under way to end before saying that the budget is spent.
         """
-        if self._max_cost is None or not (self._estimated or self._queue().locked()):
+        if self._max_calls is None and self._max_cost is None:
             return await self._take(charges)
         async with self._queue():
             while True:
                 self._has_settled = has_settled = asyncio.Event()
                 refusal = await self._take(charges)
-                if refusal != OVER_BUDGET or not (self._estimated or has_settled.is_set()):
+                if refusal != OVER_BUDGET or not (self._n_unsettled or has_settled.is_set()):
                     return refusal
                 await has_settled.wait()
 
     def settle(self, charge: Charge, cost: Decimal | None) -> None:
-        """Replace a call's reserved charge with its real cost, or None if it was never sent."""
-        self._calls -= cost is None
-        self._cost += (cost or 0) - charge.amount
+        """Replace a call's reserved charge with its real cost, or with None refund it."""
+        self._n_unsettled -= 1
+        if cost is None:
+            self._calls -= 1
+        if cost != charge.amount:
+            self._cost += (cost or 0) - charge.amount
         if charge.is_estimate:
             self._estimated -= charge.amount
-            if self._has_settled is not None:
-                self._has_settled.set()
+        if self._has_settled is not None:
+            self._has_settled.set()
 
     async def _take(self, charges: Sequence[Charge]) -> str | None:
         if (self._max_calls is not None and self._calls + len(charges) > self._max_calls) or (
@@ -74,6 +79,7 @@ class Budget:
 
     def _count(self, charges: Sequence[Charge]) -> None:
         self._calls += len(charges)
+        self._n_unsettled += len(charges)
         for amount, is_estimate in charges:
             if amount:
                 self._cost += amount

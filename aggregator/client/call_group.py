@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Self
 
 from aggregator._results import Failure, FailureKind
-from aggregator.client.budget import Budget
+from aggregator.client.budget import OVER_BUDGET, Budget
 from aggregator.client.calls import STOPPED, Call
 from aggregator.client.handle import ProviderHandle
 from aggregator.client.provider_client import ProviderClient
@@ -17,6 +17,9 @@ IsEnough = Callable[[Mapping[str, Floats]], bool]
 _TOO_DEAR = Failure(
     FailureKind.BUDGET,
     "this item alone could cost more than `max_cost`; raise that, or shorten the item",
+)
+_NO_ROOM = Failure(
+    FailureKind.BUDGET, "not tried, since it is failing and the budget has room only for the others"
 )
 
 
@@ -71,23 +74,27 @@ class CallGroup:
         self, payloads: Mapping[ProviderHandle, Payload], n_failures: Mapping[str, int]
     ) -> str | None:
         """Start these calls, or say why the budget doesn't allow them all."""
-        charges = [handle.pricing.charge_for(each.data) for handle, each in payloads.items()]
-        is_too_dear = self._budget.could_never_afford(charges)
-        if not is_too_dear and (refusal := await self._budget.reserve(charges)):
-            return refusal
+        charges = {each: each.pricing.charge_for(payloads[each].data) for each in payloads}
+        unsent: dict[ProviderHandle, Failure] = {}
+        if self._budget.could_never_afford([*charges.values()]):
+            unsent = dict.fromkeys(charges, _TOO_DEAR)
+        elif refusal := await self._budget.reserve([*charges.values()]):
+            # A provider that is failing would probably cost nothing, so it must not end the work.
+            unsent = {each: _NO_ROOM for each in charges if each.health.cause is not None}
+            others = [charge for each, charge in charges.items() if each not in unsent]
+            can_do_without = refusal == OVER_BUDGET and unsent and others
+            if not can_do_without or await self._budget.reserve(others):
+                return refusal
         time_left = self.time_left
-        calls = {
-            Call(payload, self, time_left, charge): handle
-            for (handle, payload), charge in zip(payloads.items(), charges, strict=True)
-        }
+        calls = {Call(payloads[each], self, time_left, charges[each]): each for each in payloads}
         self._pending |= calls
         self._is_settled &= not calls
         for call, handle in calls.items():
             self.calls[handle.name] = call
             call.n_earlier_failures = n_failures.get(handle.name, 0)
-            if is_too_dear:
+            if handle in unsent:
                 call.charge = None
-                call.end(_TOO_DEAR)
+                call.end(unsent[handle])
             else:
                 self._client_for(handle).submit(call)
         return None

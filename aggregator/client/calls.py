@@ -69,6 +69,9 @@ class Call:
         """The provider had a fair share of the deadline, and used it up."""
         self.batch: Batch | None = None
         self.attempts = 0
+        """How often the item has left for the provider."""
+        self.n_refused = 0
+        """How many of those attempts the provider turned away, and so did not charge for."""
         self.n_earlier_failures = 0
         """In a job, how often this provider has failed on this item before."""
         self.failed_at = math.inf
@@ -114,14 +117,18 @@ class Call:
         """Undo an attempt that was never sent. Its reserved charge pays for the next attempt."""
         self.attempts, self.is_paid_for = self.attempts - 1, True
 
+    def refused(self) -> None:
+        """The provider turned the attempt away. Its reserved charge pays for the next attempt."""
+        self.n_refused += 1
+        self.is_paid_for = True
+
     def settle(self, budget: Budget, cost: Decimal | None = None) -> None:
         """Settle the charge. A sent attempt of unknown cost is charged all that was reserved."""
         if (charge := self.charge) is None:
             return
         cost = charge.amount if cost is None or not charge.is_estimate else cost
         self.charge = None
-        if self.is_paid_for or charge.is_estimate:  # Otherwise the budget is right as it is.
-            budget.settle(charge, None if self.is_paid_for else cost)
+        budget.settle(charge, None if self.is_paid_for else cost)
         if cost and not self.is_paid_for:
             self.cost += cost
 

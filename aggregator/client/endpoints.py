@@ -4,14 +4,12 @@ Whatever goes wrong leaves here as a `RequestError` in our own words: the messag
 protocol's bugs and of a user's function may all quote an item or a key.
 """
 
-import asyncio
 import copy
 import errno
 import inspect
 import ssl
 import typing
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import lru_cache, partial
 from typing import Any
@@ -25,6 +23,7 @@ from aggregator.client.credentials import Address
 from aggregator.client.errors import RequestError, error_from_status, error_inside
 from aggregator.client.log_filter import quieten_this_task
 from aggregator.client.pool import ConnectionPool, is_connecting
+from aggregator.client.threads import FunctionThreads
 from aggregator.config.provider import Provider
 from aggregator.protocols.base import Protocol
 from aggregator.protocols.prompting import Prompted
@@ -42,6 +41,9 @@ class Endpoint(typing.Protocol):
         """Return one raw answer for each item."""
 
     def is_connecting(self, request: Any, /) -> bool: ...
+
+    def give_up_on_hung(self) -> None:
+        """A request has run out of time. Free whatever it still holds."""
 
     async def aclose(self) -> None: ...
 
@@ -112,6 +114,9 @@ class HttpEndpoint:
 
     def is_connecting(self, prepared: Prepared) -> bool:
         return is_connecting(prepared.request)
+
+    def give_up_on_hung(self) -> None:
+        pass  # Cancelling a request has closed its connection.
 
     async def aclose(self) -> None:
         await self._pool.aclose()
@@ -210,8 +215,7 @@ class LocalEndpoint:
     def __init__(self, provider: Provider, concurrency: int) -> None:
         self._takes_batches = provider.batch_function is not None
         self._function: Any = provider.batch_function or provider.function
-        # Use separate threads, since a hung function would block asyncio's own DNS look-ups.
-        self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="aggregator-function")
+        self._threads = FunctionThreads(concurrency)
 
     def prepare(self, items: list[Any], protocol: None) -> Any:
         # A function may change its argument, which other providers have yet to be sent.
@@ -222,8 +226,7 @@ class LocalEndpoint:
             if is_async(self._function):
                 returned = self._function(request)
             else:
-                loop = asyncio.get_running_loop()
-                returned = await loop.run_in_executor(self._threads, self._function, request)
+                returned = await self._threads.run(partial(self._function, request))
             if inspect.isawaitable(returned):
                 returned = await returned
             return list(returned) if self._takes_batches else [returned]
@@ -234,5 +237,8 @@ class LocalEndpoint:
     def is_connecting(self, request: Any) -> bool:
         return False
 
+    def give_up_on_hung(self) -> None:
+        self._threads.give_up_on_hung()
+
     async def aclose(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()

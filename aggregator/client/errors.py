@@ -38,7 +38,14 @@ class RequestError(Exception):
         self.parameter = parameter
         """The request's parameter that was refused."""
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the provider turned the request away, without starting work on it."""
+        status = self.failure.status
+        return status is not None and (status in _BUSY or (status < 500 and status != 408))
 
+
+_BUSY = (503, 529)
 _ADVICE = {
     FailureKind.AUTH: "the key was refused; check it and how it is sent",
     FailureKind.QUOTA: "the account's quota or credit is used up",

@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 
-from aggregator._results import Failure, FailureKind
+from aggregator._results import Failure, FailureKind, is_unreadable
 from aggregator.client.calls import Call
 
 _log = logging.getLogger("aggregator")
@@ -66,6 +66,8 @@ class Health:
         # The breaker's own refusals would hide the provider's last reply.
         if self.cause is None or failure.kind is not FailureKind.UNAVAILABLE:
             self.cause = failure
+        if self._n_failures and is_unreadable(failure):
+            return  # A provider that replies is not down.
         self._n_failures += 1
         if self._n_failures == _FAILURES_IN_A_ROW:
             _log.warning("Provider %r is down (%s)", self._name, self.cause)

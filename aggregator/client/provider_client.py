@@ -99,6 +99,7 @@ class ProviderClient:
         except asyncio.CancelledError:
             # Only a deadline counts against the provider, never a caller's cancellation.
             if late := next((call.failure for call in batch.calls if call.overran), None):
+                self._endpoint.give_up_on_hung()
                 self._admission.strike(late, batch.calls)
                 self._pace.failed(late, batch.sent_at, None, is_doubtful=False)
             raise
@@ -179,9 +180,9 @@ class ProviderClient:
         while waiting := still_waiting(calls):
             for call in waiting:
                 call.queued()
-                if not call.is_paid_for:
-                    # Pay before taking a slot: the budget may be waiting on calls that need one.
-                    await self._pay_for(call)
+            if unpaid := [call for call in waiting if not call.is_paid_for]:
+                # Pay before taking a slot: the budget may be waiting on calls that need one.
+                await self._pay_for(unpaid)
             # A slot first and the rate limit second, so that freed slots can't cause a burst.
             async with self._slots:
                 try:
@@ -230,16 +231,20 @@ class ProviderClient:
             call.raw = raw
             call.end(outcome)
 
-    async def _pay_for(self, call: Call) -> None:
-        call.settle(self._budget)
-        charge = self._handle.pricing.charge_for(call.payload.data)
-        if refusal := await self._budget.reserve([charge]):
-            last = f" (last: {call.last_failure})" if call.last_failure else ""
-            call.end(Failure(FailureKind.BUDGET, f"not tried again, since {refusal}{last}"))
-        elif call.has_ended:
-            self._budget.settle(charge, None)
-        else:
-            call.charge, call.is_paid_for = charge, True
+    async def _pay_for(self, calls: list[Call]) -> None:
+        """Pay for them together, or the budget would wait for one that waits for the others."""
+        for call in calls:
+            call.settle(self._budget)
+        charges = [self._handle.pricing.charge_for(call.payload.data) for call in calls]
+        refusal = await self._budget.reserve(charges)
+        for call, charge in zip(calls, charges, strict=True):
+            if refusal:
+                last = f" (last: {call.last_failure})" if call.last_failure else ""
+                call.end(Failure(FailureKind.BUDGET, f"not tried again, since {refusal}{last}"))
+            elif call.has_ended:
+                self._budget.settle(charge, None)
+            else:
+                call.charge, call.is_paid_for = charge, True
 
     def _is_covered(self, call: Call) -> bool:
         """Say whether the call's reserved charge still covers it.
@@ -284,6 +289,7 @@ class ProviderClient:
                 with closing(AttemptClock(patience, call.n_earlier_failures, timeout)):
                     return await sending
         except TimeoutError:
+            self._endpoint.give_up_on_hung()
             message = f"no answer within the timeout of {round(time.monotonic() - began, 1):g} s"
             # A job tries again at its end, and gives more time then.
             raise RequestError(FailureKind.TIMEOUT, message, transient=not patience) from None
@@ -293,7 +299,9 @@ class ProviderClient:
             call.last_failure = problem.failure
             if problem.never_left and not call.has_ended:
                 call.never_left()
-            else:  # No vendor charges for the tokens of a request that it refused.
+            elif problem.is_refusal and not call.has_ended:
+                call.refused()
+            else:  # No vendor charges for the tokens of a request that it failed.
                 call.settle(self._budget, None if problem.failure.status is None else Decimal())
 
 

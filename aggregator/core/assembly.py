@@ -1,7 +1,6 @@
 """Put the parts together, in the same way for the library, file jobs, `check` and the service."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -17,7 +16,6 @@ from aggregator._tickets import new_ticket
 from aggregator.backends.base import Backend
 from aggregator.backends.local import LocalBackend
 from aggregator.backends.redis.backend import RedisBackend
-from aggregator.backends.redis.connection import ALONE
 from aggregator.backends.redis.limits import RedisLimitsBackend
 from aggregator.client.asking import providers_by_question
 from aggregator.client.pricing import flat_price
@@ -36,7 +34,6 @@ from aggregator.local.stream import LocalStream
 from aggregator.privacy.redaction import Redactor
 from aggregator.storage.answer_store import AnswerStore
 
-_log = logging.getLogger("aggregator")
 # A label is dated before its writer has waited for the file.
 _WRITE_SECONDS = 15
 
@@ -239,11 +236,10 @@ def _backend(settings: Settings, keeps_learning: bool) -> Backend:
         return LocalBackend(settings, place) if place and keeps_learning else Backend(settings)
     if keeps_learning:
         return RedisBackend(settings, place)
-    try:
-        return RedisLimitsBackend(settings, place, is_optional=True)
-    except ConfigError as error:
-        _log.warning("%s can't be used (%s). %s", place, error, ALONE)
-        return Backend(settings)
+    has_budget = (settings.max_calls, settings.max_cost) != (None, None)
+    if has_budget or any(provider.rate_limit for provider in settings.providers):
+        return RedisLimitsBackend(settings, place)
+    return Backend(settings)
 
 
 def _share_labels(store: AnswerStore, backend: Backend, question: str) -> None:

@@ -1,9 +1,9 @@
 """What came of asking about one item."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from aggregator._results import LOCAL_MODEL, Failure, Spending, UnreadAnswer
+from aggregator._results import LOCAL_MODEL, Failure, Spending, UnreadAnswer, is_abstention
 from aggregator.client.budget import OVER_BUDGET
 from aggregator.client.calls import Call
 from aggregator.client.handle import ProviderHandle
@@ -31,6 +31,8 @@ class FetchResult:
     is_selective: bool = False
     budget_refusal: str | None = None
     fingerprint: bytes | None = None
+    replaced: Collection[str] = ()
+    """Under `max_providers`, these never got the item, and others were asked in their place."""
     refusal: str | None = None
     """Why the item itself could not be sent."""
     sighting: Sighting | None = None
@@ -59,10 +61,26 @@ class FetchResult:
         return {**failed, **self.withheld, **self.unanswered}
 
     @property
+    def lost(self) -> list[str]:
+        """The providers whose answers were wanted, and didn't come."""
+        failed = (name for name, why in self.failures.items() if not is_abstention(why))
+        return [name for name in failed if name not in self.replaced]
+
+    @property
+    def is_by_choice(self) -> bool:
+        """The settings left some providers out, to save calls or to limit who sees the item."""
+        return any(why not in (NOT_CLEARED, self.budget_refusal) for why in self.skipped.values())
+
+    @property
     def spent(self) -> Spending:
         calls = self.calls.values()
         cost = sum([call.cost for call in calls if call.cost])
-        return Spending(calls=sum([call.attempts for call in calls]), cost=float(cost))
+        n_charged = sum([call.attempts - call.n_refused for call in calls])
+        return Spending(calls=n_charged, cost=float(cost))
+
+    @property
+    def was_sent(self) -> bool:
+        return any(call.attempts for call in self.calls.values())
 
     @property
     def call_records(self) -> dict[str, CallRecord]:
@@ -72,7 +90,7 @@ class FetchResult:
 
     @property
     def records_without_calls(self) -> dict[str, CallRecord]:
-        records = {name: CallRecord(None, why.kind) for name, why in self.withheld.items()}
+        records = {n: CallRecord(None, why.kind, sent=False) for n, why in self.withheld.items()}
         for name, vector in self.cached.items():
             cost = None if self.handles[name].provider.price is None else 0
             records[name] = CallRecord(vector, cost=cost, cached=True)
@@ -134,8 +152,8 @@ class FetchResult:
 
 
 def record_of(call: Call, provider: Provider) -> CallRecord:
-    cost = None if provider.price is None else float(call.cost)
+    cost, was_sent = None if provider.price is None else float(call.cost), call.attempts > 0
     if (failure := call.cause) is None:
-        return CallRecord(call.vector, None, None, call.seconds, cost)
+        return CallRecord(call.vector, None, None, call.seconds, cost, sent=was_sent)
     status = CURABLE if isinstance(failure, UnreadAnswer) else failure.status
-    return CallRecord(call.vector, failure.kind, status, call.seconds, cost)
+    return CallRecord(call.vector, failure.kind, status, call.seconds, cost, sent=was_sent)

@@ -1,7 +1,7 @@
 """Fetch one item's answers: whom to ask, in what rounds, and within which limits."""
 
 import asyncio
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from contextlib import nullcontext
 from types import MappingProxyType
 
@@ -22,6 +22,7 @@ from aggregator.privacy.payload import Payload
 from aggregator.privacy.redaction import Redactor
 from aggregator.routing.planner import Planner
 from aggregator.routing.routes import Route
+from aggregator.routing.viewers import Viewers
 from aggregator.storage.cache import AnswerCache
 from aggregator.storage.hashed_store import Key, read_key
 
@@ -36,7 +37,8 @@ class FetchProgress:
 
     answers: Mapping[str, Floats] = MappingProxyType({})
     fingerprint: bytes | None = None
-    seen_by: Set[str] = frozenset()
+    seen_by: Set[str] | None = None
+    """Who has had the item before. If it is None, the fetcher goes by its own memory."""
     declined_by: Set[str] = frozenset()
     """These are not to be asked: they would give no vote either, or their turn comes later."""
     n_failures: Mapping[str, int] = MappingProxyType({})
@@ -63,7 +65,7 @@ class Fetcher:
         self.privacy_filter = PrivacyFilter(settings.redaction, redactor)
         self.ledger: Ledger | None = None
         self._cache: AnswerCache | None = None
-        self._key = Key()
+        self._key, self._viewers = Key(), Viewers()
         choices = settings.cache, settings.frugal, settings.max_providers, settings.enough_answers
         self._asks_everyone = not any(choices)
         self.planner = Planner(settings.task, models, settings.frugal, settings.max_providers)
@@ -141,11 +143,9 @@ class Fetcher:
                 return None
             group.vectors |= progress.answers
             cached = dict(group.vectors)
-            route = self.planner.route(
-                [*done, *payloads], {*cached, *progress.seen_by}, progress.is_random
-            )
+            route, replace = self._route(fingerprint, done, payloads, cached, progress)
             to_send = {n: payload for n, payload in payloads.items() if n not in cached}
-            refusal = await self._follow(route, group, handles, to_send, progress)
+            refusal = await self._follow(route, replace, group, handles, to_send, progress)
             for name, call in group.calls.items():
                 if call.partial and not is_abstention(call.partial.cause):
                     del group.vectors[name]  # In the cache, it would keep the fault alive.
@@ -165,7 +165,34 @@ class Fetcher:
             is_selective=route.is_selective,
             budget_refusal=refusal,
             fingerprint=fingerprint,
+            replaced=route.replaced,
         )
+
+    def _route(
+        self,
+        item: bytes,
+        done: Sequence[str],
+        cleared: Collection[str],
+        cached: Collection[str],
+        progress: FetchProgress,
+    ) -> tuple[Route, Callable[[Sequence[str]], None]]:
+        """Also return what gives the places of providers that never got the item to others."""
+        if self._settings.max_providers is None:
+            return self.planner.route([*done, *cleared], (), progress.is_random), lambda _: None
+        remembers = progress.seen_by is None
+        seen = {*cached, *(progress.seen_by or self._viewers.of(item))}
+        names = [*(name for name in done if name in seen), *cleared]
+        route = self.planner.route(names, seen, progress.is_random)
+        noted = self._viewers.note(item, [*seen, *route.chosen]) if remembers else None
+
+        def replace(unreached: Sequence[str]) -> None:
+            nonlocal noted
+            # If the same item is under way a second time, it may yet reach those providers.
+            if not remembers or self._viewers.of(item) is noted:
+                route.replace([name for name in unreached if name not in seen])
+                noted = self._viewers.note(item, [*seen, *route.chosen]) if remembers else None
+
+        return route, replace
 
     async def _ask_everyone(
         self,
@@ -195,6 +222,7 @@ class Fetcher:
     async def _follow(
         self,
         route: Route,
+        replace: Callable[[Sequence[str]], None],
         group: CallGroup,
         handles: Mapping[str, ProviderHandle],
         to_send: Mapping[str, Payload],
@@ -220,6 +248,10 @@ class Fetcher:
                 return refusal
             progress.sending(names, route.is_selective)
             is_settled = await group.settle(group.step_timeout if route.waiting else None)
+            if route.spare:
+                replace(
+                    [n for n, call in group.calls.items() if call.failure and not call.attempts]
+                )
         route.skip(route.waiting, _ENOUGH)
         await group.settle()
         return None

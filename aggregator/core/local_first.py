@@ -62,7 +62,7 @@ class LocalFirst:
         fetched.skipped |= dict.fromkeys(progress.declined_by & fetched.handles.keys(), _WAS_SURE)
         # Where nobody can be asked, the local model's answer is the only one to be had.
         is_all_there_is = fetched.is_kept_from_everyone or (
-            seen is not None and seen.is_sure and not (fetched.vectors or fetched.spent.calls)
+            seen is not None and seen.is_sure and not (fetched.vectors or fetched.was_sent)
         )
         if seen and seen.guess and (progress.declined_by or is_all_there_is):
             fetched.local, fetched.is_selective = seen.guess.probabilities[0], True

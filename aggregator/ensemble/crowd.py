@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from aggregator.ensemble.answers import Floats, Ints, softmax
-from aggregator.ensemble.methods.base import Method
+from aggregator.ensemble.methods.base import Method, with_doubt
 from aggregator.ensemble.near_copies import group_weights_of
 from aggregator.ensemble.sparse import SparseAnswers
 
@@ -70,7 +70,11 @@ class Crowd:
         workers = np.arange(answers.n_providers) if workers is None else workers
         matrix = (answers.hardened() if self.takes_votes else answers).matrix()
         pooled = self.beliefs(matrix, workers)
-        pooled[~answers.is_answered] = np.nan
+        # What several workers agree on must not pass for one provider's bare label.
+        n_answers = np.bincount(answers.items, minlength=answers.n_items)
+        is_agreed = (n_answers > 1) & (np.count_nonzero(pooled, axis=1) == 1)
+        pooled[is_agreed] = with_doubt(pooled[is_agreed], 1e-9)
+        pooled[n_answers == 0] = np.nan
         return pooled
 
     def beliefs(self, matrix: Any, workers: Ints) -> Floats:

@@ -27,6 +27,7 @@ from aggregator.ensemble.labels import LabelledAnswers, most_to_fit
 from aggregator.ensemble.local_answers import LocalAnswers
 from aggregator.ensemble.methods import find_method
 from aggregator.ensemble.methods.base import Method
+from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.model import Model
 from aggregator.ensemble.scoring import score_providers
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
@@ -45,7 +46,7 @@ class _Source:
     is_answered: Bools
     truth: Ints
     is_random: Bools
-    n_learnt: int
+    is_learnt: Bools
     review_below: float
 
 
@@ -91,10 +92,11 @@ class Fit:
 
     @cached_property
     def needs_review(self) -> Bools:
-        """For each item, whether it has no label, or too little confidence for `review_below` or
-        `max_error`.
+        """For each item, whether it has no label, too little confidence for `review_below` or
+        `max_error`, or answers with no more than half of the usual weight.
         """
         is_low = self.confidence < self._model.least_confidence(self._source.review_below)
+        is_low |= self._decisions[3]
         is_doubtful: Bools = (self.labels == GAP) | (is_low & (self._source.truth == GAP))
         return is_doubtful
 
@@ -105,14 +107,15 @@ class Fit:
         source, table = self._source, self._source.table
         rows = np.flatnonzero(source.truth != GAP)
         votes = Answers(table.votes(rows), None, table.n_classes)
+        n_learnt = int(source.is_learnt.sum())
         card = score_providers(
             replace(source.data, graph=None),
             LabelledAnswers.of(votes, source.truth[rows], source.is_random[rows]),
             names=_names(providers, table.n_providers, "providers"),
             classes=_names(classes, table.n_classes, "classes"),
             weights=self.weights,
-            availability=source.data.counts.answers_given / max(source.n_learnt, 1),
-            n_items=source.n_learnt,
+            availability=source.data.counts.answers_given / max(n_learnt, 1),
+            n_items=n_learnt,
             is_stream=False,
         )
         return replace(card, warnings=[*card.warnings, *self._model.notes])
@@ -153,20 +156,24 @@ class Fit:
         return as_html(repr(self), [["item", "label", "confidence", "needs review"], *rows])
 
     @cached_property
-    def _decisions(self) -> tuple[Ints, Floats, Bools]:
+    def _decisions(self) -> tuple[Ints, Floats, Bools, Bools]:
         source, model, table = self._source, self._model, self._source.table
         labels = np.empty(table.n_items, dtype=np.int64)
         probabilities = np.empty((table.n_items, table.n_classes))
-        averaged = np.empty(table.n_items, dtype=bool)
+        averaged, is_lacking = np.zeros((2, table.n_items), dtype=bool)
+        counts = source.data.counts
+        has_gaps = counts.answers_given.min() < counts.items
         for rows, chunk in table.chunks(dense=model.has_later_stages):
             probabilities[rows], unusable = source.method.predict(model, chunk, table.covers)
             labels[rows] = top_class(source.method.topped(probabilities[rows])).argmax(axis=1)
             averaged[rows] = unusable | (model.fallback is not None)
+            if has_gaps:
+                is_lacking[rows] = lacks_weight(model.weights, counts, chunk.answered)
         labels[~source.is_answered], averaged[~source.is_answered] = GAP, False
         known = np.flatnonzero(source.truth != GAP)
         labels[known], averaged[known], probabilities[known] = source.truth[known], False, 0
         probabilities[known, labels[known]] = 1
-        return labels, probabilities, averaged
+        return labels, probabilities, averaged, is_lacking & source.is_learnt
 
 
 def audit_of(
@@ -267,9 +274,7 @@ def combine(
         table, chosen, groups, is_learnt, seeds, truth, is_random, features
     )
     data = replace(data, class_shares=as_array(shares, classes), max_error=max_error)
-    source = _Source(
-        table, chosen, data, is_answered, truth, is_random, int(is_learnt.sum()), threshold or 0
-    )
+    source = _Source(table, chosen, data, is_answered, truth, is_random, is_learnt, threshold or 0)
     fit = Fit(source, fit_model(chosen, data))
     # The caller may reuse an array of probabilities, so those are decided now. Votes can wait, and
     # with many classes the weights alone cost far less.

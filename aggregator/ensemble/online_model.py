@@ -27,6 +27,7 @@ from aggregator.ensemble.fit_data import FitData, Sample
 from aggregator.ensemble.fitting import fit_model
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.labels import LabelSet, TrueLabel
+from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.model import NO_USABLE_WEIGHT, WARMING_UP, Model
 from aggregator.ensemble.named_counts import NamedCounts
 from aggregator.ensemble.near_copies import declared_groups
@@ -231,10 +232,19 @@ class OnlineModel:
     def probabilities(self, answers: Answers) -> tuple[Floats, Bools]:
         return self.method.predict(self.state.model, answers, self.state.covers)
 
-    def decide(self, vectors: Vectors) -> Decision:
+    def decide(
+        self, vectors: Vectors, failed: Collection[str] = (), *, is_by_choice: bool = False
+    ) -> Decision:
+        """`is_by_choice` says that some providers were left out on purpose."""
         state = self.state
         (probabilities,), (unusable,) = self.probabilities(item := self._as_item(vectors))
         is_unmeasured = bool(state.model.acceptance and state.model.is_unmeasured(item)[0])
+        if failed or len(vectors) < len(self._weights_shown()):
+            has_failed = np.array([[name in failed for name in state.providers]])
+            weights, counts = state.model.weights, state.counts
+            is_unmeasured |= lacks_weight(weights, counts, item.answered, has_failed, is_by_choice)[
+                0
+            ]
         least = state.model.least_confidence(state.learning.review_below)
         fallback = state.model.fallback or (NO_USABLE_WEIGHT if unusable else None)
         return self.decision(probabilities, np.inf if is_unmeasured else least, fallback, vectors)
@@ -264,13 +274,16 @@ class OnlineModel:
         )
 
     def weights(self, including: Iterable[str] = ()) -> dict[str, float]:
-        if self._shown is None:
-            self._shown = self._weights_of(self.state.active)
-        if self._shown.keys() >= set(including):
-            return self._shown.copy()
+        if (shown := self._weights_shown()).keys() >= set(including):
+            return shown.copy()
         is_shown = self.state.active.copy()
         is_shown[[self._slots[name] for name in including]] = True
         return self._weights_of(is_shown)
+
+    def _weights_shown(self) -> dict[str, float]:
+        if self._shown is None:
+            self._shown = self._weights_of(self.state.active)
+        return self._shown
 
     def refit_if_due(self) -> None:
         if self.is_due:

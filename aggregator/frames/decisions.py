@@ -10,6 +10,7 @@ from aggregator._errors import InputError
 from aggregator._validation import suggest
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, top_class
 from aggregator.ensemble.grades import grades_of
+from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.online_model import OnlineModel
 from aggregator.ensemble.state import LearningSettings
 from aggregator.ensemble.table import CELLS_PER_CHUNK
@@ -35,7 +36,8 @@ class Decisions:
         found: dict[str, Floats | Bools] = {"confidence": shares[range(len(shares)), self.labels]}
         if learning.ordinal:
             found["score"] = shares @ grades_of(classes)
-        if (learning.review_below, learning.max_error) != (None, None):
+        has_limit = (learning.review_below, learning.max_error) != (None, None)
+        if has_limit or self.needs_review[self.labels != GAP].any():
             found["needs_review"] = self.needs_review
         return found | {f"p_{name}": shares[:, k] for k, name in enumerate(classes)}
 
@@ -64,6 +66,7 @@ def decide(learnt: TableState, table: TableAnswers) -> Decisions:
         chunk = Answers.of_probabilities(np.nan_to_num(cells, copy=False))
         probabilities[rows] = online.probabilities(chunk)[0]
         is_unmeasured[rows] = model.is_unmeasured(chunk)
+        is_unmeasured[rows] |= lacks_weight(model.weights, online.state.counts, chunk.answered)
     topped = online.method.topped(probabilities)
     labels = np.where(answers.is_answered, top_class(topped).argmax(axis=1), GAP)
     is_low = topped.max(axis=1) < model.least_confidence(online.state.learning.review_below)

@@ -72,9 +72,11 @@ class Decider:
             task,
             has_reviews=bool(self.is_reviewed.any()),
             has_local=self._has_local,
-            has_unsure=bool(first.is_unsure.any()),
+            has_unsure=bool(first.is_unsure.any())
+            or any(fit.has_rows_that_lack_weight() for fit in fits.values()),
         )
         self.n_to_review = self.n_unlabelled = 0
+        self.is_lacking = np.zeros(len(self.is_local), bool)
         self.labels = {name: Counter[str | None]() for name in fits}
         """By question. These counts fill as the rows are read."""
 
@@ -138,6 +140,7 @@ class Decider:
         is_local = fit.is_local[rows]
         has_lost_required = (is_missed & (outcomes["failures"] >= 0)).any(axis=1)
         is_enough |= is_local & (~has_lost_required | fit.is_unsure[rows])
+        self.is_lacking[rows] |= fit.lacks_weight(positions, answers) & is_enough
         is_unmeasured = fit.model.is_unmeasured(answers) & fit.is_measured_by_earlier & ~is_local
         problems = self._scanned.problems[rows].tolist()
         for n, (shares, reviewed) in enumerate(

@@ -2,18 +2,22 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
 
+from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import get_property, set_property
 from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"
 _PATHS = ("source", "output", "config", "key_file")
+_LISTS_OF_PATHS = ("learn_from", "unrelated")
 
 
 class AnswerOptions(BaseModel):
@@ -64,24 +68,42 @@ class JobDescription(BaseModel):
     learn_from: list[Path]
     combined: Combined | None = None
     """Only `aggregator combine` has this, and it has no `config`."""
+    unrelated: list[Path] = []
+    """Those files to learn from whose items only have the same ids as this table's."""
+    sensitivity: int | None = None
+    """None if an earlier release, which didn't keep it, last ran the job."""
+    keeps_answers: bool = False
+    """The files to learn from count whole, whatever settings their answers were given under."""
 
     def write(self, store: AnswerStore) -> None:
         folder, fields = store.path.resolve().parent, dict(self)
-        stored = self.model_dump(mode="json", exclude={*_PATHS, "learn_from"})
+        stored = self.model_dump(mode="json", exclude={*_PATHS, *_LISTS_OF_PATHS})
         stored |= {name: fields[name] and _relative(fields[name], folder) for name in _PATHS}
-        stored["learn_from"] = [_relative(path, folder) for path in self.learn_from]
+        for name in _LISTS_OF_PATHS:
+            stored[name] = [_relative(path, folder) for path in fields[name]]
         with store.transaction("write") as database:
             set_property(database, _PROPERTY, json.dumps(stored))
 
     @classmethod
-    def read(cls, store: AnswerStore) -> Self | None:
-        with store.transaction() as database:
-            if (text := get_property(database, _PROPERTY)) is None:
-                return None
-            folder, stored = store.path.resolve().parent, json.loads(text)
-            stored |= {name: stored[name] and _shown(folder / stored[name]) for name in _PATHS}
-            stored["learn_from"] = [_shown(folder / path) for path in stored["learn_from"]]
-            return cls.model_validate(stored)
+    def read(cls, journal: Path) -> Self | None:
+        """Return None for any file but the journal of a job that described itself."""
+        with suppress(StateError), FORMAT.reading(journal) as database:
+            if (text := get_property(database, _PROPERTY)) is not None:
+                folder, stored = journal.resolve().parent, json.loads(text)
+                stored |= {name: stored[name] and _shown(folder / stored[name]) for name in _PATHS}
+                for name in _LISTS_OF_PATHS:
+                    stored[name] = [_shown(folder / path) for path in stored.get(name, ())]
+                return cls.model_validate(stored)
+        return None
+
+
+def files_of(recording: Path) -> dict[str, Path]:
+    """Return the recording, and the files that its job depends on, each by what it is."""
+    files: dict[str, Path | None] = {"the recording itself": recording}
+    if job := JobDescription.read(recording):
+        files |= {"the job's input": job.source, "the job's output": job.output}
+        files |= {"the job's key": job.key_file, "the job's configuration": job.config}
+    return {what: path for what, path in files.items() if path}
 
 
 def _relative(path: Path, folder: Path) -> str:

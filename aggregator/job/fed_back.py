@@ -7,10 +7,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from aggregator._errors import StateError
-from aggregator.config.settings import Settings
-from aggregator.job.journal import journal_beside, open_journal
+from aggregator.config.task import Task
+from aggregator.ensemble.answers import Ints
+from aggregator.job.corrections import read_given_labels
 from aggregator.storage.atomic import replacing
+from aggregator.storage.classes import StoredTask
 from aggregator.storage.schema import FORMAT
+from aggregator.tables import Table
 
 # Each name ends with a NUL. A second pass through a job has renamed the first one's columns.
 _START, _END = r"(?<![^\0])(?:input_)*", r"(?:_\d+)?\0"
@@ -29,18 +32,20 @@ def own_columns(columns: Sequence[str]) -> list[int]:
     return [*range(first), *range(end, len(columns))]
 
 
-def journal_to_reuse(source: Path, settings: Settings) -> Path | None:
-    """Return the input's own journal, if it answers the same question in the same way."""
-    if not (path := journal_beside(source)).is_file():
-        return None
-    with suppress(StateError), open_journal(path, settings, read_only=True) as journal:
-        stored = [each.classes for each in journal.store.questions.values()]
-        has_same_classes = not any(each.known_after.any() for each in stored)
-        if has_same_classes and all(
-            journal.has_same_settings(provider, settings) for provider in settings.providers
-        ):
-            return path
-    return None
+def labels_in_output(table: Table, task: Task) -> dict[str, Ints]:
+    """If the table is a job's output, return the labels that people gave in it, by question."""
+    if len(own_columns(table.columns)) == len(table.columns):
+        return {}
+    return {name: each.classes for name, each in read_given_labels(table, task).items()}
+
+
+def is_for_task(journal: Path, task: Task) -> bool:
+    """Say whether the journal's questions and classes can become these."""
+    with FORMAT.reading(journal) as database:
+        stored = StoredTask.read(database, journal)
+        with suppress(StateError):
+            return bool(stored.changed_to(task, database, journal))
+    return False
 
 
 def copy_journal(original: Path, copy: Path) -> None:
@@ -48,5 +53,8 @@ def copy_journal(original: Path, copy: Path) -> None:
         if (key := Path(f"{original}.key")).exists():
             with replacing(Path(f"{copy}.key")) as file:
                 file.write(key.read_bytes())
-        with replacing(copy) as file, closing(sqlite3.connect(file.name)) as draft:
-            database.backup(draft)
+        with replacing(copy) as file:
+            # The draft is locked already, and on some systems that would shut SQLite out.
+            address = f"{Path(file.name).as_uri()}?nolock=1"
+            with closing(sqlite3.connect(address, uri=True)) as draft:
+                database.backup(draft)

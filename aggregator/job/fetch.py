@@ -18,7 +18,8 @@ from aggregator.config.settings import Settings
 from aggregator.core.assembly import build_core
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.backlog import Backlog
-from aggregator.job.journal import CallStatus, Journal
+from aggregator.job.history import CallStatus, History
+from aggregator.job.journal import Journal
 from aggregator.job.local.items import Asking
 from aggregator.job.local.rounds import LocalRounds
 from aggregator.job.open_files import room_for_connections
@@ -49,11 +50,10 @@ class JobFetcher:
         settings: Settings,
         watcher: Watcher,
         *,
-        sensitivity: int,
         max_wait: float | None,
         is_strict: bool,
     ) -> None:
-        self._settings, self._watcher, self._sensitivity = settings, watcher, sensitivity
+        self._settings, self._watcher = settings, watcher
         self._max_wait, self._is_strict = max_wait, is_strict
         self._core = build_core(settings, keeps_learning=False)
         self._handles = self._core.fetcher.registry.handles
@@ -67,23 +67,27 @@ class JobFetcher:
         table: Table,
         scanned: Scan,
         journal: Journal,
-        statuses: NDArray[np.int8],
+        history: History,
         local: LocalRounds | None,
+        sensitivity: int,
     ) -> None:
-        """Keep `statuses` up to date."""
-        self._prepare(statuses)
+        self._prepare(statuses := history.statuses)
         session, progress = self._core.session(), self.progress
-        writer = JournalWriter(self._settings, journal, statuses, progress, self._is_strict)
+        writer = JournalWriter(self._settings, journal, history, progress, self._is_strict)
         is_local = local.is_local if local else np.zeros(len(statuses), bool)
         find_open = partial(
-            open_calls, self._settings, statuses, sensitivity=self._sensitivity, is_local=is_local
+            open_calls, self._settings, history, sensitivity=sensitivity, is_local=is_local
         )
-        is_due = find_open(scanned.has_item).any(axis=1)
+        first_rows, is_asked = journal.first_rows(), scanned.has_item & journal.is_first()
+        is_due = find_open(is_asked).any(axis=1)
         self._watcher.begin(int(is_due.sum()))
-        passes = Passes(self._core, table, scanned, writer, self._sensitivity)
+        passes = Passes(self._core, table, scanned, writer, sensitivity)
         session.client.spawn(self._keep_telling(passes.backlog))
 
-        async def ask_about(is_wanted: Bools, is_random: bool | None) -> None:
+        async def ask_about(rows: Bools, is_random: bool | None) -> None:
+            is_wanted = np.zeros_like(is_asked)
+            is_wanted[first_rows[rows]] = True
+            is_wanted &= is_asked
             is_open = find_open(is_wanted)
             progress.rows_done += int(np.sum(is_wanted & is_due & ~is_open.any(axis=1)))
             if passes.is_choosing and local is None:
@@ -94,6 +98,7 @@ class JobFetcher:
                 groups = in_order_of_asking(is_open, statuses, writer.n_failures)
                 await passes.make(groups, is_open, is_random)
                 is_open = self._still_open(find_open(writer.is_due_again), writer)
+            writer.is_withheld = writer.is_withheld[first_rows]
             writer.flush()
 
         try:
@@ -101,8 +106,8 @@ class JobFetcher:
                 await ask_about(scanned.has_item, None)
             else:
                 if passes.is_choosing:
-                    self._warm_up(find_open(scanned.has_item), scanned, writer)
-                is_barred = not self._settings.has_provider_for(self._sensitivity)
+                    self._warm_up(find_open(is_asked), scanned, writer)
+                is_barred = not self._settings.has_provider_for(sensitivity)
                 await local.run(Asking(ask_about, writer, self._core.fetcher.ledger, is_barred))
         except asyncio.CancelledError:
             if writer.trouble is None:
@@ -141,7 +146,7 @@ class JobFetcher:
         """Learn from finished rows, and choose the first to ask about from all over the file."""
         is_due, rng = is_open.max(axis=1), np.random.default_rng(0)
         is_answered = (writer.statuses == CallStatus.ANSWERED).any(axis=1)
-        is_finished = ~is_due & ~writer.is_selective & is_answered
+        is_finished = ~is_due & ~writer.is_selective & is_answered & writer.journal.is_first()
         recalled = rng.permutation(np.flatnonzero(is_finished))[:_ROWS_RECALLED]
         for row, answers in zip(recalled, writer.answers_of(recalled), strict=True):
             for name, learner in self._core.learners.items():

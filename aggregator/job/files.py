@@ -1,14 +1,21 @@
 """What every job has, whether it asks providers or is given their answers."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from aggregator._errors import ConfigError
+from aggregator.job.description import JobDescription
 from aggregator.job.fetch import Watcher
 from aggregator.job.fit import JobFit
-from aggregator.tables import ReadOptions, WriteOptions, check_output
+from aggregator.job.journal import Changes, Journal, journal_beside
+from aggregator.job.scan import Scan
+from aggregator.storage.guard import Target
+from aggregator.tables import ReadOptions, WriteOptions, output_format
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,27 +33,87 @@ class FileJob:
     chosen_at_random: bool = False
     learn_from: Sequence[Path] = ()
     save_state: Path | None = None
+    overwrite: bool = False
 
-    def _check_files(self, more: Mapping[str, Path]) -> None:
-        """The output must overwrite neither this job's other files nor `more`."""
-        check_output(self.output, self.writing)
+    def _check_files(self) -> None:
+        output_format(self.output, self.writing)
         if self.chosen_at_random and not self.labels_columns:
             raise ConfigError("--chosen-at-random describes --labels-column; name that column too")
-        others = [("the input", Path(self.source)), ("the journal", self.journal)]
-        others += [("a file to learn from", path) for path in self.learn_from]
-        if (state := self.save_state) is not None:
-            others.append(("the state", state))
-            if not state.parent.is_dir():
-                raise ConfigError(f"the folder for --save-state {state} doesn't exist; create it")
-            if not state.exists() and state.resolve() == self.journal.resolve():
-                raise ConfigError("--save-state would overwrite the journal; name another file")
-        for what, path in [*others, *more.items()]:
-            if path.resolve() == self.output.resolve():
-                raise ConfigError(f"--output would overwrite {what}; name another file")
+        self._output_target.check()
+        if (state := self._state_target) is not None:
+            if not (self.overwrite or state.is_replaceable()):
+                raise ConfigError(
+                    f"--save-state would erase what {state.path} holds, which is not just what "
+                    "this job saved there. Name another file, or add --overwrite to replace it "
+                    "and keep a copy"
+                )
+            state.check()
 
-    def _earlier_files(self) -> list[Path]:
+    @property
+    def _other_files(self) -> dict[str, Path]:
+        """What the job needs besides the files that its flags name, each by what it is."""
+        return {}
+
+    @cached_property
+    def _needed(self) -> dict[str, Path]:
+        files = {"the input": Path(self.source), "the journal": self.journal}
+        files["the journal's key"] = Path(f"{self.journal}.key")
+        return files | {f"{path}, a file to learn from": path for path in self.learn_from}
+
+    @cached_property
+    def _output_target(self) -> Target:
+        last = JobDescription.read(self.journal)
+        is_ours = journal_beside(self.output).resolve() == self.journal.resolve() or (
+            last is not None and last.output.resolve() == self.output.resolve()
+        )
+        state = {"the state": self.save_state} if self.save_state else {}
+        return Target(
+            path=self.output,
+            kind="output",
+            overwrite=self.overwrite,
+            needed=self._needed | self._other_files | state,
+            journals=[self.journal],
+            copy_name="edited" if is_ours and os.path.lexists(self.journal) else None,
+            on_copy=self._say_edits_are_kept,
+        )
+
+    @cached_property
+    def _state_target(self) -> Target | None:
+        if self.save_state is None:
+            return None
+        others = {what: path for what, path in self._other_files.items() if what != "state"}
+        return Target(
+            path=self.save_state,
+            kind="state",
+            needed=self._needed | others,
+            # A job that learns from another holds what that one saved.
+            journals=[self.journal, *self.learn_from],
+            copy_name="old",
+            on_copy=lambda copy: self.watcher.notice(f"The earlier state is kept as {copy}."),
+        )
+
+    def review_command(self, *more: str) -> str:
+        words = ["aggregator", "review", str(self.output)]
+        if self.journal != journal_beside(self.output):
+            words += ["--journal", str(self.journal)]
+        return shlex.join([*words, *more])
+
+    def _say_edits_are_kept(self, copy: Path) -> None:
+        self.watcher.notice(
+            f"{self.output} is not as this job wrote it, so that file is kept as {copy}. To use "
+            "any labels that were corrected in it, run: "
+            f"{self.review_command('--import', str(copy))}"
+        )
+
+    def _earlier_paths(self) -> list[Path]:
         """The files to learn from, without this job's own journal."""
         return [path for path in self.learn_from if path.resolve() != self.journal.resolve()]
+
+    def _match(self, journal: Journal, scanned: Scan) -> Changes | None:
+        changes = journal.match(scanned)
+        if changes and not self.overwrite:
+            changes.refuse_to_lose_reviews(self.journal)
+        return changes
 
     def _say_what_features_did(self, fits: Mapping[str, JobFit]) -> None:
         notes = [f.rows.question.about(x.note) for f in fits.values() if (x := f.model.neighbours)]

@@ -1,6 +1,7 @@
 """Fit a model on a store's rows, their true labels, and whatever earlier files add."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.fitting import acceptance_of, fit_model, labels_are_not_random, left_out
 from aggregator.ensemble.labels import MOST_LABELS
 from aggregator.ensemble.local_answers import LocalAnswers
+from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.near_copies import declared_groups
 from aggregator.ensemble.offline import MOST_SAMPLED_ITEMS, collect_fit_data, taught_rows
 from aggregator.ensemble.repeats import find_repeats
@@ -60,7 +62,7 @@ class JobFit:
             rows.spread(own.classes, x, GAP) for x in (own.is_reviewed, own.teaches)
         )
         reviewed = np.where(by_review == GAP, by_any, by_review)
-        self.reviewed: Ints = np.where(reviewed == GAP, rows.earlier_truth(), reviewed)
+        self.reviewed: Ints = np.where(reviewed == GAP, rows.earlier_truth, reviewed)
         """The class that each row keeps, whatever its answers say, or `GAP`."""
         covers, self.families = _providers(rows, earlier)
         self.source = _Source(rows, earlier, covers)
@@ -109,12 +111,38 @@ class JobFit:
         """Return these rows' probabilities, and the confidence below which each needs review."""
         probabilities, below = self.probabilities(answers), self.learning.review_below
         least = np.full(len(places), self.model.least_confidence(below), float)
+        least[self.lacks_weight(places, answers)] = _ABOVE_ANY_CONFIDENCE
         if self.local is not None:
             is_local = self.is_local[places]
             probabilities[is_local] = self.rows.local_answers(places[is_local])
             least[is_local] = self.local.least_confidence(below)
             least[self.is_unsure[places]] = _ABOVE_ANY_CONFIDENCE
         return probabilities, least
+
+    def lacks_weight(self, places: Ints, answers: Answers) -> Bools:
+        """Mark those of these rows that the providers decide without most of the usual weight."""
+        if not self._may_lack_weight:
+            return np.zeros(len(places), bool)
+        answered, counts = answers.answered, self.data.counts
+        lost, is_by_choice = self._lost[places] & ~answered, self.rows.is_selective[places]
+        is_lacking = lacks_weight(self.model.weights, counts, answered, lost, is_by_choice)
+        is_lacking &= ~self.is_local[places] & (self.reviewed[places] == GAP)
+        return is_lacking
+
+    def has_rows_that_lack_weight(self) -> bool:
+        step = max(1, CELLS_PER_CHUNK // self.source.covers.size)
+        places = np.arange(len(self.rows) * self._may_lack_weight)
+        chunks = (places[start : start + step] for start in range(0, len(places), step))
+        return any(self.lacks_weight(each, self.source.rows(each)).any() for each in chunks)
+
+    @cached_property
+    def _lost(self) -> Bools:
+        return self.rows.stored.lost(self.rows.ids, self.rows.providers)
+
+    @cached_property
+    def _may_lack_weight(self) -> bool:
+        counts = self.data.counts
+        return bool(counts.answers_given.min() < counts.items or self._lost.any())
 
     def probabilities(self, answers: Answers) -> Floats:
         return self.method.predict(self.model, answers, self.source.covers)[0]
@@ -216,7 +244,7 @@ class JobFit:
 def _providers(rows: Rows, earlier: Earlier) -> tuple[Bools, list[str | None]]:
     """Return the classes that each provider knows, and its family."""
     with rows.stored.transaction() as database:
-        query = "SELECT name, covers, family FROM providers"
+        query = "SELECT name, covers, family FROM providers WHERE name NOT NULL"
         found = {name: (covers, family) for name, covers, family in database.execute(query)}
         # A crowd's pooled answers may not be in the store.
         masks, families = zip(*(found.get(x, (None, None)) for x in rows.providers), strict=True)

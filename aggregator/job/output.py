@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,11 @@ from aggregator.ensemble.audit.estimates import FEWEST_LABELS
 from aggregator.job.decide import Decider
 from aggregator.job.fed_back import own_columns
 from aggregator.job.fit import JobFit
+from aggregator.job.pending import Gaps
 from aggregator.job.scan import Scan
 from aggregator.job.writer import Progress
+from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.guard import Target
 from aggregator.tables import EMPTY, Table, WriteOptions, write_table
 
 
@@ -34,6 +36,8 @@ class JobSummary:
     fallback: str | None
     renamed: dict[str, str]
     n_to_review: int
+    n_lacking: int
+    """Rows that were decided without most of the usual weight."""
     cannot_accept: str | None
     n_reviewed: int
     audit: Audit | None
@@ -42,8 +46,7 @@ class JobSummary:
     n_local: int = 0
     """Rows that the local model answered."""
     local_problem: str | None = None
-    missing: dict[str, int] = field(default_factory=dict)
-    """The providers that still owe answers, and how many."""
+    gaps: Gaps = field(default_factory=Gaps)
     progress: Progress | None = None
 
     @property
@@ -56,7 +59,12 @@ class JobSummary:
 
 
 def write_output(
-    path: Path, writing: WriteOptions, table: Table, decider: Decider, why_unasked: str
+    target: Target,
+    store: AnswerStore,
+    writing: WriteOptions,
+    table: Table,
+    decider: Decider,
+    why_unasked: str,
 ) -> dict[str, str]:
     """Return the new names of the input's columns that made way."""
 
@@ -73,7 +81,8 @@ def write_output(
     earlier = (name for n, name in enumerate(table.columns) if n not in own)
     stale = [name for name in earlier if name.endswith(("needs_review", "reviewed"))]
     stale = [name for name in stale if not name.startswith("input_")]
-    return write_table(path, writing, table, decider.columns, rows(), stale)
+    with target.writing(store) as file:
+        return write_table(file, target.path, writing, table, decider.columns, rows(), stale)
 
 
 def summarise(
@@ -107,6 +116,7 @@ def summarise(
         fallback=first_problem(task, {name: each.fallback for name, each in models.items()}),
         renamed=renamed,
         n_to_review=decider.n_to_review,
+        n_lacking=int(decider.is_lacking.sum()),
         cannot_accept=first_problem(task, problems) if decider.n_to_review else None,
         n_reviewed=int(decider.is_reviewed.sum()),
         n_local=int(decider.is_local.sum()),

@@ -73,7 +73,7 @@ class Passes:
         try:
             fetched = await self._core.fetcher.fetch(self._client, item, bulk=True, progress=so_far)
             so_far.finish(fetched)
-            progress.is_over_budget |= fetched.is_over_budget
+            progress.budget_refusal = progress.budget_refusal or fetched.budget_refusal
             progress.rows_done += not (fetched.is_over_budget or self._writer.is_due_again[row])
             if self.is_choosing:
                 await self._core.learn(fetched.by_question(self._core.settings.task))

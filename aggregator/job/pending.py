@@ -1,6 +1,6 @@
 """Work out which calls are still to be made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from aggregator.client.pricing import Pricing
 from aggregator.config.provider import TokenPrice
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Floats, Ints
-from aggregator.job.journal import CallStatus
+from aggregator.job.history import CallStatus, History
 from aggregator.job.scan import item_of
 from aggregator.protocols.prompting import Prompted
 from aggregator.protocols.tokens import tokens_in
@@ -29,12 +29,35 @@ class Estimate:
     most_cost: float
     """It is higher where prices are by the token."""
     unpriced: list[str]
+    outdated: dict[str, list[str]] = field(default_factory=dict)
+    """The providers whose answers are to be replaced, each with the settings that have changed."""
+
+    @property
+    def why_outdated(self) -> str:
+        changes = (f"for {name!r}, {' and '.join(x)}" for name, x in self.outdated.items())
+        return f"The journal's answers were given before these changed: {'; '.join(changes)}."
+
+    def __str__(self) -> str:
+        calls = f"{self.total_calls:,} calls"
+        if len(self.unpriced) == sum(map(bool, self.calls.values())):
+            return calls
+        if self.most_cost == self.cost:
+            return f"{calls}, costing {money(self.cost)}"
+        return (
+            f"{calls}, costing about {money(self.cost)} if the models don't think first, "
+            f"and at most {money(self.most_cost)}"
+        )
+
+
+def money(amount: float) -> str:
+    is_round = amount >= 1 or round(amount, 2) == round(amount, 9)
+    return f"{amount:,.2f}" if is_round else f"{amount:.3g}"
 
 
 def open_calls(
     settings: Settings,
-    statuses: NDArray[np.int8],
-    has_item: Bools,
+    history: History,
+    is_wanted: Bools,
     sensitivity: int,
     is_local: Bools,
 ) -> Bools:
@@ -42,9 +65,10 @@ def open_calls(
 
     Only required providers are asked about the rows that the local model answered.
     """
+    statuses = history.statuses
     is_cleared = np.array([provider.trust >= sensitivity for provider in settings.providers])
     is_required = np.array([provider.required for provider in settings.providers])
-    is_open: Bools = (statuses < CallStatus.DECLINED) & has_item[:, None] & is_cleared
+    is_open: Bools = (statuses < CallStatus.DECLINED) & is_wanted[:, None] & is_cleared
     is_open[is_local] &= is_required
     if settings.frugal or settings.enough_answers or settings.max_providers:
         # A row that skipped some is finished, unless there is news for it.
@@ -65,8 +89,8 @@ def open_calls(
         if settings.enough_answers is not None:
             is_open &= ~(has_label & has_plenty)[:, None]
     if settings.max_providers is not None:
-        has_seen = statuses >= CallStatus.FAILED
-        is_open &= has_seen | (has_seen.sum(axis=1) < settings.max_providers)[:, None]
+        has_room = history.has_seen.sum(axis=1) < settings.max_providers
+        is_open &= history.has_seen[:, : statuses.shape[1]] | has_room[:, None]
     return is_open
 
 
@@ -85,10 +109,30 @@ def in_order_of_asking(
     return [*untried, *(rows[counts == count] for count in np.unique(counts[counts > 0]))]
 
 
-def count_missing(statuses: NDArray[np.int8], is_open: Bools) -> list[int]:
-    """Return how many answers each provider still owes. One that a row didn't need is not owed."""
-    counts: list[int] = (is_open & (statuses != CallStatus.SKIPPED)).sum(axis=0).tolist()
-    return counts
+@dataclass(frozen=True)
+class Gaps:
+    """How many items each provider has not answered, by the reason."""
+
+    missing: dict[str, int] = field(default_factory=dict)
+    """Another run could get these."""
+    turned_down: dict[str, int] = field(default_factory=dict)
+    unreadable: dict[str, int] = field(default_factory=dict)
+
+
+def count_gaps(history: History, is_asked: Bools, is_open: Bools) -> Gaps:
+    """An answer that a row didn't need is no gap."""
+    counts: list[dict[str, int]] = [{}, {}, {}]
+    for j, statuses in enumerate(history.statuses.T):
+        name, is_owed = history.viewers[j], is_open[:, j] & (statuses != CallStatus.SKIPPED)
+        # A provider that turns down every item more likely has a wrong setting.
+        is_refused = is_owed & (statuses == CallStatus.ANSWERED).any()
+        if is_refused.any():
+            is_refused &= history.was_turned_down(name)
+        marks = is_owed & ~is_refused, is_refused, is_asked & history.is_unreadable[:, j]
+        for by_provider, is_marked in zip(counts, marks, strict=True):
+            if is_marked.any():
+                by_provider[name] = int(is_marked.sum())
+    return Gaps(*counts)
 
 
 def count_tokens(settings: Settings, table: Table) -> Floats | None:

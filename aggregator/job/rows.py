@@ -19,7 +19,10 @@ from aggregator.storage.question import StoredQuestion
 from aggregator.storage.reader import FINGERPRINT
 from aggregator.storage.sqlite import read_columns
 
-_BY_ROW = ("ids", "fingerprints", "has_item", "is_selective", "is_repeat", "earlier_row")
+_BY_ROW = [
+    *("ids", "fingerprints", "has_item", "is_selective"),
+    *("is_repeat", "earlier_row", "earlier_truth"),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +40,8 @@ class Rows:
     """Another row holds the same item, and is the one to learn from."""
     earlier_row: Ints
     """Where the earlier files hold the same item, or -1."""
+    earlier_truth: Ints
+    """Each row's true class in the earlier files, or `GAP`."""
     is_whole: bool = True
 
     @classmethod
@@ -46,10 +51,7 @@ class Rows:
         fingerprints, selective = scanned.fingerprints, journal.selective()
         is_repeat = np.zeros(len(selective), bool)
         if len(np.unique(fingerprints)) < len(fingerprints):  # Otherwise spare the journal a pass.
-            n_answers = journal.count_answers(
-                {name for each in earlier.values() for name in each.providers}
-            )
-            is_repeat = find_repeats(fingerprints, n_answers, selective)
+            is_repeat = find_repeats(fingerprints, journal.count_answers(), selective)
         has_item = scanned.has_item & (journal.ids > 0)
         return {
             name: cls(
@@ -62,6 +64,7 @@ class Rows:
                 is_selective=selective,
                 is_repeat=is_repeat,
                 earlier_row=earlier[name].match(scanned),
+                earlier_truth=earlier[name].labels_of(scanned),
             )
             for name, question in task.by_name.items()
         }
@@ -96,6 +99,7 @@ class Rows:
                 is_selective=selective,
                 is_repeat=is_repeat,
                 earlier_row=np.full(len(ids), -1),
+                earlier_truth=np.full(len(ids), GAP),
             )
             for name, question in task.by_name.items()
         }
@@ -112,11 +116,6 @@ class Rows:
 
     def answers(self, rows: slice | Ints) -> NDArray[Any]:
         return self.stored.read(self.ids[rows], self.providers)["probs"]
-
-    def earlier_truth(self) -> Ints:
-        """Return each row's true class in the earlier files, or `GAP`."""
-        truth: Ints = np.append(self.earlier.truth, GAP)[self.earlier_row]
-        return truth
 
     def local_answers(self, rows: Ints) -> Floats:
         """Return (rows, classes). The local model must have answered each of these rows."""

@@ -2,49 +2,54 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
-from aggregator.client.budget import OVER_BUDGET
-from aggregator.config.answer_settings import was_misread
 from aggregator.config.provider import TokenPrice
 from aggregator.config.settings import Settings, load_settings
+from aggregator.config.versions import version_of
 from aggregator.core.local_first import local_parts
+from aggregator.ensemble.answers import Bools
+from aggregator.job.column_labels import store_column_labels
 from aggregator.job.decide import Decider, added_columns
 from aggregator.job.description import JobDescription
-from aggregator.job.earlier import Earlier, hashes_of, read_earlier
+from aggregator.job.earlier import EarlierFile, hashes_of, open_earlier, read_earlier
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, on_disk
-from aggregator.job.fed_back import copy_journal, journal_to_reuse
+from aggregator.job.fed_back import copy_journal, is_for_task, labels_in_output
 from aggregator.job.fetch import JobFetcher
 from aggregator.job.files import FileJob
 from aggregator.job.fit import JobFit
-from aggregator.job.journal import CallStatus, Journal, open_journal
+from aggregator.job.history import CallStatus, History
+from aggregator.job.journal import Journal, is_of_combine, journal_beside, open_journal
 from aggregator.job.label_columns import LabelColumn, label_columns
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
 from aggregator.job.output import JobSummary, summarise, write_output
-from aggregator.job.pending import Estimate, count_missing, count_tokens, estimate, open_calls
+from aggregator.job.pending import Estimate, Gaps, count_gaps, count_tokens, estimate, open_calls
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
+from aggregator.job.sensitivity import remembered_sensitivity
 from aggregator.job.state import save_fits
-from aggregator.storage.hashed_store import Key
-from aggregator.storage.state import load_states
+from aggregator.job.versions import adopt_versions, outdated_answers
+from aggregator.job.writer import Progress
 from aggregator.tables import Table, open_table
+from aggregator.tables.names import fold
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job(FileJob):
     config: Path
     ask_again: bool = False
-    sensitivity: int = 0
+    keep_answers: bool = False
+    sensitivity: int | None = None
+    """None for whatever the job had before."""
     max_wait: float | None = None
     is_strict: bool = False
     uses_features: bool = False
@@ -56,55 +61,35 @@ class Job(FileJob):
     def estimate(self) -> Estimate:
         """Needs no provider's key, and writes no file."""
         self._check()
-        earlier = self._read_earlier()
-        with ExitStack() as stack:
-            table = stack.enter_context(self._open_table())
-            if (path := self._journal_to_reuse() or self.journal).exists() and path.stat().st_size:
-                journal = stack.enter_context(open_journal(path, self.settings, read_only=True))
-                scanned = self._scan(table, journal, earlier)
-                statuses, kept = self._statuses(journal), LocalJournal(journal)
-                is_local = kept.is_local & ~kept.is_unsure & (self.settings.local_model is not None)
-            else:
-                scanned = scan(table, Key().hash, label_columns=self._truths + self._labels)
-                statuses = np.full(
-                    (len(scanned.problems), len(self._names)), CallStatus.UNASKED, np.int8
-                )
-                is_local = np.zeros(len(statuses), bool)
-            tokens = count_tokens(self.settings, table)
-        is_open = open_calls(self.settings, statuses, scanned.has_item, self.sensitivity, is_local)
-        return estimate(self.settings, is_open, tokens)
+        with self._open_table() as table:
+            return self._estimate(table)
 
     def run(self, *, makes_calls: bool) -> JobSummary:
         self._check()
-        if original := self._journal_to_reuse():
-            copy_journal(original, self.journal)
-        if not makes_calls and not self.journal.exists():
+        if not makes_calls and not self._journal_to_read.exists():
             raise ConfigError(f"there is no journal at {self.journal}; name it with --journal")
-        earlier, settings = self._read_earlier(), self.settings
+        if self.ask_again and not makes_calls:
+            raise ConfigError("give only one of --ask-again and --no-calls")
+        settings, task = self.settings, self.settings.task
+        earlier = read_earlier(self._earlier, task, providers_by_question(settings.providers, task))
         encodes = settings.local_model is not None or self.uses_features
         parts = local_parts(settings, self._local_model_file) if encodes else None
         fetcher = (
-            JobFetcher(
-                self.settings,
-                self.watcher,
-                sensitivity=self.sensitivity,
-                max_wait=self.max_wait,
-                is_strict=self.is_strict,
-            )
+            JobFetcher(settings, self.watcher, max_wait=self.max_wait, is_strict=self.is_strict)
             if makes_calls
             else None
         )
         with (
             closing(fetcher) if fetcher else nullcontext(),
             self._open_table() as table,
-            open_journal(self.journal, self.settings, read_only=False) as journal,
+            self._open_journal() as journal,
         ):
-            scanned = self._scan(table, journal, earlier)
-            self._adopt(scanned, journal)
-            task, progress = settings.task, fetcher.progress if fetcher else None
+            if not (self.ask_again or self.keep_answers):
+                self._refuse_outdated_answers(table, journal)
+            scanned = self._scan(table, journal)
+            self._adopt(scanned, journal, asks=makes_calls)
+            self._describe(table, scanned, journal)
             read_rows, local = partial(Rows.of_journal, journal, scanned, task, earlier), None
-            if journal.store.has_changed_classes or (makes_calls and not settings.local_model):
-                LocalJournal(journal).forget()
             features = None
             if parts is not None:
                 encoder = RowEncoder(table, scanned, journal.key.hash, parts[0])
@@ -121,20 +106,22 @@ class Job(FileJob):
                         makes_calls=makes_calls,
                         uses_features=self.uses_features,
                     )
-            missing = self._ask(fetcher, table, scanned, journal, local)
+            gaps = self._ask(fetcher, table, scanned, journal, local)
             fits = {name: JobFit(each, features) for name, each in read_rows().items()}
             self._say_what_features_did(fits)
-            required = [provider.name for provider in self.settings.providers if provider.required]
+            required = [provider.name for provider in settings.providers if provider.required]
             decider = Decider(task, fits, scanned, required, has_local=local is not None)
-            why = (
-                OVER_BUDGET if progress and progress.is_over_budget else "the others weren't asked"
+            progress, store = fetcher.progress if fetcher else None, journal.store
+            why = self._why_unasked(progress)
+            renamed = write_output(self._output_target, store, self.writing, table, decider, why)
+            if self._state_target is not None:
+                save_fits(fits, task, self._state_target, store)
+            return replace(
+                summarise(task, fits, scanned, decider, renamed, self._prices(journal)),
+                gaps=gaps,
+                progress=progress,
+                local_problem=local.problem if local else None,
             )
-            renamed = write_output(self.output, self.writing, table, decider, why)
-            if self.save_state is not None:
-                save_fits(fits, task, self.save_state)
-            summary = summarise(task, fits, scanned, decider, renamed, self._prices(journal))
-            problem = local.problem if local else None
-            return replace(summary, missing=missing, progress=progress, local_problem=problem)
 
     @property
     def _names(self) -> list[str]:
@@ -147,33 +134,88 @@ class Job(FileJob):
             return None
         return self.settings.changed(state=self.save_state).local_model_file
 
+    @property
+    def _other_files(self) -> dict[str, Path]:
+        model = {"the local model": self._local_model_file} if self._local_model_file else {}
+        return self.settings.files | model | {"the configuration": self.config}
+
     def _check(self) -> None:
         if not self.settings.providers:
             raise ConfigError("the configuration has no providers; add some")
+        if self.ask_again and self.keep_answers:
+            raise ConfigError("give only one of --ask-again and --keep-answers")
+        self._check_files()
         model_file = self._local_model_file
         has_model = model_file is not None and model_file.exists()
-        if not (has_model or self.settings.has_provider_for(self.sensitivity)):
-            raise ConfigError("no provider's `trust` is as high as --sensitivity")
-        self._check_files(
-            self.settings.files | ({"the local model": model_file} if model_file else {})
-        )
+        if not (has_model or self.settings.has_provider_for(self._sensitivity)):
+            raise ConfigError(
+                f"no provider's `trust` is as high as --sensitivity {self._sensitivity}"
+            )
         added_columns(self.settings.task)
-        if self.save_state is not None and self.save_state.exists():
-            # Whatever else it may be is refused now, before any call.
-            load_states(self.save_state, self.settings.task)
 
-    def _journal_to_reuse(self) -> Path | None:
-        if self.journal.exists() or not (
-            path := journal_to_reuse(Path(self.source), self.settings)
-        ):
-            return None
-        self.watcher.notice(f"The input is a job's output, so the answers in {path} are reused.")
-        return path
+    @cached_property
+    def _sensitivity(self) -> int:
+        if self.sensitivity is not None:
+            return self.sensitivity
+        related = [journal_beside(Path(self.source)), *self.learn_from]
+        if found := remembered_sensitivity(self.journal, related, self.settings):
+            self.watcher.notice(
+                f"The rows keep the --sensitivity of {found} that an earlier run gave them. "
+                "To change that, give the flag another value."
+            )
+        return found
 
-    def _read_earlier(self) -> dict[str, Earlier]:
-        task = self.settings.task
-        answering = providers_by_question(self.settings.providers, task)
-        return read_earlier(self._earlier_files(), task, answering)
+    @cached_property
+    def _input_journal(self) -> Path | None:
+        """The journal of the job whose output is the input, if that job read the same items."""
+        path = journal_beside(Path(self.source))
+        return path if path.is_file() and not is_of_combine(path) and self._has_same_items else None
+
+    @cached_property
+    def _has_same_items(self) -> bool:
+        """False if the input is the output of a job that is known to have read other columns."""
+        job = JobDescription.read(journal_beside(Path(self.source)))
+        theirs = [*map(fold, job.reading.columns)] if job and not job.combined else []
+        return not theirs or theirs == [*map(fold, self.reading.columns)]
+
+    @cached_property
+    def _journal_to_read(self) -> Path:
+        theirs = None if self.journal.exists() else self._input_journal
+        if theirs is None or not is_for_task(theirs, self.settings.task):
+            return self.journal
+        self.watcher.notice(f"The input is a job's output, so the answers in {theirs} are reused.")
+        return theirs
+
+    @contextmanager
+    def _open_journal(self) -> Iterator[Journal]:
+        if self._journal_to_read != self.journal:
+            with open_journal(self._journal_to_read, self.settings, is_trial=True):
+                pass  # A journal that has lost its key must not be copied.
+            copy_journal(self._journal_to_read, self.journal)
+        with open_journal(self.journal, self.settings, is_trial=False) as journal:
+            yield journal
+
+    @cached_property
+    def _keeps_earlier_answers(self) -> bool:
+        last = JobDescription.read(self.journal)
+        return self.keep_answers or bool(last and last.keeps_answers and not self.ask_again)
+
+    @cached_property
+    def _earlier(self) -> list[EarlierFile]:
+        settings = self.settings
+        compared = () if self._keeps_earlier_answers else settings.providers
+        versions = {
+            each.name: version_of(each, settings.task, settings.redaction) for each in compared
+        }
+        files = open_earlier(self._earlier_paths(), versions, settings.key_file)
+        for file in files:
+            if file.outdated:
+                self.watcher.notice(
+                    f"The answers of {', '.join(map(repr, file.outdated))} in {file.path} were "
+                    "given under other settings, so they are left out. To use them, add "
+                    "--keep-answers."
+                )
+        return files
 
     @cached_property
     def _truths(self) -> list[LabelColumn]:
@@ -190,9 +232,39 @@ class Job(FileJob):
                 self.watcher.notice(note)
             yield table
 
-    def _scan(self, table: Table, journal: Journal, earlier: dict[str, Earlier]) -> Scan:
-        scanned = scan(table, journal.key.hash, hashes_of(earlier), self._truths + self._labels)
-        changes = journal.match(scanned)
+    def _estimate(self, table: Table) -> Estimate:
+        """Go through a run's first steps on a copy of the journal."""
+        settings = self.settings
+        path = self.journal if self.journal.exists() else self._journal_to_read
+        with open_journal(path, settings, is_trial=True) as journal:
+            outdated = {} if self.keep_answers else outdated_answers(journal, settings)
+            scanned = self._scan(table, journal)
+            self._adopt(scanned, journal, asks=True)
+            history, kept = self._history(journal), LocalJournal(journal)
+            is_open = self._open_calls(history, scanned, journal, kept.is_local & ~kept.is_unsure)
+        return replace(
+            estimate(settings, is_open, count_tokens(settings, table)), outdated=outdated
+        )
+
+    def _refuse_outdated_answers(self, table: Table, journal: Journal) -> None:
+        if not outdated_answers(journal, self.settings):
+            return
+        found = self._estimate(table)
+        message = (
+            f"{found.why_outdated} Nothing was sent. To replace those answers, add --ask-again, "
+            f"which takes up to {found}. To use them as they are, add --keep-answers"
+        )
+        if self._input_journal:
+            message += (
+                ". Either way, any labels that people gave in the input are kept. So if this is "
+                "another question, classify the original file into another --output"
+            )
+        raise ConfigError(message)
+
+    def _scan(self, table: Table, journal: Journal) -> Scan:
+        columns = self._truths + self._labels
+        scanned = scan(table, journal.key.hash, hashes_of(self._earlier), columns)
+        changes = self._match(journal, scanned)
         if changes and (changes.added or changes.removed or changes.is_reordered):
             order = ", and the order differs" if changes.is_reordered else ""
             self.watcher.notice(
@@ -200,22 +272,25 @@ class Job(FileJob):
                 f"edited, {changes.removed:,} are gone{order}. "
                 "Only unchanged items keep their answers."
             )
+        if changes and changes.n_reviews_gone:
+            self.watcher.notice(
+                f"{changes.n_reviews_gone:,} of the rows that are gone were reviewed. Their labels "
+                "stay in the journal, and come back if their items do."
+            )
         return scanned
 
-    def _adopt(self, scanned: Scan, journal: Journal) -> None:
-        """Tell the journal of the input's rows and labels, the providers, and this job."""
+    def _adopt(self, scanned: Scan, journal: Journal, *, asks: bool) -> None:
+        """Tell the journal of the input's rows and of the providers."""
         settings = self.settings
         journal.adopt(scanned.fingerprints)
-        if n_gone := journal.add_columns(
-            scanned, self._truths, self._labels, self.chosen_at_random
-        ):
-            self.watcher.notice(f"{n_gone:,} labels were taken back, as their cells are empty.")
-        for provider in settings.providers:
-            if journal.describe(provider, settings):
-                self.watcher.notice(
-                    f"The journal has answers that {provider.name!r} gave under other settings, "
-                    "and they are used. To ask it afresh, give it a new name."
-                )
+        is_replaced = not self.keep_answers and outdated_answers(journal, settings)
+        if is_replaced or journal.store.has_changed_classes or (asks and not settings.local_model):
+            LocalJournal(journal).forget()
+        adopt_versions(journal, settings, keep=self.keep_answers, ask_again=self.ask_again)
+
+    def _describe(self, table: Table, scanned: Scan, journal: Journal) -> None:
+        """Tell the journal of this job, and of the true labels in the input."""
+        settings = self.settings
         JobDescription(
             source=None if self.source == "-" else Path(self.source),
             reading=self.reading,
@@ -226,12 +301,24 @@ class Job(FileJob):
             task=settings.task,
             providers=self._names,
             key_file=settings.key_file,
-            learn_from=self._earlier_files(),
+            learn_from=self._earlier_paths(),
+            sensitivity=self._sensitivity,
+            keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
         ).write(journal.store)
         FeatureSource(is_used=self.uses_features).write(journal.store)
-        for name, stored in (
-            journal.store.questions.items() if journal.store.has_changed_classes else ()
+        for note in store_column_labels(
+            journal,
+            {column: scanned.labels[column] for column in self._truths},
+            {column: scanned.labels[column] for column in self._labels},
+            labels_in_output(table, settings.task) if self._has_same_items else {},
+            is_random=self.chosen_at_random,
         ):
+            self.watcher.notice(note)
+        if journal.store.has_changed_classes:
+            self._say_what_is_new(journal)
+
+    def _say_what_is_new(self, journal: Journal) -> None:
+        for name, stored in journal.store.questions.items():
             added = [stored.classes.current[k] for k in np.flatnonzero(stored.classes.known_after)]
             if added and not self.ask_again:
                 self.watcher.notice(
@@ -242,16 +329,21 @@ class Job(FileJob):
             if stored.classes.asked_after and stored.classes.asked_after == journal.last_outcome():
                 self.watcher.notice(f"{name!r} is new, so its providers are asked about every row.")
 
-    def _statuses(self, journal: Journal) -> NDArray[np.int8]:
-        statuses = journal.statuses(self.settings, ask_again=self.ask_again)
-        for provider, column in zip(self.settings.providers, statuses.T, strict=True):
-            is_old = was_misread(provider, self.settings.task) and journal.last_of_version_1()
-            if is_old and (column == CallStatus.FAILED).any():
+    def _history(self, journal: Journal) -> History:
+        history = History(journal, self.settings, ask_again=self.ask_again)
+        for provider, column in zip(self.settings.providers, history.statuses.T, strict=True):
+            if history.was_misread(provider) and (column == CallStatus.FAILED).any():
                 self.watcher.notice(
                     f"Release 0.1.0 lost the probability of some labels of {provider.name!r}, "
                     "so the answers that it stored are asked for again."
                 )
-        return statuses
+        return history
+
+    def _open_calls(
+        self, history: History, scanned: Scan, journal: Journal, is_local: Bools
+    ) -> Bools:
+        is_asked = scanned.has_item & journal.is_first()
+        return open_calls(self.settings, history, is_asked, self._sensitivity, is_local)
 
     def _ask(
         self,
@@ -260,20 +352,24 @@ class Job(FileJob):
         scanned: Scan,
         journal: Journal,
         local: LocalRounds | None,
-    ) -> dict[str, int]:
-        """Return the answers that are missing afterwards, by provider."""
+    ) -> Gaps:
+        history = self._history(journal)
         if fetcher is not None:
-            statuses = self._statuses(journal)
-            asyncio.run(fetcher.ask(table, scanned, journal, statuses, local))
+            asyncio.run(fetcher.ask(table, scanned, journal, history, local, self._sensitivity))
+            if (history.statuses == CallStatus.FAILED).any():  # Two failures may add up to an end.
+                history = History(journal, self.settings, ask_again=self.ask_again)
         elif local is not None:
             asyncio.run(local.run(None))
-        # Two replies that each lacked a question may together have answered them all.
-        if fetcher is None or not self.settings.task.is_single:
-            statuses = journal.statuses(self.settings, ask_again=self.ask_again and bool(fetcher))
         is_local = (local or LocalJournal(journal)).is_local
-        is_open = open_calls(self.settings, statuses, scanned.has_item, self.sensitivity, is_local)
-        counts = zip(self._names, count_missing(statuses, is_open), strict=True)
-        return {name: count for name, count in counts if count}
+        is_open = self._open_calls(history, scanned, journal, is_local)
+        return count_gaps(history, journal.is_first(), is_open)
+
+    def _why_unasked(self, progress: Progress | None) -> str:
+        if progress is not None and progress.budget_refusal is not None:
+            return progress.budget_refusal
+        if progress is not None and self.settings.max_providers is not None:
+            return "max_providers lets no other provider see the item"
+        return "the others weren't asked"
 
     def _prices(self, journal: Journal) -> dict[str, float | None]:
         return {

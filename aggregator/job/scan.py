@@ -1,5 +1,6 @@
 """Read the whole input once before anything is spent on it."""
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -19,6 +20,8 @@ from aggregator.tables import Row, Table
 from aggregator.tables.delimited import unescaped
 
 Hash = Callable[[bytes], bytes]
+_LINE_END = re.compile(r"\r*\n|\r")
+_MOST_SPELLINGS = 6
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,9 @@ class Scan:
     """For each column of true labels, each row's class or `GAP`."""
     under_other_keys: list[NDArray[np.bytes_]]
     """The fingerprints by which earlier files would know the items."""
-    escaped_rows: Ints
-    """Rows that look as if our own CSV output had put an apostrophe in their items."""
-    unescaped: NDArray[np.bytes_]
-    """Those items' fingerprints without it."""
-    mean_size: float
+    respelt: Sequence[tuple[Ints, NDArray[np.bytes_]]] = ()
+    """Rows whose items may once have been spelt another way, with those fingerprints."""
+    mean_size: float = 0
     """Of an item, in bytes."""
 
     @property
@@ -48,11 +49,11 @@ class Scan:
         known: bytes = self.fingerprints.item(row)
         return known.ljust(FINGERPRINT.itemsize, b"\0")  # numpy drops final zeros.
 
-    def recognise_output(self, known: NDArray[np.bytes_]) -> None:
-        """Drop the apostrophe wherever only that keeps an item from being a known one."""
-        rows = self.escaped_rows
-        is_ours = np.isin(self.unescaped, known) & ~np.isin(self.fingerprints[rows], known)
-        self.fingerprints[rows[is_ours]] = self.unescaped[is_ours]
+    def recognise(self, known: NDArray[np.bytes_]) -> None:
+        """Use another spelling wherever only that makes an item a known one."""
+        for rows, fingerprints in self.respelt:
+            is_ours = np.isin(fingerprints, known) & ~np.isin(self.fingerprints[rows], known)
+            self.fingerprints[rows[is_ours]] = fingerprints[is_ours]
 
     def count_reasons(self, among: Bools) -> Counter[str]:
         counts = np.bincount(self.problems[among], minlength=len(self.reasons)).tolist()
@@ -66,39 +67,61 @@ def scan(
     label_columns: Sequence[LabelColumn] = (),
 ) -> Scan:
     reasons: dict[str | None, int] = {None: 0}
-    problems, escaped_rows, size = array("i"), array("q"), 0
-    hashes = [(each, bytearray(), bytearray()) for each in (hash_of, *other_hashes)]
+    problems, size, hashes = array("i"), 0, (hash_of, *other_hashes)
+    # For each row's first spelling, its second and so on: the rows, and their hashes by key.
+    found = [(array("q"), [bytearray() for _ in hashes]) for _ in range(_MOST_SPELLINGS)]
     columns = {
         each: (table.position_of(each.column), each.read, array("h")) for each in label_columns
     }
     for position, row in enumerate(table.rows()):
         item, problem = item_of(row)
-        for each, found, _ in hashes:
-            found.extend(fingerprint(item, each))
-        if (plain := unescaped(item)) is not item and plain != item:
-            escaped_rows.append(position)
-            for each, _, bare in hashes:
-                bare.extend(fingerprint(plain, each))
+        for spelling, (rows, by_key) in zip(_spellings(item), found, strict=False):
+            rows.append(position)
+            for each, fingerprints in zip(hashes, by_key, strict=True):
+                fingerprints.extend(fingerprint(spelling, each))
         problems.append(reasons.setdefault(problem, len(reasons)))
         size += len(item) if isinstance(item, str | bytes) else len(str(item))
         for place, read, labels in columns.values():
             labels.append(read(row.cells[place], f"data row {position + 1}"))
-    ours, *others = (np.frombuffer(found, FINGERPRINT) for _, found, _ in hashes)
-    our_bare, *others_bare = (np.frombuffer(bare, FINGERPRINT) for *_, bare in hashes)
-    for as_given, bare_ones in zip([*others], others_bare, strict=True):
-        if len(escaped_rows):
-            others.append(as_given.copy())
-            others[-1][escaped_rows] = bare_ones
+    ours, *others = (np.frombuffer(each, FINGERPRINT) for each in found[0][1])
+    respelt = []
+    for rows, (own, *theirs) in (each for each in found[1:] if each[0]):
+        respelt.append((np.array(rows, np.int64), np.frombuffer(own, FINGERPRINT)))
+        for usual, changed in zip(others[: len(theirs)], theirs, strict=True):
+            others.append(usual.copy())
+            others[-1][respelt[-1][0]] = np.frombuffer(changed, FINGERPRINT)
     return Scan(
         fingerprints=ours,
         problems=np.array(problems, np.int32),
         reasons=list(reasons),
         labels={name: np.array(labels) for name, (*_, labels) in columns.items()},
         under_other_keys=others,
-        escaped_rows=np.array(escaped_rows, np.int64),
-        unescaped=our_bare,
+        respelt=respelt,
         mean_size=size / max(len(problems), 1),
     )
+
+
+def _spellings(item: Any) -> list[Any]:
+    """The first is the one to store. Our own CSV output may have put an apostrophe in an item."""
+    plain = unescaped(item)
+    return _with_any_endings(item) + (_with_any_endings(plain) if plain != item else [])
+
+
+def _with_any_endings(item: Any) -> list[Any]:
+    """Programs change line endings as they save a file, and earlier releases stored them as is."""
+    unix = with_endings(item, "\n")
+    windows = with_endings(item, "\r\n")
+    if unix == windows:
+        return [item]
+    return [unix, windows] if item in (unix, windows) else [unix, windows, item]
+
+
+def with_endings(item: Any, ending: str) -> Any:
+    if isinstance(item, dict):
+        return {name: with_endings(value, ending) for name, value in item.items()}
+    if isinstance(item, str) and ("\n" in item or "\r" in item):
+        return _LINE_END.sub(ending, item)
+    return item
 
 
 def item_of(row: Row) -> tuple[Any, str | None]:
@@ -132,6 +155,6 @@ async def items_at(
 def _as_scanned(row: Row, expected: bytes, hash_of: Hash) -> Any:
     item, _ = item_of(row)
     for each in (item, unescaped(item)):
-        if fingerprint(each, hash_of) == expected:
+        if any(fingerprint(x, hash_of) == expected for x in _with_any_endings(each)):
             return each
     raise InputError("the input changed while it was being read; run this again")

@@ -2,31 +2,46 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
 
+from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.repeats import answer_hashes
 from aggregator.ensemble.seeding import seeded_stream, true_labels
 from aggregator.ensemble.state import ModelState
 from aggregator.job.fit import JobFit
+from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import locked
-from aggregator.storage.state import load_states, save_states
+from aggregator.storage.guard import Target
+from aggregator.storage.state import States, encode_states, load_states
+from aggregator.storage.table_state import TableState, encode_table_state
 
 _LOCK_SECONDS = 60
 
 
-def save_fits(fits: Mapping[str, JobFit], task: Task, path: Path) -> None:
+def save_fits(fits: Mapping[str, JobFit], task: Task, target: Target, store: AnswerStore) -> None:
     """Replace the file's counts, so that saving twice counts nothing twice. Keep its labels."""
-    with locked(path, _LOCK_SECONDS):
-        saved = load_states(path, task) if path.exists() else {}
-        states = {
-            name: state_of(fit, saved[name].labels if name in saved else LabelSet())
-            for name, fit in fits.items()
-        }
-        save_states(states, path, task)
+    with locked(target.path, _LOCK_SECONDS):
+        states = _saved_states(target, task)
+        for name, fit in fits.items():
+            states[name] = state_of(fit, states[name].labels if name in states else LabelSet())
+        with target.writing(store) as file:
+            np.savez(file, **encode_states(states))
+
+
+def save_crowd(learnt: TableState, target: Target, store: AnswerStore) -> None:
+    with locked(target.path, _LOCK_SECONDS), target.writing(store) as file:
+        np.savez(file, **encode_table_state(learnt))
+
+
+def _saved_states(target: Target, task: Task) -> States:
+    """A file that is no state for this task is replaced whole, since the target keeps a copy."""
+    with suppress(StateError):
+        return load_states(target.path, task)
+    return {}
 
 
 def state_of(fit: JobFit, saved: LabelSet) -> ModelState:

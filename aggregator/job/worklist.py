@@ -82,7 +82,7 @@ class Worklist:
         for rows in self._by_question.values():
             truths = Truths.read(rows.stored, rows.ids)
             is_said = (truths.classes != GAP) | truths.is_skipped
-            is_inherited = rows.earlier_truth() != GAP
+            is_inherited = rows.earlier_truth != GAP
             is_done &= (rows.spread(is_said.astype(np.int64), is_said, 0) > 0) | is_inherited
             has_word, is_skipped = has_word | is_said, is_skipped | truths.is_skipped
         drawn, sampled = (
@@ -135,5 +135,8 @@ def _margins(fits: Mapping[str, JobFit], places: Ints) -> tuple[Floats, bool]:
     for fit in fits.values():
         probabilities, least = fit.decide(places, fit.source.rows(places))
         margins.append(fit.method.topped(probabilities).max(axis=1) * fit.has_label[places] - least)
-        has_limit |= bool(least.any() or fit.model.least_confidence(fit.learning.review_below))
+        has_limit |= bool(fit.local and fit.local.least_confidence(fit.learning.review_below))
+        has_limit |= bool(
+            fit.is_unsure.any() or fit.model.least_confidence(fit.learning.review_below)
+        )
     return np.min(margins, axis=0), has_limit

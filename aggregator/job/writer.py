@@ -8,19 +8,20 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aggregator._errors import AggregatorError, StateError
 from aggregator._results import Failure, FailureKind, is_abstention
-from aggregator.client.budget import OVER_BUDGET, Budget
+from aggregator.client.budget import Budget
 from aggregator.client.calls import Call
 from aggregator.config.settings import Settings
 from aggregator.core.fetch_result import FetchResult, record_of
 from aggregator.core.fetcher import FetchProgress
 from aggregator.ensemble.answers import Floats, Ints
 from aggregator.job.backlog import Backlog
-from aggregator.job.journal import INTERRUPTED, MAY_BE_THE_ITEMS, CallStatus, Journal
+from aggregator.job.history import MAY_BE_THE_ITEMS, CallStatus, History
+from aggregator.job.journal import Journal
 from aggregator.storage.answer_store import CallRecord
+from aggregator.storage.schema import INTERRUPTED
 
 _ROWS_READ_BACK = 512
 TRIES_A_RUN = 2
@@ -29,6 +30,7 @@ _WORTH_ANOTHER_TRY = {
     *(FailureKind.RATE_LIMITED, FailureKind.UNAVAILABLE),
 }
 _MOST_COUNTED = 100
+_UNDER_WAY, _NOT_ASKED = CallRecord(failure=INTERRUPTED), CallRecord(sent=False)
 
 
 class StoppedError(AggregatorError):
@@ -44,11 +46,16 @@ class Progress:
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By provider and kind."""
     examples: dict[tuple[str, str], Failure] = field(default_factory=dict)
-    is_over_budget: bool = False
+    budget_refusal: str | None = None
+    """Why the budget ended the run, if it did."""
     given_up: set[str] = field(default_factory=set)
     """The providers whose trouble outlasted the wait."""
     waiting_for: dict[str, str] = field(default_factory=dict)
     """The providers that hold the job up just now, each with why."""
+
+    @property
+    def is_over_budget(self) -> bool:
+        return self.budget_refusal is not None
 
     def note(self, name: str, failure: Failure) -> None:
         self.failures[name, failure.kind] += 1
@@ -65,13 +72,14 @@ class JournalWriter:
         self,
         settings: Settings,
         journal: Journal,
-        statuses: NDArray[np.int8],
+        history: History,
         progress: Progress,
         is_strict: bool,
     ) -> None:
         self.journal, self.progress = journal, progress
         self.providers = {provider.name: provider for provider in settings.providers}
         self.is_capped = settings.max_providers is not None
+        self.history, statuses = history, history.statuses
         self.statuses, self.is_selective = statuses, journal.selective()
         self.n_failures, self.n_tries = np.zeros((2, *statuses.shape), np.int8)
         """By row and provider: the failures that the item may have caused, and all in this run."""
@@ -80,7 +88,7 @@ class JournalWriter:
         self.columns = {name: j for j, name in enumerate(self.providers)}
         for name, j in self.columns.items():
             if (statuses[:, j] == CallStatus.FAILED).any():
-                self.n_failures[:, j] = journal.count_failures(name).clip(max=_MOST_COUNTED)
+                self.n_failures[:, j] = history.count_failures(name).clip(max=_MOST_COUNTED)
         self.trouble: AggregatorError | None = None
         self._is_strict = is_strict
         self.job = asyncio.current_task()
@@ -102,7 +110,7 @@ class JournalWriter:
     def mark_selective(self, row: int, is_selective: bool) -> None:
         if is_selective != self.is_selective.item(row):
             self.is_selective[row] = is_selective
-            self.journal.store.mark_selective(int(self.journal.ids[row]), is_selective)
+            self.journal.store.mark_selective(int(self.journal.holders[row]), is_selective)
 
     def has_tried(self, row: int, name: str) -> bool:
         return bool(self.n_tries[row, self.columns[name]])
@@ -127,8 +135,13 @@ class JournalWriter:
             self._stop(StoppedError(f"provider {name!r} failed with {failure}"))
 
     def add(self, row: int, calls: Mapping[str, CallRecord]) -> None:
+        item, has_seen = self.journal.holders.item(row), self.history.has_seen
         for name, call in calls.items():
-            self._unwritten.append((self.journal.ids.item(row), name, call))
+            cell = row, self.columns[name]
+            was_seen = has_seen.item(cell)
+            if call.sent and not was_seen and call is not _UNDER_WAY:
+                has_seen[cell] = True
+            self._unwritten.append((item, name, call._replace(sent=True) if was_seen else call))
         if not self._is_flush_due:
             self._is_flush_due = True
             asyncio.get_running_loop().call_soon(self.flush)
@@ -165,18 +178,20 @@ class RowProgress(FetchProgress):
         self._writer, self._backlog, self._row, self._names = writer, backlog, row, names
         self.answers, self.fingerprint = answers, fingerprint
         self.declined_by = writer.providers.keys() - names
-        if any(statuses := writer.statuses[row].tolist()):
-            failures = writer.n_failures[row].tolist()
-            columns = writer.columns.items()
-            self.seen_by = {name for name, j in columns if statuses[j] >= CallStatus.FAILED}
-            self.n_failures = {name: failures[j] for name, j in columns if failures[j]}
+        if writer.is_capped:
+            history = writer.history
+            self.seen_by = set(compress(history.viewers, history.has_seen[row].tolist()))
+        if any(failures := writer.n_failures[row].tolist()):
+            self.n_failures = {
+                name: failures[j] for name, j in writer.columns.items() if failures[j]
+            }
 
     def sending(self, names: Sequence[str], is_selective: bool) -> None:
         self._writer.mark_selective(self._row, is_selective)
         if self._writer.is_capped:
             # A later run must know who may have seen the item, however this one ends.
             under_way = self._names.intersection(names)
-            self._writer.add(self._row, dict.fromkeys(under_way, CallRecord(failure=INTERRUPTED)))
+            self._writer.add(self._row, dict.fromkeys(under_way, _UNDER_WAY))
             self._writer.flush()
 
     def ended(self, name: str, call: Call) -> None:
@@ -192,13 +207,14 @@ class RowProgress(FetchProgress):
             call.failure
             and call.failure.kind is FailureKind.UNAVAILABLE
             and writer.has_tried(row, name)
+            and not writer.is_capped  # There, the record also says that the item never left.
         ):
             return  # Keep the cause that an earlier try recorded; "unavailable" would hide it.
         elif call.failure:
             writer.note_failure(row, name, call.failure, is_excused=call.is_excused)
         elif call.attempts:
             record = record._replace(failure=INTERRUPTED)
-        else:
+        elif not writer.is_capped:
             return
         writer.add(row, {name: record})
 
@@ -208,7 +224,7 @@ class RowProgress(FetchProgress):
         writer.is_withheld[row] = fetched.is_kept_from_everyone
         for name in self._names:
             self._backlog.call_ended(name)
-        if not (fetched.withheld or fetched.cached or fetched.skipped):
+        if not (fetched.withheld or fetched.cached or fetched.skipped or fetched.replaced):
             return
         records = {n: r for n, r in fetched.records_without_calls.items() if n not in self.answers}
         for name, failure in fetched.withheld.items():
@@ -217,7 +233,7 @@ class RowProgress(FetchProgress):
             writer.note(row, name, CallStatus.ANSWERED)
         for name, reason in fetched.skipped.items():
             is_unasked = writer.statuses[row, writer.columns[name]] == CallStatus.UNASKED
-            if reason != OVER_BUDGET and is_unasked:
+            if reason != fetched.budget_refusal and is_unasked:
                 writer.note(row, name, CallStatus.SKIPPED)
-                records[name] = CallRecord()
-        writer.add(row, records)
+                records[name] = _NOT_ASKED
+        writer.add(row, records | dict.fromkeys(fetched.replaced, _NOT_ASKED))

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from aggregator.local.model import LocalModel
 from aggregator.local.regression import Projection
 from aggregator.local.threshold import Threshold
 from aggregator.storage.atomic import LEFT_ALONE, replacing
+from aggregator.storage.guard import keep_copy
 from aggregator.storage.npz import reading_arrays
 
 FORMAT, VERSION = "smee-aggregator local model", 1
@@ -43,10 +45,8 @@ class ModelFile:
                 raise StateError(damaged)
             if header["version"] > VERSION:
                 raise StateError(f"{path} is from a newer release; upgrade smee-aggregator")
-            if header["encoder"] != self.encoder or not self._fits(header["questions"]):
-                _log.warning(
-                    "%s is for another encoder or other classes, and will be replaced", path
-                )
+            if not self._fits(header):
+                _log.warning("%s is for another encoder or other classes, and is not used", path)
                 return None
             projection = Projection(*(archive[each.name] for each in fields(Projection)))
             least = archive["least_margins"].tolist()
@@ -83,6 +83,8 @@ class ModelFile:
             "risks": [each.risks for each in model.thresholds],
         }
         try:
+            if self.path.exists() and not self._is_for_us():
+                _log.warning("The earlier local model is kept as %s", keep_copy(self.path, "old"))
             with replacing(self.path) as file:
                 np.savez(file, **arrays, **vars(model.projection))
         except OSError as error:
@@ -90,8 +92,16 @@ class ModelFile:
                 f"cannot write the local model {self.path}: {error.strerror}"
             ) from None
 
-    def _fits(self, stored: list[Any]) -> bool:
-        return len(stored) == len(self.task.questions) and all(
+    def _is_for_us(self) -> bool:
+        with suppress(StateError), reading_arrays(self.path, "", "") as archive:
+            return self._fits(json.loads(archive["header"].tobytes()))
+        return False
+
+    def _fits(self, header: dict[str, Any]) -> bool:
+        stored = header["questions"]
+        if header["encoder"] != self.encoder or len(stored) != len(self.task.questions):
+            return False
+        return all(
             name in (own.name, own.earlier_name)
             and tuple(own.renamed_classes.get(each, each) for each in classes) == own.classes
             for (name, classes), own in zip(stored, self.task.questions, strict=True)

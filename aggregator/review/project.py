@@ -19,8 +19,9 @@ from aggregator.job.combine.items import ItemRows
 from aggregator.job.combine.pooling import pool_rows
 from aggregator.job.combine.reading import open_answers, read_columns
 from aggregator.job.combine.recognition import recognise
+from aggregator.job.combine.reused_ids import find_in_earlier
 from aggregator.job.description import JobDescription
-from aggregator.job.earlier import hashes_of, read_earlier
+from aggregator.job.earlier import hashes_of, open_earlier, read_earlier
 from aggregator.job.features import WITHOUT_FEATURES, FeatureSource
 from aggregator.job.journal import Journal
 from aggregator.job.rows import Rows
@@ -28,6 +29,7 @@ from aggregator.job.scan import item_of, scan
 from aggregator.job.worklist import Worklist
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.hashed_store import KEY_CHECK
+from aggregator.storage.reader import read_versions
 from aggregator.storage.sqlite import get_property
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
@@ -55,6 +57,8 @@ class Project:
     reading: ReadOptions
     positions: Ints
     """For each of the worklist's rows, its place in the table."""
+    is_whole: bool
+    """The table holds every row of the job."""
     worklist: Worklist
     job: JobDescription | None
     notes: list[str]
@@ -64,7 +68,7 @@ class Project:
 def open_project(request: Request) -> Iterator[Project]:
     with ExitStack() as stack:
         store = stack.enter_context(closing(AnswerStore.for_review(request.journal)))
-        job, settings = JobDescription.read(store), request.settings
+        job, settings = JobDescription.read(request.journal), request.settings
         job, notes = _as_it_stands(job, request.output) if job else (None, [])
         with store.transaction() as database:
             is_journal = get_property(database, KEY_CHECK) is not None
@@ -86,16 +90,21 @@ def open_project(request: Request) -> Iterator[Project]:
             q: [name for name in named if name in all_] or all_ for q, all_ in known.items()
         }
         if is_journal:
-            earlier = read_earlier(job.learn_from if job else [], task, providers)
-            journal = Journal(store, described.key_file if (described := settings or job) else None)
+            key_file = described.key_file if (described := settings or job) else None
+            versions = {} if job and job.keeps_answers else read_versions(request.journal)
+            files = open_earlier(job.learn_from if job else [], versions, key_file)
+            earlier, journal = read_earlier(files, task, providers), Journal(store, key_file)
             if combined:
-                scanned, _ = recognise(items, combined.layout, journal, hashes_of(earlier))
+                scanned, _ = recognise(items, combined.layout, journal)
+                related = [x for x in files if job and x.path not in job.unrelated]
+                scanned = find_in_earlier(scanned, items, combined.layout, related)
             else:
-                scanned = scan(table, journal.key.hash, hashes_of(earlier))
-            journal.match(scanned)
+                scanned = scan(table, journal.key.hash, hashes_of(files))
+            is_whole = not ((changes := journal.match(scanned)) and changes.removed)
             by_question = Rows.of_journal(journal, scanned, task, earlier)
             positions, n_wanted = np.arange(len(journal.ids)), int(scanned.has_item.sum())
         else:
+            is_whole = False
             positions = _by_id(table, str(request.id_column), store)
             by_question, n_wanted = (
                 Rows.of_recording(store, task, providers, positions),
@@ -123,6 +132,7 @@ def open_project(request: Request) -> Iterator[Project]:
             table=table,
             reading=reading,
             positions=positions[found],
+            is_whole=is_whole,
             worklist=Worklist(by_question),
             job=job,
             notes=notes + [left_out] * (len(found) < n_wanted),
@@ -180,6 +190,7 @@ def _source(
         "input_format": job.writing.output_format,
         "delimiter": job.writing.output_delimiter,
         "encoding": job.writing.output_encoding,
+        "multiline": True,
     }
     return request.output, ReadOptions(**written | given)
 

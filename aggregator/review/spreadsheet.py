@@ -6,7 +6,8 @@ and not the sheet, remembers which rows were random.
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -15,17 +16,18 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from aggregator._errors import AggregatorError, ConfigError, InputError, StateError
+from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
+from aggregator.job.description import files_of
 from aggregator.job.fed_back import own_columns
 from aggregator.job.label_columns import LabelColumn, listing_column, named_column
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.atomic import replacing
+from aggregator.storage.guard import Target
 from aggregator.storage.schema import OFFERED, REVIEW
 from aggregator.storage.sqlite import get_property, set_property, value_of
-from aggregator.storage.truths import Review, offer, read_reviews, write_truths
+from aggregator.storage.truths import Review, Truths, offer, read_reviews, write_truths
 from aggregator.tables import ReadOptions, open_table
 from aggregator.tables.delimited import TOO_WIDE, write_delimited
 from aggregator.tables.names import fold
@@ -33,6 +35,7 @@ from aggregator.tables.writing import make_way
 
 ID_COLUMN, LABEL_COLUMN = "review_id", "true_label"
 _PROPERTY, _MOST_EXPORTS = "sheets", 20
+_MOST_LISTED = 100
 Labels = dict[int, dict[str, str]]
 """By item, and then by question."""
 _ID = re.compile(r"row(\d{1,15})_[0-9a-f]{8}")
@@ -78,11 +81,39 @@ def columns_to_fill(task: Task) -> dict[str, tuple[str, ...]]:
     return {f"true_{each.name or 'label'}": each.classes for each in task.questions}
 
 
-def export_rows(project: Project, path: Path, count: int) -> int:
+def sheet_target(
+    store: AnswerStore, path: Path, *, overwrite: bool, on_copy: Callable[[Path], None]
+) -> Target:
+    """A sheet whose labels were imported may hold notes too, so a copy of it is kept."""
+    if path.suffix.lower() != ".csv":
+        raise ConfigError("--export writes a CSV file; end its name with .csv")
+    is_sheet = False
+    with suppress(InputError):
+        labels, _ = read_sheet(store, path, ReadOptions())
+        is_sheet = True
+        if (
+            _differences(store, labels, read_reviews(store), _Sheets.read(store))[1]
+            and not overwrite
+        ):
+            raise ConfigError(
+                f"{path} has labels that were not imported; use --import first, or add --overwrite"
+            )
+    return Target(
+        path=path,
+        kind="sheet",
+        overwrite=overwrite,
+        needed=files_of(store.path),
+        journals=[store.path],
+        copy_name="edited" if is_sheet else None,
+        on_copy=on_copy,
+    )
+
+
+def export_rows(project: Project, target: Target, count: int) -> int:
     """Return how many rows were written."""
     store, ids, table = project.store, project.worklist.ids, project.table
     blank = list(columns_to_fill(project.task))
-    _check_replaceable(store, path)
+    target.check()
     picks = list(islice(project.worklist.plan(count).mixed(read_reviews(store), ()), count))
     # Their order must not show which rows are the doubtful ones.
     picks = [picks[n] for n in np.random.default_rng(0).permutation(len(picks))]
@@ -98,40 +129,58 @@ def export_rows(project: Project, path: Path, count: int) -> int:
         for row, _ in picks
     ]
     own, _ = make_way([table.columns[n] for n in shown], [ID_COLUMN, *blank])
-    try:
-        with replacing(path) as file:
-            # Without a byte-order mark, Excel garbles whatever is not ASCII.
-            write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
-            offer(store, ((int(ids[row]), is_random) for row, is_random in picks))
-            sheets, items = _Sheets.read(store), {int(ids[row]) for row, _ in picks}
-            sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
-            sheets.write(store)
-    except OSError as error:
-        raise StateError(f"cannot write {path}: {error.strerror}") from None
+    with target.writing(store) as file:
+        # Without a byte-order mark, Excel garbles whatever is not ASCII.
+        write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
+        offer(store, ((int(ids[row]), is_random) for row, is_random in picks))
+        sheets, items = _Sheets.read(store), {int(ids[row]) for row, _ in picks}
+        sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
+        sheets.write(store)
     return len(picks)
 
 
-def import_labels(store: AnswerStore, path: Path, reading: ReadOptions) -> Imported:
-    labels, reviews = _read_labels(store, path, reading), read_reviews(store)
-    given = {item: own for item, own in labels.items() if own}
-    if not given:
+def import_sheet(
+    store: AnswerStore, path: Path, reading: ReadOptions, *, overwrite: bool
+) -> Imported:
+    labels, places = read_sheet(store, path, reading)
+    if not any(labels.values()):
         columns = ", ".join(columns_to_fill(store.task))
         raise InputError(f"{path} has no label in its column {columns}; fill it in and save it")
+    return import_labels(store, labels, places, is_sheet=True, overwrite=overwrite)
+
+
+def import_labels(
+    store: AnswerStore,
+    labels: Labels,
+    places: Mapping[int, str],
+    *,
+    is_sheet: bool,
+    overwrite: bool,
+) -> Imported:
+    """Unless they come from a sheet, the labels are corrections, which measure nothing."""
+    given, reviews = {item: own for item, own in labels.items() if own}, read_reviews(store)
     sheets, blank = _Sheets.read(store), dict.fromkeys(store.task.by_name)
     differing, fresh = _differences(store, given, reviews, sheets)
+    if (conflicts := _conflicts(store, fresh, places)) and not overwrite:
+        more = [f"and {len(conflicts) - _MOST_LISTED:,} more"] * (len(conflicts) > _MOST_LISTED)
+        raise ConfigError(
+            f"{len(conflicts):,} labels disagree with labels that were given before:\n  "
+            + "\n  ".join(conflicts[:_MOST_LISTED] + more)
+            + "\nNothing was imported. Settle those rows, or add --overwrite to take the new labels"
+        )
     truths: list[tuple[int, Mapping[str, str | None], bool]] = []
     for item, news in fresh.items():
         review = reviews.get(item, Review({}, False, OFFERED))
-        skips = {name: None for name in blank if name not in review.given}
-        truths.append((item, skips | news, review.is_random))
-    missed = sheets.exported_with(set(labels)) - given.keys()
+        skips = {name: None for name in blank if name not in review.given and is_sheet}
+        truths.append((item, skips | news, review.is_random and (is_sheet or bool(review.given))))
+    missed = sheets.exported_with(set(labels)) - given.keys() if is_sheet else set()
     skipped = [item for item in missed if reviews.get(item) == (blank, True, OFFERED)]
     write_truths(store, REVIEW, truths + [(item, blank, True) for item in skipped])
     stored = {name: each.classes for name, each in store.questions.items()}
     for item, own in given.items():
         kept = sheets.imported.get(item, set()).difference(*(stored[name].own for name in own))
-        places = (stored[n].to_stored[stored[n].current.index(label)] for n, label in own.items())
-        sheets.imported[item] = kept | set(map(int, places))
+        classes = (stored[n].to_stored[stored[n].current.index(label)] for n, label in own.items())
+        sheets.imported[item] = kept | set(map(int, classes))
     sheets.write(store)
     return Imported(len(given), len(fresh), len(differing) - len(fresh), len(skipped))
 
@@ -160,23 +209,45 @@ def _differences(
     return differing, fresh
 
 
-def _label_columns(store: AnswerStore) -> list[LabelColumn]:
-    """A sheet may have been exported before a class was renamed."""
+def _conflicts(store: AnswerStore, labels: Labels, places: Mapping[int, str]) -> list[str]:
+    """Describe each label that would replace another, whether from a review or from a column."""
+    conflicts, items = [], np.array(list(labels), np.int64)
+    for name, stored in store.questions.items():
+        for item, k in zip(labels, Truths.read(stored, items).classes.tolist(), strict=True):
+            if k != GAP and (new := labels[item].get(name)) not in (
+                None,
+                stored.classes.current[k],
+            ):
+                about = f"for {name}, " if name else ""
+                conflicts.append(
+                    f"{places[item]}: {about}{stored.classes.current[k]!r} is now {new!r}"
+                )
+    return conflicts
+
+
+def task_with_old_names(store: AnswerStore) -> Task:
+    """A file may have been written before a class was renamed."""
     questions = tuple(
         each.model_copy(update={"renamed_classes": store.questions[each.name].classes.renames})
         for each in store.task.questions
     )
-    if (task := Task(questions=questions, is_multi_label=store.task.is_multi_label)).is_multi_label:
+    return Task(questions=questions, is_multi_label=store.task.is_multi_label)
+
+
+def _label_columns(task: Task) -> list[LabelColumn]:
+    if task.is_multi_label:
         return listing_column(task, LABEL_COLUMN)
     pairs = zip(task.by_name, columns_to_fill(task), strict=True)
     return [named_column(task, name, column) for name, column in pairs]
 
 
-def _read_labels(store: AnswerStore, path: Path, reading: ReadOptions) -> Labels:
-    """An item whose cells are empty is listed too."""
+def read_sheet(
+    store: AnswerStore, path: Path, reading: ReadOptions
+) -> tuple[Labels, dict[int, str]]:
+    """Return the labels and where each is. An item whose cells are empty is listed too."""
     labels: Labels = {}
-    columns, places = _label_columns(store), dict[int, str]()
-    with open_table(path, replace(reading, columns=[columns[0].column])) as table:
+    columns, places = _label_columns(task_with_old_names(store)), dict[int, str]()
+    with open_table(path, replace(reading, columns=[columns[0].column], multiline=True)) as table:
         names = [fold(name.strip("\ufeff")) for name in table.columns]
         if ID_COLUMN not in names:
             raise InputError(
@@ -205,7 +276,7 @@ def _read_labels(store: AnswerStore, path: Path, reading: ReadOptions) -> Labels
                 raise InputError(f"{places[item]} and {place} give one item two labels; keep one")
             if not labels.get(item):
                 labels[item], places[item] = own, place
-    return labels
+    return labels, places
 
 
 def _id_of(store: AnswerStore, item: int) -> str:
@@ -213,17 +284,3 @@ def _id_of(store: AnswerStore, item: int) -> str:
     with store.transaction() as database:
         ticket = value_of(database, "SELECT ticket FROM items WHERE id = ?", item)
     return f"row{item}_{zlib.crc32(ticket.encode()):08x}" if ticket else ""
-
-
-def _check_replaceable(store: AnswerStore, path: Path) -> None:
-    """Only an earlier export may be replaced, and only if that loses no label."""
-    if path.suffix.lower() != ".csv":
-        raise ConfigError("--export writes a CSV file; end its name with .csv")
-    if not path.exists():
-        return
-    try:
-        labels, reviews = _read_labels(store, path, ReadOptions()), read_reviews(store)
-    except AggregatorError:
-        raise ConfigError(f"{path} exists already; move it away, or name another file") from None
-    if _differences(store, labels, reviews, _Sheets.read(store))[1]:
-        raise ConfigError(f"{path} has labels that were not imported; use --import first")

@@ -93,11 +93,12 @@ class Planner:
     def route(
         self, names: Sequence[str], seen: Collection[str] = (), is_random: bool | None = None
     ) -> Route:
-        """Route an item among `names`, of which some may have `seen` it before.
+        """Route an item among `names`. Whoever has `seen` it before counts against a cap.
 
         `is_random` is given where the local model has already drawn the items to learn from.
         """
-        is_capped = self._cap is not None and self._cap < len(names)
+        room = len(names) if self._cap is None else max(self._cap - len({*seen} - {*names}), 0)
+        is_capped = room < len(names)
         plan = self._plan
         if not is_capped and (plan is None or not any(plan.stops.values())):
             return Route(list(names), is_selective=is_random is False)
@@ -121,7 +122,8 @@ class Planner:
             required = {candidate.name for candidate in self._candidates if candidate.required}
             ranked = self._covering_first(route.waiting)
             ranked.sort(key=lambda name: (name not in seen, name not in required))
-            route.skip(ranked[self._cap :], f"max_providers is {self._cap}")
+            route.spare = ranked[room:]
+            route.skip(route.spare, f"max_providers is {self._cap}")
         return route
 
     def _open(self, question: str, plan: Plan, order: list[str]) -> OpenQuestion:

@@ -55,6 +55,9 @@ class Route:
     is_selective: bool = False
     """These providers were not picked at random, so their answers would bias the weights."""
     skipped: dict[str, str] = field(default_factory=dict)
+    spare: list[str] = field(default_factory=list)
+    """Those that `max_providers` left out, best first."""
+    replaced: list[str] = field(default_factory=list)
     _asked: list[str] = field(default_factory=list)
 
     def next_round(self, vectors: Vectors) -> list[str]:
@@ -72,7 +75,21 @@ class Route:
 
     def everyone_left(self) -> list[str]:
         left, self.waiting = self.waiting, []
+        self._asked += left
         return left
+
+    @property
+    def chosen(self) -> list[str]:
+        """Those that may get the item."""
+        return [name for name in (*self._asked, *self.waiting) if name not in self.replaced]
+
+    def replace(self, unreached: Sequence[str]) -> None:
+        """These providers never got the item, so as many spare ones may have it."""
+        for name in unreached:
+            if self.spare and name not in self.replaced:
+                self.replaced.append(name)
+                self.waiting.append(stand_in := self.spare.pop(0))
+                del self.skipped[stand_in]
 
     def skip(self, names: Sequence[str], reason: str) -> None:
         if names:

@@ -25,7 +25,6 @@ from aggregator.storage.schema import FORMAT, TAUGHT
 from aggregator.storage.sqlite import (
     CLOSED_BEFORE_FORK,
     VECTOR_TYPE,
-    connect_to_read,
     insert_many,
     value_of,
 )
@@ -39,10 +38,10 @@ _MOST_WAITING_BYTES, _BYTES_A_ROW = 8 << 20, 250
 _DESCRIBE = """INSERT INTO providers (name, covers, family, price) VALUES (?1, ?2, ?3, ?4)
     ON CONFLICT (name) DO UPDATE SET covers = ?2, family = ?3, price = ?4"""
 _ADD_ITEMS = "INSERT OR IGNORE INTO items (ticket, given_id, fingerprint, selective) {}"
-_CALL = "vote, vector, failure, status, seconds, cost, cached, time"
+_CALL = "vote, vector, failure, status, seconds, cost, cached, sent, time"
 _ADD_CALL = f"""INSERT INTO outcomes (item, provider, {_CALL}) VALUES (
     CASE typeof(?1) WHEN 'text' THEN (SELECT id FROM items WHERE ticket = ?1) ELSE ?1 END,
-    (SELECT id FROM providers WHERE name = ?2), ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)"""
+    (SELECT id FROM providers WHERE name = ?2), ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)"""
 _ADD_CALLS = f"""WITH new (item, name, {_CALL}) AS ({{}})
     INSERT INTO outcomes (item, provider, {_CALL}) SELECT
         CASE typeof(item) WHEN 'text' THEN (SELECT id FROM items WHERE ticket = item) ELSE item END,
@@ -60,6 +59,8 @@ class CallRecord(NamedTuple):
     seconds: float | None = None
     cost: float | None = None
     cached: bool = False
+    sent: bool = True
+    """False only if the provider has certainly never had the item."""
 
 
 @dataclass
@@ -85,12 +86,14 @@ class AnswerStore:
     What is added waits in memory until `flush`. In the `background`, a thread flushes too. It lives
     only while there is work and is no daemon, so the interpreter waits for it at exit. Adding then
     waits only if the disk has fallen far behind. Use after `close` opens the file again.
+
+    A store that `is_trial` works on a temporary copy, and leaves the file as it is.
     """
 
     def __init__(
-        self, path: Path, task: Task, *, background: bool = True, read_only: bool = False
+        self, path: Path, task: Task, *, background: bool = True, is_trial: bool = False
     ) -> None:
-        self.path, self.read_only, self._background = path.absolute(), read_only, background
+        self.path, self.is_trial, self._background = path.absolute(), is_trial, background
         self.task, self._stored = task, StoredTask.of(task)
         self.has_changed_classes = self._was_opened = False
         self._database: sqlite3.Connection | None = None
@@ -201,11 +204,11 @@ class AnswerStore:
         self, batch: _Batch, calls: Iterable[tuple[int | str, str, CallRecord]] = ()
     ) -> None:
         now = time.time()
-        for item, name, (answer, failure, status, seconds, cost, cached) in calls:
+        for item, name, (answer, failure, status, seconds, cost, cached, sent) in calls:
             vote, vector = self._encode(answer)
             why = failure and str(failure)
             batch.calls.append(
-                (item, name, vote, vector, why, status, seconds, cost, int(cached), now)
+                (item, name, vote, vector, why, status, seconds, cost, int(cached), int(sent), now)
             )
             batch.size += _BYTES_A_ROW + len(vector or b"")
         with self._lock:
@@ -301,12 +304,9 @@ class AnswerStore:
         return True
 
     def _open(self) -> sqlite3.Connection:
-        if self._database is None and self.read_only:
-            with FORMAT.reading(self.path) as database:
-                self._check(database, is_new=False)
-            self._database = connect_to_read(self.path)
-        elif self._database is None:
-            self._database, _ = FORMAT.open(self.path, self._check)
+        if self._database is None:
+            opener = FORMAT.open_copy if self.is_trial else FORMAT.open
+            self._database, _ = opener(self.path, self._check)
             self._written_providers = {}
         return self._database
 
@@ -320,7 +320,7 @@ class AnswerStore:
         if not self._was_opened and value_of(database, "PRAGMA quick_check(1)") != "ok":
             raise FORMAT.damaged(self.path)
         has_changed = (stored.rows, stored.ids) != (before.rows, before.ids)
-        if (has_changed or stored.summary != before.summary) and not self.read_only:
+        if has_changed or stored.summary != before.summary:
             stored.write(database)
             self.has_changed_classes |= has_changed
         self._stored, self._was_opened = stored, True

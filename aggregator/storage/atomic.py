@@ -1,30 +1,69 @@
 """Write a file so that readers see all of the old content or all of the new."""
 
+import glob
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from aggregator._errors import StateError
 
 LEFT_ALONE = "It was left as it is: restore it, move it away or choose another path"
+_DRAFT = ".draft"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file, readable by its owner alone, that becomes `path` if the block succeeds."""
     target = path.resolve()
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with open(draft, "wb", opener=lambda *_: descriptor) as file:
+    with draft_for(target) as draft:
+        with draft.open("r+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        Path(draft).replace(target)
+        draft.replace(target)
+
+
+@contextmanager
+def draft_for(path: Path) -> Iterator[Path]:
+    """Yield a new hidden file beside `path`. Remove it after, and those that killed runs left."""
+    start = f".{path.name}."
+    for left in path.parent.glob(f"{glob.escape(start)}????????{_DRAFT}"):
+        with suppress(OSError), _held(left, waits=False):
+            left.unlink()
+    while True:
+        descriptor, name = tempfile.mkstemp(_DRAFT, start, path.parent)
+        os.close(descriptor)
+        with ExitStack() as stack:
+            stack.callback(Path(name).unlink, missing_ok=True)
+            with suppress(FileNotFoundError):
+                stack.enter_context(_held(Path(name), waits=True))
+            if Path(name).exists():  # Another run may have taken it for a leftover.
+                yield Path(name)
+                return
+
+
+@contextmanager
+def _held(path: Path, *, waits: bool) -> Iterator[None]:
+    """Mark a draft as in use, for as long as this process lives."""
+    if sys.platform == "win32":  # There, a file that is open can't be removed anyway.
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+        except OSError:
+            if not waits:  # A file system that has no locks must still take new drafts.
+                raise
+        yield
     finally:
-        Path(draft).unlink(missing_ok=True)
+        os.close(descriptor)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,12 +15,13 @@ import numpy as np
 
 from aggregator._errors import StateError
 from aggregator._items import as_bytes
-from aggregator.config.answer_settings import spell_for_cache
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
+from aggregator.config.versions import CODE, digest, spell_classes, version_of
 from aggregator.ensemble.answers import Floats
 from aggregator.storage.hashed_store import HashedStore
-from aggregator.storage.sqlite import VECTOR_TYPE, Format, insert_many
+from aggregator.storage.old_versions import spell_for_cache
+from aggregator.storage.sqlite import VECTOR_TYPE, Format, get_property, insert_many, set_property
 
 FORMAT = Format(
     "cache",
@@ -41,6 +43,20 @@ _Row = tuple[bytes, bytes | None]
 """A request's hash, and the answer to store, or None to look one up."""
 
 
+@dataclass
+class _Spellings:
+    """What is hashed together with an item, to name its request to one provider."""
+
+    provider: Provider
+    current: list[bytes]
+    """The first is for new answers. Any other has the classes' old names."""
+    old: list[bytes]
+    """Those of earlier releases, which left out a function's code."""
+    code: str | None
+    has_first_code: bool | None = None
+    """Whether the code is the first that this cache saw, which the old answers then count for."""
+
+
 class AnswerCache:
     """A cache that fails is logged, and treated as empty."""
 
@@ -50,7 +66,7 @@ class AnswerCache:
         self._store = HashedStore(FORMAT, path, settings.key_file, self._store_and_find)
         self._claims: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         self.key = self._store.key
-        self._spelt: dict[str, tuple[Provider, list[bytes]]] = {}
+        self._spelt = {each.name: self._spell(each) for each in settings.providers}
         self._has_failed = False
 
     @asynccontextmanager
@@ -84,12 +100,26 @@ class AnswerCache:
     def close(self) -> None:
         self._store.close()
 
+    def _spell(self, provider: Provider) -> _Spellings:
+        version = version_of(provider, self._task, None)
+        current = [digest([provider.name, x, version]).encode() for x in spell_classes(self._task)]
+        old = spell_for_cache(provider, self._task)
+        return _Spellings(provider, list(dict.fromkeys(current)), old, version.get(CODE))
+
     def _hashes(self, provider: Provider, data: Any) -> list[bytes]:
-        """Return the hash for new answers, then those used by an earlier release or name."""
-        if self._spelt.get(provider.name, (None,))[0] is not provider:
-            self._spelt[provider.name] = provider, spell_for_cache(provider, self._task)
-        item, spellings = as_bytes(data, exact=True), self._spelt[provider.name][1]
+        """Return the hash for new answers, and then any others under which an answer may stand."""
+        spelt = self._spelt.get(provider.name)
+        if spelt is None or spelt.provider is not provider:
+            spelt = self._spelt[provider.name] = self._spell(provider)
+        item, spellings = as_bytes(data, exact=True), spelt.current + spelt.old
         return [self.key.hash(b"\0".join([settings, item])) for settings in spellings]
+
+    def _compare_code(self, database: sqlite3.Connection) -> None:
+        for spelt in list(self._spelt.values()):
+            if spelt.code and spelt.has_first_code is None:
+                name = f"first code of {self.key.hash(spelt.old[0]).hex()}"
+                set_property(database, name, first := get_property(database, name) or spelt.code)
+                spelt.has_first_code = first == spelt.code
 
     async def _find(self, requests: Mapping[str, list[bytes]]) -> dict[str, Floats]:
         if not requests:
@@ -101,11 +131,19 @@ class AnswerCache:
         self._has_failed = isinstance(found, StateError)
         if isinstance(found, StateError):
             return {}
-        return {name: found[one] for name, each in requests.items() for one in each if one in found}
+        hits = {}
+        for name, hashes in requests.items():
+            spelt = self._spelt[name]
+            has_new_code = spelt.code and not spelt.has_first_code
+            for one in reversed(hashes[: len(spelt.current)] if has_new_code else hashes):
+                if one in found:
+                    hits[name] = found[one]
+        return hits
 
     def _store_and_find(
         self, database: sqlite3.Connection, rows: list[_Row]
     ) -> dict[bytes, Floats]:
+        self._compare_code(database)
         now = time.time()
         new = [(request, vector, now) for request, vector in rows if vector is not None]
         insert_many(database, "INSERT OR REPLACE INTO answers (request, vector, time) {}", new)

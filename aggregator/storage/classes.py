@@ -118,11 +118,12 @@ class StoredTask:
     @classmethod
     def read(cls, database: sqlite3.Connection, path: Path) -> Self:
         """Also check that this is a recording that we can read."""
-        is_old = FORMAT.check(database, path) == 1
+        FORMAT.check(database, path)
         database.execute("SELECT 1 FROM properties, providers, items, outcomes, truths LIMIT 0")
-        history = "0, NULL, 0" if is_old else "question, merged_into, added_after"
-        query = f"SELECT position, name, {history} FROM classes ORDER BY position"
-        found = database.execute(query).fetchall()
+        found = database.execute(
+            "SELECT position, name, question, merged_into, added_after "
+            "FROM classes ORDER BY position"
+        ).fetchall()
         if not found or [row[0] for row in found] != list(range(len(found))):
             raise FORMAT.damaged(path)
         rows = tuple(
@@ -130,7 +131,7 @@ class StoredTask:
             for _, name, question, into, added_after in found
         )
         query = "SELECT coalesce(name, ''), id FROM questions"
-        ids = {UNNAMED: 0} if is_old else dict(database.execute(query).fetchall())
+        ids = dict(database.execute(query).fetchall())
         about = json.loads(get_property(database, _PROPERTY) or "{}")
         questions = tuple(
             Question(

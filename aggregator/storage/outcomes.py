@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.repeats import find_among
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.schema import ANSWERED
 from aggregator.storage.sqlite import VECTOR_TYPE, in_columns
@@ -15,12 +16,15 @@ _CELLS_AT_ONCE = 200_000
 
 
 class Outcomes:
-    """Items by providers. A later outcome replaces an earlier one, and their costs add up."""
+    """Items by providers. A later outcome replaces an earlier one, and their costs add up.
+
+    An id that is given again gets the same outcomes, at no cost.
+    """
 
     def __init__(
         self, items: Ints, providers: list[int], classes: StoredClasses, dense: bool
     ) -> None:
-        self._keys = [(keys, np.argsort(keys)) for keys in (items, np.array(providers))]
+        self._keys = [(x, np.argsort(x, kind="stable")) for x in (items, np.array(providers))]
         shape = (len(items), len(providers))
         self._classes, self._n_classes = classes, (n_classes := len(classes.current))
         self._ids = np.zeros(shape, np.int64) if classes.known_after.any() else None
@@ -44,11 +48,21 @@ class Outcomes:
             )
             for columns in in_columns(cursor, _CELLS_AT_ONCE // (8 + len(self._classes.rows)) + 1):
                 self._add(*columns)
+        self._fill_repeats()
         if self._probs is not None and self._ids is not None:
             masks = dict(database.execute("SELECT id, covers FROM providers").fetchall())
             covers = np.array([self._classes.covers(masks[id_]) for id_ in self._keys[1][0]])
             is_unknown = self._ids[..., None] <= self._classes.known_after
             self._probs = _completed(self._probs, covers & is_unknown, covers & ~is_unknown)
+
+    def _fill_repeats(self) -> None:
+        firsts = find_among(self._keys[0][0], self._keys[0][0])
+        repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
+        shared = self._ids, self._is_answered, self._probs, self._votes
+        for array in (*shared, self._failures, self._statuses):
+            if array is not None:
+                array[repeats] = array[firsts[repeats]]
+        self._cost[repeats] = 0 * self._cost[firsts[repeats]]  # An unknown cost stays unknown.
 
     def _add(self, *columns: tuple[Any, ...]) -> None:
         ids, items, providers, votes, vectors, failures, statuses, seconds, costs = columns

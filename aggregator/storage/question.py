@@ -14,8 +14,8 @@ from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.outcomes import Outcomes
-from aggregator.storage.schema import TRUTH_COLUMN, UNSURE
-from aggregator.storage.sqlite import read_columns
+from aggregator.storage.schema import ABSTAINED, INTERRUPTED, TRUTH_COLUMN, UNSURE
+from aggregator.storage.sqlite import read_columns, value_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class StoredQuestion:
         """Return those that answer it, or once did."""
         with self.transaction() as database:
             found = database.execute("SELECT name, covers FROM providers ORDER BY id")
-            return [name for name, covers in found if self.classes.covers(covers).any()]
+            return [name for name, covers in found if name and self.classes.covers(covers).any()]
 
     def local(self, items: Ints) -> tuple[Bools, Bools]:
         """Mark the items that the local model answered, and those of which it was not sure."""
@@ -41,7 +41,23 @@ class StoredQuestion:
             ).fetchone():
                 return np.zeros(len(items), bool), np.zeros(len(items), bool)
             found, is_unsure = read_columns(database, query, [np.int64, bool], LOCAL_MODEL)
-        return np.isin(items, found), np.isin(items, found[is_unsure])
+            holders = _holders(database, items)
+        return np.isin(holders, found), np.isin(holders, found[is_unsure])
+
+    def lost(self, items: Ints, names: Sequence[str]) -> Bools:
+        """Return (items, providers): the last call failed, and not by an abstention."""
+        query = (
+            "SELECT item FROM (SELECT item, failure, status, max(id) FROM outcomes WHERE provider "
+            "= (SELECT id FROM providers WHERE name = ?) GROUP BY item) WHERE failure != "
+            f"'{INTERRUPTED}' AND NOT {ABSTAINED}"
+        )
+        is_lost = np.zeros((len(items), len(names)), bool)
+        with self.transaction() as database:
+            if value_of(database, "SELECT 1 FROM outcomes WHERE failure NOT NULL"):
+                holders = _holders(database, items)
+                for column, name in zip(is_lost.T, names, strict=True):
+                    column[:] = np.isin(holders, read_columns(database, query, [int], name)[0])
+        return is_lost
 
     def answers(self, items: Ints) -> list[dict[str, Floats]]:
         names = self.providers()
@@ -76,7 +92,16 @@ class StoredQuestion:
         """Return these providers' outcomes for these ids, as arrays of the exchange layout."""
         with self.transaction() as database:
             ids = dict(database.execute("SELECT name, id FROM providers").fetchall())
-            outcomes = Outcomes(items, [ids[name] for name in names], self.classes, dense=True)
+            holders = _holders(database, items)
+            outcomes = Outcomes(holders, [ids[name] for name in names], self.classes, dense=True)
             among = "item IN (SELECT value FROM json_each(?))"
-            outcomes.read(database, among, str(items.tolist()))
+            outcomes.read(database, among, str(holders.tolist()))
         return outcomes.arrays()
+
+
+def _holders(database: sqlite3.Connection, items: Ints) -> Ints:
+    query = "SELECT key, same_as FROM json_each(?) JOIN items ON items.id = value WHERE same_as"
+    places, others = read_columns(database, query, [np.int64, np.int64], str(items.tolist()))
+    holders = items.copy()
+    holders[places] = others
+    return holders

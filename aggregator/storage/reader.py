@@ -1,5 +1,6 @@
 """Read a recording of either form into arrays."""
 
+import json
 import sqlite3
 import stat
 from collections.abc import Iterator
@@ -17,11 +18,11 @@ from aggregator._results import LOCAL_MODEL
 from aggregator._validation import suggest
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.ensemble.repeats import find_repeats
+from aggregator.ensemble.repeats import find_among, find_repeats
 from aggregator.storage.classes import StoredClasses, StoredTask
 from aggregator.storage.outcomes import Outcomes
 from aggregator.storage.recording import UNKNOWN, Recording, assemble, check_size, load_npz
-from aggregator.storage.schema import ANSWERED, CACHED_IN_VERSION_1, FORMAT, GONE, SKIPPED_AT_RANDOM
+from aggregator.storage.schema import ANSWERED, FORMAT, GONE, HOLDER, SKIPPED_AT_RANDOM
 from aggregator.storage.sqlite import NotSQLiteError, read_columns
 
 _BYTES_AN_OUTCOME = 18  # An outcome's vote, seconds, cost, failure and status.
@@ -70,6 +71,14 @@ def read_with_fingerprints(
     return recording, np.zeros(len(recording.votes), FINGERPRINT)
 
 
+def read_versions(path: Path) -> dict[str, dict[str, str]]:
+    """Return the versions of a journal's providers. Other recordings have none."""
+    with suppress(NotSQLiteError), FORMAT.reading(_checked(path)) as database:
+        query = "SELECT name, version FROM providers WHERE name NOT NULL AND version NOT NULL"
+        return {name: json.loads(version) for name, version in database.execute(query)}
+    return {}
+
+
 def _checked(path: str | PathLike[str]) -> Path:
     source = Path(path).expanduser()
     try:
@@ -94,11 +103,9 @@ def _check_question(question: str | None, names: list[str], path: Path) -> None:
 def _read_tables(
     database: sqlite3.Connection, path: Path, stored: StoredClasses
 ) -> tuple[Recording, NDArray[np.bytes_]]:
-    classes, is_version_1 = stored.current, FORMAT.check(database, path) == 1
-    truths = "truths"
-    if not is_version_1:
-        truths = f"(SELECT * FROM truths WHERE question = {stored.question})"
-    query = "SELECT id, name, covers, family, price FROM providers ORDER BY id"
+    classes = stored.current
+    truths = f"(SELECT * FROM truths WHERE question = {stored.question})"
+    query = "SELECT id, name, covers, family, price FROM providers WHERE name NOT NULL ORDER BY id"
     providers = [row for row in database.execute(query) if stored.covers(row[2]).any()]
     local = [row[0] for row in providers if row[1] == LOCAL_MODEL]
     providers = [row for row in providers if row[1] != LOCAL_MODEL]
@@ -111,14 +118,16 @@ def _read_tables(
     shape = (n_items, len(providers), len(classes))
     check_size(n_items * shape[1] * (_BYTES_AN_OUTCOME + 8 * shape[2] * has_vectors), path)
 
-    keys, truth, is_random, selective, fingerprints, ids = read_columns(
+    keys, holders, truth, is_random, selective, fingerprints, ids = read_columns(
         database,
-        f"SELECT id, coalesce(class, {UNKNOWN}), coalesce(chosen_at_random, 1), selective, "
-        f"coalesce(fingerprint, x''), given_id FROM items LEFT JOIN {truths} USING (ticket) "
+        f"SELECT id, {HOLDER}, coalesce(class, {UNKNOWN}), coalesce(chosen_at_random, 1), "
+        "selective, coalesce(fingerprint, x''), given_id "
+        f"FROM items LEFT JOIN {truths} USING (ticket) "
         f"WHERE position IS NOT {GONE} ORDER BY position, id",
-        [np.int64, np.int64, bool, bool, FINGERPRINT, object],
+        [np.int64, np.int64, np.int64, bool, bool, FINGERPRINT, object],
     )
-    table = Outcomes(keys, [row[0] for row in providers], stored, has_vectors)
+    selective = selective[find_among(holders, keys)]
+    table = Outcomes(holders, [row[0] for row in providers], stored, has_vectors)
     table.read(database, _IS_CURRENT)
 
     if truth.min(initial=0) < UNKNOWN:
@@ -126,12 +135,12 @@ def _read_tables(
     truth = np.where(truth == UNKNOWN, UNKNOWN, stored.to_current[truth])
     arrays = table.arrays() | _provider_arrays(providers, stored)
     if local:
-        (own := Outcomes(keys, local, stored, dense=True)).read(database, _IS_CURRENT)
+        (own := Outcomes(holders, local, stored, dense=True)).read(database, _IS_CURRENT)
         arrays["local"] = own.arrays()["probs"][:, 0]
     recording = assemble(arrays | {"classes": np.array(classes), "truth": truth}, path)
     repeated = find_repeats(fingerprints, (recording.votes != GAP).sum(axis=1), selective)
     if (is_old := fingerprints == b"").any():
-        repeated[is_old] = _cached_copies(database, path, keys, recording)[is_old]
+        repeated[is_old] = _cached_copies(database, keys, recording)[is_old]
     # An item's label is one random draw, however many rows hold it.
     is_random &= is_old | ~find_repeats(fingerprints, is_random * (truth != UNKNOWN) * 1, repeated)
     positions = {name: k for k, name in enumerate(classes)}
@@ -141,9 +150,7 @@ def _read_tables(
     for row in np.flatnonzero(np.isin(keys, list(given))):
         served[row] = positions.get(given[keys[row]] or "", UNKNOWN)
     query = f"SELECT id FROM items JOIN {truths} USING (ticket) WHERE {SKIPPED_AT_RANDOM}"
-    skipped = np.zeros(n_items, bool)
-    if not is_version_1:
-        skipped = np.isin(keys, read_columns(database, query, [np.int64])[0])
+    skipped = np.isin(keys, read_columns(database, query, [np.int64])[0])
     recording = replace(
         recording,
         skipped=skipped if skipped.any() else None,
@@ -156,12 +163,9 @@ def _read_tables(
     return recording, fingerprints
 
 
-def _cached_copies(
-    database: sqlite3.Connection, path: Path, keys: Ints, recording: Recording
-) -> Bools:
+def _cached_copies(database: sqlite3.Connection, keys: Ints, recording: Recording) -> Bools:
     """Version 1 kept no fingerprint, but a repeat got the answers of an earlier, fresh row."""
-    cached = "cached" if FORMAT.check(database, path) > 1 else CACHED_IN_VERSION_1
-    query = f"SELECT item FROM outcomes WHERE {ANSWERED} GROUP BY item HAVING min({cached})"
+    query = f"SELECT item FROM outcomes WHERE {ANSWERED} GROUP BY item HAVING min(cached)"
     is_copy: Bools = np.isin(keys, read_columns(database, query, [np.int64])[0])
     if is_copy.any():
         rows = np.nan_to_num(recording.answers).reshape(len(keys), -1)

@@ -1,7 +1,6 @@
 """A recording in memory, and its `.npz` exchange layout."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -18,7 +17,7 @@ from aggregator.ensemble.table import AnswerTable
 from aggregator.storage.atomic import replacing
 from aggregator.storage.npz import reading_arrays, unpacked_size
 from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import NotSQLiteError
+from aggregator.storage.sqlite import is_database
 
 MOST_BYTES = 4 << 30
 MOST_NAMES = 30_000  # So that a class's position fits in 16 bits.
@@ -126,10 +125,10 @@ class Recording:
 
     def save_npz(self, path: str | PathLike[str]) -> None:
         """Write the exchange layout atomically. A SQLite file is never overwritten."""
-        target, arrays = Path(path), self._arrays()
-        check_size(sum(array.nbytes for array in arrays.values()), target)
+        target = Path(path)
+        arrays = arrays_to_save(self, target)
         try:
-            if target.exists() and (not target.is_file() or _holds_tables(target)):
+            if target.exists() and (not target.is_file() or is_database(target)):
                 raise StateError(f"{target} is a database, or not a file; name another output")
             with replacing(target) as file:
                 np.savez_compressed(file, **arrays)
@@ -142,16 +141,20 @@ class Recording:
             f"{len(self.classes)} classes)"
         )
 
-    def _arrays(self) -> dict[str, Any]:
-        values = vars(self) | {
-            "probs": self.probabilities,
-            "truth": np.full(len(self.votes), UNKNOWN) if self.truth is None else self.truth,
-            "families": self.families and [family or "" for family in self.families],
-            "ids": self.ids and _id_array(self.ids),
-            "failure_kinds": self.failure_kinds or None,
-            "ordinal": self.ordinal or None,
-        }
-        return {key: np.asarray(values[key]) for key in _LAYOUT if values[key] is not None}
+
+def arrays_to_save(recording: Recording, path: Path) -> dict[str, Any]:
+    truth, families = recording.truth, recording.families
+    values = vars(recording) | {
+        "probs": recording.probabilities,
+        "truth": np.full(len(recording.votes), UNKNOWN) if truth is None else truth,
+        "families": families and [family or "" for family in families],
+        "ids": recording.ids and _id_array(recording.ids),
+        "failure_kinds": recording.failure_kinds or None,
+        "ordinal": recording.ordinal or None,
+    }
+    arrays = {key: np.asarray(values[key]) for key in _LAYOUT if values[key] is not None}
+    check_size(sum(array.nbytes for array in arrays.values()), path)
+    return arrays
 
 
 def load_npz(path: Path) -> Recording:
@@ -293,9 +296,3 @@ def _id_array(ids: tuple[str | int | None, ...]) -> NDArray[Any]:
             "use shorter ids"
         )
     return np.array(texts)
-
-
-def _holds_tables(path: Path) -> bool:
-    with suppress(NotSQLiteError), FORMAT.reading(path) as database:
-        return bool(database.execute("SELECT 1 FROM sqlite_master").fetchall())
-    return False

@@ -10,7 +10,11 @@ UNSURE = 1
 """The `status` of a local model's answer that stands only because no provider may see the item."""
 LAST_OF_VERSION_1 = "last outcome of version 1"
 ANSWERED = "(vote IS NOT NULL OR vector IS NOT NULL)"
-CACHED_IN_VERSION_1 = f"({ANSWERED} AND seconds IS NULL)"
+HOLDER = "coalesce(same_as, items.id)"
+"""The id under which an item's outcomes stand. In a journal, equal items share theirs."""
+INTERRUPTED = "interrupted"
+"""Stands as a failure from when a call leaves until its outcome is known."""
+ABSTAINED = f"(failure = 'no_vote' AND status IS NOT {CURABLE})"
 TRUTH_COLUMN, LABELS_COLUMN = "truth column", "labels column"
 TAUGHT, REVIEW, OFFERED = "teach", "review", "offered"
 """A label's `source`. An item that was only offered for review has no class yet."""
@@ -30,24 +34,30 @@ _NEW_IN_VERSION_2 = [
         source TEXT, time REAL, PRIMARY KEY (ticket, question)
     )""",
 ]
+_SENT, _SAME_AS = "sent INTEGER NOT NULL DEFAULT 1", "same_as INTEGER"
+_NEW_IN_VERSION_3 = [
+    """CREATE TABLE providers (
+        id INTEGER PRIMARY KEY, name TEXT UNIQUE, covers BLOB, family TEXT, price REAL,
+        version TEXT, former_name TEXT
+    )""",
+    "CREATE TABLE written (digest BLOB PRIMARY KEY, kind TEXT NOT NULL)",
+]
 FORMAT = Format(
     "recording",
     application_id=b"SmeR",
     statements=[
-        """CREATE TABLE providers (
-            id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, covers BLOB, family TEXT, price REAL
-        )""",
-        """CREATE TABLE items (
+        f"""CREATE TABLE items (
             id INTEGER PRIMARY KEY, ticket TEXT NOT NULL UNIQUE, given_id, position INTEGER,
-            fingerprint BLOB, selective INTEGER NOT NULL DEFAULT 0
+            fingerprint BLOB, selective INTEGER NOT NULL DEFAULT 0, {_SAME_AS}
         )""",
         f"""CREATE TABLE outcomes (
             id INTEGER PRIMARY KEY, item INTEGER NOT NULL, provider INTEGER NOT NULL,
             vote INTEGER, vector BLOB, failure TEXT, status INTEGER,
-            seconds REAL, cost REAL, time REAL, {_CACHED}
+            seconds REAL, cost REAL, time REAL, {_CACHED}, {_SENT}
         )""",
         "CREATE INDEX outcomes_by_item ON outcomes (item)",
         *_NEW_IN_VERSION_2,
+        *_NEW_IN_VERSION_3,
         "INSERT INTO properties VALUES ('created', 0 + strftime('%s'))",
     ],
     upgrades=[
@@ -64,8 +74,19 @@ FORMAT = Format(
             "DROP TABLE old_classes",
             "DROP TABLE old_truths",
             f"ALTER TABLE outcomes ADD COLUMN {_CACHED}",
-            f"UPDATE outcomes SET cached = 1 WHERE {CACHED_IN_VERSION_1}",
+            f"UPDATE outcomes SET cached = 1 WHERE {ANSWERED} AND seconds IS NULL",
             f"INSERT INTO properties SELECT '{LAST_OF_VERSION_1}', max(id) FROM outcomes",
-        ]
+        ],
+        [
+            "PRAGMA legacy_alter_table = ON",
+            "ALTER TABLE providers RENAME TO old_providers",
+            *_NEW_IN_VERSION_3,
+            """INSERT INTO providers (id, name, covers, family, price)
+                SELECT id, name, covers, family, price FROM old_providers""",
+            "DROP TABLE old_providers",
+            f"ALTER TABLE items ADD COLUMN {_SAME_AS}",
+            f"ALTER TABLE outcomes ADD COLUMN {_SENT}",
+            f"UPDATE outcomes SET sent = 0 WHERE failure IS NULL AND NOT {ANSWERED}",
+        ],
     ],
 )

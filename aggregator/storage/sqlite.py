@@ -23,7 +23,7 @@ from aggregator.storage.atomic import LEFT_ALONE
 
 T = TypeVar("T")
 VECTOR_TYPE = "<f8"
-_LOCK_SECONDS = 10
+_LOCK_SECONDS, _SMALLEST_PAGE = 10, 512
 
 
 CLOSED_BEFORE_FORK: WeakSet[Any] = WeakSet()
@@ -56,7 +56,7 @@ class Format:
 
     def check(self, database: sqlite3.Connection, path: Path) -> int:
         """Return the file's version, if it is one that we can read."""
-        if value_of(database, "PRAGMA application_id") != int.from_bytes(self.application_id):
+        if not self._is_ours(database):
             raise StateError(f"{path} is not a {self.name}. {LEFT_ALONE}")
         version: int = value_of(database, "PRAGMA user_version")
         if version > (latest := len(self.upgrades) + 1):
@@ -83,20 +83,40 @@ class Format:
             database = on_error.enter_context(closing(_connect(path, "mode=rw")))
             with database:
                 database.execute("BEGIN IMMEDIATE")
-                is_new = path.stat().st_size == 0
-                for statement in self._creation(path) if is_new else self._upgrade(database, path):
-                    database.execute(statement)
+                if is_new := path.stat().st_size == 0:
+                    path.chmod(0o600)  # SQLite gives its -wal and -shm files the same permissions.
+                self._make_latest(database, path, is_new)
                 prepared = prepare(database, is_new)
             _use_write_ahead_log(database)
             database.execute(f"PRAGMA synchronous = {self.synchronous}")
             on_error.pop_all()
         return database, prepared
 
+    def open_copy(
+        self, path: Path, prepare: Callable[[sqlite3.Connection, bool], T]
+    ) -> tuple[sqlite3.Connection, T]:
+        """Like `open`, but on a temporary copy that goes with its connection or its process."""
+        with self.errors(path, "read"), ExitStack() as on_error:
+            copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            on_error.enter_context(closing(copy))
+            if not (is_new := not path.exists() or not path.stat().st_size):
+                with closing(connect_to_read(path)) as original:
+                    original.backup(copy)
+            with copy:
+                copy.execute("BEGIN")
+                self._make_latest(copy, path, is_new)
+                prepared = prepare(copy, is_new)
+            on_error.pop_all()
+        return copy, prepared
+
     @contextmanager
     def reading(self, path: Path) -> Iterator[sqlite3.Connection]:
-        """Yield one unchanging view of the file, even while it is written."""
-        with self.errors(path, "read"), closing(connect_to_read(path)) as database:
+        """Yield one unchanging view of the file in the latest version, even while it is written."""
+        with self.errors(path, "read"), ExitStack() as stack:
+            database = stack.enter_context(closing(connect_to_read(path)))
             database.execute("BEGIN")
+            if self._is_ours(database) and self.check(database, path) <= len(self.upgrades):
+                database = stack.enter_context(closing(self.open_copy(path, lambda *_: None)[0]))
             yield database
 
     @contextmanager
@@ -119,8 +139,15 @@ class Format:
     def damaged(self, path: Path) -> StateError:
         return StateError(f"{path} is damaged, or is not a {self.name}. {LEFT_ALONE}")
 
-    def _creation(self, path: Path) -> Iterator[str]:
-        path.chmod(0o600)  # SQLite gives its -wal and -shm files the same permissions.
+    def _is_ours(self, database: sqlite3.Connection) -> bool:
+        stored: int = value_of(database, "PRAGMA application_id")
+        return stored == int.from_bytes(self.application_id)
+
+    def _make_latest(self, database: sqlite3.Connection, path: Path, is_new: bool) -> None:
+        for statement in self._creation() if is_new else self._upgrade(database, path):
+            database.execute(statement)
+
+    def _creation(self) -> Iterator[str]:
         yield f"PRAGMA application_id = {int.from_bytes(self.application_id)}"
         yield f"PRAGMA user_version = {len(self.upgrades) + 1}"
         yield "CREATE TABLE properties (key TEXT PRIMARY KEY, value)"
@@ -169,6 +196,17 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
     database = _connect(real, "mode=ro" if Path(f"{real}-wal").exists() else mode)
     database.execute("PRAGMA query_only = ON")
     return database
+
+
+def is_database(path: Path) -> bool:
+    if not path.is_file() or path.stat().st_size < _SMALLEST_PAGE:
+        return False
+    try:
+        with closing(connect_to_read(path)) as database:
+            database.execute("SELECT 1 FROM sqlite_master")
+    except sqlite3.Error as error:
+        return _code_of(error) not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
+    return True
 
 
 def _code_of(error: BaseException) -> int:

@@ -92,6 +92,11 @@ def _read(path: Path) -> States:
 
 
 def _write(states: Mapping[str, ModelState], path: Path) -> None:
+    with replacing(path) as file:
+        np.savez(file, **encode_states(states))
+
+
+def encode_states(states: Mapping[str, ModelState]) -> dict[str, Any]:
     arrays: dict[str, Any]
     if list(states) == [UNNAMED]:
         arrays = encode(states[UNNAMED])
@@ -101,8 +106,7 @@ def _write(states: Mapping[str, ModelState], path: Path) -> None:
         arrays = {"header": _as_array(header), "questions": _as_array(list(states))}
         for n, state in enumerate(states.values()):
             arrays |= {f"{n}/{key}": array for key, array in encode(state).items()}
-    with replacing(path) as file:
-        np.savez(file, **arrays)
+    return arrays
 
 
 def _as_array(content: object) -> Any:

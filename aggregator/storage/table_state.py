@@ -56,10 +56,7 @@ def load_table_state(path: Path) -> TableState:
 
 def save_table_state(learnt: TableState, path: Path) -> None:
     """Write `path` atomically, unless it holds something other than state for these classes."""
-    arrays, classes = encode(learnt.state), learnt.state.classes
-    if learnt.crowd:
-        arrays = {f"pooled.{name}": array for name, array in arrays.items()}
-        arrays |= _encode_crowd(learnt.crowd, learnt.providers)
+    arrays, classes = encode_table_state(learnt), learnt.state.classes
     if not path.parent.is_dir():
         raise StateError(f"the folder for the state file {path} doesn't exist; create it")
     try:
@@ -71,6 +68,14 @@ def save_table_state(learnt: TableState, path: Path) -> None:
                 np.savez(file, **arrays)
     except OSError as error:
         raise StateError(f"cannot write the state file {path}: {error.strerror}") from None
+
+
+def encode_table_state(learnt: TableState) -> dict[str, Any]:
+    arrays = encode(learnt.state)
+    if learnt.crowd is None:
+        return arrays
+    pooled = {f"pooled.{name}": array for name, array in arrays.items()}
+    return pooled | _encode_crowd(learnt.crowd, learnt.providers)
 
 
 def _encode_crowd(crowd: Crowd, workers: tuple[str, ...]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from aggregator.tables.options import ReadOptions, WriteOptions
 from aggregator.tables.reading import open_table
 from aggregator.tables.table import EMPTY, Row, Table
-from aggregator.tables.writing import check_output, write_table
+from aggregator.tables.writing import output_format, write_table
 
 __all__ = [
     "EMPTY",
@@ -11,7 +11,7 @@ __all__ = [
     "Row",
     "Table",
     "WriteOptions",
-    "check_output",
     "open_table",
+    "output_format",
     "write_table",
 ]

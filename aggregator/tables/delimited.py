@@ -17,6 +17,7 @@ from aggregator.tables.header import (
     named_positions,
     title_notes,
 )
+from aggregator.tables.joined_rows import JoinedRows
 from aggregator.tables.lines import read_lines
 from aggregator.tables.names import fold, listed, unused
 from aggregator.tables.options import ReadOptions, parse_delimiter
@@ -115,19 +116,19 @@ class DelimitedTable(Table):
         """Drop nameless empty columns at the end, and add one for cells beyond the header's."""
         width = max(named_positions(names), default=0) + 1
         lengths = set()
-        spills, merged = False, 0
+        spills, joined = False, JoinedRows(self._delimiter)
         for number, cells in enumerate(self._records(), 1):
             lengths.add(len(cells))
-            if not merged and _may_be_several_rows(cells, self._delimiter):
-                merged = number
+            joined.add(number, cells)
             while len(cells) > width and _filled(cells[width : len(names)]):
                 width += 1
             if len(cells) > len(names) and _filled(cells[len(names) :]):
                 spills = True
-        if merged:
-            self.notes.append(
-                f"Data row {merged:,} of {self._source.name} runs over several lines inside "
-                "quotation marks. If each of those lines is a row of its own, add --no-quotes."
+        if not self._options.multiline and (first := joined.first()):
+            raise InputError(
+                f"Data row {first:,} of {self._source.name} has several lines inside quotation "
+                "marks, and they look like rows of their own. If they are, correct the stray "
+                "quotation marks, or add --no-quotes. If they are one cell, add --multiline"
             )
         self._width = width
         # Some programs end every row but the header with a delimiter.
@@ -166,14 +167,6 @@ class DelimitedTable(Table):
             skipinitialspace=spaced and delimiter != " ",
             strict=strict,
         )
-
-
-def _may_be_several_rows(cells: list[str], delimiter: str) -> bool:
-    """A stray quotation mark swallows rows until another happens to close it."""
-    if "\n" not in (text := delimiter.join(cells)) and "\r" not in text:
-        return False
-    lines = [line for line in re.split("[\r\n]", text) if line.strip()]
-    return sum(line.count(delimiter) >= len(cells) - 1 for line in lines) > 1
 
 
 def _filled(cells: list[str]) -> bool:

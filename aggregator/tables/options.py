@@ -19,6 +19,7 @@ class ReadOptions:
     sheet: str | None = None
     header_row: int | None = None
     no_quotes: bool = False
+    multiline: bool = False
 
 
 @dataclass(frozen=True)

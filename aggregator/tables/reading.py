@@ -12,6 +12,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from aggregator._errors import ConfigError, InputError, StateError
+from aggregator.storage.atomic import draft_for
 from aggregator.tables.options import ReadOptions, check_encoding, require_library
 from aggregator.tables.table import Source, Table
 
@@ -93,7 +94,7 @@ def _format_of(source: Source, options: ReadOptions, *, is_folder: bool) -> str 
 
 def _check_options(name: str, options: ReadOptions) -> None:
     for option, value in vars(replace(options, columns=tuple(options.columns))).items():
-        allowed = option == "input_format" or option in _FORMATS[name].options
+        allowed = option in ("input_format", "multiline") or option in _FORMATS[name].options
         if not allowed and value != getattr(ReadOptions, option):
             flag = "column" if option == "columns" else option.replace("_", "-")
             raise ConfigError(
@@ -107,8 +108,7 @@ def _check_options(name: str, options: ReadOptions) -> None:
 
 def _spool(source: Source, stack: ExitStack, *, is_stdin: bool) -> Path:
     try:
-        path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aggregator-")), "input")
-        path.touch(mode=0o600)
+        path = stack.enter_context(draft_for(Path(tempfile.gettempdir(), "aggregator-input")))
         stream = sys.stdin.buffer if is_stdin else stack.enter_context(source.path.open("rb"))
         with path.open("wb") as copy:
             shutil.copyfileobj(stream, copy)

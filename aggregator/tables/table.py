@@ -62,6 +62,11 @@ class Table(ABC):
     def rows(self, *, with_items: bool = True) -> Iterator[Row]:
         """Stream the rows, the same each time. Without items, `item` and `problem` may be None."""
 
+    @property
+    def item_positions(self) -> list[int]:
+        """The columns that tell the items apart."""
+        return list(self._fields.values()) or [0]
+
     def position_of(self, column: str) -> int:
         """Find a column by name, ignoring case and spaces unless they tell two apart."""
         names = distinct(self.columns)

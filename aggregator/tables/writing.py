@@ -1,12 +1,10 @@
 """Write a table again, with new columns."""
 
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from aggregator._errors import ConfigError, StateError
-from aggregator.storage.atomic import replacing
+from aggregator._errors import ConfigError
 from aggregator.tables.delimited import write_delimited
 from aggregator.tables.json_lines import write_json_lines
 from aggregator.tables.names import distinct, fold, unused
@@ -23,23 +21,8 @@ _OTHER_SUFFIXES = {"ndjson": "jsonl", "pq": "parquet", "tab": "tsv"}
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 
-def check_output(path: Path, options: WriteOptions) -> None:
-    """Raise `ConfigError` now for an output that could not be written later."""
-    _checked_format(path, options)
-    try:
-        if str(path) == "-" or (path.exists() and not path.is_file()):
-            raise ConfigError(f"--output must name a file, not a folder or a stream: {path}")
-        # A trial finds what permissions don't show, such as a name too long for its draft.
-        target = path.resolve()
-        tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.").close()
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot write {path}: {error.strerror}. Choose an --output in a folder that exists "
-            "and that you may write to"
-        ) from None
-
-
 def write_table(
+    file: BinaryIO,
     path: Path,
     options: WriteOptions,
     table: Table,
@@ -49,31 +32,25 @@ def write_table(
 ) -> dict[str, str]:
     """Write `rows`: for each of the table's, in order, its cells and then the added values.
 
-    Returns the new names of the input's columns that clashed with added or `reserved` ones.
+    `file` is to become `path`. Returns the new names of the input's columns that clashed with
+    added or `reserved` ones.
     """
-    name = _checked_format(path, options)
     own, renames = make_way(table.columns, [*added, *reserved])
-    names = [*own, *added]
-    try:
-        with replacing(path) as file:
-            if name == "parquet":
-                from aggregator.tables.parquet import write_parquet
+    names, name = [*own, *added], output_format(path, options)
+    if name == "parquet":
+        from aggregator.tables.parquet import write_parquet
 
-                write_parquet(file, distinct(names), rows, table, added.values())
-            elif name == "jsonl":
-                write_json_lines(file, distinct(names), rows)
-            else:
-                encoding = options.output_encoding or "utf-8"
-                write_delimited(file, names, rows, _delimiter(name, options), encoding)
-    except OSError as error:
-        raise StateError(
-            f"Cannot write {path}: {error.strerror}. Any earlier output was left as it is. "
-            "Put that right, then run the command again"
-        ) from None
+        write_parquet(file, distinct(names), rows, table, added.values())
+    elif name == "jsonl":
+        write_json_lines(file, distinct(names), rows)
+    else:
+        encoding = options.output_encoding or "utf-8"
+        write_delimited(file, names, rows, _delimiter(name, options), encoding)
     return renames
 
 
-def _checked_format(path: Path, options: WriteOptions) -> str:
+def output_format(path: Path, options: WriteOptions) -> str:
+    """Raise `ConfigError` if the options don't suit the format."""
     name = (options.output_format or path.suffix.removeprefix(".")).lower()
     name = _OTHER_SUFFIXES.get(name, name)
     if name not in _FORMATS:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -41,9 +41,13 @@ def write_statistics(fields: dict[str, Any], path: Path) -> None:
         if path.exists() and not holds_statistics(path):
             raise StateError(f"{path} exists and is not a statistics file; name another")
         with replacing(path) as file:
-            np.savez_compressed(file, format=FORMAT, version=VERSION, **fields)
+            dump_statistics(fields, file)
     except OSError as error:
         raise StateError(f"cannot write {path}: {error.strerror}") from None
+
+
+def dump_statistics(fields: dict[str, Any], file: BinaryIO) -> None:
+    np.savez_compressed(file, format=FORMAT, version=VERSION, **fields)
 
 
 def _member(archive: NpzFile, name: str) -> Any:

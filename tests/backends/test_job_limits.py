@@ -22,8 +22,15 @@ def test_a_job_takes_its_turns_in_redis(redis, classify):
     assert redis.client.info("commandstats")["cmdstat_eval"]["calls"] >= 180
 
 
-@pytest.mark.parametrize("trouble", ["is down", "wants a password", "has no password variable"])
-def test_without_redis_a_job_warns_and_keeps_its_own_limits(redis, classify, caplog, trouble):
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [
+        ("is down", "the budget can't be checked"),
+        ("wants a password", "the budget can't be checked"),
+        ("has no password variable", "`state_password_env`"),
+    ],
+)
+def test_without_its_budget_a_job_sends_nothing(redis, classify, trouble, words):
     more = 'state_password_env = "UNSET_PASSWORD"' if "variable" in trouble else ""
     panel.configure(head=f'state = "{redis.url}"\nmax_calls = 90\n{more}', each="rate_limit = 900")
     if trouble == "is down":
@@ -31,5 +38,13 @@ def test_without_redis_a_job_warns_and_keeps_its_own_limits(redis, classify, cap
     else:
         redis.client.config_set("requirepass", "secret")
     code, printed = classify()
-    assert (code, panel.calls.total(), "with a fresh one" in printed) == (1, 90, True)
-    assert caplog.text.count("by itself") == 1
+    assert code != 0
+    assert not panel.calls
+    assert words in printed
+    assert "is spent" not in printed
+
+
+def test_a_job_that_shares_no_limit_needs_no_redis(redis, classify):
+    panel.configure(head=f'state = "{redis.url}"')
+    redis.kill()
+    assert classify()[0] == 0

@@ -21,7 +21,7 @@ async def test_the_certificate_must_be_the_hosts_own(redis, tmp_path, holder):
         *("--tls-cert-file", certificate, "--tls-key-file", certificate),
     )
     address = RedisAddress.parse(f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={trusted}")
-    connection = RedisConnection(address, None, is_optional=False)
+    connection = RedisConnection(address, None)
     with nullcontext() if holder == "127.0.0.1" else pytest.raises(Unreachable):
         async with connection.using() as client:
             assert await client.ping()

@@ -36,7 +36,9 @@ def test_the_starter_file_checks_each_provider_separately(run, respx_mock, monke
 
 def test_init_overwrites_nothing(run):
     Path("providers.toml").write_text("mine")
-    assert run("init") == (2, "Error: providers.toml already exists; name another file\n")
+    code, printed = run("init")
+    assert code == 2
+    assert "providers.toml already exists" in printed
     assert Path("providers.toml").read_text() == "mine"
 
 

@@ -30,14 +30,33 @@ async def test_concurrent_calls_buy_whole_items_and_never_overshoot():
     assert len(sent) == agg.spent.calls == 18
 
 
-@pytest.mark.parametrize("status", [503, 400], ids=["retries", "halved batches"])
-async def test_further_attempts_are_paid_for(status):
+@pytest.mark.parametrize("status", [400, 401, 429, 503])
+async def test_a_refused_request_costs_nothing(status):
     sent, transport = counting(lambda _: httpx.Response(status))
+    providers = [remote("bad", price=1, batch_size=4), local("good")]
+    async with Aggregator(CLASSES, providers, max_calls=8, transport=transport) as agg:
+        results = await asyncio.gather(*map(agg.classify, "wxyz"))
+    assert len(sent) >= 4
+    assert sum(result.spent.calls for result in results) == agg.spent.calls == 4
+    assert agg.spent.cost == 0
+
+
+async def test_reservations_that_are_refunded_leave_room_for_others():
+    _, transport = counting(lambda _: httpx.Response(401))
+    providers = [remote("bad"), local("good")]
+    async with Aggregator(CLASSES, providers, max_calls=20, transport=transport) as agg:
+        results = await asyncio.gather(*(agg.classify(str(n)) for n in range(20)))
+    assert [result.label for result in results] == ["yes"] * 20
+    assert agg.spent.calls == 20
+
+
+async def test_further_attempts_are_paid_for():
+    sent, transport = counting(lambda _: httpx.Response(502))
     providers = [remote("bad", retries=50, batch_size=4), local("good")]
     async with Aggregator(CLASSES, providers, max_calls=13, transport=transport) as agg:
         results = await asyncio.gather(*map(agg.classify, "wxyz"))
-    assert len(sent) == 9
-    assert sum(result.spent.calls for result in results) == agg.spent.calls == 13
+    assert len(sent) == 8
+    assert sum(result.spent.calls for result in results) == agg.spent.calls == 12
     assert all(result.label == "yes" for result in results)
     assert "budget" in {result.failures["bad"].kind for result in results}
 

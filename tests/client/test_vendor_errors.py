@@ -30,11 +30,12 @@ def error(**fields):
     ],
 )
 async def test_an_error_is_judged_as_its_vendor_means_it(status, body, kind, n_requests, words):
-    transport = httpx.MockTransport(lambda _: httpx.Response(status, json=body))
+    sent = []
+    transport = httpx.MockTransport(lambda x: sent.append(x) or httpx.Response(status, json=body))
     async with Aggregator(CLASSES, [chat()], transport=transport) as agg:
         (result,) = await collect(agg, ["SECRET"])
     failure = result.failures["llm"]
-    assert (failure.kind, result.spent.calls) == (kind, n_requests)
+    assert (failure.kind, len(sent)) == (kind, n_requests)
     assert words in failure.message
     assert "SECRET" not in failure.message
 

@@ -6,9 +6,9 @@ from collections import Counter
 from string import ascii_uppercase
 
 import pytest
+from aggregator.config.answer_settings import _SPLIT_BY_O200K, _SPLIT_BY_OTHERS, was_misread
 
 from aggregator import Failure, Provider
-from aggregator.config.answer_settings import _SPLIT_BY_O200K, _SPLIT_BY_OTHERS, was_misread
 from aggregator.config.task import Task
 from aggregator.protocols.logprobs import SENTENCE_OPENERS, start_differently
 from tests.conformance.harness import Environment

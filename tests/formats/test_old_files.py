@@ -55,7 +55,8 @@ def test_journal(run):
     panel.write_input(range(5))
     panel.calls.clear()
     code, printed = run(*CLASSIFY.split())
-    assert (code, not panel.calls, "other settings" in printed) == (0, True, False)
+    assert code == 0, printed
+    assert not panel.calls
     expected = combine(panel.DATA.probabilities[:5, :3]).labels
     assert [row["label"] for row in panel.read_output()] == [f"c{k}" for k in expected]
 
@@ -71,7 +72,7 @@ def test_a_journal_asks_again_only_what_version_1_misread(run, respx_mock, reque
     )
     panel.write_input(range(5))
     respx_mock.post().respond(json=tokens({"music": 1}))
-    assert [run(*CLASSIFY.split())[0] for _ in range(2)] == [0, 0]
+    assert [run(*CLASSIFY.split(), *x)[0] for x in ([], ["--keep-answers"], [])] == [2, 0, 0]
     assert respx_mock.calls.call_count == 5 * (first == "toxic" and "v1" in request.node.name)
 
 

@@ -1,4 +1,4 @@
-"""A version 1 recording becomes version 2 whole, or not at all."""
+"""An old recording takes the latest version whole, or not at all."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from aggregator.config.task import Task
 from aggregator.storage import answer_store
 from aggregator.storage.schema import FORMAT
 
-OLD = Path(__file__).parent / "v1"
+HERE = Path(__file__).parent
 
 
 def rows(path, query):
@@ -28,9 +28,10 @@ def upgrade(path):
     answer_store.AnswerStore(path, Task.of(read_recording(path).classes)).close()
 
 
+@pytest.mark.parametrize("version", ["v1", "v2"])
 @pytest.mark.parametrize("name", ["recording.db", "journal.db"])
-def test_every_cell_is_kept_and_the_tables_are_those_of_a_new_file(tmp_path, name):
-    path, new = Path(shutil.copy(OLD / name, tmp_path)), tmp_path / "new.db"
+def test_every_cell_is_kept_and_the_tables_are_those_of_a_new_file(tmp_path, version, name):
+    path, new = Path(shutil.copy(HERE / version / name, tmp_path)), tmp_path / "new.db"
     tables = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name"
     queries = []
     for (table,) in rows(path, tables):
@@ -41,26 +42,32 @@ def test_every_cell_is_kept_and_the_tables_are_those_of_a_new_file(tmp_path, nam
     assert all(old <= set(rows(path, query)) for old, query in zip(before, queries, strict=True))
     answer_store.AnswerStore(new, Task.of(["a", "b"])).close()
     assert rows(path, tables) == rows(new, tables)
-    for query in [
-        "PRAGMA user_version",
-        *(f"PRAGMA table_info({t})" for (t,) in rows(new, tables)),
-    ]:
+    assert rows(path, "PRAGMA user_version") == rows(new, "PRAGMA user_version")
+    for (table,) in rows(new, tables):
+        # The samples of version 2 have a column of outcomes that no release reads.
+        query = f"SELECT name, type, `notnull`, dflt_value, pk FROM pragma_table_info('{table}')"
+        query += " WHERE name != 'question'" * (table == "outcomes")
         assert rows(path, query) == rows(new, query)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("n_done", range(0, len(FORMAT.upgrades[0]) + 1, 2))
-def test_a_kill_midway_loses_nothing(tmp_path, n_done):
-    path = Path(shutil.copy(OLD / "recording.db", tmp_path))
+@pytest.mark.parametrize(
+    ("step", "n_done"),
+    [(n, done) for n, each in enumerate(FORMAT.upgrades) for done in range(0, len(each) + 1, 2)],
+)
+def test_a_kill_midway_loses_nothing(tmp_path, step, n_done):
+    path = Path(shutil.copy(HERE / f"v{step + 1}" / "recording.db", tmp_path))
     before = vars(read_recording(path))
 
     def die_midway():
-        yield from FORMAT.upgrades[0][:n_done]
+        yield from FORMAT.upgrades[step][:n_done]
         os.kill(os.getpid(), signal.SIGKILL)
 
     if not (child := os.fork()):
         try:
-            replace(FORMAT, upgrades=[die_midway()]).open(path, lambda *_: None)
+            replace(FORMAT, upgrades=[*FORMAT.upgrades[:step], die_midway()]).open(
+                path, lambda *_: None
+            )
         finally:
             os._exit(0)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL

@@ -104,7 +104,7 @@ def test_columns_of_probabilities_mix_with_labels(make, pattern, providers):
     frame = make(shares | {"a_b": ["cat", "dog", "cat"]})
     fit = combine_table(frame, providers, method="average")
     assert list(fit.weights) == ["a", "a_b"]
-    assert as_lists(fit.frame)["p_cat"] == pytest.approx([0.9, 0, 0.5])
+    assert as_lists(fit.frame)["p_cat"] == pytest.approx([0.9, 0.25, 0.5])
 
 
 @each_kind
@@ -113,7 +113,7 @@ def test_a_cell_may_hold_the_probabilities(make, write):
     cells = [write({"dog": 0.25, "cat": 0.75}), None, write({"dog": 1.0, "cat": 0.0})]
     frame = make({"a": cells, "b": ["cat", "cat", "cat"]})
     fit = combine_table(frame, classes=["cat", "dog"], method="average")
-    assert as_lists(fit.frame)["p_cat"] == pytest.approx([0.875, 1, 0.5])
+    assert as_lists(fit.frame)["p_cat"] == pytest.approx([0.875, 0.75, 0.5])
 
 
 def test_a_files_text_is_read_as_a_frames_values_are():

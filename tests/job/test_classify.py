@@ -42,7 +42,7 @@ def test_another_method_or_order_of_classes_makes_no_calls(classify):
     assert not panel.calls
     assert_decided_as(read_output(), combine(DATA.probabilities[:60, :3], "refined"))
     configure(5)
-    assert classify("--no-calls", "--journal", "out.csv.journal.db", output="more.jsonl")[0] == 0
+    assert classify("--no-calls", "--journal", "out.csv.journal.db", output="more.jsonl")[0] == 1
     assert not panel.calls
     assert json.loads(Path("more.jsonl").read_text().splitlines()[0])["label"] in panel.CLASSES
 
@@ -62,7 +62,7 @@ def test_rows_with_nothing_to_send_say_why_and_the_rest_go_on(classify):
 
 def test_failures_are_named_and_set_the_exit_code(classify):
     panel.down.add("p1")
-    assert classify()[0] == 0
+    assert classify()[0] == 1
     assert read_output()[0]["failures"] == "p1: server_error"
     configure(head="min_answers = 3\nreview_below = 0.5")
     code, printed = classify()
@@ -171,3 +171,14 @@ def test_max_error_marks_rows_by_the_truth_column(classify, run):
     assert (len(is_right) > 600, np.mean(is_right) > 0.95) == (True, True)
     audit = json.loads(run("evaluate", "out.csv.journal.db", "--json")[1])["audit"]
     assert (audit["labels"], audit["best_provider"]) == (300, "p0")
+
+
+def test_rows_without_most_of_the_weight_need_review_until_the_answers_come(classify):
+    panel.down.update(["p0", "p1"])
+    code, printed = classify()
+    assert code == 1
+    assert "60 rows need it" in printed
+    assert {row["needs_review"] for row in read_output()} == {"true"}
+    panel.down.clear()
+    assert classify()[0] == 0
+    assert "needs_review" not in read_output()[0]

@@ -148,7 +148,9 @@ def test_without_ids_a_review_never_moves_to_another_row(combine, label, change)
         "delete": frame.drop(range(10, 20)),
         "sort": frame.sort_values("a"),
     }[change]
-    output, printed = combine(changed)
+    if change == "sort":
+        assert "would lose their labels" in combine(changed, code=2)[1]
+    output, printed = combine(changed, *["--overwrite"] * (change == "sort"))
     kept = set(changed.index[output.get("reviewed", np.zeros(len(output), bool))])
     assert kept < rows if change == "sort" else kept == rows & set(changed.index)
     assert ("set aside" in printed) == (kept != rows)
@@ -270,7 +272,7 @@ def test_several_labels_come_from_lists_and_scores(combine, label):
     flags = ["--providers", "a,b,c", "--multi-label", "--method", "average"]
     output, _ = combine(frame, *flags, "--truth-column", "key")
     assert [*map(json.loads, output.labels)] == [["hate", "spam"], [], ["hate"], ["spam"]]
-    assert np.allclose(output.p_spam, [2.93 / 3, 0.1 / 3, 0.15, 1])
+    assert np.allclose(output.p_spam, [2.93 / 3, 0.1 / 3, 0.15, 0.75])
     assert list(label("spam", 1)) == ["review_id", "text", "true_label"]
     assert combine(frame, *flags)[0].reviewed.sum() == 1
     assert "from 0 to 1" in combine(frame.assign(c_hate=7), *flags, code=2)[1]

@@ -123,9 +123,9 @@ def test_saved_state_carries_on_in_a_stream(classify, yesterday, method):
         ("--learn-from missing.db", "cannot read the recording"),
         ("--learn-from in.csv", "not a recording"),
         ("--learn-from other.npz", "Providers are matched by name"),
-        ("--save-state in.csv", "not a state file"),
+        ("--save-state in.csv", "would erase"),
         ("--save-state out.csv", "would overwrite"),
-        ("--save-state no/state.npz", "doesn't exist"),
+        ("--save-state no/state.npz", "folder that exists"),
         ("--labels-column text", "data row 1 is not a class"),
         ("--chosen-at-random", "describes --labels-column"),
     ],
@@ -161,7 +161,13 @@ def test_fed_back_under_a_new_name_it_makes_no_calls_and_keeps_no_stale_marks(cl
     run("review", "next.csv", "--export", "todo.csv")
     assert list(read_output("todo.csv")[0])[1:] == ["id", "text", "known", "true_label"]
     configure(each="fields = ['text']")  # Other settings may be another question.
-    assert "reused" not in run(*again, "other.csv", "--dry-run")[1]
+    code, printed = run(*again, "other.csv")
+    assert (code, panel.calls) == (2, {})
+    assert "if this is another question" in printed
+    assert (
+        "reused"
+        not in run("classify", "out.csv", "--column", "id", "--output", "id.csv", "--dry-run")[1]
+    )
 
 
 def test_an_earlier_label_is_found_behind_our_apostrophe(classify):
@@ -179,7 +185,8 @@ def test_an_item_that_two_files_label_counts_once(classify, monkeypatch, gives_v
         monkeypatch.setattr(panel, "DATA", SimpleNamespace(probabilities=votes))
     write_labelled(200, 60)
     for name in ("a.csv", "b.csv"):
-        classify("--labels-column", "known", "--chosen-at-random", "--save-state", "s", output=name)
+        flags = "--labels-column", "known", "--chosen-at-random", "--save-state", "s", "--overwrite"
+        classify(*flags, output=name)
     assert gives_votes or OnlineEnsemble.load("s").scorecard().labels == 60
     write_input(range(300) if gives_votes else range(1000, 1100))
     printed = classify("--learn-from", "a.csv.journal.db", "--learn-from", "b.csv.journal.db")[1]

@@ -122,7 +122,7 @@ def test_a_misread_question_is_asked_again_once_it_is_put_right(classify):
     assert read_output()[0]["failures"] == "both2: bad_reply"
     assert (read_recording(JOURNAL, "tone").votes >= 0).all()
     configure("both")
-    assert classify("--strict")[0] == 0
+    assert classify("--strict", "--keep-answers")[0] == 0
     assert calls == {"both2": 300}
 
 

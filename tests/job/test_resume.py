@@ -38,7 +38,7 @@ def test_an_edited_input_keeps_only_the_answers_that_still_apply(classify):
     write_input(rows)
     printed = classify()[1]
     assert "2 rows are new or edited, 9 are gone, and the order differs" in printed
-    assert {text for _, text in panel.calls} == {"item 100", "item 0"}
+    assert {text for _, text in panel.calls} == {"item 100"}
     assert_decided_as(
         read_output(), combine(DATA.probabilities[rows, :3], learn_from=np.arange(53) < 52)
     )
@@ -49,12 +49,6 @@ def test_an_edited_input_keeps_only_the_answers_that_still_apply(classify):
     write_input(range(60))
     classify()
     assert not panel.calls
-
-
-def test_a_providers_changed_settings_are_noticed(classify):
-    classify()
-    configure(each='answer = "scores"')
-    assert "'p0' gave under other settings" in classify()[1]
 
 
 def test_each_run_has_the_budget_anew_and_nothing_is_paid_for_twice(classify):
@@ -146,7 +140,8 @@ def test_only_a_setting_that_changes_answers_is_noticed(classify, old, new, is_n
     configure(each='retries = 1\nlabel_map = { x = "c0", y = "c1" }\ndrop_labels = ["u", "v"]')
     classify()
     Path("providers.toml").write_text(Path("providers.toml").read_text().replace(old, new))
-    assert ("'p0' gave under other settings" in classify()[1]) == is_noticed
+    assert classify()[0] == (2 if is_noticed else 0)
+    assert not panel.calls
 
 
 def test_a_truth_column_adds_to_the_labels_in_the_journal(classify):

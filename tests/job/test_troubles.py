@@ -111,7 +111,7 @@ def test_waiting_is_bounded_and_the_headline_says_what_is_missing(job, start, fl
     vendors = {"x": Vendor(outage(start, 1e6)), "y": Vendor()}
     code, printed, took = job(vendors, *flags, n_rows=300)
     headline = next(line for line in printed.splitlines() if line.startswith("Wrote"))
-    assert (code, seconds <= took < seconds + 6, vendors["x"].n_refused < 80) == (0, True, True)
+    assert (code, seconds <= took < seconds + 6, vendors["x"].n_refused < 80) == (1, True, True)
     assert f"missing: {300 - len(vendors['x'].answered)} from x. To wait longer" in headline
     assert job(vendors, "--strict", "--no-calls")[0] == 1
 
@@ -183,10 +183,11 @@ def test_one_request_to_wait_is_no_rate_limit(job, body, seconds, words):
     assert (took < seconds, words in printed) == (True, True)
 
 
-def test_the_headline_says_when_retries_used_up_the_budget(job):
+def test_an_outage_uses_up_none_of_the_budget(job):
     vendors = {"x": Vendor(outage(0, 3)), "y": Vendor()}
-    printed = job(vendors, n_rows=256, head="max_calls = 560", each="batch_size = 128")[1]
-    assert "The budget ran out before x had answered" in printed
+    code, printed, _ = job(vendors, n_rows=256, head="max_calls = 512", each="batch_size = 128")
+    assert code == 0
+    assert "This run made 512 calls" in printed
 
 
 def test_an_answer_that_was_not_needed_is_not_missing(job):

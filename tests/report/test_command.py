@@ -11,7 +11,8 @@ from tests.storage.making import noisy_answers, record, save
 def test_it_replaces_a_page_with_one_that_only_its_owner_reads(run):
     record(Path("r.db"), *noisy_answers())
     output = Path("report.html")
-    output.write_text("old")
+    run("report", "r.db", "--output", output)
+    output.chmod(0o644)
     arguments = ("report", Path("r.db").resolve(), "--output", output, "--method", "refined")
     assert run(*arguments) == (0, "Wrote report.html.\n")
     assert output.stat().st_mode & 0o777 == 0o600
@@ -31,16 +32,16 @@ def test_an_empty_recording(run, n_providers):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["missing", "--output", "old.html"], "cannot read the recording missing"),
-        (["r.db", "--output", "old.html", "--method", "votes"], "did you mean 'vote'"),
+        (["missing", "--output", "new.html"], "cannot read the recording missing"),
+        (["r.db", "--output", "new.html", "--method", "votes"], "did you mean 'vote'"),
         (["r.db", "--output", "./r.db"], "the recording itself"),
         (["r.db", "--output", "soft.html"], "the recording itself"),
-        (["r.db", "--output", "r.db-wal"], "the recording itself"),
-        (["r.db", "--output", "hard.html"], "is a database"),
-        (["old.html", "--output", "r.npz"], "or an archive"),
-        (["r.npz", "--output", "."], "is not a file"),
+        (["r.db", "--output", "r.db-wal"], "belongs to one"),
+        (["r.db", "--output", "hard.html"], "the recording itself"),
+        (["r.db", "--output", "old.html"], "--overwrite"),
+        (["r.npz", "--output", "."], "is a folder"),
         (["r.npz", "--output", "missing/r.html"], "cannot write missing/r.html"),
-        (["wide.npz", "--output", "old.html"], "too many"),
+        (["wide.npz", "--output", "new.html"], "too many"),
     ],
 )
 def test_bad_usage_changes_nothing(run, arguments, message):

@@ -35,8 +35,8 @@ def test_figures_worked_by_hand():
     assert (q.failures, q.failure_rate, q.latency, q.cost) == ({"auth": 1}, 1 / 2, None, None)
     assert report.measured == {"p": HitRate(2, 3), "q": HitRate(1, 1)}
     assert (report.unanswered, report.labelled, report.accuracy) == (1, 3, pytest.approx(2 / 3))
-    assert [band.items for band in report.confidence] == [0] * 9 + [3]
-    assert report.confidence[-1].measured == HitRate(2, 3)
+    assert [band.items for band in report.confidence] == [0] * 7 + [2, 0, 1]
+    assert report.confidence[7].measured == HitRate(1, 2)
     assert (find(report).failure_rate, find(report).cost) == (2 / 6, 5)
 
 

@@ -76,7 +76,7 @@ async def test_metrics_count_outcomes_for_this_service_alone(start):
         'aggregator_answers_total{outcome="rejected",provider="a"}': 1,
         'aggregator_requests_total{route="/classify",status="200"}': 1,
         'aggregator_request_seconds_count{route="/classify"}': 1,
-        "aggregator_spent_calls": 9,
+        "aggregator_spent_calls": 6,
     }.items():
         assert await client.metric(sample) == value
         assert not await other.metric(sample)

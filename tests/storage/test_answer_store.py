@@ -157,7 +157,7 @@ def scribble(path):
         (save, "not a SQLite recording"),
         (lambda path: sql(path, "PRAGMA journal_mode=WAL; CREATE TABLE t (x)"), "not a recording"),
         (lambda path: Recorder(path, ["a", "z"]).close(), r"for the classes \['a', 'z'\]"),
-        (lambda path: sql(record(path, np.ones((0, 1))), "PRAGMA user_version = 3"), "upgrade"),
+        (lambda path: sql(record(path, np.ones((0, 1))), "PRAGMA user_version = 99"), "upgrade"),
         (lambda path: sql(record(path, np.ones((0, 1))), "DROP TABLE truths"), "damaged"),
         (scribble, "damaged"),
     ],

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from aggregator import AggregatorError
+from aggregator.storage.atomic import replacing
 from aggregator.tables import ReadOptions, WriteOptions, open_table, write_table
 
 SECRET = "s3cret"
@@ -38,7 +39,8 @@ def convert(path, suffix, *columns, **options):
     output = path.parent / f"out{suffix}"
     with open_table(path, ReadOptions(columns)) as table:
         rows = ([*row.cells, "yes"] for row in table.rows(with_items=False))
-        write_table(output, WriteOptions(**options), table, {"label": str}, rows)
+        with replacing(output) as file:
+            write_table(file, output, WriteOptions(**options), table, {"label": str}, rows)
     return output
 
 

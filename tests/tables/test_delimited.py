@@ -55,7 +55,7 @@ def test_no_row_is_dropped_merged_or_split(tmp_path_factory, rows, delimiter):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(text.getvalue().encode())
     expected = [row for row in rows if "".join(row).strip()]
-    assert [row.cells for row in read(path, "text")[1]] == expected
+    assert [row.cells for row in read(path, "text", multiline=True)[1]] == expected
 
 
 def test_one_column_keeps_its_commas(save):

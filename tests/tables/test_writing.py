@@ -2,15 +2,14 @@ import csv
 import errno
 import os
 import resource
-from pathlib import Path
 
 import pytest
 
-from aggregator import ConfigError, StateError
+from aggregator import ConfigError
+from aggregator.storage.atomic import replacing
 from aggregator.tables import (
     ReadOptions,
     WriteOptions,
-    check_output,
     open_table,
     write_table,
 )
@@ -26,7 +25,8 @@ def test_a_clash_loses_neither_column(save, tmp_path, suffix):
     with open_table(path, ReadOptions(["text"])) as table:
         added = [["new", 0.25, True], [None, None, None]]
         rows = ([*row.cells, *new] for row, new in zip(table.rows(), added, strict=True))
-        renames = write_table(output, WriteOptions(), table, ADDED, rows)
+        with replacing(output) as file:
+            renames = write_table(file, output, WriteOptions(), table, ADDED, rows)
     assert renames == {" Label": "input_Label_2"}
     first, second = records(output)
     assert list(first) == ["text", "input_Label_2", "input_label", *ADDED]
@@ -79,31 +79,9 @@ def test_a_full_disk_leaves_the_old_output(save, tmp_path, suffix):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
-        with pytest.raises(StateError, match=os.strerror(errno.EFBIG)):
+        with pytest.raises(OSError, match=os.strerror(errno.EFBIG)):
             convert(path, suffix)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert output.read_text() == "old"
     assert set(tmp_path.iterdir()) == {path, output}
-
-
-@pytest.mark.parametrize(
-    ("name", "options", "cure"),
-    [
-        ("out.xlsx", {}, "--output-format"),
-        ("missing/out.csv", {}, "folder that exists"),
-        ("x" * 250 + ".csv", {}, "too long"),
-        (".", {"output_format": "csv"}, "must name a file"),
-        ("-", {"output_format": "csv"}, "must name a file"),
-        ("out.csv", {"output_encoding": "nope"}, "--output-encoding"),
-        ("out.csv", {"output_delimiter": '"'}, "--output-delimiter"),
-        ("out.jsonl", {"output_delimiter": ";"}, "CSV and TSV only"),
-    ],
-    ids=range(8),
-)
-def test_a_bad_output_is_refused_beforehand(tmp_path, monkeypatch, name, options, cure):
-    monkeypatch.chdir(tmp_path)
-    check_output(Path("good.CSV"), WriteOptions())
-    with pytest.raises(ConfigError, match=cure):
-        check_output(Path(name), WriteOptions(**options))
-    assert not list(tmp_path.iterdir())

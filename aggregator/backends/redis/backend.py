@@ -27,7 +27,7 @@ class RedisBackend(RedisLimitsBackend):
                 "half_life can't be used with state in Redis, where the counts don't fade; "
                 "remove it, or give each replica a state file"
             )
-        super().__init__(settings, address, is_optional=False)
+        super().__init__(settings, address)
         self.shared = {
             name: SharedModel(model, self.task.by_name[name], self._connection)
             for name, model in self.models.items()

@@ -12,7 +12,6 @@ from typing import Any
 from aggregator._errors import ConfigError, StateError
 from aggregator.config.redis_address import RedisAddress
 
-ALONE = "This run keeps to the budget and the rate limits by itself, without counting other runs"
 _TIMEOUT_SECONDS, _REST_SECONDS = 2.0, 1.0
 
 _log = logging.getLogger("aggregator")
@@ -23,8 +22,7 @@ class Unreachable(Exception):
 
 
 class RedisConnection:
-    def __init__(self, address: RedisAddress, password_env: str | None, is_optional: bool) -> None:
-        """If `is_optional`, the connection is never tried again after its first failure."""
+    def __init__(self, address: RedisAddress, password_env: str | None) -> None:
         if find_spec("redis") is None:
             raise ConfigError("state in Redis needs redis-py; install the `redis` extra")
         self._password = os.environ.get(password_env or "", "").strip() or None
@@ -33,7 +31,7 @@ class RedisConnection:
                 "the variable that `state_password_env` names is not set, or is empty; "
                 "set it to the Redis password"
             )
-        self.address, self.is_optional = address, is_optional
+        self.address = address
         self.n_replicas = 1
         """How many replicas were running at the last exchange."""
         self._client: Any = None
@@ -51,14 +49,12 @@ class RedisConnection:
         from redis import exceptions
 
         if self._down_since is not None and not insist:
-            if self.is_optional or time.monotonic() < self._down_since + _REST_SECONDS:
+            if time.monotonic() < self._down_since + _REST_SECONDS:
                 raise Unreachable
             self._down_since = time.monotonic() + _TIMEOUT_SECONDS  # One probe at a time.
         try:
             yield self._connected()
         except (exceptions.AuthenticationError, exceptions.NoPermissionError):
-            if self.is_optional:
-                raise self._went_down("it refused our password") from None
             raise StateError(
                 f"{self.address} refused our password, or the Redis user lacks a permission; "
                 "check the variable that `state_password_env` names, and the user's rights"
@@ -77,8 +73,7 @@ class RedisConnection:
 
     def _went_down(self, cause: str) -> Unreachable:
         if self._down_since is None:
-            then = f". {ALONE}" if self.is_optional else ""
-            _log.warning("%s can't be used for now (%s)%s", self.address, cause, then)
+            _log.warning("%s can't be used for now (%s)", self.address, cause)
         self._down_since = time.monotonic()
         return Unreachable()
 

@@ -53,10 +53,10 @@ _NO_LIMIT = -1
 class RedisLimitsBackend(Backend):
     """Shares the limits through Redis, but keeps the model in this process."""
 
-    def __init__(self, settings: Settings, address: RedisAddress, *, is_optional: bool) -> None:
+    def __init__(self, settings: Settings, address: RedisAddress) -> None:
         super().__init__(settings)
         self.save_interval = settings.save_interval or 1.0
-        self._connection = RedisConnection(address, settings.state_password_env, is_optional)
+        self._connection = RedisConnection(address, settings.state_password_env)
         if settings.max_calls is not None or settings.max_cost is not None:
             self.budget = SharedBudget(self._connection, settings.max_calls, settings.max_cost)
 
@@ -102,7 +102,9 @@ class SharedLimiter:
 
 
 class SharedBudget(Budget):
-    """Without Redis it allows no call, unless Redis is optional: then it counts locally."""
+    """Without Redis it allows no call."""
+
+    is_shared = True
 
     def __init__(
         self, connection: RedisConnection, max_calls: int | None, max_cost: float | None
@@ -121,13 +123,9 @@ class SharedBudget(Budget):
         max_cost = _NO_LIMIT if self._max_cost is None else int(self._max_cost * _UNITS_TO_ONE)
         async with self._turn():
             try:
-                self.is_shared = True
                 if not await self._state(calls, cost, max_calls, max_cost):
                     return OVER_BUDGET
             except (Unreachable, StateError):
-                self.is_shared = False
-                if self._connection.is_optional:
-                    return await super()._take(charges)
                 return "the budget can't be checked, since Redis can't be used"
             self._count(charges)
         return None
@@ -135,7 +133,7 @@ class SharedBudget(Budget):
     async def hand_back(self) -> None:
         """Tell Redis of refunds, so that other replicas can spend them."""
         async with self._turn():
-            with suppress(Unreachable):
+            with suppress(Unreachable, StateError):  # The next call to be reserved says so.
                 await self._state(0, Decimal(), _NO_LIMIT, _NO_LIMIT)
 
     def _turn(self) -> asyncio.Lock:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggregator.ensemble.answers import Answers, Bools, Floats
+from aggregator.ensemble.answers import GAP, Answers, Bools, Floats
 from aggregator.ensemble.class_shares import with_biases
 from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.grades import topped_by_median
@@ -12,6 +12,7 @@ from aggregator.ensemble.model import Model, Parameters
 from aggregator.ensemble.near_copies import group_weights_of
 
 _CLEARLY_NEGATIVE = -0.05
+_CERTAIN = 1 - 1e-6
 
 
 @dataclass
@@ -74,10 +75,11 @@ class Method:
             scores[~scores.any(axis=1)] = 1
             totals = scores.sum(axis=1)
         first = np.divide(scores, totals[:, None], out=scores)
-        if not model.has_later_stages:
-            return first, unusable
-        probabilities = self._later_stages(model, answers, first)
-        probabilities[unusable] = first[unusable]
+        probabilities = first
+        if model.has_later_stages:
+            probabilities = self._later_stages(model, answers, first)
+            probabilities[unusable] = first[unusable]
+        _doubt_lone_labels(answers, probabilities, self.ordinal)
         return probabilities, unusable
 
     def _later_stages(self, model: Model, answers: Answers, first: Floats) -> Floats:
@@ -97,3 +99,28 @@ class Method:
         if model.correction is not None:
             probabilities = model.correction.apply(known, probabilities)
         return probabilities if order is None else probabilities[:, np.argsort(order)]
+
+
+def _doubt_lone_labels(answers: Answers, probabilities: Floats, ordinal: bool) -> None:
+    """One bare label can't make a class certain, unless true labels have said how likely it is."""
+    if not len(probabilities) or probabilities.max() < _CERTAIN:
+        return
+    rows = np.flatnonzero(probabilities.max(axis=1) >= _CERTAIN)
+    if answers.probabilities is None:
+        n_given = np.count_nonzero(answers.votes[rows] != GAP, axis=1)
+    else:
+        n_given = np.count_nonzero(answers.probabilities[rows], axis=(1, 2))
+    lone = rows[n_given == 1]
+    certain = probabilities[lone]
+    if not ordinal:
+        probabilities[lone] = with_doubt(certain)
+        return
+    # The doubt goes to the next grades, or it would pull every score toward the middle.
+    near = np.eye(answers.n_classes, k=1) + np.eye(answers.n_classes, k=-1)
+    probabilities[lone] = 0.75 * certain + 0.25 * certain @ (near / near.sum(axis=1)[:, None])
+
+
+def with_doubt(probabilities: Floats, share: float = 0.5) -> Floats:
+    """Spread a share evenly over the classes. A half lies between a guess and a certainty."""
+    doubted: Floats = (1 - share) * probabilities + share / probabilities.shape[1]
+    return doubted

@@ -18,6 +18,7 @@ from aggregator.job.label_columns import label_columns
 from aggregator.tables import Table
 from aggregator.tables.held import HeldTable
 from aggregator.tables.names import matches
+from aggregator.tables.values import as_text
 
 # pandas and R write row numbers under no name, and those change when the rows are sorted.
 _NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
@@ -46,6 +47,12 @@ class ItemRows:
     def cells(self, name: str) -> Sequence[Any]:
         return cells_by_item(self._columns.cells_at(self._position(name)), self._ids)
 
+    def is_text(self, name: str) -> bool:
+        """Say whether the column looks like the items themselves, and not like their ids."""
+        values = Coded.of([as_text(cell).strip() for cell in self.cells(name)]).values
+        n_texts = sum(" " in value or not value.isascii() for value in values)
+        return 2 * n_texts > self.n_items
+
     def layout(
         self, answers: TableAnswers, task: Task, truths: Sequence[str], shown: Sequence[str]
     ) -> Layout:
@@ -62,7 +69,11 @@ class ItemRows:
             or not (name in taken or _NAMELESS.fullmatch(written) or self._is_telling(name, task))
             if self._is_constant(name)
         ]
-        layout.key = layout.shown if item is None else [item]
+        # An id alone won't do, since the next table may give it to another item.
+        if item is None or not self.is_text(item):
+            layout.key = list(dict.fromkeys([*filter(None, [item]), *layout.shown]))
+        else:
+            layout.key = [item]
         return layout
 
     def for_review(self, layout: Layout, shown: Sequence[str]) -> Table:

@@ -45,7 +45,7 @@ def read_last_run(path: Path, *, is_multi_label: bool) -> tuple[JobDescription |
                 f"WHERE source = '{REVIEW}'"
             ).fetchall()
         reviewed = [question or name for question, name in given if not question or name == YES]
-        return JobDescription.read(store), reviewed
+        return JobDescription.read(path), reviewed
 
 
 @contextmanager

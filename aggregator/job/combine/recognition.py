@@ -5,7 +5,7 @@ Every row is an item of its own, however like another it is. So a fingerprint ha
 *mark* is a keyed hash of those columns together with the answers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from aggregator.frames.columns import Coded, name_of
 from aggregator.job.combine.items import ItemRows
 from aggregator.job.description import Layout
 from aggregator.job.journal import Journal
-from aggregator.job.scan import Hash, Scan, fingerprint
+from aggregator.job.scan import Hash, Scan, fingerprint, with_endings
 from aggregator.storage.reader import FINGERPRINT
 from aggregator.storage.schema import GONE
 from aggregator.storage.sqlite import read_columns
@@ -30,11 +30,7 @@ _MOST_EDITED = 0.1
 
 
 def recognise(
-    items: ItemRows,
-    layout: Layout,
-    journal: Journal,
-    other_hashes: Sequence[Hash],
-    before: Layout | None = None,
+    items: ItemRows, layout: Layout, journal: Journal, before: Layout | None = None
 ) -> tuple[Scan, NDArray[np.bytes_]]:
     """Return a scan in which known items have their old fingerprints, and then the new ones.
 
@@ -44,10 +40,14 @@ def recognise(
         query = f"SELECT position, fingerprint FROM items ORDER BY position = {GONE}, position"
         positions, known = read_columns(database, query, [np.int64, FINGERPRINT])
     old_names, old_marks = known.view(_HALF).astype(np.uint64).reshape(-1, 2).T
-    keys, marks = as_before = _hashes(items, layout, journal.key.hash)
+    spellings = list(_hashes(items, layout, journal.key.hash))
+    keys, marks = spellings[0]
     if before and before != layout and all(map(items.has, before.key)):
-        as_before = _hashes(items, before, journal.key.hash)
-    found = _pair_up(*as_before, old_names, old_marks[positions != GONE])
+        spellings = [*_hashes(items, before, journal.key.hash), spellings[0]]
+    found = np.full(items.n_items, -1)
+    for spelling in spellings:
+        places = _pair_up(*spelling, old_names, old_marks[positions != GONE])
+        found = np.where((found < 0) & ~np.isin(places, found), places, found)
     is_known, is_single = found >= 0, _is_single(keys)
     old = np.append(old_names, np.uint64(0))[found]
     # A known item keeps its name, since a saved state files its labels under that name.
@@ -56,18 +56,20 @@ def recognise(
     fingerprints = _joined(names, marks)
     matched = fingerprints.copy()
     matched[is_known] = known[found[is_known]]
-    theirs = (_hashed(_keys(items, layout), each) for each in other_hashes)
     scanned = Scan(
         fingerprints=matched,
         problems=np.zeros(items.n_items, np.int32),
         reasons=[None],
         labels={},
-        under_other_keys=[_joined(np.where(is_single, each, names), marks) for each in theirs],
-        escaped_rows=np.zeros(0, np.int64),
-        unescaped=np.zeros(0, FINGERPRINT),
-        mean_size=0,
+        under_other_keys=[],
     )
     return scanned, fingerprints
+
+
+def names_under(items: ItemRows, layout: Layout, hash_of: Hash) -> Iterator[NDArray[np.bytes_]]:
+    """Yield the fingerprints by which another file may know the items that have unique keys."""
+    for keys, marks in _hashes(items, layout, hash_of):
+        yield _joined(np.where(_is_single(keys), keys, _scrambled(keys)), marks)
 
 
 def _pair_up(keys: Hashes, marks: Hashes, old_names: Hashes, old_marks: Hashes) -> Ints:
@@ -102,13 +104,19 @@ def _by_place(marks: Hashes, old: Hashes) -> Ints:
     return found
 
 
-def _hashes(items: ItemRows, layout: Layout, hash_of: Hash) -> tuple[Hashes, Hashes]:
-    keys = _keys(items, layout)
-    hashes = _hashed(keys, hash_of)
-    if layout.item is not None:
-        return hashes, hashes
-    given = [map(fold, _texts(items, name)) for name in layout.answers if items.has(name)]
-    return hashes, _hashed(zip(keys, *given, strict=True), hash_of)
+def _hashes(items: ItemRows, layout: Layout, hash_of: Hash) -> Iterator[tuple[Hashes, Hashes]]:
+    """Yield the names and marks to store, and then those for any other line endings."""
+    written, spellings = _keys(items, layout), list[Sequence[Any]]()
+    for keys in (*([with_endings(x, end) for x in written] for end in ("\n", "\r\n")), written):
+        if keys in spellings:
+            continue
+        spellings.append(keys)
+        hashes = _hashed(keys, hash_of)
+        if layout.item is not None:
+            yield hashes, hashes
+        else:
+            given = [map(fold, _texts(items, name)) for name in layout.answers if items.has(name)]
+            yield hashes, _hashed(zip(keys, *given, strict=True), hash_of)
 
 
 def _keys(items: ItemRows, layout: Layout) -> Sequence[Any]:

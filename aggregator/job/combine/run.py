@@ -13,6 +13,7 @@ from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import UNNAMED, Task
 from aggregator.core.overview import overall_weights
 from aggregator.encoders import Encoder, make_encoder
+from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.crowd import POOLED, Crowd, method_after_pooling, needs_pooling
 from aggregator.ensemble.crowd_scores import with_workers
 from aggregator.ensemble.labels import LabelSet
@@ -21,26 +22,28 @@ from aggregator.ensemble.state import LearningSettings
 from aggregator.frames.columns import Columns
 from aggregator.frames.features import ItemFeatures, check_feature_columns
 from aggregator.frames.pooling import pooling_note
+from aggregator.job.column_labels import store_column_labels
 from aggregator.job.combine import journal as journals
 from aggregator.job.combine.items import ItemRows, results_in
 from aggregator.job.combine.pooling import can_keep_workers, crowd_for, pool_rows, pooled_by
 from aggregator.job.combine.reading import FileAnswers, open_answers, read_answers, read_columns
 from aggregator.job.combine.recognition import recognise
+from aggregator.job.combine.reused_ids import find_in_earlier, has_other_items, refuse_reused_ids
 from aggregator.job.decide import Decider
 from aggregator.job.description import AnswerOptions, Combined, JobDescription, Layout
-from aggregator.job.earlier import hashes_of, read_earlier
+from aggregator.job.earlier import EarlierFile, open_earlier, read_earlier
 from aggregator.job.features import FeatureSource, on_disk
-from aggregator.job.fed_back import copy_journal
+from aggregator.job.fed_back import copy_journal, labels_in_output
 from aggregator.job.files import FileJob
 from aggregator.job.fit import JobFit
 from aggregator.job.journal import Journal, is_of_combine, journal_beside
-from aggregator.job.label_columns import label_columns
+from aggregator.job.label_columns import LabelColumn, label_columns
 from aggregator.job.output import JobSummary, summarise, write_output
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
-from aggregator.job.state import save_fits, state_of
+from aggregator.job.state import save_crowd, save_fits, state_of
 from aggregator.storage.atomic import locked
-from aggregator.storage.table_state import TableState, save_table_state
+from aggregator.storage.table_state import TableState
 from aggregator.storage.truths import Truths
 from aggregator.tables import Table
 from aggregator.tables.names import listed, matches
@@ -65,7 +68,7 @@ class CombineJob(FileJob):
 
     def run(self) -> JobSummary:
         learning = LearningSettings(**self.overrides)
-        self._check_files({})
+        self._check_files()
         try:
             with (
                 open_answers(self.source, self.reading, self.options) as table,
@@ -100,7 +103,11 @@ class CombineJob(FileJob):
         items = ItemRows(table, read.columns, read.first.long[0] if read.first.long else None)
         layout = items.layout(read.first, task, [x.column for x in known], self.reading.columns)
         features = self._features(read, items, layout)
-        earlier = read_earlier(self._earlier_files(), task, dict.fromkeys(task.by_name, providers))
+        files, in_output = (
+            open_earlier(self._earlier_paths(), {}, None),
+            labels_in_output(table, task),
+        )
+        earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
         for note in read.first.notes:
             self._notice(note)
         # Nothing was written so far, so a table that is refused leaves everything as it was.
@@ -109,20 +116,22 @@ class CombineJob(FileJob):
             copy_journal(original, self.journal)
         with journals.open_for(task, self.journal) as journal:
             before = last.combined.layout if last and last.combined else None
-            scanned, fingerprints = recognise(items, layout, journal, hashes_of(earlier), before)
+            scanned, fingerprints = recognise(items, layout, journal, before)
+            if reviewed:
+                refuse_reused_ids(self.journal, scanned, items, before or layout, read)
+            unrelated = self._unrelated(files, items, layout, read)
+            related = [each for each in files if each.path not in unrelated]
+            scanned = find_in_earlier(scanned, items, layout, related)
             self._adopt(journal, scanned, fingerprints, layout)
             scanned = replace(scanned, fingerprints=fingerprints, labels=known)
-            self._describe(journal, task, providers, layout, is_pooled=is_pooled)
+            self._describe(journal, task, providers, layout, unrelated, is_pooled=is_pooled)
             FeatureSource(
                 is_used=features is not None,
                 columns=list(self.features),
                 has_own_encoder=bool(self.encoder),
             ).write(journal.store)
             journals.replace_answers(journal, providers, answers)
-            if truths:
-                journals.forget_truth_column(journal)
-            if n_gone := journal.add_columns(scanned, truths, labels, self.chosen_at_random):
-                self._notice(f"{n_gone:,} labels were taken back, as their cells are empty.")
+            self._store_labels(journal, known, truths, in_output if layout.item is None else {})
             rows = Rows.of_journal(journal, scanned, task, earlier)
             if n_shared := max(int((each.earlier_row >= 0).sum()) for each in rows.values()):
                 self._notice(
@@ -133,8 +142,8 @@ class CombineJob(FileJob):
                 rows, crowds = pool_rows(rows, method)
             fits = {name: JobFit(each, features) for name, each in rows.items()}
             self._say_what_features_did(fits)
-            summary = self._write(task, fits, scanned, items.for_output(layout))
-            self._save(task, fits, read, crowds)
+            summary = self._write(journal, fits, scanned, items.for_output(layout))
+            self._save(journal, fits, read, crowds)
             return self._of_crowd(summary, read, rows, crowds, providers) if crowds else summary
 
     def _notice(self, text: str) -> None:
@@ -180,8 +189,37 @@ class CombineJob(FileJob):
         chunks = ItemFeatures(cells, make_encoder(self.encoder)).chunks()
         return on_disk((chunk for _, chunk in chunks), self.output.parent)
 
+    def _unrelated(
+        self, files: Sequence[EarlierFile], items: ItemRows, layout: Layout, read: FileAnswers
+    ) -> list[Path]:
+        paths = [each.path for each in files if has_other_items(each, items, layout, read)]
+        for path in paths:
+            self._notice(
+                f"The items of {path} have this table's ids but unrelated answers. They count as "
+                "other items, so their true labels teach, but are not copied."
+            )
+        return paths
+
+    def _store_labels(
+        self,
+        journal: Journal,
+        known: Mapping[LabelColumn, Ints],
+        truths: Sequence[LabelColumn],
+        in_output: Mapping[str, Ints],
+    ) -> None:
+        if truths:
+            journals.forget_truth_column(journal)
+        for note in store_column_labels(
+            journal,
+            {column: known[column] for column in truths},
+            {column: classes for column, classes in known.items() if column not in truths},
+            in_output,
+            is_random=self.chosen_at_random,
+        ):
+            self._notice(note)
+
     def _adopt(self, journal: Journal, scanned: Scan, fingerprints: Any, layout: Layout) -> None:
-        changes = journal.match(scanned)
+        changes = self._match(journal, scanned)
         n_lost = journals.adopt(journal, scanned.fingerprints, fingerprints)
         if changes and (changes.added or changes.removed):
             self._notice(
@@ -196,7 +234,14 @@ class CombineJob(FileJob):
             )
 
     def _describe(
-        self, journal: Journal, task: Task, providers: list[str], layout: Layout, *, is_pooled: bool
+        self,
+        journal: Journal,
+        task: Task,
+        providers: list[str],
+        layout: Layout,
+        unrelated: list[Path],
+        *,
+        is_pooled: bool,
     ) -> None:
         JobDescription(
             source=None if self.source == "-" else Path(self.source),
@@ -208,7 +253,8 @@ class CombineJob(FileJob):
             task=task,
             providers=providers,
             key_file=None,
-            learn_from=self._earlier_files(),
+            learn_from=self._earlier_paths(),
+            unrelated=unrelated,
             combined=Combined(
                 options=self.options,
                 truth_columns=list(self.truth_columns),
@@ -220,22 +266,27 @@ class CombineJob(FileJob):
         ).write(journal.store)
 
     def _write(
-        self, task: Task, fits: dict[str, JobFit], scanned: Scan, table: Table
+        self, journal: Journal, fits: dict[str, JobFit], scanned: Scan, table: Table
     ) -> JobSummary:
-        decider = Decider(task, fits, scanned, ())
-        renamed = write_output(self.output, self.writing, table, decider, "the input has no answer")
+        store, why = journal.store, "the input has no answer"
+        decider = Decider(store.task, fits, scanned, ())
+        renamed = write_output(self._output_target, store, self.writing, table, decider, why)
         prices = dict.fromkeys(name for fit in fits.values() for name in fit.rows.providers)
-        return summarise(task, fits, scanned, decider, renamed, prices)
+        return summarise(store.task, fits, scanned, decider, renamed, prices)
 
     def _save(
-        self, task: Task, fits: dict[str, JobFit], read: FileAnswers, crowds: Mapping[str, Crowd]
+        self,
+        journal: Journal,
+        fits: dict[str, JobFit],
+        read: FileAnswers,
+        crowds: Mapping[str, Crowd],
     ) -> None:
-        if self.save_state and crowds:
+        target, store = self._state_target, journal.store
+        if target and crowds:
             state = state_of(fits[UNNAMED], LabelSet())
-            learnt = TableState(state, read.first.providers, crowds[UNNAMED])
-            save_table_state(learnt, self.save_state)
-        elif self.save_state:
-            save_fits(fits, task, self.save_state)
+            save_crowd(TableState(state, read.first.providers, crowds[UNNAMED]), target, store)
+        elif target:
+            save_fits(fits, store.task, target, store)
 
     def _of_crowd(
         self,

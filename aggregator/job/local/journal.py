@@ -26,7 +26,7 @@ class LocalJournal:
         """These answers replace any that the rows had."""
         if not len(rows):
             return
-        store, ids = self._store, self._journal.ids[rows].tolist()
+        store, ids = self._store, self._journal.holders[rows].tolist()
         store.describe_local_model()
         last = self._journal.last_outcome()
         store.add_calls(
@@ -46,7 +46,7 @@ class LocalJournal:
 
     def remove(self, rows: Ints) -> None:
         self._delete(
-            "item IN (SELECT value FROM json_each(?))", str(self._journal.ids[rows].tolist())
+            "item IN (SELECT value FROM json_each(?))", str(self._journal.holders[rows].tolist())
         )
         self.is_local[rows] = False
 
@@ -60,10 +60,10 @@ class LocalJournal:
         with self._store.transaction() as database:
             last = int(get_property(database, _DRIFT) or 0)
             (found,) = read_columns(database, query, [np.int64], last, LOCAL_MODEL)
-        return np.isin(self._journal.ids, found)
+        return np.isin(self._journal.holders, found)
 
     def last_from_providers(self) -> int:
-        others = "SELECT id FROM providers WHERE name != ?"
+        others = "SELECT id FROM providers WHERE name IS NOT ?"
         query = f"SELECT max(id) FROM outcomes WHERE provider IN ({others})"
         with self._store.transaction() as database:
             return int(value_of(database, query, LOCAL_MODEL) or 0)

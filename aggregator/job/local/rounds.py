@@ -8,7 +8,8 @@ from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.encoding import RowEncoder
-from aggregator.job.journal import CallStatus, Journal
+from aggregator.job.history import CallStatus
+from aggregator.job.journal import Journal
 from aggregator.job.local.items import Asking, Items
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.teacher import Learnt, Teacher

@@ -199,5 +199,5 @@ def _truths(by_question: Mapping[str, Rows]) -> list[Ints]:
     found = []
     for rows in by_question.values():
         own = Truths.read(rows.stored, rows.ids)
-        found.append(np.where(own.teaches, own.classes, rows.earlier_truth()))
+        found.append(np.where(own.teaches, own.classes, rows.earlier_truth))
     return found

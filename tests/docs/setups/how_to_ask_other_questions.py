@@ -21,7 +21,7 @@ def prepare(workspace):
 
 
 def check(workspace):
-    assert workspace.names["lines"] == ["4 3.33", "['hate', 'violence']", "0.95", "negative 3.0"]
+    assert workspace.names["lines"] == ["4 3.33", "['hate', 'violence']", "0.95", "negative 2.75"]
     assert workspace.names["model"].call_count == 1 + 9
     header = Path("labelled.csv").read_text().splitlines()[0].split(",")
     assert {"tone_label", "tone_p_negative", "urgency_label"} <= set(header)

@@ -14,5 +14,5 @@ def check(workspace):
     with Aggregator.from_config("providers.toml").blocking() as agg:
         result = agg.classify("Great fun")
     assert [own.label for own in result.questions.values()] == ["positive", "2"]
-    assert (result.label, result.confidence) == (None, pytest.approx(0.7))
-    assert result.probabilities["tone.positive"] == 1
+    assert (result.label, result.confidence) == (None, pytest.approx(2 / 3))
+    assert result.probabilities["tone.positive"] == pytest.approx(2 / 3)

@@ -1,7 +1,4 @@
-"""The rule for which of a provider's settings can change its answers.
-
-A new key or limit changes none, and neither does the order of a table.
-"""
+"""How releases 0.1.0 and 0.2.0 spelt a provider's settings, in the hashes that they stored."""
 
 import json
 import re
@@ -12,6 +9,7 @@ from typing import Any
 from aggregator.config.provider import Provider, import_path, protocol_of
 from aggregator.config.redaction import RedactionSettings
 from aggregator.config.task import Task
+from aggregator.config.versions import spell_classes
 from aggregator.protocols.logprobs import start_differently
 from aggregator.protocols.openai_chat import OpenAIChat
 from aggregator.protocols.prompting import Prompted
@@ -38,13 +36,10 @@ _USES_O200K = re.compile(r"gpt-(4o|4\.|[5-9])")
 
 
 def spell_for_cache(provider: Provider, task: Task) -> list[bytes]:
-    """Return today's spelling first, and then those of version 1 and of classes' old names.
-
-    A renamed class keeps its place in the vectors. A cache hashes what the privacy settings left.
-    """
+    """Return each release's spelling, with the classes' present names and their old ones."""
     names, newer = [*_REQUEST, *_READING], _newer(provider, task)
     spellings = []
-    for classes in (_classes(task, as_they_were=False), _classes(task, as_they_were=True)):
+    for classes in spell_classes(task):
         values = [classes, *(_value(provider, name) for name in names)]
         if newer or not task.is_single or _loses_labels(provider, classes):
             spellings.append(_spell([*values, newer]))
@@ -55,28 +50,21 @@ def spell_for_cache(provider: Provider, task: Task) -> list[bytes]:
 
 
 def spell_for_journal(provider: Provider, task: Task, redaction: RedactionSettings) -> list[bytes]:
-    """The same for a job, in which a provider keeps its answers at a new address."""
+    """A journal's spellings have no address."""
     names = [name for name in (*_REQUEST, *_READING, *_PRIVACY) if name not in _ADDRESS]
     values = {name: _value(provider, name) for name in names}
-    values["redaction"] = redaction.model_dump() if provider.redact else None
+    rules = redaction.model_dump()
+    # Those releases took no `model` for what `model = false` says today.
+    redactions = [rules, rules | {"model": rules["model"] or None}] if provider.redact else [None]
     earlier = [getattr(provider, n) for n in sorted(["options", *_READING, "fields", "redact"])]
     newer = _newer(provider, task)
-    return [_spell(values | newer)] + [repr(earlier).encode()] * (not newer)
+    spellings = [_spell(values | newer | {"redaction": each}) for each in redactions]
+    return spellings + [repr(earlier).encode()] * (not newer)
 
 
 def was_misread(provider: Provider, task: Task) -> bool:
     """Say whether release 0.1.0 is known to have dropped the probability of one of its labels."""
     return task.is_single and _loses_labels(provider, task.questions[0].classes)
-
-
-def _classes(task: Task, *, as_they_were: bool) -> list[Any]:
-    spelt: list[Any] = []
-    for question in task.questions:
-        olds = {new: old for old, new in question.renamed_classes.items() if as_they_were}
-        classes = [olds.get(name, name) for name in question.classes]
-        name = (as_they_were and question.earlier_name) or question.name
-        spelt += classes if task.is_single else [[name, classes, task.is_multi_label]]
-    return spelt
 
 
 def _loses_labels(provider: Provider, classes: Sequence[str]) -> bool:

@@ -1,0 +1,88 @@
+"""A provider's version: the settings that can change its answers.
+
+A new key, host or limit changes no answer, and neither does the order of a table.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import httpx
+
+from aggregator.config.code_digest import code_digest
+from aggregator.config.provider import Provider, import_path, protocol_of
+from aggregator.config.redaction import RedactionSettings
+from aggregator.config.task import Task
+from aggregator.protocols.prompting import Prompted
+
+Version = dict[str, str]
+"""A short digest of each setting that was given, by the name that a message calls it."""
+
+CODE = "the function's code"
+_READING = ("answer", "labels", "label_map", "drop_labels", "otherwise", "cuts", "scale")
+_PRIVACY = ("fields", "keep_image_metadata")
+_UNORDERED = ("drop_labels", "fields")
+_LIMITS = ("max_tokens", "token_limit_field", "store")
+_CREDENTIAL = re.compile(
+    "key|token|auth|secret|sig|passw|credential|cookie|session|organization|project|^code$",
+    re.IGNORECASE,
+)
+_QUESTION = "the question "
+_NAMING_CLASSES = {*_READING, "options.descriptions", "options.examples"}
+
+
+def version_of(provider: Provider, task: Task, redaction: RedactionSettings | None) -> Version:
+    """Without `redaction`, the privacy settings are left out. That suits a hash of what is sent."""
+    names = [*_READING, *(_PRIVACY if redaction else ())]
+    settings = {name: getattr(provider, name) for name in names}
+    settings |= {name: sorted(settings.get(name) or ()) for name in _UNORDERED}
+    if redaction and provider.redact:
+        settings["redaction"] = redaction.model_dump(exclude_defaults=True), True
+    if function := provider.function or provider.batch_function:
+        settings[CODE] = code_digest(function, import_path(provider))
+    else:
+        url = httpx.URL(provider.url or "")
+        settings["protocol"] = provider.protocol
+        settings["url"] = url.path.rstrip("/"), _public(url.params.multi_items())
+        settings["headers"] = _public(provider.headers.items())
+    settings = {name: value for name, value in settings.items() if value}
+    settings |= {f"options.{n}": x for n, x in provider.options.items() if n not in _LIMITS}
+    is_prompted, readings = isinstance(protocol_of(provider), Prompted), provider.questions or {}
+    for question in task.questions:
+        reading = readings.get(question.name)
+        if reading or not readings:
+            own = reading.model_dump(exclude_defaults=True) if reading else {}
+            settings[_QUESTION + question.name] = own, is_prompted and question.instruction
+    return {name: digest(value) for name, value in settings.items()}
+
+
+def differences(old: Version, new: Version, *, have_classes_changed: bool = False) -> list[str]:
+    """Name the settings that differ. New classes and questions call for new labels and prompts."""
+    names = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+    questions = {name for name in names if name.startswith(_QUESTION)}
+    names -= questions - (old.keys() & new.keys())
+    names = names - _NAMING_CLASSES - questions if have_classes_changed else names
+    return sorted(name.strip() for name in names)
+
+
+def spell_classes(task: Task) -> list[list[Any]]:
+    """Spell the classes as they are, and as they were. A renamed one keeps its place in vectors."""
+    spellings: list[list[Any]] = [[], []]
+    for question in task.questions:
+        olds = {new: old for old, new in question.renamed_classes.items()}
+        now = question.name, list(question.classes)
+        before = question.earlier_name or question.name, [olds.get(x, x) for x in question.classes]
+        for spelling, (name, classes) in zip(spellings, (now, before), strict=True):
+            spelling.extend(classes if task.is_single else [[name, classes, task.is_multi_label]])
+    return spellings
+
+
+def digest(value: object) -> str:
+    plain = json.loads(json.dumps(value, default=str))  # Only text can be sorted as keys.
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _public(pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    return sorted((name.lower(), value) for name, value in pairs if not _CREDENTIAL.search(name))

@@ -1,0 +1,71 @@
+"""Keep a journal's true labels in step with the columns of its input."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.job.journal import Journal
+from aggregator.job.label_columns import LabelColumn
+from aggregator.storage.schema import LABELS_COLUMN, TRUTH_COLUMN
+from aggregator.storage.sqlite import read_columns
+from aggregator.storage.truths import Truths, remove_truths, write_truths
+
+
+def store_column_labels(
+    journal: Journal,
+    truths: Mapping[LabelColumn, Ints],
+    labels: Mapping[LabelColumn, Ints],
+    in_output: Mapping[str, Ints],
+    *,
+    is_random: bool,
+) -> Iterator[str]:
+    """Yield what the user should be told. `in_output` has what people gave an earlier output."""
+    for column, classes in truths.items():
+        _write(journal, TRUTH_COLUMN, column.question, classes, is_random=True)
+    emptied: set[int] = set()
+    by_question = {column.question: classes for column, classes in labels.items()}
+    is_outranked, is_taken = np.zeros((2, len(journal.ids)), bool)
+    for question in by_question.keys() | in_output.keys():
+        stored = journal.store.questions[question]
+        theirs = in_output.get(question, np.full(len(journal.ids), GAP))
+        if question in by_question:
+            classes = by_question[question]
+            _write(journal, LABELS_COLUMN, question, classes, is_random=is_random)
+            theirs = np.where(classes == GAP, theirs, classes)
+            emptied |= _take_back(journal, question, theirs == GAP)
+        own = Truths.read(stored, journal.ids)
+        is_news = (theirs != GAP) & ~(own.teaches & (own.classes == theirs))
+        is_outranked |= is_news & own.is_reviewed
+        is_taken |= is_news & ~own.is_reviewed
+        _write(journal, LABELS_COLUMN, question, np.where(is_news, theirs, GAP), is_random=False)
+    if emptied:
+        yield f"{len(emptied):,} labels were taken back, as their cells are empty."
+    if is_taken.any():
+        yield f"The input is a job's output, and {is_taken.sum():,} rows keep a person's label."
+    if rows := (np.flatnonzero(is_outranked) + 1).tolist():
+        yield (
+            f"In {len(rows):,} rows, a label from a review stands in place of the input's "
+            f"different label: data rows {listed_rows(rows)}."
+        )
+
+
+def listed_rows(rows: Sequence[object], most: int = 20) -> str:
+    more = f" and {len(rows) - most:,} more" if len(rows) > most else ""
+    return ", ".join(map(str, rows[:most])) + more
+
+
+def _write(journal: Journal, source: str, question: str, classes: Ints, *, is_random: bool) -> None:
+    names, pairs = journal.store.task.by_name[question].classes, journal.pairs(classes != GAP)
+    labels = ((id_, {question: names[classes[row]]}, is_random) for id_, row in pairs)
+    write_truths(journal.store, source, labels)
+
+
+def _take_back(journal: Journal, question: str, is_empty: Bools) -> set[int]:
+    """Remove what a column of labels once said of these rows. Return those that had some."""
+    stored = journal.store.questions[question]
+    query = "SELECT id FROM truths JOIN items USING (ticket) WHERE source = ? AND question = ?"
+    with journal.store.transaction() as database:
+        (ids,) = read_columns(database, query, [np.int64], LABELS_COLUMN, stored.classes.question)
+    remove_truths(stored, emptied := np.intersect1d(ids, journal.ids[is_empty]).tolist())
+    return set(emptied)

@@ -1,0 +1,114 @@
+"""Take the labels that a person corrected in a copy of a job's output."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aggregator._errors import InputError
+from aggregator.config.task import Task
+from aggregator.ensemble.answers import Ints
+from aggregator.job.column_labels import listed_rows
+from aggregator.job.corrections import label_column_of, read_given_labels
+from aggregator.job.description import JobDescription
+from aggregator.job.scan import with_endings
+from aggregator.review.project import Project, Request, open_project
+from aggregator.review.spreadsheet import (
+    ID_COLUMN,
+    Imported,
+    Labels,
+    import_labels,
+    task_with_old_names,
+)
+from aggregator.storage.truths import read_reviews
+from aggregator.tables import ReadOptions, Table, open_table
+from aggregator.tables.delimited import unescaped
+from aggregator.tables.names import distinct, matches
+from aggregator.tables.values import as_text
+
+
+def is_output(path: Path, task: Task, reading: ReadOptions) -> bool:
+    """Say whether the file has an output's column of labels, and is no sheet for review."""
+    with suppress(InputError), open_table(path, _for_labels(task, reading)) as table:
+        return not matches(ID_COLUMN, table.columns)
+    return False
+
+
+def import_corrections(
+    path: Path, job: JobDescription, request: Request, *, overwrite: bool
+) -> Imported:
+    reading = _for_labels(job.task, request.reading)
+    # A table's own reader knows its items best. Otherwise the input shows how each was written.
+    items = replace(request, source=path, reading=replace(reading, columns=()))
+    items = (
+        items if job.combined else replace(request, reading=ReadOptions(request.reading.columns))
+    )
+    with open_table(path, reading) as edited, open_project(items) as project:
+        task = task_with_old_names(project.store)
+        given = read_given_labels(edited, task)
+        if len(given) < len(task.questions):
+            raise InputError(
+                f"{path} has lost columns whose names have p_, which show what the job wrote. "
+                "Restore them, or run the job with its labels as a --labels-column"
+            )
+        is_corrected = np.any([each.is_correction for each in given.values()], axis=0)
+        if not len(rows := np.flatnonzero(is_corrected)):
+            raise InputError(f"no label in {path} differs from what the job wrote; nothing to do")
+        ids = _by_position(project, rows) if job.combined else _by_item(project, edited, rows)
+        if (ids == 0).any():
+            raise InputError(
+                f"{path} has corrections for items that the job doesn't know, in data rows "
+                f"{listed_rows((rows[ids == 0] + 1).tolist())}. Nothing was imported. Restore "
+                "those items' cells as they are in the input, or delete those rows"
+            )
+        labels: Labels = {}
+        places: dict[int, str] = {}
+        for row, item in zip(rows.tolist(), ids.tolist(), strict=True):
+            own = {
+                name: task.by_name[name].classes[each.classes[row]]
+                for name, each in given.items()
+                if each.is_correction[row]
+            }
+            place = f"data row {row + 1} of {path}"
+            if labels.setdefault(item, own) != own:
+                raise InputError(f"{places[item]} and {place} give one item two labels; keep one")
+            places.setdefault(item, place)
+        return import_labels(project.store, labels, places, is_sheet=False, overwrite=overwrite)
+
+
+def _for_labels(task: Task, reading: ReadOptions) -> ReadOptions:
+    return replace(reading, columns=[label_column_of(task, task.questions[0])], multiline=True)
+
+
+def _by_position(project: Project, rows: Ints) -> Ints:
+    ids = dict(zip(project.positions.tolist(), project.worklist.ids.tolist(), strict=True))
+    return np.array([ids.get(row, 0) for row in rows.tolist()])
+
+
+def _by_item(project: Project, edited: Table, rows: Ints) -> Ints:
+    """Return the journal's id for each of these rows, or 0. The rows may have been sorted."""
+    source, names = project.table, distinct(edited.columns)
+    theirs = source.item_positions
+    ours = [
+        (matches(f"input_{name}", names) or [edited.position_of(name)])[0]
+        for name in (distinct(source.columns)[position] for position in theirs)
+    ]
+    wanted = set(rows.tolist())
+    keys = [
+        _key(row.cells, ours) for n, row in enumerate(edited.rows(with_items=False)) if n in wanted
+    ]
+    ids = dict(zip(project.positions.tolist(), project.worklist.ids.tolist(), strict=True))
+    found: dict[tuple[str, ...], list[int]] = {key: [] for key in keys}
+    for position, row in enumerate(source.rows(with_items=False)):
+        if position in ids and (key := _key(row.cells, theirs)) in found:
+            found[key].append(ids[position])
+    # Of the rows that hold one item, the one with a review speaks for all.
+    reviewed = {item for item, review in read_reviews(project.store).items() if review.given}
+    return np.array([max(found[key], key=reviewed.__contains__, default=0) for key in keys])
+
+
+def _key(cells: Sequence[Any], positions: Sequence[int]) -> tuple[str, ...]:
+    return tuple(with_endings(unescaped(as_text(cells[n])), "\n").strip() for n in positions)
