@@ -1,9 +1,9 @@
 """Classify a Ray Dataset: workers gather answers, their counts are merged, a second pass decides.
 
-    pip install "ray[data]"
+    pip install "ray[data]==2.61.0"
     python examples/ray_dataset.py reviews.csv --column text --config providers.toml --output out
 
-Ray needs setting up to stay on this machine: see docs/how-to/run-on-ray.md.
+See docs/how-to/run-on-ray.md.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import tempfile
 import time
 import tomllib
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow as pa
 import ray
@@ -31,9 +32,34 @@ from aggregator import (
     OnlineEnsemble,
 )
 
+RAY_RELEASE = "2.61.0"
 ROWS_IN_A_BLOCK = 1000
 ADDED = {"label": pa.string(), "confidence": pa.float64(), "needs_review": pa.bool_()}
 ADDED |= dict.fromkeys(["fallback", "error", "answers", "failures"], pa.string())
+
+
+def start_local_ray():
+    """Start a Ray that listens only on loopback, and contacts no other host.
+
+    Ray has no public setting for some of this, so read its source before changing `RAY_RELEASE`.
+    """
+    if ray.__version__ != RAY_RELEASE:
+        raise ConfigError(
+            f"Ray {ray.__version__} is not known to stay off the network; run "
+            f'`pip install "ray[data]=={RAY_RELEASE}"`, or join a cluster with --address'
+        )
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["TPU_VISIBLE_CHIPS"] = ""  # A TPU would be looked up in its cloud's metadata.
+    # On Linux too, this binds to loopback, and skips finding the route to a public address.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    with (
+        # This process has already read that variable, when it imported Ray.
+        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),  # noqa: SLF001
+        # The API server asks the clouds' metadata addresses where it is running, even with the
+        # dashboard and usage reporting off. Nothing here needs it.
+        patch.object(ray._private.node.Node, "start_api_server"),  # noqa: SLF001
+    ):
+        ray.init("local", include_dashboard=False)
 
 
 def classify(dataset, config, to_item, workers=2, labels_column=None):
@@ -186,6 +212,8 @@ def with_columns(table, rows, *names):
 
 
 def read(path):
+    if not ray.is_initialized():
+        start_local_ray()  # Otherwise Ray would start by itself, open to the network.
     if path.suffix.lower() != ".csv":
         return ray.data.read_parquet(str(path))
     return ray.data.read_csv(
@@ -204,19 +232,20 @@ def main():
     parser.add_argument("--labels-column", help="true labels, for rows chosen at random")
     parser.add_argument("--sensitivity", type=int, default=0, help="of every item")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--address", default="local", help="of a running Ray cluster")
+    parser.add_argument("--address", help="of a running Ray cluster")
     given = parser.parse_args()
 
     def to_item(row):
         fields = {name: value for name, value in row.items() if name != given.labels_column}
         return Item(row[given.column] if given.column else fields, sensitivity=given.sensitivity)
 
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         given.output.mkdir(mode=0o700, exist_ok=True)
         if any(given.output.iterdir()):
             raise InputError(f"{given.output} is not empty; name a new folder")
-        ray.init(given.address, include_dashboard=False)
+        if given.address and given.address != "local":
+            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+            ray.init(given.address)
         dataset = read(given.input.absolute())
         for column in {given.column, given.labels_column} - {None, *(dataset.columns() or ())}:
             raise InputError(f"there is no column {column!r} in {given.input}")

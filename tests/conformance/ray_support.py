@@ -1,4 +1,4 @@
-"""Keep a local Ray on loopback, and give it providers that note what they are sent."""
+"""Watch which hosts a local Ray tries, and give it providers that note what they are sent."""
 
 import json
 import threading
@@ -29,20 +29,17 @@ sys.addaudithook(guard)
 """
 
 
-def confined(home, *import_from):
-    """Return the variables of a Ray that reaches no other host. It lists its hosts in `home`."""
-    # Without this file Ray asks the clouds' metadata addresses, even with usage reporting off.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+def watched(home, *import_from):
+    """Return variables under which Python lists its hosts in `home`, and reaches only loopback.
+
+    They hold no setting that keeps Ray off the network: that is the example's job.
+    """
     (home / "sitecustomize.py").write_text(_GUARD)
     return {
         "HOME": str(home),
         "RAY_TMPDIR": str(home),
         "PYTHONPATH": ":".join(map(str, [home, *import_from])),
         "OMP_NUM_THREADS": "1",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        # On Linux too, this binds to loopback, and skips finding the route to a public address.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "TPU_VISIBLE_CHIPS": "",  # A TPU would be looked up in its cloud's metadata.
     }
 
 

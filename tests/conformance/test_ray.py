@@ -56,7 +56,7 @@ def to_item(row):
     return Item(fields, sensitivity=row["number"] % 3)
 
 
-ray.init("local", include_dashboard=False)
+ray_dataset.start_local_ray()
 try:
     ray_dataset.ROWS_IN_A_BLOCK, found = 5, {}
     ray.data.range(40).rename_columns({"id": "number"}).write_parquet("numbers")
@@ -66,7 +66,8 @@ try:
             found[job] = ray_dataset.classify(rows, f"{job}.toml", to_item).take_all()
         except (AggregatorError, ray.exceptions.RayError) as error:
             found[job] = str(error)
-    sockets = [s for p in psutil.Process().children(True) for s in p.connections()]
+    processes = [psutil.Process(), *psutil.Process().children(True)]
+    sockets = [s for p in processes for s in p.connections()]
     found["listening"] = [s.laddr.ip for s in sockets if s.status == "LISTEN"]
 finally:
     ray.shutdown()
@@ -97,7 +98,7 @@ def rig():
     # Not pytest's folder, whose path is too long for Ray's Unix sockets.
     with tempfile.TemporaryDirectory() as name, ray_support.providers(answer) as (url, requests):
         home = Path(name)
-        variables = ray_support.confined(home, ROOT / "examples")
+        variables = ray_support.watched(home, ROOT / "examples")
 
         def python(*arguments):
             command = [environment.folder / "bin/python", *arguments]
@@ -144,7 +145,8 @@ def jobs(rig):
     priced = dict.fromkeys(["good", "fair"], "price = 0.5\ntrust = 2")
     rig.configure("calls", "max_calls = 30", priced)
     rig.configure("cost", "max_cost = 10", priced)
-    rig.configure("policy", "", {"good": "trust = 1", "fair": "redact = true"})
+    policies = {"good": "trust = 1", "fair": "redact = true"}
+    rig.configure("policy", "redaction.model = false", policies)
     rig.configure("rate", "", {"good": f"rate_limit = {RATE}\ntrust = 2"})
     rig.configure("concurrency", "", {"good": "concurrency = 1"})
     rig.configure("crash", 'providers = [{ name = "a", function = "mine:crash" }]', {})

@@ -1,8 +1,9 @@
 """The commands run as far as starting Ray. tests/conformance/test_ray.py runs the rest."""
 
+import os
 import runpy
 import sys
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -18,13 +19,15 @@ class RayWouldStart(Exception):
 
 def prepare(workspace):
     pytest.importorskip("pyarrow")
-    workspace.monkeypatch.setitem(sys.modules, "ray", Mock(init=Mock(side_effect=RayWouldStart)))
-    workspace.monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    ray = Mock(__version__="2.61.0")
+    ray.init.side_effect = RayWouldStart
+    ray.is_initialized.return_value = False
+    workspace.monkeypatch.setitem(sys.modules, "ray", ray)
 
     def python(program, *arguments):
         workspace.monkeypatch.setattr(sys, "argv", [program, *arguments])
         workspace.names |= runpy.run_path(str(ROOT / program))
-        with pytest.raises(RayWouldStart):
+        with patch.dict(os.environ), pytest.raises(RayWouldStart):
             workspace.names["main"]()
 
     workspace.commands["python"] = python
@@ -34,3 +37,8 @@ def check(workspace):
     for name in REFUSED:
         with pytest.raises(ConfigError, match=name):
             workspace.names["check_settings"]({name: True})
+    ray = sys.modules["ray"]
+    assert [call.args for call in ray.init.call_args_list] == [("local",), ("auto",)]
+    ray.__version__ = "2.62.0"
+    with pytest.raises(ConfigError, match="not known to stay off the network"):
+        workspace.names["start_local_ray"]()
