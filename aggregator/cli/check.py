@@ -1,9 +1,6 @@
 """`aggregator check`."""
 
 import asyncio
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +23,6 @@ from aggregator.cli.samples import (
     read_sample,
 )
 from aggregator.config.settings import load_settings
-from aggregator.privacy.filter import PrivacyFilter
 from aggregator.privacy.redaction import coverage_gap
 
 _MOST_LABELS_SHOWN = 20
@@ -61,8 +57,7 @@ def check(
     if has_sample and examples:
         raise InputError("give a sample or examples, but not both")
     is_real = (has_sample or bool(examples)) and not not_private
-    with _without_redaction_warning():
-        diagnoses = asyncio.run(check_config(config, sample, examples, is_real=is_real))
+    diagnoses = asyncio.run(check_config(config, sample, examples, is_real=is_real))
     console = plain_console()
     for diagnosis in diagnoses:
         _show(diagnosis, console)
@@ -75,17 +70,6 @@ def check(
         console.print(gap, style="yellow", soft_wrap=True)
     if n_working < max(len(diagnoses), 1):
         raise typer.Exit(SOME_FAILED)
-
-
-@contextmanager
-def _without_redaction_warning() -> Iterator[None]:
-    """The report ends with the same words, so they needn't be logged as well."""
-    log = logging.getLogger(PrivacyFilter.__module__)
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = was_disabled
 
 
 def _example(given: str, sensitivity: int, *, is_file: bool) -> tuple[str, Item]:

@@ -133,7 +133,7 @@ class Provider(Validated):
     fields: tuple[str, ...] | None = Field(default=None, min_length=1)
     """The only fields of an item that this provider may see."""
     redact: StrictBool = False
-    """Replace personal data in an item's text before it is sent."""
+    """Replace personal data in an item before it is sent, and withhold files other than images."""
     keep_image_metadata: StrictBool = False
     """Send images as they are. Otherwise their metadata is removed."""
     trust: Whole = 0

@@ -17,7 +17,7 @@ class RedactionSettings(Validated):
     """Further kinds of data to replace, as `{KIND: regular expression}`."""
     model: str | Literal[False] | None = None
     """The spaCy model that finds names, as a name or a folder, or `false` for none. By default, a
-    standard English model is used if one is installed.
+    standard English model is used, and it is an error if none is installed.
     """
     phone_regions: tuple[str, ...] = ("US", "GB")
     """The countries whose phone numbers are known without their country code."""

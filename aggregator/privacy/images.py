@@ -17,12 +17,31 @@ from aggregator.privacy.tiff import clean_tiff, only_orientation, take
 _WAY_OUT = "or set `keep_image_metadata = true` to send it as it is"
 _CANNOT_CLEAN = {
     rb"....ftyp(avi[fs]|hei[cxms]|hev[cxms]|mif[12]|msf1)": "a HEIC or AVIF",
-    rb"\xff\x0a|\0\0\0\x0cJXL ": "a JPEG XL",
+    rb"\0\0\0\x0cJXL ": "a JPEG XL",  # Without this container, it has no room for metadata.
     rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": "a JPEG 2000",
     rb"II\xbc\x01": "a JPEG XR",
     rb"8BPS\0": "a Photoshop",
     rb"....ftypcrx |FUJIFILMCCD|IIR[OS]\x08\0|IIU\0|II\*\0....CR\x02": "a camera's raw",
+    rb".{128}DICM": "a DICOM",
+    rb"SIMPLE  = ": "a FITS",
+    rb"v/1\x01|#\?(RADIANCE|RGBE)": "an OpenEXR or Radiance",
+    rb"gimp xcf ": "a GIMP",
+    rb"%!PS-Adobe-... EPSF|\xc5\xd0\xd3\xc6": "an EPS",
+    rb"(\0\0[\1\2]\0|icns).*\x89PNG\r\n": "an icon's",
+    rb".*+(?<=TRUEVISION-XFILE\.\0)": "a TGA",
+    # A web page's icons are often SVG, with none of these parts.
+    rb"(?=(\xef\xbb\xbf)?(\s|<[?!][^>]*+>)*+<svg[\s>])"
+    rb".*(<metadata|<title|<desc|<image|<!--|sodipodi:|inkscape:)": "an SVG",
 }
+
+
+def is_image(data: bytes) -> bool:
+    return is_cleanable(data) or any(re.match(each, data, re.DOTALL) for each in _CANNOT_CLEAN)
+
+
+def is_cleanable(data: bytes) -> bool:
+    """Say whether this starts as an image does whose picture can be told from the rest."""
+    return any(re.match(signature, data, re.DOTALL) for signature, _ in _FORMATS.values())
 
 
 def without_metadata(data: bytes) -> bytes | None:
@@ -192,6 +211,28 @@ def _clean_bmp(data: bytes) -> bytes:
     return bytes(kept)
 
 
+_PPM_COMMENT = rb"#[^\r\n]*+"
+_PPM_NUMBER = rb"(?:\s|%b)++(\d++)" % _PPM_COMMENT
+
+
+def _clean_ppm(data: bytes) -> bytes:
+    kind = data[:2]
+    if kind in {b"P1", b"P2", b"P3"}:  # The pixels are written as text.
+        kept = re.sub(_PPM_COMMENT, b"", data)
+        if re.search(rb"[^\d\s]", kept[2:]):
+            raise ValueError("not a pixel")
+        return kept
+    header = re.match(kind + _PPM_NUMBER * (2 if kind == b"P4" else 3) + rb"\s", data)
+    if header is None:
+        raise ValueError("no header")
+    width, height, *brightest = map(int, header.groups())
+    if kind == b"P4":
+        row_size = (width + 7) // 8
+    else:
+        row_size = width * (3 if kind == b"P6" else 1) * (2 if brightest[0] > 255 else 1)
+    return re.sub(_PPM_COMMENT, b"", header[0]) + take(data, header.end(), row_size * height)
+
+
 _FORMATS = {
     "JPEG": (rb"\xff\xd8\xff", _clean_jpeg),
     "PNG": (rb"\x89PNG", _clean_png),
@@ -199,4 +240,5 @@ _FORMATS = {
     "GIF": (rb"GIF8", _clean_gif),
     "TIFF": (rb"II[*+]\0|MM\0[*+]", clean_tiff),
     "BMP": (rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", _clean_bmp),
+    "PPM": (rb"P[1-6]" + _PPM_NUMBER * 2, _clean_ppm),
 }

@@ -5,22 +5,22 @@ words. Their patterns are matched here, since Presidio's own loop skips one that
 e-mail recognizer is left out: it fetches the public-suffix list, and passes private domains.
 """
 
-import threading
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import regex
-import spacy
 from presidio_analyzer.predefined_recognizers import (
     CreditCardRecognizer,
     IpRecognizer,
     PhoneRecognizer,
 )
-from presidio_analyzer.predefined_recognizers.generic.iban_patterns import regex_per_country
 
-from aggregator._errors import ConfigError
+from aggregator.privacy.addresses import ADDRESSES
+from aggregator.privacy.birth_dates import BIRTH_DATES
+from aggregator.privacy.field_names import as_words, kind_of_field
+from aggregator.privacy.names import Names
 from aggregator.privacy.national_ids import NationalIds
 
 SEARCH_SECONDS = 10.0
@@ -33,6 +33,11 @@ _EMAIL = regex.compile(
     rf"(?:{_SPACED}[{_SPACED}.!#$%&'\u2019*+/=?^`{{|}}~\-]*+|{_UNSPACED}++)(*SKIP)[@\uff20]"
     rf"(?:[\w\-]++\.)+(?:(?=\p{{L}}){_SPACED}{{2,}}(?:-+{_SPACED}+)*|{_UNSPACED}{{2,}})",
     regex.VERSION1,
+)
+_SPELT_OUT_EMAIL = regex.compile(
+    r"(?i)(?<![\w.+-])[\w.+-]{1,64}+(?:"
+    r"(?:%40|&#64;| ?[(\[]at[)\]] ?)(?:[\w-]{1,63}+(?:\.| dot | ?[(\[]dot[)\]] ?)){1,4}"
+    r"| at (?!the |a )(?:[\w-]{1,63}+ dot ){1,4})[a-z]{2,}"
 )
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 # These are an address's signs in full width. Before Chinese or Japanese, the dot ends a sentence.
@@ -48,7 +53,11 @@ _CARDS = [
         *(r"[\s.-]{1,3}".join(rf"\d{{{n}}}" for n in groups) for groups in _CARD_GROUPS),
     ]
 ]
-_IBAN = regex.compile(r"(?i)(?<=\b|IBAN)[A-Z]{2}\d\d(?:[\s-]?[A-Z\d]){11,30}")
+_IBAN = regex.compile(
+    r"(?i)(?<=\b|IBAN)(?:[A-Z]{2}|(?-i:[A-Z]{2})[ -])\d\d(?:[\s.-]{0,3}[A-Z\d]){11,30}"
+)
+# A currency or a bank's code may follow an IBAN with no space.
+_IBAN_WORD = regex.compile(r"\w+?(?:\b|(?<=\d)(?=[A-Z]{3}\b|[A-Z]{6}))")
 
 _THEN_A_NUMBER = r"(?:[\s:#.=\"'-]|\b(?:number|num|no|nr|is|was|me|us|on|at)\b){0,12}\K"
 # These have no checksum, so only the words before them tell them from other numbers.
@@ -57,6 +66,8 @@ _BANK_NUMBERS = [
     r"(?!\d{4}-\d\d-\d\d\b|\d\d-\d\d-\d{4}\b|(?:19|20)\d\d[ -](?:19|20)\d\d\b)\d(?:[ -]?\d){6,}",
     rf"(?i)\b(?:sort[ -]?code|bsb){_THEN_A_NUMBER}\d(?:[ -]?\d){{5}}(?:[ ,/]{{1,3}}\d{{8}})?(?!\d)",
 ]
+# A card that is mistyped, or that a spreadsheet has rounded, fails its checksum.
+_NAMED_CARD = rf"(?i)\b(?:card|visa|mastercard|amex|cc){_THEN_A_NUMBER}\d(?:[ -]?\d){{12,18}}(?!\d)"
 # Presidio knows only numbers in ranges that are in service. These go by their look.
 _PHONES = [
     r"(?<![\d$]|\d[.-])(?:\+?1[ .-]?)?(?:\(\d{3}\) ?\d{3}[ .-]?|\d{3}[ .-]\d{3}[.-]|"
@@ -71,13 +82,8 @@ _UNCLOSED_BRACKET = regex.compile(r"[(\[](?![^(\[]*[)\]])")
 # Presidio's phone search gives up silently after many near misses, and cannot be interrupted.
 _WINDOW, _MARGIN = 1000, 60
 
-_KINDS_OF_NAME = {
-    "PERSON": "PERSON",
-    "PER": "PERSON",
-    "GPE": "LOCATION",
-    "LOC": "LOCATION",
-    "FAC": "LOCATION",
-}
+# A field's name describes a short value, and says little about what is in a long text.
+_LONGEST_VALUE = 200
 
 
 class Finding(NamedTuple):
@@ -99,16 +105,39 @@ class Finder:
         self._text_rules = [
             *(_Rule(kind, regex.compile(pattern)) for kind, pattern in patterns.items()),
             _Rule("EMAIL_ADDRESS", _EMAIL),
+            _Rule("EMAIL_ADDRESS", _SPELT_OUT_EMAIL),
+            *(_Rule("DATE_OF_BIRTH", pattern) for pattern in BIRTH_DATES),
+            *(_Rule("STREET_ADDRESS", pattern) for pattern in ADDRESSES),
         ]
         self._ids = NationalIds()
         self._number_rules = list(_number_rules())
         # With no region, numbers that have a country code are still found.
         self._phone = PhoneRecognizer(supported_regions=phone_regions or ["ZZ"])
-        self._names = _Names(model) if model else None
+        self._names = Names(model) if model else None
 
-    def find(self, text: str) -> list[Finding]:
-        """Return findings, which may overlap, the surest first. Raises TimeoutError."""
+    def find(self, text: str, path: Sequence[str]) -> list[Finding]:
+        """Return findings, which may overlap, the surest first. Raises TimeoutError.
+
+        `path` names the fields that the text is in, from the outermost.
+        """
         deadline = time.monotonic() + SEARCH_SECONDS
+        findings = self._by_rules(text, deadline)
+        if path and len(text) <= _LONGEST_VALUE:
+            findings += self._after_name(path[-1], text, deadline)
+        if text.strip() and (kind := kind_of_field(path)):
+            findings.append(Finding(0, len(text), kind))
+        if self._names and any(map(str.isalpha, text)):
+            findings += map(Finding._make, self._names.find(text))
+        return findings
+
+    def _after_name(self, name: str, text: str, deadline: float) -> Iterator[Finding]:
+        """Find what needs a word before it, as the digits of {"account": "55779911"} do."""
+        lead = f"{as_words(name)}: "
+        for start, end, kind in self._by_rules(lead + text, deadline):
+            if start >= len(lead):
+                yield Finding(start - len(lead), end - len(lead), kind)
+
+    def _by_rules(self, text: str, deadline: float) -> list[Finding]:
         plain = regex.sub(r"[^\0-\x7f]|_", lambda match: _as_ascii(match[0]), text)
         return [
             *_matches(self._text_rules, text, deadline),
@@ -117,7 +146,6 @@ class Finder:
             *map(Finding._make, self._ids.find(text, plain, lambda: _left(deadline))),
             *_matches(self._number_rules, plain, deadline),
             *self._phones(plain, deadline),
-            *(self._names.find(text) if self._names else ()),
         ]
 
     def _phones(self, plain: str, deadline: float) -> Iterator[Finding]:
@@ -144,18 +172,26 @@ def _disguised_emails(text: str, deadline: float) -> Iterator[Finding]:
 
 
 def _ibans(plain: str, deadline: float) -> Iterator[Finding]:
+    """Go by the checksum alone, since countries keep joining the registry."""
     for match in _IBAN.finditer(plain, overlapped=True, timeout=_left(deadline)):
-        # The match may run on into the words that follow.
-        for word in regex.finditer(r"\w+", match[0]):
-            if _is_iban(regex.sub(r"\W", "", match[0][: word.end()]).upper()):
-                yield Finding(match.start(), match.start() + word.end(), "IBAN_CODE")
+        # The match may run on into the words that follow, so each word's end is tried.
+        groups: list[str] = []
+        is_found = False
+        for word in _IBAN_WORD.finditer(match[0]):
+            if is_found and word[0].isalpha():
                 break
+            groups.append(word[0])
+            if _is_iban(groups):
+                # One shorter run in 97 passes too, so the digits after it are still tried.
+                is_found = True
+                yield Finding(match.start(), match.start() + word.end(), "IBAN_CODE")
 
 
-def _is_iban(code: str) -> bool:
-    """Presidio's own check says no when it times out."""
-    layout = regex_per_country.get(code[:2])
-    if layout is None or not regex.match(layout, code):
+def _is_iban(groups: Sequence[str]) -> bool:
+    code = "".join(groups)
+    is_in_fours = all(len(group) == 4 for group in groups[:-1])
+    is_prose = not is_in_fours and sum(map(str.isdigit, code)) < 8
+    if len(code) < 15 or is_prose:
         return False
     return int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
 
@@ -169,6 +205,7 @@ def _number_rules() -> Iterator[_Rule]:
             regex.compile(rf"(?=(?P<finding_>{shape}))\d"),
             lambda found: card.validate_result(regex.sub(r"\D", "", found)),
         )
+    yield _Rule("CREDIT_CARD", regex.compile(_NAMED_CARD))
     for shape in _BANK_NUMBERS:
         yield _Rule("BANK_NUMBER", regex.compile(shape))
     for pattern in IpRecognizer.PATTERNS:
@@ -206,30 +243,3 @@ def _as_ascii(character: str) -> str:
     if len(usual) == 1 and usual.isascii() and usual != "_" and not usual.isdigit():
         return usual
     return {"Zs": " ", "Cf": " ", "Pd": "-", "Sc": "$"}.get(unicodedata.category(character), '"')
-
-
-class _Names:
-    def __init__(self, model: str) -> None:
-        try:
-            self._pipeline = spacy.load(model)
-        except Exception as error:
-            raise ConfigError(
-                f"redaction.model: spaCy cannot load {model!r} ({type(error).__name__}); "
-                "install it again, or set `model = false`"
-            ) from error
-        labels = self._pipeline.pipe_labels
-        if not any(label in _KINDS_OF_NAME for known in labels.values() for label in known):
-            raise ConfigError(
-                f"redaction.model: {model!r} finds no names or places; "
-                f"choose one with some of the labels {', '.join(_KINDS_OF_NAME)}"
-            )
-        self._in_use = threading.Lock()
-
-    def find(self, text: str) -> list[Finding]:
-        # Outside a memory zone spaCy keeps every word that it meets. A zone serves one thread.
-        with self._in_use, self._pipeline.memory_zone():
-            return [
-                Finding(entity.start_char, entity.end_char, _KINDS_OF_NAME[entity.label_])
-                for entity in self._pipeline(text).ents
-                if entity.label_ in _KINDS_OF_NAME
-            ]

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 100_000
 STANDARD_MODELS = ("en_core_web_lg", "en_core_web_md", "en_core_web_sm", "en_core_web_trf")
+_LONGEST_KIND = 40
+_MOST_NAMES_KEPT = 1024
 
 
 @runtime_checkable
@@ -22,6 +25,35 @@ class Redactor(Protocol):
 
     def redact(self, text: str) -> tuple[str, Sequence[str]]:
         """Return the new text, and the kind of each replacement, such as "EMAIL_ADDRESS"."""
+
+
+class FieldRedactor:
+    """Any redactor, as the filter calls it. No error of this class quotes the text."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        # Most items repeat the names of their fields, and a model takes milliseconds for each.
+        self.redact_name = lru_cache(_MOST_NAMES_KEPT)(self.redact)
+
+    def redact(self, text: str, path: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
+        """`path` names the fields that the text is in. Only the built-in redactor reads it."""
+        if isinstance(self._redactor, _PresidioRedactor):
+            return self._redactor.redact(text, path)
+        try:
+            return _checked(self._redactor.redact(text))
+        except Exception as error:
+            problem = type(error).__name__
+        raise AggregatorError(f"redacting the item raised {problem}")
+
+
+def _checked(returned: object) -> tuple[str, list[str]]:
+    # Insist on a tuple, since a string of two letters would also unpack into two.
+    if not isinstance(returned, tuple):
+        raise TypeError
+    redacted, kinds = returned
+    if not isinstance(redacted, str) or isinstance(kinds, str):
+        raise TypeError
+    return redacted, [str(kind)[:_LONGEST_KIND] for kind in kinds]
 
 
 def make_redactor(settings: RedactionSettings) -> Redactor:
@@ -39,28 +71,25 @@ def make_redactor(settings: RedactionSettings) -> Redactor:
 
 
 def coverage_gap(settings: RedactionSettings) -> str | None:
-    """Say what is sent for want of a name model, and the remedy. Return None if there is one."""
+    """Say what is sent for want of a name model. Return None if there is one."""
     if settings.model is False:
-        reason = "redaction.model is false"
-    elif settings.model is None and _choose_model(None) is None:
-        # The small model leaves in about a quarter of the names in benchmarks/redaction.py.
-        reason = (
-            "no spaCy model is installed. To cover them, run `python -m spacy download "
-            "en_core_web_lg`. To leave them in without this warning, set redaction.model to false"
-        )
-    else:
-        return None
-    return (
-        f"Redaction leaves in people's names and places, because {reason}. Street addresses and "
-        "dates of birth stay in even with a model, unless redaction.patterns describes them."
-    )
+        return "Redaction leaves in people's names and places, because redaction.model is false."
+    return None
 
 
 def _choose_model(model: str | Literal[False] | None) -> str | None:
     if model is False:
         return None
     if model is None:
-        return next(filter(is_installed, STANDARD_MODELS), None)
+        for standard in STANDARD_MODELS:
+            if is_installed(standard):
+                return standard
+        # The small model leaves in about a quarter of the names in benchmarks/redaction.py.
+        raise ConfigError(
+            "`redact` needs a spaCy model to find people's names, and none is installed; run "
+            "`python -m spacy download en_core_web_lg`, or set `model = false` in [redaction] "
+            "to leave names and places in"
+        )
     if not is_installed(model) and not Path(model, "config.cfg").is_file():
         raise ConfigError(
             f"redaction.model: {model!r} is neither an installed spaCy model nor a folder that "
@@ -76,7 +105,7 @@ class _PresidioRedactor:
         self._finder: Finder | None = None
         self._loading = threading.Lock()
 
-    def redact(self, text: str) -> tuple[str, Sequence[str]]:
+    def redact(self, text: str, path: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
         if len(text) > MAX_CHARACTERS:
             raise InputError(
                 f"a text of {len(text):,} characters is too long to redact; "
@@ -84,7 +113,7 @@ class _PresidioRedactor:
             )
         finder = self._load()
         try:
-            return _replace(text, finder.find(text))
+            return _replace(text, finder.find(text, path))
         except TimeoutError:
             problem = "took too long; shorten the text, or simplify redaction.patterns"
         except Exception as error:

@@ -14,6 +14,7 @@ ITEM = {"text": "Write to sales@example.com", "user": 7}
 CONFIG = """
 classes = ["no", "yes"]
 ledger = "ledger.db"
+redaction.model = false
 
 [[providers]]
 name = "vendor"

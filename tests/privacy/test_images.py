@@ -170,13 +170,25 @@ def test_a_bmp_keeps_an_embedded_profile_and_loses_a_path_to_one(space, stays):
     assert as_seen(cleaned) == as_seen(plain)
 
 
+@pytest.mark.parametrize("mode", ["RGB", "L", "1", "I"])
+def test_a_ppm_loses_its_comments(mode):
+    plain = saved("PPM", mode)
+    cleaned = without_metadata(plain[:3] + b"# " + SECRET + b"\n" + plain[3:] + SECRET)
+    assert SECRET not in cleaned
+    assert as_seen(cleaned) == as_seen(plain)
+
+
+def test_a_ppm_in_text_loses_its_comments():
+    assert without_metadata(b"P2 2 1 9\n3 #" + SECRET + b"\n4") == b"P2 2 1 9\n3 \n4"
+
+
 def test_other_bytes_are_not_images():
     sound = io.BytesIO()
     with wave.open(sound, "wb") as file:
         file.setparams((1, 2, 8000, 0, "NONE", ""))
         file.writeframes(bytes(100))
     others = [b"", b"ID3\4\0", b"\xff\xfb\x90\0", b"\0\0\0\x20ftypM4A ", b"BMW makes a fine car"]
-    for data in [sound.getvalue(), *others]:
+    for data in [sound.getvalue(), b"<svg><path/></svg>", b"P1 incident", *others]:
         assert without_metadata(data) is None
 
 
@@ -197,6 +209,10 @@ UNCLEANABLE = {
     "HEIC": (b"\0\0\0\x18ftypheic" + SECRET, "HEIC"),
     "AVIF": (b"\0\0\0\x20ftypavif" + SECRET, "AVIF"),
     "JPEG XL": (b"\0\0\0\x0cJXL \r\n\x87\n" + SECRET, "JPEG XL"),
+    "DICOM": (bytes(128) + b"DICM" + SECRET, "DICOM"),
+    "SVG": (b'<?xml version="1.0"?>\n<svg><metadata>' + SECRET + b"</metadata></svg>", "SVG"),
+    "TGA": (saved("TGA", id_section=SECRET), "TGA"),
+    "icon": (saved("ICO", sizes=[(8, 8)]), "icon"),
     "fake PNG": (b"\x89PNG\r\n\x1a\n" + SECRET, "damaged"),
     "fake JPEG": (b"\xff\xd8\xff" + SECRET + b"\xff\xd9", "damaged"),
     "raw": (saved("TIFF", tiffinfo={330: 8}), "unusual"),

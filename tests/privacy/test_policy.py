@@ -40,7 +40,8 @@ async def test_each_provider_gets_only_what_its_policy_allows_on_every_attempt()
         "clean": [{"text": "a <WORD>", "notes": ["a <WORD>", "plain"], "age": 7}] * 2,
         "both": [{"text": "a <WORD>"}] * 2,
     }
-    assert [text for text, _ in blanker.calls] == ["a secret", "plain"]
+    texts = Counter(text for text, _ in blanker.calls)
+    assert texts == {"a secret": 2, "plain": 1, "7": 1, "text": 1, "notes": 1, "age": 1}
     assert threading.current_thread() not in {thread for _, thread in blanker.calls}
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -102,6 +103,7 @@ ORDINARY = [
     "I've had my account 2019-2024 and closed the account on 2024-03-12. Call me picky: 2 stars.",
     "Great value@4.99, thanks @support! Open 9-5, sizes 10 12 14 16, 100-200 pages.",
     "Pi is 3.141592653589793 and the score was 0.4111111111111111.",
+    "I work at a dot com firm. Look at example.com, or meet me at noon.",
     "std::vector is fine :: really. Face::add too. Ratio 16:9.",
     "非常好用。2024年3月12日购买。价格1299元。",
     "",
@@ -150,6 +152,11 @@ def test_personal_data_is_replaced_whole_wherever_it_stands(redactor, kind, valu
         ("1.4111 1111 1111 1111", "1.<CREDIT_CARD>"),
         ("_4111111111111111_ visa4111111111111111", "_<CREDIT_CARD>_ visa<CREDIT_CARD>"),
         ("BE68 5390 0754 7034 GB82WEST12345698765432", "<IBAN_CODE> <IBAN_CODE>"),
+        ("DE89 3704 0044 0532 0130 00EUR", "<IBAN_CODE>EUR"),
+        ("DE89370400440532013000COBADEFFXXX", "<IBAN_CODE>COBADEFFXXX"),
+        ("My card is 4111 1111 1111 1112.", "My card is <CREDIT_CARD>."),
+        ("u=jo%40foo.test&x", "u=<EMAIL_ADDRESS>&x"),
+        ("Try jo at foo dot test, or jo [at] foo.test", "Try <EMAIL_ADDRESS>, or <EMAIL_ADDRESS>"),
         ("a@foo.test,b@foo.test", "<EMAIL_ADDRESS>,<EMAIL_ADDRESS>"),
         ("邮箱 用户@例子.公司", "邮箱 <EMAIL_ADDRESS>"),
         ("192.0.2.17:8080 [2001:db8::1]:443", "<IP_ADDRESS>:8080 [<IP_ADDRESS>]:443"),
@@ -164,6 +171,30 @@ def test_data_among_other_data(redactor, text, expected):
 @pytest.mark.parametrize("text", ORDINARY)
 def test_ordinary_text_is_unchanged(redactor, text):
     assert redactor.redact(text) == (text, [])
+
+
+def iban(country, account):
+    remainder = int("".join(str(int(each, 36)) for each in f"{account}{country}00")) % 97
+    return f"{country}{98 - remainder:02}{account}"
+
+
+@pytest.mark.parametrize("country", ["BI", "DJ", "FK", "HN", "SO", "YE", "MA", "DE"])
+@pytest.mark.parametrize("account", ["20000100123", "ABCD0001018861234567891234", "7" * 27 + "USD"])
+def test_an_iban_of_any_country_goes_by_its_checksum(redactor, country, account):
+    code = iban(country, account)
+    spaced = " ".join(textwrap.wrap(code, 4))
+    for written in [code, code.lower(), spaced, spaced.lower(), spaced.replace(" ", "-")]:
+        assert redactor.redact(f"Pay {written} by noon")[0] == "Pay <IBAN_CODE> by noon"
+    mistyped = code[:6] + str(int(code[6], 36) % 9 + 1) + code[7:]
+    assert "IBAN_CODE" not in redactor.redact(mistyped)[1]
+
+
+def test_an_iban_is_replaced_whole_when_its_start_has_a_right_checksum_too(redactor):
+    start = iban("OM", "018000000129")
+    whole = next(
+        code for n in range(1000) if (code := iban("OM", f"018000000129{n:04}")).startswith(start)
+    )
+    assert redactor.redact(" ".join(textwrap.wrap(whole, 4)))[0] == "<IBAN_CODE>"
 
 
 def test_overlapping_findings_leave_no_fragment():
@@ -188,7 +219,7 @@ def test_a_long_text_is_searched_throughout(redactor):
     assert redactor.redact(line * count)[0] == "Ring <PHONE_NUMBER> today. " * count
 
 
-@pytest.mark.parametrize("filler", ["a", "a.", "a@", "1", "好", "f:"])
+@pytest.mark.parametrize("filler", ["a", "a.", "a@", "1", "好", "f:", "Aa, ", "born ", "1 Aa "])
 def test_a_long_run_does_not_time_out(redactor, filler):
     text = filler * ((MAX_CHARACTERS - 20) // len(filler))
     assert redactor.redact(text + " jo@example.com")[0].endswith(" <EMAIL_ADDRESS>")
@@ -251,7 +282,8 @@ def test_an_installed_standard_model_is_used_unless_turned_off(tiny_model, tmp_p
     (tmp_path / "tiny_standard-1.dist-info").mkdir()
     (tmp_path / "tiny_standard-1.dist-info" / "METADATA").write_text("Name: tiny_standard")
     monkeypatch.setattr(redaction, "STANDARD_MODELS", ["absent_standard", "tiny_standard"])
-    assert redactor_with(model=None).redact("Ouagadougou")[1] == []
+    with pytest.raises(ConfigError, match="none is installed"):
+        redactor_with(model=None)
     monkeypatch.syspath_prepend(tmp_path)
     assert redactor_with(model=None).redact("Ouagadougou")[1] == ["LOCATION"]
     assert redactor_with(model=False).redact("Ouagadougou")[1] == []
@@ -261,14 +293,6 @@ def test_an_installed_standard_model_is_used_unless_turned_off(tiny_model, tmp_p
 def test_a_models_path_may_be_relative(tiny_model):
     settings = RedactionSettings(model="tiny").relative_to(tiny_model.parent)
     assert make_redactor(settings).redact("Ouagadougou")[1] == ["LOCATION"]
-
-
-def test_a_model_that_knows_no_names_is_an_error(tmp_path):
-    import spacy
-
-    spacy.blank("en").to_disk(tmp_path)
-    with pytest.raises(ConfigError, match="finds no names or places"):
-        redactor_with(model=tmp_path).redact("Zebedee Quill")
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ from aggregator import Aggregator
 
 provider = dict(name="a", protocol="instances", url="http://%s:%d/" % allowed, redact=True)
 files = {name: name for name in ("state", "record", "ledger", "cache")}
-with Aggregator(["no", "yes"], [provider], **files).blocking() as agg:
+with Aggregator(["no", "yes"], [provider], redaction={"model": False}, **files).blocking() as agg:
     results = list(agg.classify_many(["Write to sales@example.com", "redirect"]))
 print(json.dumps([attempts, [result.label for result in results]]))
 """
