@@ -27,6 +27,8 @@ MARK = re.compile(r"\[\[(\w+)\|(.+?)\]\]")
 LABELS = {
     "PERSON": "name",
     "LOCATION": "place",
+    "STREET_ADDRESS": "address",
+    "DATE_OF_BIRTH": "birth",
     "EMAIL_ADDRESS": "email",
     "PHONE_NUMBER": "phone",
     "CREDIT_CARD": "card",
