@@ -38,7 +38,6 @@ nav:
       - how-to/run-on-ray.md
       - how-to/rank-models.md
       - how-to/use-mock-providers.md
-      - how-to/upgrade.md
   - Reference:
       - reference/terms.md
       - reference/commands.md

@@ -31,6 +31,7 @@ from aggregator import (
     Item,
     OnlineEnsemble,
 )
+from aggregator.tables import ReadOptions, open_table
 
 RAY_RELEASE = "2.61.0"
 ROWS_IN_A_BLOCK = 1000
@@ -211,7 +212,11 @@ def with_columns(table, rows, *names):
     return table
 
 
-def read(path):
+def read(path, multiline=False):
+    if path.suffix.lower() == ".csv":
+        # Opening it refuses rows that stray quotation marks have joined, as a file job does.
+        with open_table(path, ReadOptions(delimiter=",", multiline=multiline), has_items=False):
+            pass
     if not ray.is_initialized():
         start_local_ray()  # Otherwise Ray would start by itself, open to the network.
     if path.suffix.lower() != ".csv":
@@ -231,6 +236,7 @@ def main():
     parser.add_argument("--column", help="the item; by default the whole row, as fields")
     parser.add_argument("--labels-column", help="true labels, for rows chosen at random")
     parser.add_argument("--sensitivity", type=int, default=0, help="of every item")
+    parser.add_argument("--multiline", action="store_true", help="as for `aggregator classify`")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--address", help="of a running Ray cluster")
     given = parser.parse_args()
@@ -246,7 +252,7 @@ def main():
         if given.address and given.address != "local":
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             ray.init(given.address)
-        dataset = read(given.input.absolute())
+        dataset = read(given.input.absolute(), given.multiline)
         for column in {given.column, given.labels_column} - {None, *(dataset.columns() or ())}:
             raise InputError(f"there is no column {column!r} in {given.input}")
         labelled = classify(dataset, given.config, to_item, given.workers, given.labels_column)
@@ -254,6 +260,8 @@ def main():
         labelled.write_parquet(str(given.output.absolute()))
         missing = sum(row["label"] is None for row in labelled.select_columns("label").iter_rows())
         print(f"Wrote {labelled.count()} rows to {given.output}; {missing} have no label.")
+        if missing:
+            sys.exit(1)
     except (AggregatorError, OSError) as error:
         sys.exit(f"Error: {error}")
     finally:

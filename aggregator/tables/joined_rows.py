@@ -4,12 +4,23 @@ Both are valid CSV. But joined rows would be lost, and their other columns sent 
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from typing import NamedTuple
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _NUMBER = re.compile(r"[-+]?[\d.,:/-]*\d[\d.,:/TZ+-]*")
+_SPACED = "after a space"  # As the words after a comma in a sentence are.
 _MOST_SAMPLED, _MOST_SUSPECTS = 1000, 1000
-_FEWEST_LINES_OF_ONE_COLUMN = 4
+_FEWEST_LINES_OF_ONE_COLUMN, _LINES_PAST_CHANCE = 4, 5
+_SHARE_OF_ROWS, _SHARE_BY_CHANCE = 0.75, 0.25
+
+
+class _Suspect(NamedTuple):
+    number: int
+    place: int
+    """The position of its cell that has several lines."""
+    width: int
+    lines: list[str]
 
 
 class JoinedRows:
@@ -17,17 +28,17 @@ class JoinedRows:
 
     def __init__(self, delimiter: str) -> None:
         self._delimiter = delimiter
-        self._shapes: defaultdict[int, Counter[str]] = defaultdict(Counter)
-        self._suspects: list[tuple[int, int, int, list[str]]] = []
+        self._shapes: defaultdict[int, set[str]] = defaultdict(set)
+        self._suspects: list[_Suspect] = []
         self._n_simple = self._n_long = 0
 
     def add(self, number: int, cells: list[str]) -> None:
         text = self._delimiter.join(cells)
+        if number <= _MOST_SAMPLED:
+            for position, cell in enumerate(cells):
+                self._shapes[position].add(_shape(cell))
         if "\n" not in text and "\r" not in text:
             self._n_simple += 1
-            if self._n_simple <= _MOST_SAMPLED:
-                for position, cell in enumerate(cells):
-                    self._shapes[position][_shape(cell)] += 1
             return
         self._n_long += 1
         lines = _LINE_END.split(text.strip("\r\n"))
@@ -39,18 +50,23 @@ class JoinedRows:
             is_suspect = n_wide > max(1, len(filled) / 2)
         if is_suspect and len(self._suspects) < _MOST_SUSPECTS:
             place = next(n for n, cell in enumerate(cells) if _LINE_END.search(cell))
-            self._suspects.append((number, place, len(cells), filled[:50]))
+            self._suspects.append(_Suspect(number, place, len(cells), filled[:50]))
 
     def first(self) -> int | None:
         """Return the record's number."""
-        for number, place, width, lines in self._suspects:
-            if width == 1:
-                # In a file of long texts, many cells have several lines, and most have only a few.
-                if self._n_long == len(self._suspects) < self._n_simple:
-                    return number
-            elif 2 * sum(self._is_row(x, place, width) for x in lines) > max(len(lines), 2):
-                return number
+        joined = [each for each in self._suspects if self._are_rows(each)]
+        # Where many other cells have several lines, a few will look like rows by chance.
+        is_common = len(joined) > _SHARE_BY_CHANCE * min(self._n_long, _MOST_SUSPECTS)
+        for each in joined:
+            if is_common or (each.width > 1 and len(each.lines) >= _LINES_PAST_CHANCE):
+                return each.number
         return None
+
+    def _are_rows(self, suspect: _Suspect) -> bool:
+        if suspect.width == 1:
+            return self._n_long == len(self._suspects) < self._n_simple
+        n_rows = sum(self._is_row(x, suspect.place, suspect.width) for x in suspect.lines)
+        return n_rows >= _SHARE_OF_ROWS * len(suspect.lines)
 
     def _is_row(self, line: str, place: int, width: int) -> bool:
         """Any surplus delimiters are taken to belong to the cell at `place`."""
@@ -59,14 +75,16 @@ class JoinedRows:
             return False
         n_after = width - place - 1
         others = [*enumerate(cells[:place]), *enumerate(cells[len(cells) - n_after :], place + 1)]
-        return all(not self._shapes[n] or _shape(x) in self._shapes[n] for n, x in others) or any(
-            self._shapes[n].keys() == {_shape(x)} <= {"number", "address"} for n, x in others
-        )
+        # A number or an address where the other rows have one is proof enough.
+        if any(self._shapes[n] == {_shape(x)} <= {"number", "address"} for n, x in others):
+            return True
+        is_prose = _shape(cells[place]) == _SPACED and _SPACED not in self._shapes[place]
+        return not is_prose and all(_shape(x) in self._shapes[n] for n, x in others)
 
 
 def _shape(cell: str) -> str:
     if cell.startswith(" ") and cell.strip():
-        return "after a space"  # As the words after a comma in a sentence are.
+        return _SPACED
     text = cell.strip().strip('"')
     if not text:
         return "empty"

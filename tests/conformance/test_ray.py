@@ -100,12 +100,12 @@ def rig():
         home = Path(name)
         variables = ray_support.watched(home, ROOT / "examples")
 
-        def python(*arguments):
+        def python(*arguments, code=0):
             command = [environment.folder / "bin/python", *arguments]
             done = subprocess.run(
                 command, cwd=home, env=variables, capture_output=True, text=True, timeout=300
             )
-            assert done.returncode == 0, done.stderr[-4000:]
+            assert done.returncode == code, done.stderr[-4000:]
             return done.stdout
 
         def configure(job, settings, providers):
@@ -134,7 +134,7 @@ def rows(rig):
         lines = [[f"{n:03}", "two\nlines"] for n in range(N_ITEMS)]
         csv.writer(file).writerows([["number", "secret"], *lines])
     arguments = ["in.csv", "--config", "file.toml", "--output", "out"]
-    printed = rig.python(ROOT / "examples/ray_dataset.py", *arguments)
+    printed = rig.python(ROOT / "examples/ray_dataset.py", *arguments, code=1)
     assert f"{N_ITEMS} rows to out; {len(UNANSWERED)} have no label" in printed
     return pq.read_table(rig.home / "out").to_pylist()
 
