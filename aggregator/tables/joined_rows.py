@@ -71,15 +71,16 @@ class JoinedRows:
     def _is_row(self, line: str, place: int, width: int) -> bool:
         """Any surplus delimiters are taken to belong to the cell at `place`."""
         cells = line.split(self._delimiter)
-        if len(cells) < width:
+        if len(cells) <= place:
             return False
-        n_after = width - place - 1
+        is_short = len(cells) < width  # Some programs leave out the empty cells at the end.
+        n_after = 0 if is_short else width - place - 1
         others = [*enumerate(cells[:place]), *enumerate(cells[len(cells) - n_after :], place + 1)]
         # A number or an address where the other rows have one is proof enough.
         if any(self._shapes[n] == {_shape(x)} <= {"number", "address"} for n, x in others):
             return True
         is_prose = _shape(cells[place]) == _SPACED and _SPACED not in self._shapes[place]
-        return not is_prose and all(_shape(x) in self._shapes[n] for n, x in others)
+        return not (is_short or is_prose) and all(_shape(x) in self._shapes[n] for n, x in others)
 
 
 def _shape(cell: str) -> str:

@@ -340,7 +340,8 @@ def test_other_commands_say_that_they_leave_the_features_out(combine, run):
 
 
 @pytest.mark.slow
-def test_reviews_teach_through_the_features(combine, label):
+def test_reviews_teach_through_the_features(combine, label, monkeypatch):
+    monkeypatch.setattr("secrets.token_hex", lambda n: "ab" * n)  # It seeds the rows to review.
     frame, truth = described_pets()
     before, _ = combine(frame, *WIDE, "--features", "text")
     truth_of = dict(zip(frame.text, truth, strict=True))

@@ -173,7 +173,7 @@ def test_a_required_provider_that_disagrees_has_the_others_asked(world, classify
     odd = sorted(at_home())[:5]
     world.truth[odd] = (world.truth[odd] + 1) % 3
     Path("out.csv.journal.db").unlink()
-    classify()
+    classify("--overwrite")
     rows = read_output()
     assert set(odd) <= world.sent_to("p1")
     assert world.accuracy([rows[n]["label"] for n in odd], odd) >= 0.8

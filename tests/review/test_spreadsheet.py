@@ -115,8 +115,8 @@ def test_an_old_sheet_undoes_no_later_correction(run, review, exported, take_in)
     assert "1 were corrected since" in take_in()[1]
     assert read_recording(JOURNAL).truth[row] == 1
     write([rows[0] | {"true_label": "c2"}])
-    take_in()
-    assert read_recording(JOURNAL).truth[row] == 2
+    assert "'c1' is now 'c2'" in take_in()[1]
+    assert read_recording(JOURNAL).truth[row] == 1
 
 
 @pytest.mark.parametrize("counts", [(20, 100), (100, 20)])
