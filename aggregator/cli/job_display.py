@@ -33,6 +33,7 @@ _REMEDIES: dict[str, str] = {
     FailureKind.WRONG_ENDPOINT: "Fix the `url` or `model` of {}.",
     FailureKind.CONNECTION: "Check that {} can be reached.",
     FailureKind.TIMEOUT: "If {} needs more time, raise its `timeout` and any `deadline`.",
+    FailureKind.BAD_REPLY: "Run `aggregator check` to see why the replies of {} can't be read.",
     FailureKind.BUDGET: "The budget ran out before {} had answered.",
 }
 _WAIT_LONGER = "To wait longer for {}, raise --max-wait."
@@ -43,6 +44,7 @@ _MOST_LISTED, _MANY_PROVIDERS = 8, 50
 class JobDisplay:
     def __init__(self) -> None:
         self.has_begun = False
+        self.notices: list[str] = []
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._bar = ProgressBar(
             BarColumn(bar_width=12),
@@ -65,6 +67,7 @@ class JobDisplay:
             self._bar.stop()
 
     def notice(self, text: str) -> None:
+        self.notices.append(text)
         self._console.print(printable(text), soft_wrap=True)
 
     def begin(self, n_rows: int) -> None:

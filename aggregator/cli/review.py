@@ -157,7 +157,7 @@ def _find_store(given: Path) -> Path:
 def _import(request: Request, path: Path, *, overwrite: bool) -> None:
     job = JobDescription.read(request.journal)
     if job and is_output(path, job.task, request.reading):
-        imported = import_corrections(path, job, request, overwrite=overwrite)
+        imported = import_corrections(path, job, request, JobDisplay().notice, overwrite=overwrite)
     else:
         with closing(AnswerStore.for_review(request.journal)) as store:
             imported = import_sheet(store, path, request.reading, overwrite=overwrite)
@@ -194,11 +194,11 @@ def _writer(project: Project, request: Request, config: Path | None) -> Callable
         "writing": described.writing,
         "journal": request.journal,
         "learn_from": described.learn_from,
-        "watcher": JobDisplay(),
     }
 
     def write() -> str:
         job: Job | CombineJob
+        shared["watcher"] = display = JobDisplay()
         if described.combined:
             job = CombineJob.again(described.combined, features=features.columns, **shared)
             outcome = job.run()
@@ -208,7 +208,7 @@ def _writer(project: Project, request: Request, config: Path | None) -> Callable
             outcome = job.run(makes_calls=False)
         lines = [printable(line) for line in summary(outcome, job)]
         typer.echo("\n".join(lines))
-        return lines[0]
+        return " ".join([lines[0], *display.notices])
 
     return write
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from aggregator.config.code_digest import code_digest
+from aggregator.config.code import code_digest
 from aggregator.config.provider import Provider, import_path, protocol_of
 from aggregator.config.redaction import RedactionSettings
 from aggregator.config.task import Task
@@ -24,10 +24,10 @@ CODE = "the function's code"
 _READING = ("answer", "labels", "label_map", "drop_labels", "otherwise", "cuts", "scale")
 _PRIVACY = ("fields", "keep_image_metadata")
 _UNORDERED = ("drop_labels", "fields")
-_LIMITS = ("max_tokens", "token_limit_field", "store")
+_LIMIT = re.compile(r"max_?(completion|output|new)?_?tokens|token_limit_field|store", re.IGNORECASE)
 _CREDENTIAL = re.compile(
-    "key|token|auth|secret|sig|passw|credential|cookie|session|organization|project|^code$",
-    re.IGNORECASE,
+    r"(key|token|secret|password|signature|credentials?|cookie)(?![a-z])"
+    r"|(?<![a-z])(auth|authorization|sig|session)(?![a-z])|^code$|^openai-(organization|project)$"
 )
 _QUESTION = "the question "
 _NAMING_CLASSES = {*_READING, "options.descriptions", "options.examples"}
@@ -48,7 +48,7 @@ def version_of(provider: Provider, task: Task, redaction: RedactionSettings | No
         settings["url"] = url.path.rstrip("/"), _public(url.params.multi_items())
         settings["headers"] = _public(provider.headers.items())
     settings = {name: value for name, value in settings.items() if value}
-    settings |= {f"options.{n}": x for n, x in provider.options.items() if n not in _LIMITS}
+    settings |= {f"options.{n}": x for n, x in _without_limits(provider.options).items()}
     is_prompted, readings = isinstance(protocol_of(provider), Prompted), provider.questions or {}
     for question in task.questions:
         reading = readings.get(question.name)
@@ -84,5 +84,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _without_limits(options: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: x for name, x in options.items() if not _LIMIT.fullmatch(str(name))}
+    kept |= {name: _without_limits(x) for name, x in kept.items() if isinstance(x, dict)}
+    return {name: value for name, value in kept.items() if value != {}}
+
+
 def _public(pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    return sorted((name.lower(), value) for name, value in pairs if not _CREDENTIAL.search(name))
+    lowered = ((name.lower(), value) for name, value in pairs)
+    return sorted(pair for pair in lowered if not _CREDENTIAL.search(pair[0]))

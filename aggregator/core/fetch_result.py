@@ -32,7 +32,7 @@ class FetchResult:
     budget_refusal: str | None = None
     fingerprint: bytes | None = None
     replaced: Collection[str] = ()
-    """Under `max_providers`, these never got the item, and others were asked in their place."""
+    """Under `max_providers`, these never got the item, and others answered in their place."""
     refusal: str | None = None
     """Why the item itself could not be sent."""
     sighting: Sighting | None = None

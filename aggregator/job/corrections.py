@@ -4,8 +4,9 @@ A row's probabilities show which label the job wrote, so a different label is a 
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from aggregator._errors import InputError
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Ints, top_class
 from aggregator.ensemble.grades import topped_by_median
+from aggregator.job.column_labels import listed_rows
 from aggregator.job.label_columns import listing_column, named_column
 from aggregator.tables import Table
 from aggregator.tables.names import fold, matches
@@ -21,6 +23,8 @@ from aggregator.tables.values import as_text
 
 # A spreadsheet writes "true" in its user's language.
 _TRUE = {"true", "1", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "prawda"}
+_DIGITS_OF_A_ROUNDED_FILE = 8
+_AS_WRITTEN = -1
 
 
 @dataclass(frozen=True)
@@ -29,23 +33,29 @@ class GivenLabels:
 
     classes: Ints
     is_correction: Bools
-    """The others are labels that the job itself marked as `reviewed`."""
+    """The others are labels that are marked as `reviewed`."""
+    is_unclear: Bools
+    """The probabilities are so round that the job itself may have written this label."""
 
 
 def read_given_labels(table: Table, task: Task) -> dict[str, GivenLabels]:
     """A question is left out if the table lacks its label or its probabilities."""
     readers = {each.name: _Reader(table.columns, task, each) for each in task.questions}
     readers = {name: reader for name, reader in readers.items() if reader.is_usable}
-    found = {name: (array("h"), array("b")) for name in readers}
     for number, row in enumerate(table.rows(with_items=False) if readers else (), 1):
-        for name, reader in readers.items():
-            label, is_correction = reader.read(row.cells, f"data row {number}")
-            found[name][0].append(label)
-            found[name][1].append(is_correction)
-    return {
-        name: GivenLabels(np.array(classes, np.int64), np.array(marks, bool))
-        for name, (classes, marks) in found.items()
-    }
+        for reader in readers.values():
+            reader.add(row.cells, f"data row {number}")
+    return {name: reader.given() for name, reader in readers.items()}
+
+
+def note_on_unclear(given: Mapping[str, GivenLabels]) -> str | None:
+    is_unclear = np.any([each.is_unclear for each in given.values()], axis=0)
+    if not (rows := (np.flatnonzero(is_unclear) + 1).tolist()):
+        return None
+    return (
+        f"In data rows {listed_rows(rows)}, the probabilities tie, so they don't show whether the "
+        "label was corrected. To have those labels taken, write true in a column `reviewed`."
+    )
 
 
 def label_column_of(task: Task, question: Question) -> str:
@@ -67,39 +77,63 @@ class _Reader:
             self._read = named_column(task, question.name, name).read
             classes = {each: each for each in question.classes} | question.renamed_classes
             wanted = {f"{start}p_{old}": question.classes.index(x) for old, x in classes.items()}
-        self._shares = {place: wanted[x] for place, x in enumerate(columns) if x in wanted}
+        found = ((place, k) for each, k in wanted.items() for place in matches(each, columns)[-1:])
+        self._shares = dict(sorted(found))
         """The places of the probabilities, each with its class."""
-        n_needed = 1 if task.is_multi_label else 2
-        others = [x for x in columns if x.startswith(f"{start}p_") and x not in wanted]
-        is_whole = task.is_multi_label or not others or len(self._shares) >= len(question.classes)
-        self.is_usable = bool(self._label) and len(self._shares) >= n_needed and is_whole
+        n_columns = sum(fold(each).startswith(fold(f"{start}p_")) for each in columns)
+        is_whole = len(self._shares) >= max(2, min(n_columns, len(question.classes)))
+        has_shares = bool(self._shares) if task.is_multi_label else is_whole
+        self.is_usable = bool(self._label) and has_shares
+        self._labels, self._margins, self._marks = array("h"), array("d"), array("b")
+        self._n_digits = 0
 
-    def read(self, cells: Sequence[Any], place: str) -> tuple[int, bool]:
-        """Return the class that a person gave, or `GAP`, and whether that is a correction."""
+    def add(self, cells: Sequence[Any], place: str) -> None:
         label = self._read(cells[self._label[-1]], place)
-        if label != GAP and label != self._written(cells, place):
-            return label, True
-        is_reviewed = self._reviewed and fold(as_text(cells[self._reviewed[-1]])) in _TRUE
-        return label if is_reviewed else GAP, False
+        self._labels.append(label)
+        self._margins.append(_AS_WRITTEN if label == GAP else self._margin(cells, label, place))
+        self._marks.append(any(fold(as_text(cells[x])) in _TRUE for x in self._reviewed[-1:]))
 
-    def _written(self, cells: Sequence[Any], place: str) -> int:
+    def given(self) -> GivenLabels:
+        margins, is_marked = np.array(self._margins), np.array(self._marks, bool)
+        # Rounding keeps the order of the probabilities, but it moves their sums.
+        slack = len(self._shares) * self._is_ordinal * 10.0**-self._n_digits / 2
+        is_rounded = self._n_digits <= _DIGITS_OF_A_ROUNDED_FILE
+        differs = margins != _AS_WRITTEN
+        is_unclear = differs & is_rounded & (margins <= slack) & ~is_marked
+        is_correction = differs & ~is_unclear
+        classes = np.where(is_correction | is_marked, np.array(self._labels, np.int64), GAP)
+        return GivenLabels(classes, is_correction, is_unclear)
+
+    def _margin(self, cells: Sequence[Any], label: int, place: str) -> float:
+        """Return how far the probabilities are from giving this label, or `_AS_WRITTEN`."""
         texts = [as_text(cells[each]).strip() for each in self._shares]
-        if not any(texts):
-            return GAP
+        if not any(text.lower() not in ("", "nan", "na") for text in texts):
+            return 1
         try:
-            shares = np.array([_number(text) for text in texts])
-        except ValueError:
+            numbers = [_number(text) for text in texts]
+        except InvalidOperation:
             raise InputError(
                 f"a probability in {place} is not a number, so it can't be told whether the label "
                 "was corrected; restore the columns whose names have p_"
             ) from None
+        self._n_digits = max(self._n_digits, *(-int(x.as_tuple().exponent) for x in numbers))
+        shares, classes = np.array(numbers, float), np.array([*self._shares.values()])
         if self._is_multi_label:
-            return int(top_class(np.array([1 - shares[0], shares[0]])).argmax())
-        shares = topped_by_median(shares) if self._is_ordinal else shares
-        return list(self._shares.values())[top_class(shares).argmax()]
+            shares, classes = np.array([1 - shares[0], shares[0]]), np.arange(2)
+        topped = topped_by_median(shares) if self._is_ordinal else shares
+        if classes[top_class(topped).argmax()] == label:
+            return _AS_WRITTEN
+        if not (is_own := classes == label).any():
+            return 1
+        if self._is_ordinal:
+            ends = shares.cumsum()[is_own]
+            return float(max(0.5 - ends[-1], ends[0] - shares[is_own][0] - 0.5, 0))
+        return float(shares.max() - shares[is_own].max())
 
 
-def _number(text: str) -> float:
+def _number(text: str) -> Decimal:
     """A spreadsheet may have made it a percentage, or given it a decimal comma."""
-    number = float(text.removesuffix("%").replace(",", "."))
-    return number / 100 if text.endswith("%") else number
+    number = Decimal(text.removesuffix("%").replace(",", "."))
+    if not number.is_finite():
+        raise InvalidOperation
+    return number.scaleb(-2) if text.endswith("%") else number

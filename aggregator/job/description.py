@@ -87,7 +87,7 @@ class JobDescription(BaseModel):
     @classmethod
     def read(cls, journal: Path) -> Self | None:
         """Return None for any file but the journal of a job that described itself."""
-        with suppress(StateError), FORMAT.reading(journal) as database:
+        with suppress(StateError), FORMAT.reading(journal, as_stored=True) as database:
             if (text := get_property(database, _PROPERTY)) is not None:
                 folder, stored = journal.resolve().parent, json.loads(text)
                 stored |= {name: stored[name] and _shown(folder / stored[name]) for name in _PATHS}

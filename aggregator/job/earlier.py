@@ -47,7 +47,7 @@ def open_earlier(
     files = []
     for path in {path.resolve(): path for path in paths}.values():
         theirs, job, check = read_versions(path), JobDescription.read(path), None
-        with suppress(NotSQLiteError), FORMAT.reading(path) as database:
+        with suppress(NotSQLiteError), FORMAT.reading(path, as_stored=True) as database:
             check = get_property(database, KEY_CHECK)
         keys = [Path(f"{path}.key"), job.key_file if job else None, key_file]
         found = next(filter(None, (_hash_with(key, check) for key in keys if key)), None)

@@ -36,7 +36,7 @@ class FeatureSource(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with suppress(StateError), FORMAT.reading(path.expanduser()) as database:
+        with suppress(StateError), FORMAT.reading(path.expanduser(), as_stored=True) as database:
             return cls.model_validate_json(get_property(database, _PROPERTY) or "{}")
         return cls()
 

@@ -2,14 +2,14 @@
 
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
-from aggregator.job.corrections import read_given_labels
+from aggregator.job.corrections import note_on_unclear, read_given_labels
 from aggregator.storage.atomic import replacing
 from aggregator.storage.classes import StoredTask
 from aggregator.storage.schema import FORMAT
@@ -32,11 +32,14 @@ def own_columns(columns: Sequence[str]) -> list[int]:
     return [*range(first), *range(end, len(columns))]
 
 
-def labels_in_output(table: Table, task: Task) -> dict[str, Ints]:
+def labels_in_output(table: Table, task: Task, notice: Callable[[str], None]) -> dict[str, Ints]:
     """If the table is a job's output, return the labels that people gave in it, by question."""
     if len(own_columns(table.columns)) == len(table.columns):
         return {}
-    return {name: each.classes for name, each in read_given_labels(table, task).items()}
+    given = read_given_labels(table, task)
+    if note := note_on_unclear(given):
+        notice(note)
+    return {name: each.classes for name, each in given.items()}
 
 
 def is_for_task(journal: Path, task: Task) -> bool:

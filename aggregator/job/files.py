@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from aggregator._errors import ConfigError
 from aggregator.job.description import JobDescription
 from aggregator.job.fetch import Watcher
 from aggregator.job.fit import JobFit
-from aggregator.job.journal import Changes, Journal, journal_beside
+from aggregator.job.journal import Changes, Journal, journal_beside, journals_in
 from aggregator.job.scan import Scan
 from aggregator.storage.guard import Target
 from aggregator.tables import ReadOptions, WriteOptions, output_format
@@ -39,6 +39,7 @@ class FileJob:
         output_format(self.output, self.writing)
         if self.chosen_at_random and not self.labels_columns:
             raise ConfigError("--chosen-at-random describes --labels-column; name that column too")
+        self._refuse_a_renamed_output()
         self._output_target.check()
         if (state := self._state_target) is not None:
             if not (self.overwrite or state.is_replaceable()):
@@ -48,6 +49,26 @@ class FileJob:
                     "and keep a copy"
                 )
             state.check()
+
+    def _refuse_a_renamed_output(self) -> None:
+        """Even with --overwrite, a new journal would pay again, and lose the reviews."""
+        if not os.path.isfile(self.output) or os.path.lexists(self.journal):  # noqa: PTH113
+            return
+        for journal in journals_in([self.output.parent]):
+            last, theirs = (
+                JobDescription.read(journal),
+                replace(self._output_target, journals=[journal]),
+            )
+            if (
+                last
+                and not last.output.exists()
+                and self.output.stat().st_size
+                and theirs.is_replaceable()
+            ):
+                raise ConfigError(
+                    f"{self.output} was written as {last.output}, and its answers and reviews are "
+                    f"in {journal}. Add --journal {journal}, or name another --output"
+                )
 
     @property
     def _other_files(self) -> dict[str, Path]:
@@ -74,6 +95,7 @@ class FileJob:
             needed=self._needed | self._other_files | state,
             journals=[self.journal],
             copy_name="edited" if is_ours and os.path.lexists(self.journal) else None,
+            advice=". If it is a job's output that was moved, move its journal and key too",
             on_copy=self._say_edits_are_kept,
         )
 

@@ -124,7 +124,8 @@ class JobFit:
         if not self._may_lack_weight:
             return np.zeros(len(places), bool)
         answered, counts = answers.answered, self.data.counts
-        lost, is_by_choice = self._lost[places] & ~answered, self.rows.is_selective[places]
+        lost, unwanted = (each[places] & ~answered for each in self._gaps)
+        is_by_choice = self.rows.is_selective[places] | unwanted.any(axis=1)
         is_lacking = lacks_weight(self.model.weights, counts, answered, lost, is_by_choice)
         is_lacking &= ~self.is_local[places] & (self.reviewed[places] == GAP)
         return is_lacking
@@ -136,13 +137,13 @@ class JobFit:
         return any(self.lacks_weight(each, self.source.rows(each)).any() for each in chunks)
 
     @cached_property
-    def _lost(self) -> Bools:
-        return self.rows.stored.lost(self.rows.ids, self.rows.providers)
+    def _gaps(self) -> tuple[Bools, Bools]:
+        return self.rows.stored.gaps(self.rows.ids, self.rows.providers)
 
     @cached_property
     def _may_lack_weight(self) -> bool:
         counts = self.data.counts
-        return bool(counts.answers_given.min() < counts.items or self._lost.any())
+        return bool(counts.answers_given.min() < counts.items or self._gaps[0].any())
 
     def probabilities(self, answers: Answers) -> Floats:
         return self.method.predict(self.model, answers, self.source.covers)[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,13 +55,16 @@ class History:
         names = [provider.name for provider in settings.providers]
         self.viewers = list(dict.fromkeys([*names, *known]))
         """The providers, and after them those that the journal had before."""
-        self.has_seen: Bools = np.column_stack([self._has_seen(name) for name in self.viewers])
-        """By row and viewer: the item may have reached it."""
         self.statuses = np.zeros((len(journal.ids), len(names)), np.int8)
         self.is_unreadable = np.zeros(self.statuses.shape, bool)
         """The provider's reply was unreadable twice, so it is not asked again."""
         for column, provider in enumerate(settings.providers):
             self.statuses[:, column], self.is_unreadable[:, column] = self._read(provider)
+
+    @cached_property
+    def has_seen(self) -> Bools:
+        """By row and viewer: the item may have reached it."""
+        return np.column_stack([self._has_seen(name) for name in self.viewers])
 
     def was_misread(self, provider: Provider) -> bool:
         return bool(self._last_of_version_1) and was_misread(provider, self._task)

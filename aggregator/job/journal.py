@@ -5,7 +5,7 @@ reordered input keeps the answers that still apply and no others.
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,10 +59,15 @@ def journal_beside(output: Path) -> Path:
     return Path(f"{output}.journal.db")
 
 
+def journals_in(folders: Iterable[Path]) -> list[Path]:
+    distinct = {folder.resolve(): folder for folder in folders}.values()
+    return [path for folder in distinct for path in sorted(folder.glob("*.journal.db"))]
+
+
 def is_of_combine(path: Path) -> bool:
     """Say whether the file is a journal of answers that a table gave, and no provider."""
     if path.is_file() and path.stat().st_size:
-        with suppress(StateError), FORMAT.reading(path) as database:
+        with suppress(StateError), FORMAT.reading(path, as_stored=True) as database:
             return get_property(database, COMBINED) is not None
     return False
 

@@ -35,7 +35,7 @@ from aggregator.job.output import JobSummary, summarise, write_output
 from aggregator.job.pending import Estimate, Gaps, count_gaps, count_tokens, estimate, open_calls
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
-from aggregator.job.sensitivity import remembered_sensitivity
+from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
 from aggregator.job.state import save_fits
 from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
@@ -65,6 +65,7 @@ class Job(FileJob):
             return self._estimate(table)
 
     def run(self, *, makes_calls: bool) -> JobSummary:
+        raise_sensitivity(self.journal, self.sensitivity or 0)
         self._check()
         if not makes_calls and not self._journal_to_read.exists():
             raise ConfigError(f"there is no journal at {self.journal}; name it with --journal")
@@ -157,8 +158,8 @@ class Job(FileJob):
     def _sensitivity(self) -> int:
         if self.sensitivity is not None:
             return self.sensitivity
-        related = [journal_beside(Path(self.source)), *self.learn_from]
-        if found := remembered_sensitivity(self.journal, related, self.settings):
+        source = Path(self.source)
+        if found := remembered_sensitivity(self.journal, source, self.learn_from, self.settings):
             self.watcher.notice(
                 f"The rows keep the --sensitivity of {found} that an earlier run gave them. "
                 "To change that, give the flag another value."
@@ -306,11 +307,13 @@ class Job(FileJob):
             keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
         ).write(journal.store)
         FeatureSource(is_used=self.uses_features).write(journal.store)
+        is_same, notice = self._has_same_items, self.watcher.notice
+        in_output = labels_in_output(table, settings.task, notice) if is_same else {}
         for note in store_column_labels(
             journal,
             {column: scanned.labels[column] for column in self._truths},
             {column: scanned.labels[column] for column in self._labels},
-            labels_in_output(table, settings.task) if self._has_same_items else {},
+            in_output,
             is_random=self.chosen_at_random,
         ):
             self.watcher.notice(note)

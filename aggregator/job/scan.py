@@ -50,9 +50,11 @@ class Scan:
         return known.ljust(FINGERPRINT.itemsize, b"\0")  # numpy drops final zeros.
 
     def recognise(self, known: NDArray[np.bytes_]) -> None:
-        """Use another spelling wherever only that makes an item a known one."""
-        for rows, fingerprints in self.respelt:
-            is_ours = np.isin(fingerprints, known) & ~np.isin(self.fingerprints[rows], known)
+        """Use another spelling wherever that makes an item a known one."""
+        for n, (rows, fingerprints) in enumerate(self.respelt):
+            is_ours = np.isin(fingerprints, known)
+            if n:  # The first is the item as it is written, which no other spelling outranks.
+                is_ours &= ~np.isin(self.fingerprints[rows], known)
             self.fingerprints[rows[is_ours]] = fingerprints[is_ours]
 
     def count_reasons(self, among: Bools) -> Counter[str]:
@@ -103,17 +105,14 @@ def scan(
 
 def _spellings(item: Any) -> list[Any]:
     """The first is the one to store. Our own CSV output may have put an apostrophe in an item."""
-    plain = unescaped(item)
-    return _with_any_endings(item) + (_with_any_endings(plain) if plain != item else [])
+    own, plain = _with_any_endings(item), unescaped(item)
+    return own if plain == item else (own + own[-1:] * 2)[:3] + _with_any_endings(plain)
 
 
 def _with_any_endings(item: Any) -> list[Any]:
     """Programs change line endings as they save a file, and earlier releases stored them as is."""
-    unix = with_endings(item, "\n")
-    windows = with_endings(item, "\r\n")
-    if unix == windows:
-        return [item]
-    return [unix, windows] if item in (unix, windows) else [unix, windows, item]
+    unix, windows = with_endings(item, "\n"), with_endings(item, "\r\n")
+    return [item] if unix == windows else [unix, item, windows]
 
 
 def with_endings(item: Any, ending: str) -> Any:

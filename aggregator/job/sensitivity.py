@@ -1,22 +1,39 @@
 """A job's rows stay as sensitive as the user once said, until the user says otherwise."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 from aggregator._errors import ConfigError
 from aggregator.config.settings import Settings
 from aggregator.job.description import JobDescription
-from aggregator.job.journal import OUTCOMES_OF
+from aggregator.job.journal import OUTCOMES_OF, journal_beside, journals_in
+from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.atomic import locked
 from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import value_of
 
 
-def remembered_sensitivity(journal: Path, related: Iterable[Path], settings: Settings) -> int:
-    """Without a journal of its own, a job takes the highest of those whose items it may hold."""
-    own = JobDescription.read(journal)
-    if own is not None and own.sensitivity is not None:
-        return own.sensitivity
-    return max(_of_journal(path, settings) for path in [journal, *related])
+def remembered_sensitivity(
+    journal: Path, source: Path, learn_from: Iterable[Path], settings: Settings
+) -> int:
+    """Return the highest of the job's own, and those of the jobs whose items it may hold."""
+    own, related = JobDescription.read(journal), [journal, journal_beside(source), *learn_from]
+    if own is None or own.sensitivity is None:
+        for path in journals_in([journal.parent, source.parent]):
+            job = JobDescription.read(path)
+            if job and job.source and job.source.resolve() == source.resolve():
+                related.append(path)
+        return max(_of_journal(path, settings) for path in related)
+    return max(job.sensitivity or 0 for job in map(JobDescription.read, related) if job)
+
+
+def raise_sensitivity(journal: Path, sensitivity: int) -> None:
+    """Store it before anything can stop the run, since the next run may leave the flag out."""
+    job = JobDescription.read(journal)
+    if job and not job.combined and sensitivity > (job.sensitivity or 0):
+        with locked(journal, 0), closing(AnswerStore.for_review(journal)) as store:
+            job.model_copy(update={"sensitivity": sensitivity}).write(store)
 
 
 def _of_journal(path: Path, settings: Settings) -> int:
@@ -26,7 +43,7 @@ def _of_journal(path: Path, settings: Settings) -> int:
     if job.sensitivity is not None:
         return job.sensitivity
     # An earlier release didn't keep it, but whom the job left out may give it away.
-    with FORMAT.reading(path) as database:
+    with FORMAT.reading(path, as_stored=True) as database:
         asked = [
             provider.trust
             for provider in settings.providers

@@ -1,6 +1,7 @@
 """Take the labels that a person corrected in a copy of a job's output."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +11,14 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator.config.task import Task
-from aggregator.ensemble.answers import Ints
+from aggregator.ensemble.answers import GAP, Ints
 from aggregator.job.column_labels import listed_rows
-from aggregator.job.corrections import label_column_of, read_given_labels
+from aggregator.job.corrections import (
+    GivenLabels,
+    label_column_of,
+    note_on_unclear,
+    read_given_labels,
+)
 from aggregator.job.description import JobDescription
 from aggregator.job.scan import with_endings
 from aggregator.review.project import Project, Request, open_project
@@ -23,7 +29,8 @@ from aggregator.review.spreadsheet import (
     import_labels,
     task_with_old_names,
 )
-from aggregator.storage.truths import read_reviews
+from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.truths import Truths, read_reviews
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.names import distinct, matches
@@ -38,7 +45,12 @@ def is_output(path: Path, task: Task, reading: ReadOptions) -> bool:
 
 
 def import_corrections(
-    path: Path, job: JobDescription, request: Request, *, overwrite: bool
+    path: Path,
+    job: JobDescription,
+    request: Request,
+    notice: Callable[[str], None],
+    *,
+    overwrite: bool,
 ) -> Imported:
     reading = _for_labels(job.task, request.reading)
     # A table's own reader knows its items best. Otherwise the input shows how each was written.
@@ -54,29 +66,43 @@ def import_corrections(
                 f"{path} has lost columns whose names have p_, which show what the job wrote. "
                 "Restore them, or run the job with its labels as a --labels-column"
             )
-        is_corrected = np.any([each.is_correction for each in given.values()], axis=0)
-        if not len(rows := np.flatnonzero(is_corrected)):
+        if note := note_on_unclear(given):
+            notice(note)
+        has_label = np.any([each.classes != GAP for each in given.values()], axis=0)
+        if not len(rows := np.flatnonzero(has_label)):
             raise InputError(f"no label in {path} differs from what the job wrote; nothing to do")
         ids = _by_position(project, rows) if job.combined else _by_item(project, edited, rows)
-        if (ids == 0).any():
+        is_corrected = np.any([each.is_correction[rows] for each in given.values()], axis=0)
+        if (is_lost := is_corrected & (ids == 0)).any():
             raise InputError(
                 f"{path} has corrections for items that the job doesn't know, in data rows "
-                f"{listed_rows((rows[ids == 0] + 1).tolist())}. Nothing was imported. Restore "
+                f"{listed_rows((rows[is_lost] + 1).tolist())}. Nothing was imported. Restore "
                 "those items' cells as they are in the input, or delete those rows"
             )
-        labels: Labels = {}
-        places: dict[int, str] = {}
-        for row, item in zip(rows.tolist(), ids.tolist(), strict=True):
-            own = {
-                name: task.by_name[name].classes[each.classes[row]]
-                for name, each in given.items()
-                if each.is_correction[row]
-            }
-            place = f"data row {row + 1} of {path}"
-            if labels.setdefault(item, own) != own:
+        labels, places = _by_id(project.store, given, rows[ids > 0], ids[ids > 0], path)
+        return import_labels(project.store, labels, places, is_sheet=False, overwrite=overwrite)
+
+
+def _by_id(
+    store: AnswerStore, given: Mapping[str, GivenLabels], rows: Ints, ids: Ints, path: Path
+) -> tuple[Labels, dict[int, str]]:
+    """Return the labels, and where each is. A mark of `reviewed` replaces no later label."""
+    labels: Labels = {}
+    places: dict[int, str] = {}
+    for name, each in given.items():
+        stored = store.questions[name]
+        is_open = Truths.read(stored, ids).classes == GAP
+        is_open &= ~np.isin(ids, ids[each.is_correction[rows]])
+        is_taken = each.is_correction[rows] | (is_open & (each.classes[rows] != GAP))
+        for row, item in zip(rows[is_taken].tolist(), ids[is_taken].tolist(), strict=True):
+            label, place = (
+                stored.classes.current[each.classes[row]],
+                f"data row {row + 1} of {path}",
+            )
+            if labels.setdefault(item, {}).setdefault(name, label) != label:
                 raise InputError(f"{places[item]} and {place} give one item two labels; keep one")
             places.setdefault(item, place)
-        return import_labels(project.store, labels, places, is_sheet=False, overwrite=overwrite)
+    return labels, places
 
 
 def _for_labels(task: Task, reading: ReadOptions) -> ReadOptions:
@@ -111,4 +137,5 @@ def _by_item(project: Project, edited: Table, rows: Ints) -> Ints:
 
 
 def _key(cells: Sequence[Any], positions: Sequence[int]) -> tuple[str, ...]:
-    return tuple(with_endings(unescaped(as_text(cells[n])), "\n").strip() for n in positions)
+    texts = (with_endings(unescaped(as_text(cells[n])), "\n") for n in positions)
+    return tuple(unicodedata.normalize("NFC", text).strip() for text in texts)

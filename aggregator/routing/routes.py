@@ -57,7 +57,8 @@ class Route:
     skipped: dict[str, str] = field(default_factory=dict)
     spare: list[str] = field(default_factory=list)
     """Those that `max_providers` left out, best first."""
-    replaced: list[str] = field(default_factory=list)
+    replaced: dict[str, str] = field(default_factory=dict)
+    """Those that never got the item, each with its stand-in."""
     _asked: list[str] = field(default_factory=list)
 
     def next_round(self, vectors: Vectors) -> list[str]:
@@ -87,9 +88,17 @@ class Route:
         """These providers never got the item, so as many spare ones may have it."""
         for name in unreached:
             if self.spare and name not in self.replaced:
-                self.replaced.append(name)
-                self.waiting.append(stand_in := self.spare.pop(0))
+                self.replaced[name] = stand_in = self.spare.pop(0)
+                self.waiting.append(stand_in)
                 del self.skipped[stand_in]
+
+    def made_good(self, answered: Collection[str]) -> list[str]:
+        """Return those for which a stand-in answered, or that stand-in's own stand-in."""
+        names: list[str] = []
+        for name, stand_in in reversed(self.replaced.items()):
+            if stand_in in answered or stand_in in names:
+                names.append(name)
+        return names
 
     def skip(self, names: Sequence[str], reason: str) -> None:
         if names:

@@ -68,6 +68,8 @@ class AnswerCache:
         self.key = self._store.key
         self._spelt = {each.name: self._spell(each) for each in settings.providers}
         self._has_failed = False
+        if any(each.code for each in self._spelt.values()):
+            self._store.submit([])  # Note the code now, since it may change before any look-up.
 
     @asynccontextmanager
     async def claim(

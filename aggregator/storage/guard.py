@@ -40,6 +40,8 @@ class Target:
     """The journals that may know the file."""
     copy_name: str | None = None
     """If given, a changed file is no obstacle. A copy of it is kept, with this word in its name."""
+    advice: str = ""
+    """It ends the message that refuses someone else's file."""
     on_copy: Callable[[Path], None] = lambda _: None
 
     def check(self) -> None:
@@ -49,7 +51,7 @@ class Target:
             if not (self.overwrite or self.copy_name or self.is_replaceable()):
                 raise ConfigError(
                     f"{self.path} already exists, and may hold someone's work. Name another file, "
-                    "or add --overwrite to replace it"
+                    f"or add --overwrite to replace it{self.advice}"
                 )
             # A trial finds what permissions don't show, such as a name too long for its draft.
             with draft_for(self.path.resolve()):
@@ -106,7 +108,7 @@ class Target:
             raise ConfigError(f"{self.path} is a database, or belongs to one; name another file")
 
     def _is_known_to(self, journal: Path, digest: bytes) -> bool:
-        with suppress(StateError), FORMAT.reading(journal) as database:
+        with suppress(StateError), FORMAT.reading(journal, as_stored=True) as database:
             query = "SELECT 1 FROM written WHERE digest = ? AND kind = ?"
             return bool(value_of(database, query, digest, self.kind))
         return False

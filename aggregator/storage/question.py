@@ -14,7 +14,7 @@ from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.outcomes import Outcomes
-from aggregator.storage.schema import ABSTAINED, INTERRUPTED, TRUTH_COLUMN, UNSURE
+from aggregator.storage.schema import ABSTAINED, ANSWERED, INTERRUPTED, TRUTH_COLUMN, UNSURE
 from aggregator.storage.sqlite import read_columns, value_of
 
 
@@ -44,20 +44,25 @@ class StoredQuestion:
             holders = _holders(database, items)
         return np.isin(holders, found), np.isin(holders, found[is_unsure])
 
-    def lost(self, items: Ints, names: Sequence[str]) -> Bools:
-        """Return (items, providers): the last call failed, and not by an abstention."""
+    def gaps(self, items: Ints, names: Sequence[str]) -> tuple[Bools, Bools]:
+        """Mark, by item and provider, where the last call failed and where none was wanted."""
         query = (
-            "SELECT item FROM (SELECT item, failure, status, max(id) FROM outcomes WHERE provider "
-            "= (SELECT id FROM providers WHERE name = ?) GROUP BY item) WHERE failure != "
-            f"'{INTERRUPTED}' AND NOT {ABSTAINED}"
+            f"SELECT item, coalesce(failure, '{INTERRUPTED}') = '{INTERRUPTED}' FROM "
+            "(SELECT *, max(id) FROM outcomes WHERE provider = "
+            "(SELECT id FROM providers WHERE name = ?) GROUP BY item) "
+            f"WHERE iif(failure IS NULL, NOT {ANSWERED}, NOT {ABSTAINED})"
         )
-        is_lost = np.zeros((len(items), len(names)), bool)
+        is_lost, is_unwanted = np.zeros((2, len(items), len(names)), bool)
         with self.transaction() as database:
-            if value_of(database, "SELECT 1 FROM outcomes WHERE failure NOT NULL"):
+            if value_of(
+                database, f"SELECT 1 FROM outcomes WHERE failure NOT NULL OR NOT {ANSWERED}"
+            ):
                 holders = _holders(database, items)
-                for column, name in zip(is_lost.T, names, strict=True):
-                    column[:] = np.isin(holders, read_columns(database, query, [int], name)[0])
-        return is_lost
+                for j, name in enumerate(names):
+                    found, by_choice = read_columns(database, query, [int, bool], name)
+                    is_lost[:, j] = np.isin(holders, found[~by_choice])
+                    is_unwanted[:, j] = np.isin(holders, found[by_choice])
+        return is_lost, is_unwanted
 
     def answers(self, items: Ints) -> list[dict[str, Floats]]:
         names = self.providers()

@@ -110,12 +110,16 @@ class Format:
         return copy, prepared
 
     @contextmanager
-    def reading(self, path: Path) -> Iterator[sqlite3.Connection]:
-        """Yield one unchanging view of the file in the latest version, even while it is written."""
+    def reading(self, path: Path, *, as_stored: bool = False) -> Iterator[sqlite3.Connection]:
+        """Yield one unchanging view of the file, even while it is written.
+
+        An old file is copied and upgraded, unless it is wanted `as_stored`, which is much quicker.
+        """
         with self.errors(path, "read"), ExitStack() as stack:
             database = stack.enter_context(closing(connect_to_read(path)))
             database.execute("BEGIN")
-            if self._is_ours(database) and self.check(database, path) <= len(self.upgrades):
+            is_old = self._is_ours(database) and self.check(database, path) <= len(self.upgrades)
+            if is_old and not as_stored:
                 database = stack.enter_context(closing(self.open_copy(path, lambda *_: None)[0]))
             yield database
 

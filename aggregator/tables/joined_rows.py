@@ -5,13 +5,15 @@ Both are valid CSV. But joined rows would be lost, and their other columns sent 
 
 import re
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _NUMBER = re.compile(r"[-+]?[\d.,:/-]*\d[\d.,:/TZ+-]*")
+_ID = re.compile(r"[0-9]{1,18}")
 _SPACED = "after a space"  # As the words after a comma in a sentence are.
-_MOST_SAMPLED, _MOST_SUSPECTS = 1000, 1000
-_FEWEST_LINES_OF_ONE_COLUMN, _LINES_PAST_CHANCE = 4, 5
+_MOST_SAMPLED, _MOST_SUSPECTS = 1000, 2000
+_FEWEST_LINES_OF_ONE_COLUMN, _LINES_PAST_CHANCE = 4, 4
 _SHARE_OF_ROWS, _SHARE_BY_CHANCE = 0.75, 0.25
 
 
@@ -50,7 +52,9 @@ class JoinedRows:
             is_suspect = n_wide > max(1, len(filled) / 2)
         if is_suspect and len(self._suspects) < _MOST_SUSPECTS:
             place = next(n for n, cell in enumerate(cells) if _LINE_END.search(cell))
-            self._suspects.append(_Suspect(number, place, len(cells), filled[:50]))
+            suspect = _Suspect(number, place, len(cells), filled[:50])
+            if number <= _MOST_SAMPLED or len(cells) == 1 or self._are_rows(suspect):
+                self._suspects.append(suspect)
 
     def first(self) -> int | None:
         """Return the record's number."""
@@ -58,9 +62,23 @@ class JoinedRows:
         # Where many other cells have several lines, a few will look like rows by chance.
         is_common = len(joined) > _SHARE_BY_CHANCE * min(self._n_long, _MOST_SUSPECTS)
         for each in joined:
-            if is_common or (each.width > 1 and len(each.lines) >= _LINES_PAST_CHANCE):
+            if is_common or self._is_past_chance(each):
                 return each.number
         return None
+
+    def _is_past_chance(self, suspect: _Suspect) -> bool:
+        if suspect.width != 2:
+            return suspect.width > 2
+        # Of two columns, only one can show that a line is a row, so it must show that clearly.
+        ends = [
+            line.split(self._delimiter)[0 if suspect.place else -1].strip()
+            for line in suspect.lines
+        ]
+        steps = {
+            int(b) - int(a) for a, b in pairwise(ends) if _ID.fullmatch(a) and _ID.fullmatch(b)
+        }
+        is_clear = steps in ({1}, {-1}) or {*map(_shape, ends)} == {"address"}
+        return is_clear or len(suspect.lines) >= _LINES_PAST_CHANCE
 
     def _are_rows(self, suspect: _Suspect) -> bool:
         if suspect.width == 1:

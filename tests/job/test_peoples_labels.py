@@ -97,6 +97,7 @@ def test_an_unedited_label_is_never_taken_for_a_correction(run, flags):
     rows, column = read_output(), "labels" if "--multi-label" in flags else "label"
     new = next(x for x in "123" if x not in rows[5][column])
     rows[5][column] = json.dumps([new]) if column == "labels" else new
+    rows[5]["p_1"] += "0" * 9  # Ties count as corrections only in a file that wasn't rounded.
     write_rows("edited.csv", rows[::-1])
     assert "Read 1 labels" in run("review", "out.csv", "--import", "edited.csv")[1]
     run(*command, "--output", "out.csv")
@@ -224,3 +225,47 @@ def test_reused_ids_get_no_labels_but_the_same_items_do(run, label, has_text):
         code, printed = run(*command, *words)
         assert code == 0, printed
     assert reviewed("again.csv", "task") == reviewed("out.csv", "task") == expected
+
+
+def test_a_renamed_output_is_led_back_to_its_journal(classify, label):
+    classify()
+    expected = {row["id"]: "c3" for row in label()}
+    classify()
+    Path("out.csv").rename("final.csv")
+    code, printed = classify("--overwrite", output="final.csv")
+    assert (code, panel.calls) == (2, {})
+    assert f"--journal {JOURNAL}" in printed
+    assert classify("--journal", JOURNAL, output="final.csv")[0] == 0
+    assert reviewed("final.csv") == expected
+
+
+def test_a_rounded_tie_is_no_correction_until_it_is_marked(classify, run):
+    classify()
+    tie = {"label": "c1", "p_c0": "0.50", "p_c1": "0.50", "p_c2": "0.00", "p_c3": "0.00"}
+    write_rows("edited.csv", [read_output()[0] | tie])
+    code, printed = run("review", "out.csv", "--import", "edited.csv")
+    assert (code, "In data rows 1, the probabilities tie" in printed) == (2, True)
+    write_rows("edited.csv", [read_output()[0] | tie | {"reviewed": "TRUE"}])
+    assert run("review", "out.csv", "--import", "edited.csv")[0] == 0
+    classify()
+    assert reviewed() == {"0": "c1"}
+
+
+def test_a_journal_that_told_line_endings_apart_keeps_both_items(classify, label, monkeypatch):
+    write_rows("in.csv", [{"id": n, "text": f"item 1{x}a"} for n, x in enumerate(["\r\n", "\n"])])
+    with monkeypatch.context() as patch:  # As earlier releases did.
+        patch.setattr("aggregator.job.scan.with_endings", lambda item, _: item)
+        classify()
+        label(lambda row: f"c{row['id']}")
+    assert classify()[0] == 0
+    assert (reviewed(), panel.calls) == ({"0": "c0", "1": "c1"}, {})
+
+
+def test_file_names_with_spaces_are_only_ids(run, label):
+    for day, code in enumerate([0, 2]):
+        pets = np.random.default_rng(day).choice(["cat", "dog"], 60)
+        write_rows(
+            "in.csv", [{"file": f"Image {n}.jpg", "a": x, "b": x} for n, x in enumerate(pets)]
+        )
+        assert run("combine", "in.csv", "--providers", "a,b", "--output", "out.csv")[0] == code
+        label(lambda _: "cat")

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from aggregator import Aggregator, Provider, read_recording
@@ -14,7 +15,7 @@ CHAT = """classes = ["ham", "spam"]
 [[providers]]
 name = "llm"
 protocol = "openai-chat"
-url = "https://one.test/v1/chat?api-version=1&key=old-key"
+url = "https://one.test/v1/chat?api-version=1&project=one&key=old-key"
 headers = {{ X-Model = "small", X-Api-Key = "old-header" }}
 options = {{ model = "old-model", instruction = "Old words", logprobs = false, max_tokens = 9 }}
 price = 0.5
@@ -30,11 +31,26 @@ LIMITS["length"] = 4
 def is_long(text):
     return len(text) > LIMITS["length"]
 
+def load():
+    global MODEL
+    MODEL = "model-1"
+
+load()
+CHECKS = []
+
+def register(check):
+    CHECKS.append(check)
+
+@register
+def mentions_password(text):
+    return "hunter2" in text
+
 def unused():
     return 1
 
 def rule(text):
-    return "spam" if API_KEY and is_long(text) and BAD not in text else "ham"  # A remark.
+    assert API_KEY and MODEL and CHECKS
+    return "spam" if is_long(text) and BAD not in text else "ham"  # A remark.
 
 if __name__ == "__main__":
     rule = print("a trial")
@@ -70,6 +86,7 @@ def labels(path="out.csv"):
         ("Old words", "New words", "options.instruction"),
         ("/v1/", "/v2/", "url"),
         ("api-version=1", "api-version=2", "url"),
+        ("project=one", "project=two", "url"),
         ("small", "large", "headers"),
     ],
 )
@@ -97,6 +114,7 @@ def test_a_job_stops_and_says_what_asking_again_costs(classify, vendor, cache, o
         ("old-key", "new-key"),
         ("old-header", "new-header"),
         ("max_tokens = 9", "max_tokens = 99"),
+        ("max_tokens = 9", "extra_body = { max_completion_tokens = 99 }"),
         ("retries = 1", "rate_limit = 1000"),
     ],
 )
@@ -161,6 +179,8 @@ def test_a_reply_that_is_unreadable_twice_is_final(classify, vendor, caplog):
         ("rules.py", '"spam" if', '"spam" if 1 and', True),
         ("rules.py", "len(text) >", "len(text) >=", True),
         ("rules.py", "] = 4", "] = 40", True),
+        ("rules.py", "model-1", "model-22", True),
+        ("rules.py", "hunter2", "hunter22", True),
         ("words.py", "free", "cheap", True),
         ("words.py", "other", "another", False),
         ("rules.py", "return 1", "return 22", False),
@@ -204,16 +224,56 @@ def counting(label):
     return answer
 
 
+def through_an_object(label):
+    model = Model(label)
+    return lambda item: model.__call__(item)
+
+
+def from_settings(label):
+    settings = {"label": label}
+
+    def answer(_):
+        reply = {}
+        reply["label"] = settings["label"]
+        return reply["label"]
+
+    return answer
+
+
+class Estimator:
+    """Like scikit-learn's, whose code is not followed."""
+
+    get_params = dict
+
+
+def fitted(label):
+    model = Estimator()
+    model.classes_ = np.array([label])
+    return lambda _: str(vars(model)["classes_"][0])
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        through_an_object,
+        from_settings,
+        fitted,
         counting,
         Model,
         lambda label: Model(label).__call__,
         lambda label: lambda _, default=label: default,
         lambda label: (lambda _: "spam") if label == "spam" else (lambda _: "ham"),
     ],
-    ids=["closure", "object", "method", "default", "code"],
+    ids=[
+        "held object",
+        "settings",
+        "scikit-learn",
+        "closure",
+        "object",
+        "method",
+        "default",
+        "code",
+    ],
 )
 def test_a_cache_tells_live_functions_apart(tmp_path, make):
     def ask(function):

@@ -156,3 +156,34 @@ def test_cells_that_really_have_several_lines_are_read(classify):
     )
     assert classify()[0] == 2
     assert classify("--multiline")[0] == 0
+
+
+@pytest.mark.parametrize("row", [ROW, "{n},{text}", "{text},user{n}@example.com"])
+def test_joined_rows_are_found_among_real_cells_of_several_lines(classify, row):
+    texts = [f'"item {n}\nand more"' if n % 5 == 3 else f"item {n}" for n in range(60)]
+    texts[10:12] = '"item 10', 'item 11 is 27"'
+    rows = (row.format(n=n, text=text) for n, text in enumerate(texts))
+    Path("in.csv").write_text("\n".join([row.format(n="id", text="text"), *rows]))
+    assert (classify()[0], panel.calls) == (2, {})
+
+
+def test_a_higher_sensitivity_outlasts_a_stop_and_another_output(classify):
+    trust_all_but_p3()
+    classify()
+    write_input(range(70))
+    assert classify("--sensitivity", 1, "--labels-column", "missing")[0] == 2
+    for output in ("out.csv", "out.jsonl"):
+        assert classify(output=output)[0] == 0
+        assert asked() == {"p0", "p1", "p2"}
+
+
+@pytest.mark.parametrize(("n_dead", "is_flagged"), [(0, False), (4, True)])
+def test_under_a_cap_only_failures_make_a_row_need_review(classify, respx_mock, n_dead, is_flagged):
+    configure(5 - n_dead, "max_providers = 2")
+    for n in range(n_dead):
+        add_provider(f'name = "d{n}"\nprotocol = "instances"\nurl = "https://d.test"\nretries = 0')
+    if n_dead:
+        respx_mock.post().mock(side_effect=httpx.ConnectError("refused"))
+    write_input(range(500))
+    classify()
+    assert {row.get("needs_review") == "true" for row in read_output()} == {is_flagged}

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 import time
 from functools import partial
@@ -7,7 +8,7 @@ import httpx
 import numpy as np
 import pytest
 
-from aggregator import Aggregator, Item
+from aggregator import Aggregator, Item, Provider
 from aggregator.privacy.ledger_reader import summarise
 from aggregator.storage.cache import FORMAT
 from aggregator.storage.hashed_store import HashedStore
@@ -132,3 +133,22 @@ def test_rows_that_arrive_while_closing_wait_their_turn(tmp_path):
 async def test_the_order_of_a_table_is_no_change(send):
     await send(["x"], [remote("a", label_map={"p": "yes", "n": "no"})])
     assert (await send(["x"], [remote("a", label_map={"n": "no", "p": "yes"})]))[1] == {}
+
+
+def test_an_earlier_releases_answers_count_only_for_the_first_code_seen(tmp_path, monkeypatch):
+    def ask(label, items, code=0):
+        provider = Provider(name="p", function=lambda _, code=code: label, answer="label")
+        with Aggregator(CLASSES, [provider], cache=tmp_path / "cache.db").blocking() as agg:
+            return [agg.classify(item).label for item in items]
+
+    def as_before(self, provider, data):
+        old = self._spelt[provider.name].old[0]
+        return [self.key.hash(b"\0".join([old, json.dumps(data).encode()]))]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("aggregator.storage.cache.AnswerCache._hashes", as_before)
+        patch.setattr("aggregator.storage.cache.AnswerCache._compare_code", lambda *_: None)
+        ask("no", ["item"])
+    ask("yes", [], code=1)
+    assert ask("yes", ["item"], code=2) == ["yes"]
+    assert ask("yes", ["item"], code=1) == ["no"]

@@ -22,6 +22,7 @@ from aggregator.tables.values import as_text
 
 # pandas and R write row numbers under no name, and those change when the rows are sorted.
 _NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
+_DIGITS = re.compile(r"\d+")
 
 
 def results_in(columns: Columns) -> list[str]:
@@ -49,7 +50,8 @@ class ItemRows:
 
     def is_text(self, name: str) -> bool:
         """Say whether the column looks like the items themselves, and not like their ids."""
-        values = Coded.of([as_text(cell).strip() for cell in self.cells(name)]).values
+        # Names such as "Image 17.jpg" differ only in their digits.
+        values = {_DIGITS.sub("", as_text(cell)).strip() for cell in self.cells(name)}
         n_texts = sum(" " in value or not value.isascii() for value in values)
         return 2 * n_texts > self.n_items
 

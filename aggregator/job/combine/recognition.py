@@ -43,9 +43,9 @@ def recognise(
     spellings = list(_hashes(items, layout, journal.key.hash))
     keys, marks = spellings[0]
     if before and before != layout and all(map(items.has, before.key)):
-        spellings = [*_hashes(items, before, journal.key.hash), spellings[0]]
+        spellings = [spellings[0], *_hashes(items, before, journal.key.hash)]
     found = np.full(items.n_items, -1)
-    for spelling in spellings:
+    for spelling in reversed(spellings):
         places = _pair_up(*spelling, old_names, old_marks[positions != GONE])
         found = np.where((found < 0) & ~np.isin(places, found), places, found)
     is_known, is_single = found >= 0, _is_single(keys)

@@ -105,7 +105,7 @@ class CombineJob(FileJob):
         features = self._features(read, items, layout)
         files, in_output = (
             open_earlier(self._earlier_paths(), {}, None),
-            labels_in_output(table, task),
+            labels_in_output(table, task, self._notice),
         )
         earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
         for note in read.first.notes:
