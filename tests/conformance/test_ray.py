@@ -211,8 +211,9 @@ def test_the_workers_share_a_ledger_and_no_state(rig, rows):
 
 @pytest.mark.parametrize(("job", "calls"), [("calls", 30), ("cost", 20)])
 def test_together_the_workers_keep_the_budget(rig, jobs, job, calls):
-    asked = [item["number"] for name in ("good", "fair") for item, _ in rig.sent(job, name)]
-    assert 0 < len(asked) <= calls
+    sent = [(name, item) for name in ("good", "fair") for item, _ in rig.sent(job, name)]
+    asked = [item["number"] for _, item in sent]
+    assert 0 < sum(answer(f"/{job}/{name}", item) is not None for name, item in sent) <= calls
     assert [row["number"] for row in jobs[job]] == list(range(40))
     for row in jobs[job]:
         assert ("budget" in (row["error"] or "")) == (row["number"] not in asked)

@@ -143,3 +143,16 @@ async def test_the_second_mode_works_through_the_rows_that_need_review(doubtful,
     await expect(page.locator("#item")).to_have_text("No more rows need review.")
     assert (stored().keys(), len(doubtful) > 2) == (doubtful, True)
     assert not read_recording(JOURNAL).chosen_at_random[list(doubtful)].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_input", [True, False])
+def test_a_part_of_the_input_never_cuts_the_output_down(classify, review, has_input):
+    classify()
+    lines = Path("in.csv").read_text().splitlines(keepends=True)
+    Path("part.csv").write_text("".join(lines[:11]))
+    if not has_input:
+        Path("in.csv").unlink()
+    reply = httpx.post(f"{review('out.csv', '--input', 'part.csv')[1]}output", json={}, timeout=60)
+    assert reply.is_success == has_input
+    assert len(read_output()) == 60
