@@ -24,7 +24,7 @@ CODE = "the function's code"
 _READING = ("answer", "labels", "label_map", "drop_labels", "otherwise", "cuts", "scale")
 _PRIVACY = ("fields", "keep_image_metadata")
 _UNORDERED = ("drop_labels", "fields")
-_LIMIT = re.compile(r"max_?(completion|output|new)?_?tokens|token_limit_field|store", re.IGNORECASE)
+_TOKEN_LIMIT = re.compile(r"max_?(completion|output|new)?_?tokens", re.IGNORECASE)
 _CREDENTIAL = re.compile(
     r"(key|token|secret|password|signature|credentials?|cookie)(?![a-z])"
     r"|(?<![a-z])(auth|authorization|sig|session)(?![a-z])|^code$|^openai-(organization|project)$"
@@ -85,9 +85,18 @@ def digest(value: object) -> str:
 
 
 def _without_limits(options: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: x for name, x in options.items() if not _LIMIT.fullmatch(str(name))}
+    kept = {name: x for name, x in options.items() if not _is_limit(str(name), x)}
     kept |= {name: _without_limits(x) for name, x in kept.items() if isinstance(x, dict)}
     return {name: value for name, value in kept.items() if value != {}}
+
+
+def _is_limit(name: str, value: object) -> bool:
+    """The value's type counts too, since a class in `descriptions` may have the same name."""
+    if name == "token_limit_field":
+        return True
+    if name == "store":
+        return isinstance(value, bool)
+    return isinstance(value, int | None) and bool(_TOKEN_LIMIT.fullmatch(name))
 
 
 def _public(pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:

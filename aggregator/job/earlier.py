@@ -41,9 +41,9 @@ class EarlierFile:
 
 
 def open_earlier(
-    paths: Iterable[Path], versions: Mapping[str, Version], key_file: Path | None
+    paths: Iterable[Path], task: Task, versions: Mapping[str, Version], key_file: Path | None
 ) -> list[EarlierFile]:
-    """`versions` and `key_file` are those of the job that is to learn from the files."""
+    """`task`, `versions` and `key_file` are those of the job that is to learn from the files."""
     files = []
     for path in {path.resolve(): path for path in paths}.values():
         theirs, job, check = read_versions(path), JobDescription.read(path), None
@@ -51,14 +51,18 @@ def open_earlier(
             check = get_property(database, KEY_CHECK)
         keys = [Path(f"{path}.key"), job.key_file if job else None, key_file]
         found = next(filter(None, (_hash_with(key, check) for key in keys if key)), None)
+        have_changed = job is not None and _classes_of(job.task) != _classes_of(task)
         outdated = [
             name
             for name, version in versions.items()
-            # The file may be from before a class was added.
-            if differences(theirs.get(name, version), version, have_classes_changed=True)
+            if differences(theirs.get(name, version), version, have_classes_changed=have_changed)
         ]
         files.append(EarlierFile(path, job, found, bool(check) and not found, outdated))
     return files
+
+
+def _classes_of(task: Task) -> dict[str, tuple[str, ...]]:
+    return {each.name: each.classes for each in task.questions}
 
 
 def _hash_with(key_file: Path, check: bytes | None) -> Hash | None:
@@ -184,7 +188,7 @@ def read_earlier(
     names: dict[str, dict[EarlierFile, str]] = {name: {} for name in task.by_name}
     for file in files:
         theirs = read_task(file.path) or Task.of(read_with_fingerprints(file.path)[0].classes)
-        if not (found := task.find_in({each.name: each.classes for each in theirs.questions})):
+        if not (found := task.find_in(_classes_of(theirs))):
             raise ConfigError(f"{file.path} is for {theirs.describe()}, not {task.describe()}")
         for name, their_name in found.items():
             names[name][file] = their_name

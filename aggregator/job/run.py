@@ -19,7 +19,7 @@ from aggregator.ensemble.answers import Bools
 from aggregator.job.column_labels import store_column_labels
 from aggregator.job.decide import Decider, added_columns
 from aggregator.job.description import JobDescription
-from aggregator.job.earlier import EarlierFile, hashes_of, open_earlier, read_earlier
+from aggregator.job.earlier import Earlier, EarlierFile, hashes_of, open_earlier, read_earlier
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, on_disk
 from aggregator.job.fed_back import copy_journal, is_for_task, labels_in_output
@@ -61,6 +61,7 @@ class Job(FileJob):
     def estimate(self) -> Estimate:
         """Needs no provider's key, and writes no file."""
         self._check()
+        self._read_earlier()  # A file that a run would refuse is refused now.
         with self._open_table() as table:
             return self._estimate(table)
 
@@ -72,7 +73,7 @@ class Job(FileJob):
         if self.ask_again and not makes_calls:
             raise ConfigError("give only one of --ask-again and --no-calls")
         settings, task = self.settings, self.settings.task
-        earlier = read_earlier(self._earlier, task, providers_by_question(settings.providers, task))
+        earlier = self._read_earlier()
         encodes = settings.local_model is not None or self.uses_features
         parts = local_parts(settings, self._local_model_file) if encodes else None
         fetcher = (
@@ -208,7 +209,7 @@ class Job(FileJob):
         versions = {
             each.name: version_of(each, settings.task, settings.redaction) for each in compared
         }
-        files = open_earlier(self._earlier_paths(), versions, settings.key_file)
+        files = open_earlier(self._earlier_paths(), settings.task, versions, settings.key_file)
         for file in files:
             if file.outdated:
                 self.watcher.notice(
@@ -217,6 +218,10 @@ class Job(FileJob):
                     "--keep-answers."
                 )
         return files
+
+    def _read_earlier(self) -> dict[str, Earlier]:
+        providers, task = self.settings.providers, self.settings.task
+        return read_earlier(self._earlier, task, providers_by_question(providers, task))
 
     @cached_property
     def _truths(self) -> list[LabelColumn]:

@@ -92,7 +92,7 @@ def open_project(request: Request) -> Iterator[Project]:
         if is_journal:
             key_file = described.key_file if (described := settings or job) else None
             versions = {} if job and job.keeps_answers else read_versions(request.journal)
-            files = open_earlier(job.learn_from if job else [], versions, key_file)
+            files = open_earlier(job.learn_from if job else [], task, versions, key_file)
             earlier, journal = read_earlier(files, task, providers), Journal(store, key_file)
             if combined:
                 scanned, _ = recognise(items, combined.layout, journal)

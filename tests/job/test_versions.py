@@ -115,6 +115,7 @@ def test_a_job_stops_and_says_what_asking_again_costs(classify, vendor, cache, o
         ("old-header", "new-header"),
         ("max_tokens = 9", "max_tokens = 99"),
         ("max_tokens = 9", "extra_body = { max_completion_tokens = 99 }"),
+        ("max_tokens = 9", 'token_limit_field = "max_tokens", extra_body = { store = false }'),
         ("retries = 1", "rate_limit = 1000"),
     ],
 )
@@ -155,6 +156,35 @@ def test_an_earlier_files_outdated_answers_are_left_out_but_its_labels_stay(clas
     assert "The answers of 'p0' in old.csv.journal.db were given under other settings" in printed
     assert labels() == {"c3"}
     assert "left out" not in classify("--learn-from", "old.csv.journal.db", "--keep-answers")[1]
+
+
+def test_an_earlier_files_prompt_may_differ_only_along_with_its_classes(classify, vendor):
+    edit("providers.toml", "max_tokens = 9", 'descriptions = { spam = "Adverts" }')
+    classify(output="old.csv")
+    edit("providers.toml", "Adverts", "Fraud")
+    assert "are left out" in classify("--learn-from", "old.csv.journal.db")[1]
+    edit("providers.toml", '"spam"]', '"spam", "news"]')
+    code, printed = classify("--learn-from", "old.csv.journal.db", output="more.csv")
+    assert (code, "left out" in printed) == (0, False)
+
+
+def test_a_dry_run_refuses_an_earlier_file_that_a_run_would_refuse(classify):
+    classify(output="old.csv")
+    edit("providers.toml", 'name = "p', 'name = "renamed')
+    code, printed = classify("--learn-from", "old.csv.journal.db", "--dry-run")
+    assert code == 2
+    assert "has no answers from any of these providers" in printed
+
+
+@pytest.mark.parametrize("name", ["store", "max_tokens"])
+def test_a_class_may_have_the_name_of_a_limit(classify, vendor, name):
+    edit("providers.toml", "max_tokens = 9", f'descriptions = {{ {name} = "Shops" }}')
+    edit("providers.toml", '"ham"', f'"{name}"')
+    classify()
+    edit("providers.toml", "Shops", "Warehouses")
+    code, printed = classify()
+    assert code == 2
+    assert "options.descriptions" in printed
 
 
 def test_a_reply_that_is_unreadable_twice_is_final(classify, vendor, caplog):

@@ -46,6 +46,15 @@ def test_a_job_remembers_its_sensitivity_until_told_otherwise(classify, run):
     assert asked() == {"p3"}
 
 
+def test_a_job_under_way_takes_the_sensitivity_of_a_file_that_it_starts_to_learn_from(classify):
+    trust_all_but_p3()
+    classify()
+    write_input(range(70))
+    classify("--sensitivity", 1, output="secret.csv")
+    assert classify("--learn-from", "secret.csv.journal.db")[0] == 0
+    assert asked() == {"p0", "p1", "p2"}
+
+
 def test_a_journal_that_kept_no_sensitivity_must_be_told(classify):
     trust_all_but_p3()
     classify("--sensitivity", 1)

@@ -104,7 +104,7 @@ class CombineJob(FileJob):
         layout = items.layout(read.first, task, [x.column for x in known], self.reading.columns)
         features = self._features(read, items, layout)
         files, in_output = (
-            open_earlier(self._earlier_paths(), {}, None),
+            open_earlier(self._earlier_paths(), task, {}, None),
             labels_in_output(table, task, self._notice),
         )
         earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
