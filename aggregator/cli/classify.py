@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,16 +12,7 @@ import typer
 from aggregator._errors import StateError
 from aggregator.cli.job_display import JobDisplay
 from aggregator.cli.output import INTERRUPTED, SOME_FAILED, Overwrite
-from aggregator.cli.reading import (
-    Columns,
-    Delimiter,
-    Encoding,
-    HeaderRow,
-    InputFormat,
-    Multiline,
-    NoQuotes,
-    Sheet,
-)
+from aggregator.cli.reading import Columns, with_reading_flags
 from aggregator.cli.samples import DEFAULT_CONFIG, ConfigFile, MaxError
 from aggregator.job.journal import journal_beside
 from aggregator.job.run import Job
@@ -65,6 +57,7 @@ OutputDelimiter = Annotated[
 OutputEncoding = Annotated[str | None, _text("The output's encoding. By default, UTF-8.", _WRITING)]
 
 
+@with_reading_flags
 def classify(
     source: Annotated[
         str, typer.Argument(metavar="INPUT", help="A file, a folder of images, or - for stdin.")
@@ -135,13 +128,8 @@ def classify(
             help="Send the rows only to providers with this much `trust`. The job remembers it.",
         ),
     ] = None,
-    input_format: InputFormat = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    no_quotes: NoQuotes = False,
-    multiline: Multiline = False,
+    *,
+    reading: ReadOptions,
     output_format: OutputFormat = None,
     output_delimiter: OutputDelimiter = None,
     output_encoding: OutputEncoding = None,
@@ -153,16 +141,7 @@ def classify(
         config=config,
         overrides={name: value for name, value in overrides.items() if value is not None},
         source=source,
-        reading=ReadOptions(
-            columns=column or (),
-            input_format=input_format,
-            delimiter=delimiter,
-            encoding=encoding,
-            sheet=sheet,
-            header_row=header_row,
-            no_quotes=no_quotes,
-            multiline=multiline,
-        ),
+        reading=replace(reading, columns=column or ()),
         output=output,
         writing=WriteOptions(output_format, output_delimiter, output_encoding),
         journal=journal or journal_beside(output),

@@ -1,6 +1,7 @@
 """`aggregator combine`."""
 
 import csv
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -19,15 +20,7 @@ from aggregator.cli.classify import (
 from aggregator.cli.encoder import EncoderPath, load_encoder
 from aggregator.cli.job_display import JobDisplay
 from aggregator.cli.output import Overwrite
-from aggregator.cli.reading import (
-    Delimiter,
-    Encoding,
-    HeaderRow,
-    InputFormat,
-    Multiline,
-    NoQuotes,
-    Sheet,
-)
+from aggregator.cli.reading import with_reading_flags
 from aggregator.cli.samples import MaxError
 from aggregator.job.combine.run import CombineJob
 from aggregator.job.description import AnswerOptions
@@ -37,6 +30,7 @@ from aggregator.tables import ReadOptions, WriteOptions
 _PER_CLASS = "With --multi-label, it may be repeated as CLASS=COLUMN."
 
 
+@with_reading_flags
 def combine(
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, or - for stdin.")],
     output: OutputFile,
@@ -93,13 +87,8 @@ def combine(
     chosen_at_random: ChosenAtRandom = False,
     learn_from: LearnFrom = None,
     save_state: SaveState = None,
-    input_format: InputFormat = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    no_quotes: NoQuotes = False,
-    multiline: Multiline = False,
+    *,
+    reading: ReadOptions,
     output_format: OutputFormat = None,
     output_delimiter: OutputDelimiter = None,
     output_encoding: OutputEncoding = None,
@@ -125,9 +114,7 @@ def combine(
             "ordinal": ordinal,
         },
         source=source,
-        reading=ReadOptions(
-            column or (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
-        ),
+        reading=replace(reading, columns=column or ()),
         output=output,
         writing=WriteOptions(output_format, output_delimiter, output_encoding),
         journal=journal or journal_beside(output),

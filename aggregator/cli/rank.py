@@ -16,15 +16,7 @@ from aggregator._validation import suggest
 from aggregator.cli.domain_files import DomainFiles
 from aggregator.cli.encoder import EncoderPath, load_encoder
 from aggregator.cli.output import SOME_FAILED, Overwrite, plain_console, printable
-from aggregator.cli.reading import (
-    Delimiter,
-    Encoding,
-    HeaderRow,
-    InputFormat,
-    Multiline,
-    NoQuotes,
-    Sheet,
-)
+from aggregator.cli.reading import with_reading_flags
 from aggregator.config.provider import Provider
 from aggregator.config.settings import load_settings
 from aggregator.core.aggregator import Aggregator
@@ -60,6 +52,7 @@ LabelColumn = Annotated[
 Seed = Annotated[int, typer.Option(help="The seed that picks the sampled items.")]
 
 
+@with_reading_flags
 def statistics(
     items: Annotated[Path, typer.Argument(help="A table, image folder, .npy or .npz.")],
     output: Annotated[Path, typer.Option(help="The .npz file to write.")],
@@ -69,22 +62,14 @@ def statistics(
     label_column: LabelColumn = "label",
     sample_size: Annotated[int, typer.Option(help="The most items to encode.")] = SUMMARY_SIZE,
     seed: Seed = 0,
-    input_format: InputFormat = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    no_quotes: NoQuotes = False,
-    multiline: Multiline = False,
+    *,
+    reading: ReadOptions,
     overwrite: Overwrite = False,
 ) -> None:
     """Summarise a domain as a mean and a covariance, to publish in place of samples."""
     needed = {"the items": items}
     target = Target(path=output, kind="statistics file", overwrite=overwrite, needed=needed)
     target.check()
-    reading = ReadOptions(
-        (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
-    )
     with DomainFiles(column, label_column, reading, _notice) as files:
         summary = DomainStatistics.from_items(
             files.items(items),
@@ -105,6 +90,7 @@ def statistics(
         typer.echo("With no more items than features, it reveals much about each of them.")
 
 
+@with_reading_flags
 def rank(
     source: Annotated[
         list[str],
@@ -147,13 +133,8 @@ def rank(
     ] = None,
     seed: Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    input_format: InputFormat = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    no_quotes: NoQuotes = False,
-    multiline: Multiline = False,
+    *,
+    reading: ReadOptions,
 ) -> None:
     """Predict which provider or source domain suits your items best, without labelling them.
 
@@ -161,9 +142,6 @@ def rank(
     A folder holds images, each in a subfolder named after its class if labels are needed.
     """
     sources, targets = [*map(_named, source)], _by_name([*map(_named, target)])
-    reading = ReadOptions(
-        (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
-    )
     settings: dict[str, Any] = {"encoder": load_encoder(encoder), "seed": seed}
     if sample_size is not None:
         settings["sample_size"] = sample_size

@@ -1,45 +1,63 @@
 """The options that say how to read a user's file."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
+from typing import Annotated, Any
 
 import typer
 
-_PANEL = "Reading"
+from aggregator.tables import ReadOptions
 
 Columns = Annotated[
     list[str] | None, typer.Option(help="The column of the items. Repeat it for several fields.")
 ]
-InputFormat = Annotated[
-    str | None,
-    typer.Option(help="The input's format. By default, its suffix says.", rich_help_panel=_PANEL),
-]
-Delimiter = Annotated[
-    str | None, typer.Option(help="The character between a row's cells.", rich_help_panel=_PANEL)
-]
-Encoding = Annotated[
-    str | None,
-    typer.Option(
-        help="The input's encoding if it isn't UTF-8, such as cp1252.", rich_help_panel=_PANEL
-    ),
-]
-Sheet = Annotated[
-    str | None, typer.Option(help="The workbook's sheet to read.", rich_help_panel=_PANEL)
-]
-HeaderRow = Annotated[
-    int | None,
-    typer.Option(
-        help="The number of the header's row, or 0 for no header.", rich_help_panel=_PANEL
-    ),
-]
-NoQuotes = Annotated[
-    bool,
-    typer.Option("--no-quotes", help="Read quotation marks as plain text.", rich_help_panel=_PANEL),
-]
-Multiline = Annotated[
-    bool,
-    typer.Option(
-        "--multiline",
-        help="Lines inside quotation marks are one cell, even if they look like rows.",
-        rich_help_panel=_PANEL,
-    ),
-]
+
+
+def _flag(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Reading")
+
+
+def _read_options(
+    *,
+    input_format: Annotated[
+        str | None, _flag(help="The input's format. By default, its suffix says.")
+    ] = None,
+    delimiter: Annotated[str | None, _flag(help="The character between a row's cells.")] = None,
+    encoding: Annotated[
+        str | None, _flag(help="The input's encoding if it isn't UTF-8, such as cp1252.")
+    ] = None,
+    sheet: Annotated[str | None, _flag(help="The workbook's sheet to read.")] = None,
+    header_row: Annotated[
+        int | None, _flag(help="The number of the header's row, or 0 for no header.")
+    ] = None,
+    no_quotes: Annotated[
+        bool, _flag("--no-quotes", help="Read quotation marks as plain text.")
+    ] = False,
+    multiline: Annotated[
+        bool,
+        _flag(
+            "--multiline",
+            help="Lines inside quotation marks are one cell, even if they look like rows.",
+        ),
+    ] = False,
+) -> ReadOptions:
+    return ReadOptions(
+        (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
+    )
+
+
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer these flags in place of the command's keyword-only parameter `reading`."""
+    flags = signature(_read_options).parameters
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        reading = _read_options(**{name: given.pop(name) for name in flags})
+        command(reading=reading, **given)
+
+    parameters = list(signature(command).parameters.values())
+    place = [each.name for each in parameters].index("reading")
+    parameters[place : place + 1] = flags.values()
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return run

@@ -6,6 +6,7 @@ import threading
 import webbrowser
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,16 +15,7 @@ import typer
 from aggregator._errors import ConfigError
 from aggregator.cli.job_display import JobDisplay, summary
 from aggregator.cli.output import printable
-from aggregator.cli.reading import (
-    Columns,
-    Delimiter,
-    Encoding,
-    HeaderRow,
-    InputFormat,
-    Multiline,
-    NoQuotes,
-    Sheet,
-)
+from aggregator.cli.reading import Columns, with_reading_flags
 from aggregator.cli.samples import DEFAULT_CONFIG, MaxError
 from aggregator.cli.serve import require_service_extra
 from aggregator.config.settings import load_settings
@@ -48,6 +40,7 @@ _DISPLAYS = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
 _AFTERWARDS = "Run the same `aggregator {}` command again to use the labels."
 
 
+@with_reading_flags
 def review(
     output: Annotated[Path, typer.Argument(help="A job's output, or a service's recording.")],
     journal: Annotated[
@@ -78,13 +71,8 @@ def review(
         str | None, typer.Option(help="For a recording: the column of --input that has the ids.")
     ] = None,
     column: Columns = None,
-    input_format: InputFormat = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    no_quotes: NoQuotes = False,
-    multiline: Multiline = False,
+    *,
+    reading: ReadOptions,
     overwrite: Annotated[
         bool,
         typer.Option(
@@ -96,9 +84,6 @@ def review(
     store = journal or _find_store(output)
     if not store.is_file():
         raise ConfigError(f"there is no journal at {store}; name it with --journal")
-    reading = ReadOptions(
-        column or (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
-    )
     if config and is_of_combine(store):
         raise ConfigError(f"{store} has no configuration; give settings to `aggregator combine`")
     if settings := load_settings(config) if config else None:  # It may have changed the classes.
@@ -107,7 +92,7 @@ def review(
         journal=store,
         output=None if output == store else output,
         source=source,
-        reading=reading,
+        reading=replace(reading, columns=column or ()),
         id_column=id_column,
         settings=settings,
         max_error=max_error,

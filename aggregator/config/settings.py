@@ -206,6 +206,10 @@ class Settings(Validated):
             return self.local_model.file
         return Path(f"{self.state}.local.npz") if isinstance(self.state, Path) else None
 
+    @property
+    def has_budget(self) -> bool:
+        return self.max_calls is not None or self.max_cost is not None
+
     def has_provider_for(self, sensitivity: int) -> bool:
         return any(provider.trust >= sensitivity for provider in self.providers)
 

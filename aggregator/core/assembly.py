@@ -236,8 +236,7 @@ def _backend(settings: Settings, keeps_learning: bool) -> Backend:
         return LocalBackend(settings, place) if place and keeps_learning else Backend(settings)
     if keeps_learning:
         return RedisBackend(settings, place)
-    has_budget = (settings.max_calls, settings.max_cost) != (None, None)
-    if has_budget or any(provider.rate_limit for provider in settings.providers):
+    if settings.has_budget or any(provider.rate_limit for provider in settings.providers):
         return RedisLimitsBackend(settings, place)
     return Backend(settings)
 

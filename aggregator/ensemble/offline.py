@@ -96,8 +96,9 @@ class Fit:
         `max_error`, or answers with no more than half of the usual weight.
         """
         is_low = self.confidence < self._model.least_confidence(self._source.review_below)
-        is_low |= self._decisions[3]
-        is_doubtful: Bools = (self.labels == GAP) | (is_low & (self._source.truth == GAP))
+        *_, is_lacking = self._decisions
+        is_unsure = (is_low | is_lacking) & (self._source.truth == GAP)
+        is_doubtful: Bools = (self.labels == GAP) | is_unsure
         return is_doubtful
 
     def scorecard(

@@ -238,16 +238,15 @@ class OnlineModel:
         """`is_by_choice` says that some providers were left out on purpose."""
         state = self.state
         (probabilities,), (unusable,) = self.probabilities(item := self._as_item(vectors))
-        is_unmeasured = bool(state.model.acceptance and state.model.is_unmeasured(item)[0])
+        must_review = bool(state.model.acceptance and state.model.is_unmeasured(item)[0])
         if failed or len(vectors) < len(self._weights_shown()):
             has_failed = np.array([[name in failed for name in state.providers]])
             weights, counts = state.model.weights, state.counts
-            is_unmeasured |= lacks_weight(weights, counts, item.answered, has_failed, is_by_choice)[
-                0
-            ]
+            (is_lacking,) = lacks_weight(weights, counts, item.answered, has_failed, is_by_choice)
+            must_review |= is_lacking
         least = state.model.least_confidence(state.learning.review_below)
         fallback = state.model.fallback or (NO_USABLE_WEIGHT if unusable else None)
-        return self.decision(probabilities, np.inf if is_unmeasured else least, fallback, vectors)
+        return self.decision(probabilities, np.inf if must_review else least, fallback, vectors)
 
     def decision(
         self,

@@ -1,6 +1,6 @@
 """Keep a journal's true labels in step with the columns of its input."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from aggregator.job.label_columns import LabelColumn
 from aggregator.storage.schema import LABELS_COLUMN, TRUTH_COLUMN
 from aggregator.storage.sqlite import read_columns
 from aggregator.storage.truths import Truths, remove_truths, write_truths
+from aggregator.tables.names import listed_rows
 
 
 def store_column_labels(
@@ -17,10 +18,11 @@ def store_column_labels(
     truths: Mapping[LabelColumn, Ints],
     labels: Mapping[LabelColumn, Ints],
     in_output: Mapping[str, Ints],
+    notice: Callable[[str], None],
     *,
     is_random: bool,
-) -> Iterator[str]:
-    """Yield what the user should be told. `in_output` has what people gave an earlier output."""
+) -> None:
+    """If the input is a job's output, `in_output` has the labels that people gave in it."""
     for column, classes in truths.items():
         _write(journal, TRUTH_COLUMN, column.question, classes, is_random=True)
     emptied: set[int] = set()
@@ -40,19 +42,14 @@ def store_column_labels(
         is_taken |= is_news & ~own.is_reviewed
         _write(journal, LABELS_COLUMN, question, np.where(is_news, theirs, GAP), is_random=False)
     if emptied:
-        yield f"{len(emptied):,} labels were taken back, as their cells are empty."
+        notice(f"{len(emptied):,} labels were taken back, as their cells are empty.")
     if is_taken.any():
-        yield f"The input is a job's output, and {is_taken.sum():,} rows keep a person's label."
-    if rows := (np.flatnonzero(is_outranked) + 1).tolist():
-        yield (
+        notice(f"The input is a job's output, and {is_taken.sum():,} rows keep a person's label.")
+    if rows := np.flatnonzero(is_outranked).tolist():
+        notice(
             f"In {len(rows):,} rows, a label from a review stands in place of the input's "
             f"different label: data rows {listed_rows(rows)}."
         )
-
-
-def listed_rows(rows: Sequence[object], most: int = 20) -> str:
-    more = f" and {len(rows) - most:,} more" if len(rows) > most else ""
-    return ", ".join(map(str, rows[:most])) + more
 
 
 def _write(journal: Journal, source: str, question: str, classes: Ints, *, is_random: bool) -> None:

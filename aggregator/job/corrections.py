@@ -15,10 +15,9 @@ from aggregator._errors import InputError
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Ints, top_class
 from aggregator.ensemble.grades import topped_by_median
-from aggregator.job.column_labels import listed_rows
 from aggregator.job.label_columns import listing_column, named_column
 from aggregator.tables import Table
-from aggregator.tables.names import fold, matches
+from aggregator.tables.names import fold, listed_rows, matches
 from aggregator.tables.values import as_text
 
 # A spreadsheet writes "true" in its user's language.
@@ -50,7 +49,7 @@ def read_given_labels(table: Table, task: Task) -> dict[str, GivenLabels]:
 
 def note_on_unclear(given: Mapping[str, GivenLabels]) -> str | None:
     is_unclear = np.any([each.is_unclear for each in given.values()], axis=0)
-    if not (rows := (np.flatnonzero(is_unclear) + 1).tolist()):
+    if not (rows := np.flatnonzero(is_unclear).tolist()):
         return None
     return (
         f"In data rows {listed_rows(rows)}, the probabilities tie, so they don't show whether the "
@@ -107,7 +106,7 @@ class _Reader:
     def _margin(self, cells: Sequence[Any], label: int, place: str) -> float:
         """Return how far the probabilities are from giving this label, or `_AS_WRITTEN`."""
         texts = [as_text(cells[each]).strip() for each in self._shares]
-        if not any(text.lower() not in ("", "nan", "na") for text in texts):
+        if all(text.lower() in ("", "nan", "na") for text in texts):
             return 1
         try:
             numbers = [_number(text) for text in texts]

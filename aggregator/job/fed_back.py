@@ -10,10 +10,13 @@ from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
 from aggregator.job.corrections import note_on_unclear, read_given_labels
+from aggregator.job.description import JobDescription
+from aggregator.job.journal import is_of_combine, journal_beside
 from aggregator.storage.atomic import replacing
 from aggregator.storage.classes import StoredTask
 from aggregator.storage.schema import FORMAT
-from aggregator.tables import Table
+from aggregator.tables import ReadOptions, Table
+from aggregator.tables.names import fold
 
 # Each name ends with a NUL. A second pass through a job has renamed the first one's columns.
 _START, _END = r"(?<![^\0])(?:input_)*", r"(?:_\d+)?\0"
@@ -40,6 +43,22 @@ def labels_in_output(table: Table, task: Task, notice: Callable[[str], None]) ->
     if note := note_on_unclear(given):
         notice(note)
     return {name: each.classes for name, each in given.items()}
+
+
+def has_other_item_columns(source: Path, reading: ReadOptions) -> bool:
+    """Say whether the file is the output of a job that is known to have read other columns."""
+    job = JobDescription.read(journal_beside(source))
+    if job is None or job.combined or not job.reading.columns:
+        return False
+    return [*map(fold, job.reading.columns)] != [*map(fold, reading.columns)]
+
+
+def journal_of_input(source: Path, reading: ReadOptions) -> Path | None:
+    """Return the journal of the job whose output this is, if that job read the same items."""
+    path = journal_beside(source)
+    if not path.is_file() or is_of_combine(path) or has_other_item_columns(source, reading):
+        return None
+    return path
 
 
 def is_for_task(journal: Path, task: Task) -> bool:

@@ -54,17 +54,13 @@ class FileJob:
         """Even with --overwrite, a new journal would pay again, and lose the reviews."""
         if not os.path.isfile(self.output) or os.path.lexists(self.journal):  # noqa: PTH113
             return
+        if not self.output.stat().st_size:
+            return
         for journal in journals_in([self.output.parent]):
-            last, theirs = (
-                JobDescription.read(journal),
-                replace(self._output_target, journals=[journal]),
-            )
-            if (
-                last
-                and not last.output.exists()
-                and self.output.stat().st_size
-                and theirs.is_replaceable()
-            ):
+            last = JobDescription.read(journal)
+            if last is None or last.output.exists():
+                continue
+            if replace(self._output_target, journals=[journal]).is_replaceable():
                 raise ConfigError(
                     f"{self.output} was written as {last.output}, and its answers and reviews are "
                     f"in {journal}. Add --journal {journal}, or name another --output"

@@ -131,8 +131,10 @@ class JobFit:
         return is_lacking
 
     def has_rows_that_lack_weight(self) -> bool:
+        if not self._may_lack_weight:
+            return False
         step = max(1, CELLS_PER_CHUNK // self.source.covers.size)
-        places = np.arange(len(self.rows) * self._may_lack_weight)
+        places = np.arange(len(self.rows))
         chunks = (places[start : start + step] for start in range(0, len(places), step))
         return any(self.lacks_weight(each, self.source.rows(each)).any() for each in chunks)
 

@@ -30,11 +30,10 @@ class Passes:
         fitting = int(_BYTES_UNDER_WAY / max(scanned.mean_size, 1))
         self._n_fitting = min(max(fitting, 4), _MOST_ROWS_UNDER_WAY)
         # A budget buys whole rows, and the other settings decide on all of a row's answers at once.
-        has_budget = (settings.max_calls, settings.max_cost) != (None, None)
         self.backlog = Backlog(
             {name: handle.capacity for name, handle in handles.items()},
             self._most_rows,
-            may_defer=not (self.is_choosing or settings.enough_answers or has_budget),
+            may_defer=not (self.is_choosing or settings.enough_answers or settings.has_budget),
         )
 
     async def make(self, groups: Sequence[Ints], is_open: Bools, is_random: bool | None) -> None:

@@ -19,10 +19,15 @@ from aggregator.storage.question import StoredQuestion
 from aggregator.storage.reader import FINGERPRINT
 from aggregator.storage.sqlite import read_columns
 
-_BY_ROW = [
-    *("ids", "fingerprints", "has_item", "is_selective"),
-    *("is_repeat", "earlier_row", "earlier_truth"),
-]
+_BY_ROW = (
+    "ids",
+    "fingerprints",
+    "has_item",
+    "is_selective",
+    "is_repeat",
+    "earlier_row",
+    "earlier_truth",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,12 +22,18 @@ from aggregator.job.description import JobDescription
 from aggregator.job.earlier import Earlier, EarlierFile, hashes_of, open_earlier, read_earlier
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, on_disk
-from aggregator.job.fed_back import copy_journal, is_for_task, labels_in_output
+from aggregator.job.fed_back import (
+    copy_journal,
+    has_other_item_columns,
+    is_for_task,
+    journal_of_input,
+    labels_in_output,
+)
 from aggregator.job.fetch import JobFetcher
 from aggregator.job.files import FileJob
 from aggregator.job.fit import JobFit
 from aggregator.job.history import CallStatus, History
-from aggregator.job.journal import Journal, is_of_combine, journal_beside, open_journal
+from aggregator.job.journal import Journal, open_journal
 from aggregator.job.label_columns import LabelColumn, label_columns
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
@@ -40,7 +46,6 @@ from aggregator.job.state import save_fits
 from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
 from aggregator.tables import Table, open_table
-from aggregator.tables.names import fold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,10 +91,11 @@ class Job(FileJob):
             self._open_table() as table,
             self._open_journal() as journal,
         ):
-            if not (self.ask_again or self.keep_answers):
-                self._refuse_outdated_answers(table, journal)
+            outdated = self._outdated(journal)
+            if outdated and not self.ask_again:
+                self._refuse_outdated_answers(table)
             scanned = self._scan(table, journal)
-            self._adopt(scanned, journal, asks=makes_calls)
+            self._adopt(scanned, journal, asks=makes_calls, replaces=bool(outdated))
             self._describe(table, scanned, journal)
             read_rows, local = partial(Rows.of_journal, journal, scanned, task, earlier), None
             features = None
@@ -168,21 +174,10 @@ class Job(FileJob):
         return found
 
     @cached_property
-    def _input_journal(self) -> Path | None:
-        """The journal of the job whose output is the input, if that job read the same items."""
-        path = journal_beside(Path(self.source))
-        return path if path.is_file() and not is_of_combine(path) and self._has_same_items else None
-
-    @cached_property
-    def _has_same_items(self) -> bool:
-        """False if the input is the output of a job that is known to have read other columns."""
-        job = JobDescription.read(journal_beside(Path(self.source)))
-        theirs = [*map(fold, job.reading.columns)] if job and not job.combined else []
-        return not theirs or theirs == [*map(fold, self.reading.columns)]
-
-    @cached_property
     def _journal_to_read(self) -> Path:
-        theirs = None if self.journal.exists() else self._input_journal
+        if self.journal.exists():
+            return self.journal
+        theirs = journal_of_input(Path(self.source), self.reading)
         if theirs is None or not is_for_task(theirs, self.settings.task):
             return self.journal
         self.watcher.notice(f"The input is a job's output, so the answers in {theirs} are reused.")
@@ -243,24 +238,25 @@ class Job(FileJob):
         settings = self.settings
         path = self.journal if self.journal.exists() else self._journal_to_read
         with open_journal(path, settings, is_trial=True) as journal:
-            outdated = {} if self.keep_answers else outdated_answers(journal, settings)
+            outdated = self._outdated(journal)
             scanned = self._scan(table, journal)
-            self._adopt(scanned, journal, asks=True)
+            self._adopt(scanned, journal, asks=True, replaces=bool(outdated))
             history, kept = self._history(journal), LocalJournal(journal)
             is_open = self._open_calls(history, scanned, journal, kept.is_local & ~kept.is_unsure)
         return replace(
             estimate(settings, is_open, count_tokens(settings, table)), outdated=outdated
         )
 
-    def _refuse_outdated_answers(self, table: Table, journal: Journal) -> None:
-        if not outdated_answers(journal, self.settings):
-            return
+    def _outdated(self, journal: Journal) -> dict[str, list[str]]:
+        return {} if self.keep_answers else outdated_answers(journal, self.settings)
+
+    def _refuse_outdated_answers(self, table: Table) -> None:
         found = self._estimate(table)
         message = (
             f"{found.why_outdated} Nothing was sent. To replace those answers, add --ask-again, "
             f"which takes up to {found}. To use them as they are, add --keep-answers"
         )
-        if self._input_journal:
+        if journal_of_input(Path(self.source), self.reading):
             message += (
                 ". Either way, any labels that people gave in the input are kept. So if this is "
                 "another question, classify the original file into another --output"
@@ -285,12 +281,11 @@ class Job(FileJob):
             )
         return scanned
 
-    def _adopt(self, scanned: Scan, journal: Journal, *, asks: bool) -> None:
-        """Tell the journal of the input's rows and of the providers."""
+    def _adopt(self, scanned: Scan, journal: Journal, *, asks: bool, replaces: bool) -> None:
+        """Tell the journal of the rows and the providers. The run `replaces` outdated answers."""
         settings = self.settings
         journal.adopt(scanned.fingerprints)
-        is_replaced = not self.keep_answers and outdated_answers(journal, settings)
-        if is_replaced or journal.store.has_changed_classes or (asks and not settings.local_model):
+        if replaces or journal.store.has_changed_classes or (asks and not settings.local_model):
             LocalJournal(journal).forget()
         adopt_versions(journal, settings, keep=self.keep_answers, ask_again=self.ask_again)
 
@@ -312,16 +307,17 @@ class Job(FileJob):
             keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
         ).write(journal.store)
         FeatureSource(is_used=self.uses_features).write(journal.store)
-        is_same, notice = self._has_same_items, self.watcher.notice
-        in_output = labels_in_output(table, settings.task, notice) if is_same else {}
-        for note in store_column_labels(
+        notice, in_output = self.watcher.notice, {}
+        if not has_other_item_columns(Path(self.source), self.reading):
+            in_output = labels_in_output(table, settings.task, notice)
+        store_column_labels(
             journal,
             {column: scanned.labels[column] for column in self._truths},
             {column: scanned.labels[column] for column in self._labels},
             in_output,
+            notice,
             is_random=self.chosen_at_random,
-        ):
-            self.watcher.notice(note)
+        )
         if journal.store.has_changed_classes:
             self._say_what_is_new(journal)
 

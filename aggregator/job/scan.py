@@ -21,7 +21,8 @@ from aggregator.tables.delimited import unescaped
 
 Hash = Callable[[bytes], bytes]
 _LINE_END = re.compile(r"\r*\n|\r")
-_MOST_SPELLINGS = 6
+_N_ENDINGS = 3
+_MOST_SPELLINGS = 2 * _N_ENDINGS
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,10 @@ def scan(
 def _spellings(item: Any) -> list[Any]:
     """The first is the one to store. Our own CSV output may have put an apostrophe in an item."""
     own, plain = _with_any_endings(item), unescaped(item)
-    return own if plain == item else (own + own[-1:] * 2)[:3] + _with_any_endings(plain)
+    if plain == item:
+        return own
+    # Each kind of spelling has the same place in every row's list.
+    return (own * _N_ENDINGS)[:_N_ENDINGS] + _with_any_endings(plain)
 
 
 def _with_any_endings(item: Any) -> list[Any]:

@@ -5,6 +5,7 @@ if the provider returns to those settings.
 """
 
 import json
+import sqlite3
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from aggregator.storage.schema import ANSWERED
 from aggregator.storage.sqlite import get_property, set_property, value_of
 
 _UNKNOWN = "its settings"
+_LAST_CHANGE = "last change of "
 
 
 def outdated_answers(journal: Journal, settings: Settings) -> dict[str, list[str]]:
@@ -48,20 +50,19 @@ def adopt_versions(journal: Journal, settings: Settings, *, keep: bool, ask_agai
         with store.transaction("write") as database:
             query = "UPDATE providers SET version = ? WHERE name = ?"
             database.execute(query, [json.dumps(version), name])
-            if (
-                ask_again
-                or _last_change(get_property(database, f"last change of {name}"))[0] != now
-            ):
-                set_property(database, f"last change of {name}", json.dumps([now, last]))
+            if ask_again or _last_change(database, name)[0] != now:
+                set_property(database, _LAST_CHANGE + name, json.dumps([now, last]))
 
 
 def settings_changed_after(journal: Journal, name: str) -> int:
     """Return the last outcome before any of the provider's settings changed."""
     with journal.store.transaction() as database:
-        return _last_change(get_property(database, f"last change of {name}"))[1]
+        return _last_change(database, name)[1]
 
 
-def _last_change(stored: str | None) -> tuple[str, int]:
+def _last_change(database: sqlite3.Connection, name: str) -> tuple[str, int]:
+    """Return a hash of the provider's settings, and the last outcome from before they were so."""
+    stored = get_property(database, _LAST_CHANGE + name)
     settings, outcome = json.loads(stored) if stored else ("", 0)
     return settings, outcome
 
@@ -92,6 +93,6 @@ def _switch(journal: Journal, name: str, version: dict[str, str]) -> None:
         database.execute(
             "UPDATE providers SET former_name = name, name = NULL WHERE name = ?", [name]
         )
-        for id_, _ in [x for x in earlier if not differences(json.loads(x[1]), version)][-1:]:
+        if same := [id_ for id_, old in earlier if not differences(json.loads(old), version)]:
             query = "UPDATE providers SET name = former_name, former_name = NULL WHERE id = ?"
-            database.execute(query, [id_])
+            database.execute(query, [same[-1]])

@@ -135,8 +135,7 @@ def _margins(fits: Mapping[str, JobFit], places: Ints) -> tuple[Floats, bool]:
     for fit in fits.values():
         probabilities, least = fit.decide(places, fit.source.rows(places))
         margins.append(fit.method.topped(probabilities).max(axis=1) * fit.has_label[places] - least)
-        has_limit |= bool(fit.local and fit.local.least_confidence(fit.learning.review_below))
-        has_limit |= bool(
-            fit.is_unsure.any() or fit.model.least_confidence(fit.learning.review_below)
-        )
+        below = fit.learning.review_below
+        has_limit |= bool(fit.local and fit.local.least_confidence(below))
+        has_limit |= bool(fit.is_unsure.any() or fit.model.least_confidence(below))
     return np.min(margins, axis=0), has_limit

@@ -12,7 +12,6 @@ import numpy as np
 from aggregator._errors import InputError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP, Ints
-from aggregator.job.column_labels import listed_rows
 from aggregator.job.corrections import (
     GivenLabels,
     label_column_of,
@@ -21,19 +20,14 @@ from aggregator.job.corrections import (
 )
 from aggregator.job.description import JobDescription
 from aggregator.job.scan import with_endings
+from aggregator.review.importing import Imported, Labels, import_labels, task_with_old_names
 from aggregator.review.project import Project, Request, open_project
-from aggregator.review.spreadsheet import (
-    ID_COLUMN,
-    Imported,
-    Labels,
-    import_labels,
-    task_with_old_names,
-)
+from aggregator.review.spreadsheet import ID_COLUMN
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.truths import Truths, read_reviews
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
-from aggregator.tables.names import distinct, matches
+from aggregator.tables.names import distinct, listed_rows, matches
 from aggregator.tables.values import as_text
 
 
@@ -53,11 +47,10 @@ def import_corrections(
     overwrite: bool,
 ) -> Imported:
     reading = _for_labels(job.task, request.reading)
-    # A table's own reader knows its items best. Otherwise the input shows how each was written.
-    items = replace(request, source=path, reading=replace(reading, columns=()))
-    items = (
-        items if job.combined else replace(request, reading=ReadOptions(request.reading.columns))
-    )
+    if job.combined:  # A table's own reader knows its items best.
+        items = replace(request, source=path, reading=replace(reading, columns=()))
+    else:  # The input shows how each item was written.
+        items = replace(request, reading=ReadOptions(request.reading.columns))
     with open_table(path, reading) as edited, open_project(items) as project:
         task = task_with_old_names(project.store)
         given = read_given_labels(edited, task)
@@ -76,7 +69,7 @@ def import_corrections(
         if (is_lost := is_corrected & (ids == 0)).any():
             raise InputError(
                 f"{path} has corrections for items that the job doesn't know, in data rows "
-                f"{listed_rows((rows[is_lost] + 1).tolist())}. Nothing was imported. Restore "
+                f"{listed_rows(rows[is_lost])}. Nothing was imported. Restore "
                 "those items' cells as they are in the input, or delete those rows"
             )
         labels, places = _by_id(project.store, given, rows[ids > 0], ids[ids > 0], path)
@@ -95,10 +88,8 @@ def _by_id(
         is_open &= ~np.isin(ids, ids[each.is_correction[rows]])
         is_taken = each.is_correction[rows] | (is_open & (each.classes[rows] != GAP))
         for row, item in zip(rows[is_taken].tolist(), ids[is_taken].tolist(), strict=True):
-            label, place = (
-                stored.classes.current[each.classes[row]],
-                f"data row {row + 1} of {path}",
-            )
+            label = stored.classes.current[each.classes[row]]
+            place = f"data row {row + 1} of {path}"
             if labels.setdefault(item, {}).setdefault(name, label) != label:
                 raise InputError(f"{places[item]} and {place} give one item two labels; keep one")
             places.setdefault(item, place)
@@ -109,8 +100,13 @@ def _for_labels(task: Task, reading: ReadOptions) -> ReadOptions:
     return replace(reading, columns=[label_column_of(task, task.questions[0])], multiline=True)
 
 
+def _ids_at(project: Project) -> dict[int, int]:
+    """Return the journal's id for each position in the project's table."""
+    return dict(zip(project.positions.tolist(), project.worklist.ids.tolist(), strict=True))
+
+
 def _by_position(project: Project, rows: Ints) -> Ints:
-    ids = dict(zip(project.positions.tolist(), project.worklist.ids.tolist(), strict=True))
+    ids = _ids_at(project)
     return np.array([ids.get(row, 0) for row in rows.tolist()])
 
 
@@ -126,7 +122,7 @@ def _by_item(project: Project, edited: Table, rows: Ints) -> Ints:
     keys = [
         _key(row.cells, ours) for n, row in enumerate(edited.rows(with_items=False)) if n in wanted
     ]
-    ids = dict(zip(project.positions.tolist(), project.worklist.ids.tolist(), strict=True))
+    ids = _ids_at(project)
     found: dict[tuple[str, ...], list[int]] = {key: [] for key in keys}
     for position, row in enumerate(source.rows(with_items=False)):
         if position in ids and (key := _key(row.cells, theirs)) in found:

@@ -6,15 +6,13 @@ and not the sheet, remembers which rows were random.
 
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
 
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
@@ -22,56 +20,27 @@ from aggregator.ensemble.answers import GAP
 from aggregator.job.description import files_of
 from aggregator.job.fed_back import own_columns
 from aggregator.job.label_columns import LabelColumn, listing_column, named_column
+from aggregator.review.importing import (
+    Imported,
+    Labels,
+    Sheets,
+    has_new_labels,
+    import_labels,
+    task_with_old_names,
+)
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
-from aggregator.storage.schema import OFFERED, REVIEW
-from aggregator.storage.sqlite import get_property, set_property, value_of
-from aggregator.storage.truths import Review, Truths, offer, read_reviews, write_truths
+from aggregator.storage.sqlite import value_of
+from aggregator.storage.truths import offer, read_reviews
 from aggregator.tables import ReadOptions, open_table
 from aggregator.tables.delimited import TOO_WIDE, write_delimited
 from aggregator.tables.names import fold
 from aggregator.tables.writing import make_way
 
 ID_COLUMN, LABEL_COLUMN = "review_id", "true_label"
-_PROPERTY, _MOST_EXPORTS = "sheets", 20
-_MOST_LISTED = 100
-Labels = dict[int, dict[str, str]]
-"""By item, and then by question."""
+_MOST_EXPORTS = 20
 _ID = re.compile(r"row(\d{1,15})_[0-9a-f]{8}")
-
-
-@dataclass(frozen=True)
-class Imported:
-    n_labels: int
-    n_changed: int
-    n_outdated: int
-    n_skipped: int
-    """Random rows that were exported with these, and came back empty or not at all."""
-
-
-class _Sheets(BaseModel):
-    """What a journal remembers of its spreadsheets. Its field names are stored."""
-
-    exports: list[set[int]] = []
-    imported: dict[int, set[int]] = {}
-    """The classes, by their positions in the journal, that sheets last gave each item."""
-
-    @classmethod
-    def read(cls, store: AnswerStore) -> Self:
-        with store.transaction() as database:
-            return cls.model_validate_json(get_property(database, _PROPERTY) or "{}")
-
-    def write(self, store: AnswerStore) -> None:
-        if self != self.read(store):
-            with store.transaction("write") as database:
-                set_property(database, _PROPERTY, self.model_dump_json())
-
-    def exported_with(self, items: set[int]) -> set[int]:
-        """Exports overlap, so prefer the smallest one that these items could have come from."""
-        if whole := [export for export in self.exports if items <= export]:
-            return min(whole, key=len)
-        return set().union(*(export for export in self.exports if items & export))
 
 
 def columns_to_fill(task: Task) -> dict[str, tuple[str, ...]]:
@@ -89,12 +58,9 @@ def sheet_target(
         raise ConfigError("--export writes a CSV file; end its name with .csv")
     is_sheet = False
     with suppress(InputError):
-        labels, _ = read_sheet(store, path, ReadOptions())
+        labels, _ = _read_sheet(store, path, ReadOptions())
         is_sheet = True
-        if (
-            _differences(store, labels, read_reviews(store), _Sheets.read(store))[1]
-            and not overwrite
-        ):
+        if not overwrite and has_new_labels(store, labels):
             raise ConfigError(
                 f"{path} has labels that were not imported; use --import first, or add --overwrite"
             )
@@ -133,7 +99,7 @@ def export_rows(project: Project, target: Target, count: int) -> int:
         # Without a byte-order mark, Excel garbles whatever is not ASCII.
         write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
         offer(store, ((int(ids[row]), is_random) for row, is_random in picks))
-        sheets, items = _Sheets.read(store), {int(ids[row]) for row, _ in picks}
+        sheets, items = Sheets.read(store), {int(ids[row]) for row, _ in picks}
         sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
         sheets.write(store)
     return len(picks)
@@ -142,96 +108,11 @@ def export_rows(project: Project, target: Target, count: int) -> int:
 def import_sheet(
     store: AnswerStore, path: Path, reading: ReadOptions, *, overwrite: bool
 ) -> Imported:
-    labels, places = read_sheet(store, path, reading)
+    labels, places = _read_sheet(store, path, reading)
     if not any(labels.values()):
         columns = ", ".join(columns_to_fill(store.task))
         raise InputError(f"{path} has no label in its column {columns}; fill it in and save it")
     return import_labels(store, labels, places, is_sheet=True, overwrite=overwrite)
-
-
-def import_labels(
-    store: AnswerStore,
-    labels: Labels,
-    places: Mapping[int, str],
-    *,
-    is_sheet: bool,
-    overwrite: bool,
-) -> Imported:
-    """Unless they come from a sheet, the labels are corrections, which measure nothing."""
-    given, reviews = {item: own for item, own in labels.items() if own}, read_reviews(store)
-    sheets, blank = _Sheets.read(store), dict.fromkeys(store.task.by_name)
-    differing, fresh = _differences(store, given, reviews, sheets)
-    if (conflicts := _conflicts(store, fresh, places)) and not overwrite:
-        more = [f"and {len(conflicts) - _MOST_LISTED:,} more"] * (len(conflicts) > _MOST_LISTED)
-        raise ConfigError(
-            f"{len(conflicts):,} labels disagree with labels that were given before:\n  "
-            + "\n  ".join(conflicts[:_MOST_LISTED] + more)
-            + "\nNothing was imported. Settle those rows, or add --overwrite to take the new labels"
-        )
-    truths: list[tuple[int, Mapping[str, str | None], bool]] = []
-    for item, news in fresh.items():
-        review = reviews.get(item, Review({}, False, OFFERED))
-        skips = {name: None for name in blank if name not in review.given and is_sheet}
-        truths.append((item, skips | news, review.is_random and (is_sheet or bool(review.given))))
-    missed = sheets.exported_with(set(labels)) - given.keys() if is_sheet else set()
-    skipped = [item for item in missed if reviews.get(item) == (blank, True, OFFERED)]
-    write_truths(store, REVIEW, truths + [(item, blank, True) for item in skipped])
-    stored = {name: each.classes for name, each in store.questions.items()}
-    for item, own in given.items():
-        kept = sheets.imported.get(item, set()).difference(*(stored[name].own for name in own))
-        classes = (stored[n].to_stored[stored[n].current.index(label)] for n, label in own.items())
-        sheets.imported[item] = kept | set(map(int, classes))
-    sheets.write(store)
-    return Imported(len(given), len(fresh), len(differing) - len(fresh), len(skipped))
-
-
-def _differences(
-    store: AnswerStore, given: Labels, reviews: dict[int, Review], sheets: _Sheets
-) -> tuple[Labels, Labels]:
-    """Return the labels that differ from the journal's, and those of them that are news.
-
-    A cell that is as it was at the last import must not undo a correction made since.
-    """
-    questions = {name: each.classes.own for name, each in store.questions.items()}
-    differing: Labels = {}
-    fresh: Labels = {}
-    for item, labels in given.items():
-        stored, imported = (
-            reviews[item].given if item in reviews else {},
-            sheets.imported.get(item, ()),
-        )
-        for name, label in labels.items():
-            before = [questions[name][k].successor for k in imported if k in questions[name]]
-            if stored.get(name) != label:
-                differing.setdefault(item, {})[name] = label
-                if name not in stored or label not in before:
-                    fresh.setdefault(item, {})[name] = label
-    return differing, fresh
-
-
-def _conflicts(store: AnswerStore, labels: Labels, places: Mapping[int, str]) -> list[str]:
-    """Describe each label that would replace another, whether from a review or from a column."""
-    conflicts, items = [], np.array(list(labels), np.int64)
-    for name, stored in store.questions.items():
-        for item, k in zip(labels, Truths.read(stored, items).classes.tolist(), strict=True):
-            if k != GAP and (new := labels[item].get(name)) not in (
-                None,
-                stored.classes.current[k],
-            ):
-                about = f"for {name}, " if name else ""
-                conflicts.append(
-                    f"{places[item]}: {about}{stored.classes.current[k]!r} is now {new!r}"
-                )
-    return conflicts
-
-
-def task_with_old_names(store: AnswerStore) -> Task:
-    """A file may have been written before a class was renamed."""
-    questions = tuple(
-        each.model_copy(update={"renamed_classes": store.questions[each.name].classes.renames})
-        for each in store.task.questions
-    )
-    return Task(questions=questions, is_multi_label=store.task.is_multi_label)
 
 
 def _label_columns(task: Task) -> list[LabelColumn]:
@@ -241,7 +122,7 @@ def _label_columns(task: Task) -> list[LabelColumn]:
     return [named_column(task, name, column) for name, column in pairs]
 
 
-def read_sheet(
+def _read_sheet(
     store: AnswerStore, path: Path, reading: ReadOptions
 ) -> tuple[Labels, dict[int, str]]:
     """Return the labels and where each is. An item whose cells are empty is listed too."""

@@ -2,9 +2,10 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _MOST_LISTED = 30
+_MOST_ROWS_LISTED = 20
 _LONGEST_LISTED = 40
 
 
@@ -47,9 +48,15 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 def listed(names: Sequence[str]) -> str:
     """List names for a message. A long one is withheld, since it is more likely an item."""
-    shown = [
-        repr(name) if len(name) <= _LONGEST_LISTED else "(a long name)"
-        for name in names[:_MOST_LISTED]
-    ]
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(shown) + more
+    shown = [repr(name) if len(name) <= _LONGEST_LISTED else "(a long name)" for name in names]
+    return _first_few(shown, _MOST_LISTED)
+
+
+def listed_rows(positions: Iterable[int]) -> str:
+    """List rows for a message, counted from 1."""
+    return _first_few([str(position + 1) for position in positions], _MOST_ROWS_LISTED)
+
+
+def _first_few(parts: Sequence[str], most: int) -> str:
+    more = f" and {len(parts) - most:,} more" if len(parts) > most else ""
+    return ", ".join(parts[:most]) + more

@@ -57,7 +57,7 @@ class RedisLimitsBackend(Backend):
         super().__init__(settings)
         self.save_interval = settings.save_interval or 1.0
         self._connection = RedisConnection(address, settings.state_password_env)
-        if settings.max_calls is not None or settings.max_cost is not None:
+        if settings.has_budget:
             self.budget = SharedBudget(self._connection, settings.max_calls, settings.max_cost)
 
     def limiter(self, name: str, rate: float) -> Limiter:

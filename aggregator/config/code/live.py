@@ -73,13 +73,13 @@ def _inputs(function: FunctionType) -> dict[str, object]:
 
 
 def _attributes(function: Any, owner: object) -> dict[str, object]:
+    if not isinstance(function, FunctionType) or is_library(function.__code__.co_filename):
+        return {}
     methods = {
         name: MethodType(each, owner) if isinstance(each, FunctionType) else each
         for kind in reversed(type(owner).__mro__)
         for name, each in vars(kind).items()
     }
-    if not isinstance(function, FunctionType) or is_library(function.__code__.co_filename):
-        return {}
     return _read_by(function, methods | dict(getattr(owner, "__dict__", {})))
 
 

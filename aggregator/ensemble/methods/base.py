@@ -110,7 +110,8 @@ def _doubt_lone_labels(answers: Answers, probabilities: Floats, ordinal: bool) -
         n_given = np.count_nonzero(answers.votes[rows] != GAP, axis=1)
     else:
         n_given = np.count_nonzero(answers.probabilities[rows], axis=(1, 2))
-    lone = rows[n_given == 1]
+    if not len(lone := rows[n_given == 1]):
+        return
     certain = probabilities[lone]
     if not ordinal:
         probabilities[lone] = with_doubt(certain)

@@ -103,10 +103,8 @@ class CombineJob(FileJob):
         items = ItemRows(table, read.columns, read.first.long[0] if read.first.long else None)
         layout = items.layout(read.first, task, [x.column for x in known], self.reading.columns)
         features = self._features(read, items, layout)
-        files, in_output = (
-            open_earlier(self._earlier_paths(), task, {}, None),
-            labels_in_output(table, task, self._notice),
-        )
+        files = open_earlier(self._earlier_paths(), task, {}, None)
+        in_output = labels_in_output(table, task, self._notice)
         earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
         for note in read.first.notes:
             self._notice(note)
@@ -209,14 +207,14 @@ class CombineJob(FileJob):
     ) -> None:
         if truths:
             journals.forget_truth_column(journal)
-        for note in store_column_labels(
+        store_column_labels(
             journal,
             {column: known[column] for column in truths},
             {column: classes for column, classes in known.items() if column not in truths},
             in_output,
+            self._notice,
             is_random=self.chosen_at_random,
-        ):
-            self._notice(note)
+        )
 
     def _adopt(self, journal: Journal, scanned: Scan, fingerprints: Any, layout: Layout) -> None:
         changes = self._match(journal, scanned)
