@@ -118,7 +118,7 @@ def classify(
         bool,
         typer.Option(
             "--strict",
-            help="Stop at a refused key or spent quota. Exit with 1 if any answer is lacking.",
+            help="Stop at a refused key or spent quota. Exit with 1 if any call gave no answer.",
         ),
     ] = False,
     sensitivity: Annotated[

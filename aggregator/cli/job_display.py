@@ -224,8 +224,8 @@ def _review(outcome: JobSummary) -> Iterator[str]:
         yield f"  Reviewed: {outcome.n_reviewed:,} rows keep the labels that they were given."
     if outcome.n_lacking:
         yield (
-            f"  Review: {outcome.n_lacking:,} rows need it, since they were decided without most "
-            "of the providers' usual weight."
+            f"  Review: {outcome.n_lacking:,} rows need it, because the providers that answered "
+            "them have at most half of the usual weight."
         )
     if outcome.cannot_accept:
         yield f"  Review: {outcome.cannot_accept}."

@@ -44,9 +44,9 @@ class FileJob:
         if (state := self._state_target) is not None:
             if not (self.overwrite or state.is_replaceable()):
                 raise ConfigError(
-                    f"--save-state would erase what {state.path} holds, which is not just what "
-                    "this job saved there. Name another file, or add --overwrite to replace it "
-                    "and keep a copy"
+                    f"--save-state would erase {state.path}, which holds something that this job "
+                    "didn't save. Name another file, or add --overwrite to replace it and keep "
+                    "a copy"
                 )
             state.check()
 

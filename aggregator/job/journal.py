@@ -48,10 +48,10 @@ class Changes:
         if self.n_reviews < 2 * self.n_reviews_gone <= 2 * self.added:
             raise ConfigError(
                 f"{self.n_reviews_gone:,} of the {self.n_reviews:,} reviewed rows in {journal} are "
-                "not in this input, so the output would lose their labels. If they should be, "
-                "check --column and --encoding, and whether a program has altered the items. For "
-                f"new items, name another --output and add --learn-from {journal}. To go on "
-                "without those labels, add --overwrite; the journal keeps them"
+                "not in this input, so the output would lose their labels. If the input should "
+                "have those rows, check --column and --encoding, and whether a program has "
+                "altered the items. For new items, name another --output and add --learn-from "
+                f"{journal}. To go on without those labels, add --overwrite; the journal keeps them"
             )
 
 

@@ -35,7 +35,7 @@ class Estimate:
     @property
     def why_outdated(self) -> str:
         changes = (f"for {name!r}, {' and '.join(x)}" for name, x in self.outdated.items())
-        return f"The journal's answers were given before these changed: {'; '.join(changes)}."
+        return f"These settings have changed since the answers were given: {'; '.join(changes)}."
 
     def __str__(self) -> str:
         calls = f"{self.total_calls:,} calls"
