@@ -6,6 +6,4 @@ first use, so that a program loads only the parts that it needs.
 
 import lazy_loader
 
-from aggregator import _moved as _moved
-
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,8 +11,8 @@ from common import Recording, is_dense, labelled_recordings, markdown, mean_of_f
 from ppi_py import ppi_mean_ci
 
 from aggregator import combine
-from aggregator.ensemble.audit import estimates
-from aggregator.ensemble.audit.intervals import proportion, quantile
+from aggregator.fit.audit import estimates
+from aggregator.fit.audit.intervals import proportion, quantile
 
 FEWEST_ITEMS, MOST_ITEMS, N_LABELS, MAX_ERROR = 1000, 3000, 300, 0.1
 

@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from aggregator.ensemble.answers import Floats
-from aggregator.evaluation.scores import Scores, fit_recording, score
+from aggregator.report.comparison import Scores, fit_recording, score
 from aggregator.storage.reader import read_recording
 from aggregator.storage.recording import Recording
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from common import labelled_recordings, markdown
 
-from aggregator.evaluation.replay import replay_frugally
+from aggregator.report.frugal import replay_frugally
 from aggregator.routing.planner import USUAL_CHANGE_RATE
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -5,19 +5,19 @@ from pathlib import Path
 from aggregator.client.budget import Budget
 from aggregator.client.limiter import Limiter, own_limiter
 from aggregator.config.settings import Settings
-from aggregator.ensemble.online_model import OnlineModel
-from aggregator.ensemble.state import ModelState
 from aggregator.storage.state import States, save_states
+from aggregator.stream.state import ModelState
+from aggregator.stream.stream import Stream
 
 
 class Backend:
     def __init__(self, settings: Settings, states: States | None = None) -> None:
-        self.task, self.models = settings.task, dict[str, OnlineModel]()
+        self.task, self.models = settings.task, dict[str, Stream]()
         for name, question in self.task.by_name.items():
             state = (states or {}).get(name) or ModelState.empty(
                 question.classes, question.learning
             )
-            self.models[name] = OnlineModel(state)
+            self.models[name] = Stream(state)
             self.models[name].configure(question.learning)
         self.budget = Budget(settings.max_calls, settings.max_cost)
         self.save_interval = settings.save_interval or 60.0

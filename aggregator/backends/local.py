@@ -10,10 +10,10 @@ from pathlib import Path
 from aggregator._errors import StateError
 from aggregator.backends.base import Backend
 from aggregator.config.settings import Settings
-from aggregator.ensemble.online_model import OnlineModel
-from aggregator.ensemble.state import ModelState
 from aggregator.storage.atomic import locked
 from aggregator.storage.state import States, load_states, save_states
+from aggregator.stream.state import ModelState
+from aggregator.stream.stream import Stream
 
 _LOCK_SECONDS = 60
 
@@ -55,7 +55,7 @@ class LocalBackend(Backend):
     def _write(
         self, states: States, revisions: dict[str, int], resets: dict[str, dict[str, int]]
     ) -> None:
-        ours, path = {name: OnlineModel(state) for name, state in states.items()}, self._path
+        ours, path = {name: Stream(state) for name, state in states.items()}, self._path
         with locked(path, _LOCK_SECONDS):
             if sum(revisions.values()) < sum(self._saved_revisions.values()):
                 return  # A newer copy of the models has already been saved.
@@ -71,9 +71,9 @@ class LocalBackend(Backend):
             self._saved_revisions = revisions
 
     def _merged(
-        self, question: str, theirs: ModelState, ours: OnlineModel, resets: dict[str, int]
+        self, question: str, theirs: ModelState, ours: Stream, resets: dict[str, int]
     ) -> ModelState:
-        saved = OnlineModel(theirs)
+        saved = Stream(theirs)
         saved.configure(ours.state.learning)
         forgotten = [name for name, at in resets.items() if at > self._saved_revisions[question]]
         saved.enrol(forgotten)

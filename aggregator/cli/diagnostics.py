@@ -18,9 +18,9 @@ from aggregator.client.splitting import ByClass, ByQuestion
 from aggregator.config.provider import Provider
 from aggregator.config.settings import load_settings
 from aggregator.config.task import YES, Task
-from aggregator.core.assembly import build_core
-from aggregator.core.fetcher import FetchProgress
 from aggregator.ensemble.answers import Floats
+from aggregator.live.assembly import build_core
+from aggregator.live.fetcher import FetchProgress
 
 _ONE_BY_ONE = {"providers": (), "cache": None, "frugal": None, "max_providers": None}
 _HIDDEN = "(not shown)"

@@ -13,11 +13,11 @@ from rich.table import Column, Table
 from aggregator._display import as_json as json_of
 from aggregator.cli.output import plain_console, printable
 from aggregator.cli.samples import MaxError
-from aggregator.core.overview import overall_audit
-from aggregator.evaluation.audit import audit_recording, prices_of
-from aggregator.evaluation.replay import FrugalReport, replay_frugally
-from aggregator.evaluation.scores import Evaluation, evaluate_recording
 from aggregator.job.features import WITHOUT_FEATURES, FeatureSource
+from aggregator.live.overview import overall_audit
+from aggregator.report.audit import audit_recording, prices_of
+from aggregator.report.comparison import Evaluation, evaluate_recording
+from aggregator.report.frugal import FrugalReport, replay_frugally
 from aggregator.routing.planner import USUAL_CHANGE_RATE, WARM_UP
 from aggregator.storage.reader import read_questions
 

@@ -19,7 +19,7 @@ from aggregator.cli.output import SOME_FAILED, Overwrite, plain_console, printab
 from aggregator.cli.reading import with_reading_flags
 from aggregator.config.provider import Provider
 from aggregator.config.settings import load_settings
-from aggregator.core.aggregator import Aggregator
+from aggregator.live.aggregator import Aggregator
 from aggregator.storage.guard import Target
 from aggregator.tables import ReadOptions
 from aggregator.transfer.comparison import SAMPLE_SIZE, Ranking

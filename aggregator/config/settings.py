@@ -22,6 +22,7 @@ from aggregator._validation import (
     check_names,
     suggest,
 )
+from aggregator.config.learning import LearningSettings
 from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.modules import make_importable
 from aggregator.config.provider import Provider, UserPath
@@ -30,7 +31,6 @@ from aggregator.config.redis_address import RedisAddress
 from aggregator.config.task import Task, named_questions, yes_or_no_questions
 from aggregator.ensemble.class_changes import check_renames
 from aggregator.ensemble.class_shares import read_class_shares
-from aggregator.ensemble.state import LearningSettings
 
 _PATH_SETTINGS = ("state", "record", "ledger", "cache", "key_file")
 _PROVIDER_PATHS = ("ca_bundle", "client_cert", "client_key")

@@ -16,10 +16,10 @@ from pydantic import Field
 
 from aggregator._errors import ConfigError, InputError
 from aggregator._validation import Count, Validated, check_classes, check_names, suggest
+from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.class_changes import Renames, check_renames
 from aggregator.ensemble.class_shares import read_class_shares
-from aggregator.ensemble.state import LearningSettings
 
 UNNAMED = ""
 """The name of the question, where there is only one."""

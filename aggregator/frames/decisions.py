@@ -8,14 +8,14 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator._validation import suggest
+from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, top_class
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.missing_weight import lacks_weight
-from aggregator.ensemble.online_model import OnlineModel
-from aggregator.ensemble.state import LearningSettings
 from aggregator.ensemble.table import CELLS_PER_CHUNK
 from aggregator.frames.reader import TableAnswers
 from aggregator.storage.table_state import TableState
+from aggregator.stream.stream import Stream
 from aggregator.tables.names import listed
 
 _log = logging.getLogger("aggregator")
@@ -44,7 +44,7 @@ class Decisions:
 
 def decide(learnt: TableState, table: TableAnswers) -> Decisions:
     """Decide new rows as a stream that has this state would, and learn nothing from them."""
-    answers, online = table.answers, OnlineModel(copy.deepcopy(learnt.state))
+    answers, online = table.answers, Stream(copy.deepcopy(learnt.state))
     names, pooled = list(table.providers), None
     _check_newcomers(learnt, table)
     if learnt.crowd:

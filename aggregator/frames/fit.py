@@ -10,10 +10,10 @@ import numpy as np
 
 from aggregator._audit import Audit
 from aggregator._results import Scorecard
+from aggregator.config.learning import LearningSettings
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.class_shares import read_class_shares
-from aggregator.ensemble.state import LearningSettings
 from aggregator.frames import truth
 from aggregator.frames.columns import Columns, cells_by_item, name_of
 from aggregator.frames.decisions import decide

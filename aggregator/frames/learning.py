@@ -13,21 +13,21 @@ from aggregator._audit import Audit
 from aggregator._errors import InputError
 from aggregator._results import Scorecard
 from aggregator._validation import suggest
+from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.ensemble.arguments import read_amounts, read_families
 from aggregator.ensemble.crowd import POOLED, method_after_pooling
-from aggregator.ensemble.crowd_scores import score_workers, with_workers
 from aggregator.ensemble.fitting import without_features
 from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.methods import find_method
-from aggregator.ensemble.offline import combine
-from aggregator.ensemble.seeding import seeded_stream, true_labels
-from aggregator.ensemble.state import LearningSettings
+from aggregator.fit.arrays import combine
+from aggregator.fit.crowd_scores import score_workers, with_workers
 from aggregator.frames.columns import name_of
 from aggregator.frames.decisions import Decisions
 from aggregator.frames.pooling import crowd_of, pooling_note
 from aggregator.frames.reader import TableAnswers
 from aggregator.storage.table_state import TableState
+from aggregator.stream.seeding import seeded_stream, true_labels
 
 
 class Learnt:

@@ -15,9 +15,9 @@ from aggregator.config.versions import Version, differences
 from aggregator.ensemble.answers import GAP, Answers, Bools, Ints
 from aggregator.ensemble.class_changes import mismatch, new_positions, regrouped
 from aggregator.ensemble.labels import most_to_fit
-from aggregator.ensemble.offline import MOST_SAMPLED_ITEMS
 from aggregator.ensemble.repeats import answer_hashes, find_among, find_repeats
 from aggregator.ensemble.table import AnswerTable
+from aggregator.fit.arrays import MOST_SAMPLED_ITEMS
 from aggregator.job.description import JobDescription
 from aggregator.job.scan import Hash, Scan
 from aggregator.storage.hashed_store import KEY_CHECK, read_key

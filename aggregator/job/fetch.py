@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from aggregator.client.handle import ProviderHandle
 from aggregator.client.patience import Patience
 from aggregator.config.settings import Settings
-from aggregator.core.assembly import build_core
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.backlog import Backlog
 from aggregator.job.history import CallStatus, History
@@ -27,6 +26,7 @@ from aggregator.job.passes import Passes
 from aggregator.job.pending import in_order_of_asking, open_calls
 from aggregator.job.scan import Scan
 from aggregator.job.writer import TRIES_A_RUN, JournalWriter, Progress
+from aggregator.live.assembly import build_core
 from aggregator.routing.planner import WARM_UP
 from aggregator.tables import Table
 

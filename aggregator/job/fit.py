@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._audit import Audit
+from aggregator.config.learning import method_for
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
-from aggregator.ensemble.audit.estimates import make_audit
 from aggregator.ensemble.class_shares import as_array
 from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.fitting import acceptance_of, fit_model, labels_are_not_random, left_out
 from aggregator.ensemble.labels import MOST_LABELS
-from aggregator.ensemble.local_answers import LocalAnswers
 from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.near_copies import declared_groups
-from aggregator.ensemble.offline import MOST_SAMPLED_ITEMS, collect_fit_data, taught_rows
 from aggregator.ensemble.repeats import find_repeats
-from aggregator.ensemble.state import method_for
 from aggregator.ensemble.table import CELLS_PER_CHUNK, AnswerSource
+from aggregator.fit.arrays import MOST_SAMPLED_ITEMS, collect_fit_data, taught_rows
+from aggregator.fit.audit.estimates import make_audit
+from aggregator.fit.local_answers import LocalAnswers
 from aggregator.job.earlier import Earlier
 from aggregator.job.rows import Rows
 from aggregator.storage.truths import Truths

@@ -9,14 +9,14 @@ import numpy as np
 
 from aggregator._audit import Audit
 from aggregator.config.task import Task
-from aggregator.core.overview import first_problem, overall_audit, overall_weights
-from aggregator.ensemble.audit.estimates import FEWEST_LABELS
+from aggregator.fit.audit.estimates import FEWEST_LABELS
 from aggregator.job.decide import Decider
 from aggregator.job.fed_back import own_columns
 from aggregator.job.fit import JobFit
 from aggregator.job.pending import Gaps
 from aggregator.job.scan import Scan
 from aggregator.job.writer import Progress
+from aggregator.live.overview import first_problem, overall_audit, overall_weights
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
 from aggregator.tables import EMPTY, Table, WriteOptions, write_table

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from aggregator._items import Item
-from aggregator.core.assembly import Core
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.job.backlog import Backlog
 from aggregator.job.scan import Scan, items_at
 from aggregator.job.writer import JournalWriter, RowProgress
+from aggregator.live.assembly import Core
 from aggregator.tables import Table
 
 _BYTES_UNDER_WAY, _MOST_ROWS_UNDER_WAY = 64 << 20, 16_384

@@ -14,7 +14,6 @@ from aggregator.client.asking import providers_by_question
 from aggregator.config.provider import TokenPrice
 from aggregator.config.settings import Settings, load_settings
 from aggregator.config.versions import version_of
-from aggregator.core.local_first import local_parts
 from aggregator.ensemble.answers import Bools
 from aggregator.job.column_labels import store_column_labels
 from aggregator.job.decide import Decider, added_columns
@@ -45,6 +44,7 @@ from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
 from aggregator.job.state import save_fits
 from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
+from aggregator.live.local_first import local_parts
 from aggregator.tables import Table, open_table
 
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from aggregator._errors import InputError
 from aggregator._items import as_bytes, snapshot
-from aggregator.core.concurrency import as_async
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.label_columns import LabelColumn
+from aggregator.live.concurrency import as_async
 from aggregator.storage.reader import FINGERPRINT
 from aggregator.tables import Row, Table
 from aggregator.tables.delimited import unescaped

@@ -10,14 +10,14 @@ from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.repeats import answer_hashes
-from aggregator.ensemble.seeding import seeded_stream, true_labels
-from aggregator.ensemble.state import ModelState
 from aggregator.job.fit import JobFit
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import locked
 from aggregator.storage.guard import Target
 from aggregator.storage.state import States, encode_states, load_states
 from aggregator.storage.table_state import TableState, encode_table_state
+from aggregator.stream.seeding import seeded_stream, true_labels
+from aggregator.stream.state import ModelState
 
 _LOCK_SECONDS = 60
 

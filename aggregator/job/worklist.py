@@ -8,13 +8,13 @@ import numpy as np
 
 from aggregator.ensemble.answers import GAP, Floats, Ints
 from aggregator.ensemble.labels import MOST_LABELS
-from aggregator.ensemble.offline import MOST_SAMPLED_ITEMS
 from aggregator.ensemble.supervised.suggestions import (
     MOST_CANDIDATES,
     in_turns,
     is_random_next,
     most_worth_labelling,
 )
+from aggregator.fit.arrays import MOST_SAMPLED_ITEMS
 from aggregator.job.fit import JobFit
 from aggregator.job.rows import Rows
 from aggregator.storage.schema import OFFERED

@@ -14,12 +14,12 @@ from aggregator._results import Failure, FailureKind, is_abstention
 from aggregator.client.budget import Budget
 from aggregator.client.calls import Call
 from aggregator.config.settings import Settings
-from aggregator.core.fetch_result import FetchResult, record_of
-from aggregator.core.fetcher import FetchProgress
 from aggregator.ensemble.answers import Floats, Ints
 from aggregator.job.backlog import Backlog
 from aggregator.job.history import MAY_BE_THE_ITEMS, CallStatus, History
 from aggregator.job.journal import Journal
+from aggregator.live.fetch_result import FetchResult, record_of
+from aggregator.live.fetcher import FetchProgress
 from aggregator.storage.answer_store import CallRecord
 from aggregator.storage.schema import INTERRUPTED
 

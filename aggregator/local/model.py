@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aggregator.config.learning import method_for
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Bools, Floats, Ints
-from aggregator.ensemble.state import method_for
 from aggregator.local.regression import Features, Projection, fit_ridge
 from aggregator.local.threshold import UNSURE, Threshold, find_threshold
 

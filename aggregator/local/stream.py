@@ -17,7 +17,6 @@ from aggregator._tickets import item_key
 from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Answers, Floats
-from aggregator.ensemble.online_model import OnlineModel, Vectors
 from aggregator.local.encoding import Encoding
 from aggregator.local.file import ModelFile
 from aggregator.local.model import (
@@ -31,6 +30,7 @@ from aggregator.local.model import (
 )
 from aggregator.local.regression import Features
 from aggregator.local.watch import Watch
+from aggregator.stream.stream import Stream, Vectors
 
 _GROWTH, _ITEMS_A_LABEL_IS_WORTH, _MOST_CELLS = 0.15, 5, 1 << 23
 _EXAMPLES_BEFORE_WARNING = 1000
@@ -58,7 +58,7 @@ class LocalStream:
         self,
         settings: LocalModelSettings,
         task: Task,
-        models: Mapping[str, OnlineModel],
+        models: Mapping[str, Stream],
         encoding: Encoding,
         file: ModelFile | None,
         providers: Collection[str],
@@ -203,7 +203,7 @@ class LocalStream:
 class _Teacher:
     """One question's model as it is now. It decides the old items afresh, on any thread."""
 
-    def __init__(self, task: Task, name: str, online: OnlineModel, keys: Collection[str]) -> None:
+    def __init__(self, task: Task, name: str, online: Stream, keys: Collection[str]) -> None:
         state, self._span = online.state, task.spans[name]
         self._method, self._model, self._covers = online.method, state.model, state.covers.copy()
         self._slots = {provider: online.slot_of(provider) for provider in online.weights()}

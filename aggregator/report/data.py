@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from aggregator._audit import Audit
 from aggregator._results import DriftAlert, Failure, Scorecard
-from aggregator.evaluation.scores import Scores
+from aggregator.report.comparison import Scores
 
 Grid = dict[str, dict[str, float | None]]
 """Shares by row and column, with None where there is too little to go on."""

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from aggregator._results import ProviderScore
-from aggregator.ensemble.scoring import FEWEST_LABELS
+from aggregator.fit.scorecard import FEWEST_LABELS
 from aggregator.report.data import Report
 
 _TOO_CLOSE = 0.02

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from aggregator._audit import Audit
 from aggregator.config.task import UNNAMED, Task
-from aggregator.core.overview import overall_audit
 from aggregator.ensemble.answers import GAP, Floats, Ints, top_class
 from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.grades import topped_by_median
 from aggregator.ensemble.methods import METHODS, find_method
 from aggregator.ensemble.near_copies import agreements
-from aggregator.ensemble.offline import Fit
-from aggregator.ensemble.scoring import FEWEST_ANSWERS
-from aggregator.evaluation.audit import audit_recording
-from aggregator.evaluation.scores import (
+from aggregator.fit.arrays import Fit
+from aggregator.fit.scorecard import FEWEST_ANSWERS
+from aggregator.live.overview import overall_audit
+from aggregator.report.audit import audit_recording
+from aggregator.report.comparison import (
     count_unanswered,
     evaluate_recording,
     fit_recording,

@@ -10,11 +10,11 @@ import numpy as np
 
 from aggregator._errors import ConfigError, InputError
 from aggregator._results import LOCAL_MODEL
+from aggregator.config.learning import LearningSettings
 from aggregator.config.settings import Settings
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.crowd import POOLED
-from aggregator.ensemble.state import LearningSettings
 from aggregator.job.combine.items import ItemRows
 from aggregator.job.combine.pooling import pool_rows
 from aggregator.job.combine.reading import open_answers, read_columns

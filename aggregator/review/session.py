@@ -14,10 +14,10 @@ import numpy as np
 from aggregator._audit import Audit, findings
 from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
-from aggregator.core.overview import overall_audit
-from aggregator.ensemble.audit.estimates import FEWEST_LABELS
+from aggregator.fit.audit.estimates import FEWEST_LABELS
 from aggregator.job.label_columns import NO_CLASS
 from aggregator.job.worklist import Plan
+from aggregator.live.overview import overall_audit
 from aggregator.review.items import Items
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore

@@ -9,10 +9,10 @@ import numpy as np
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Answers, Floats, Ints
 from aggregator.ensemble.counts import TRUSTED_OVERLAP
-from aggregator.ensemble.online_model import OnlineModel
 from aggregator.ensemble.window import as_answers
 from aggregator.routing.routes import Candidate, OpenQuestion, Route
 from aggregator.routing.stopping import Stop, learn_stops, order_of_asking
+from aggregator.stream.stream import Stream
 
 USUAL_CHANGE_RATE = 0.02
 WARM_UP = 300
@@ -41,7 +41,7 @@ class Planner:
     def __init__(
         self,
         task: Task,
-        models: Mapping[str, OnlineModel],
+        models: Mapping[str, Stream],
         frugal: bool | float | None,
         cap: int | None = None,
         seed: int = 0,
@@ -211,7 +211,7 @@ class Planner:
 class _Recent:
     """A copy of one question's latest answers, from the candidates in `columns`."""
 
-    def __init__(self, online: OnlineModel, candidates: Sequence[Candidate], columns: Ints) -> None:
+    def __init__(self, online: Stream, candidates: Sequence[Candidate], columns: Ints) -> None:
         state, self.columns = online.state, columns
         self._slots = np.array([online.slot_of(candidates[j].name) for j in columns])
         self._cells = state.recent.contents(self._slots, _MOST_ITEMS)[0]

@@ -6,8 +6,8 @@ from itertools import compress
 
 from aggregator.config.task import UNNAMED
 from aggregator.ensemble.answers import Floats
-from aggregator.ensemble.online_model import Vectors
 from aggregator.routing.stopping import Stop
+from aggregator.stream.stream import Vectors
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from starlette.routing import Route
 from aggregator._audit import Audit
 from aggregator._display import shown_fields
 from aggregator._results import Scorecard
-from aggregator.core.aggregator import Aggregator, core_of
+from aggregator.live.aggregator import Aggregator, core_of
 from aggregator.service import open_inference
 from aggregator.service.admission import Queue
 from aggregator.service.classify import Batch, Outcomes, classify_batch

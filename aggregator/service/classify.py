@@ -22,7 +22,7 @@ from aggregator._results import (
     no_decision,
 )
 from aggregator._validation import Whole
-from aggregator.core.aggregator import Aggregator, classifier_for
+from aggregator.live.aggregator import Aggregator, classifier_for
 from aggregator.service.errors import INTERNAL, log_fault
 from aggregator.service.messages import Listed, Message
 

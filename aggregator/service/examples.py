@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aggregator.core.aggregator import Aggregator, core_of
+from aggregator.live.aggregator import Aggregator, core_of
 from aggregator.service.open_inference import MODEL
 
 _TEXT = "Great fun, would go again"

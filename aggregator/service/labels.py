@@ -10,15 +10,15 @@ from pydantic import BaseModel, Field, WithJsonSchema
 
 from aggregator._errors import InputError, StateError
 from aggregator._tickets import was_issued
-from aggregator.core.assembly import Core
-from aggregator.core.results import vectors_by_question
-from aggregator.ensemble.online_model import Vectors
 from aggregator.job.rows import Rows
 from aggregator.job.worklist import Worklist
+from aggregator.live.assembly import Core
+from aggregator.live.results import vectors_by_question
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.truths import offer, read_reviews
+from aggregator.stream.stream import Vectors
 
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from aggregator._audit import Audit
 from aggregator._results import Scorecard
-from aggregator.core.assembly import Core
-from aggregator.core.learner import Learner
-from aggregator.ensemble.state import ModelState
 from aggregator.ensemble.window import as_answers
+from aggregator.live.assembly import Core
+from aggregator.live.learner import Learner
 from aggregator.report.data import Live, Report, Status
 from aggregator.report.from_recording import overall_report, summarise
 from aggregator.report.page import render
 from aggregator.service.labels import Suggestion, suggestions
 from aggregator.storage.reader import read_recording
 from aggregator.storage.recording import Recording
+from aggregator.stream.state import ModelState
 
 T = TypeVar("T")
 _SLOW_SECONDS, _REST_FACTOR = 1.0, 10

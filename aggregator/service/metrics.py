@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from aggregator.core.aggregator import Aggregator, core_of
+from aggregator.live.aggregator import Aggregator, core_of
 from aggregator.service.admission import Queue
 from aggregator.service.classify import Outcome
 

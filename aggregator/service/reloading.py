@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aggregator._errors import AggregatorError, ConfigError
 from aggregator.config.settings import Settings, load_settings
-from aggregator.core.aggregator import Aggregator, core_of
+from aggregator.live.aggregator import Aggregator, core_of
 from aggregator.service.errors import Refusal
 from aggregator.service.metrics import Metrics
 

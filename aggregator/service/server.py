@@ -14,7 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from aggregator._errors import ConfigError
-from aggregator.core.aggregator import Aggregator, core_of
+from aggregator.live.aggregator import Aggregator, core_of
 from aggregator.service.access import TOKEN_VARIABLE, is_loopback, read_token
 from aggregator.service.app import Service
 from aggregator.service.errors import Refusal, log_fault

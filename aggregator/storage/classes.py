@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from aggregator._errors import StateError
 from aggregator._tickets import served_label
+from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.class_changes import mismatch, new_positions, regrouped
-from aggregator.ensemble.state import LearningSettings
 from aggregator.storage.atomic import LEFT_ALONE
 from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import get_property, set_property, value_of

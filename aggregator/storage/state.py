@@ -11,10 +11,10 @@ import numpy as np
 from aggregator._errors import StateError
 from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.class_changes import Renames, mismatch, new_positions
-from aggregator.ensemble.state import ModelState
 from aggregator.storage.atomic import LEFT_ALONE, replacing
 from aggregator.storage.npz import reading_arrays
 from aggregator.storage.state_format import VERSION, decode, encode
+from aggregator.stream.state import ModelState
 
 States = dict[str, ModelState]
 """By question."""

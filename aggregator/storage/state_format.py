@@ -13,17 +13,18 @@ from pydantic import BaseModel, ConfigDict
 from aggregator._errors import StateError
 from aggregator._results import DriftAlert
 from aggregator._validation import check_classes, check_names
+from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.acceptance import Acceptance
 from aggregator.ensemble.answers import Answers
 from aggregator.ensemble.counts import PairCounts, tree_splits
-from aggregator.ensemble.drift import DriftWatch
 from aggregator.ensemble.labels import LabelSet, TrueLabel
 from aggregator.ensemble.methods import METHODS, find_method
 from aggregator.ensemble.model import Model
 from aggregator.ensemble.repeats import SeenAnswers
-from aggregator.ensemble.state import LearningSettings, ModelState, Schedule
 from aggregator.ensemble.supervised.correction import Correction
 from aggregator.ensemble.window import Window
+from aggregator.stream.drift import DriftWatch
+from aggregator.stream.state import ModelState, Schedule
 
 VERSION = 2
 # Raise this when a fitted stage changes its meaning. Older ones are then fitted again on loading,

@@ -16,10 +16,10 @@ from aggregator._errors import StateError
 from aggregator._validation import check_names
 from aggregator.ensemble.class_changes import mismatch
 from aggregator.ensemble.crowd import Crowd
-from aggregator.ensemble.state import ModelState
 from aggregator.storage.atomic import LEFT_ALONE, locked, replacing
 from aggregator.storage.npz import reading_arrays
 from aggregator.storage.state_format import decode, encode
+from aggregator.stream.state import ModelState
 
 VERSION = 1
 _LOCK_SECONDS = 60

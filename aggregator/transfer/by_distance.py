@@ -11,8 +11,8 @@ from aggregator._errors import ConfigError, InputError
 from aggregator._validation import suggest
 from aggregator.encoders import EncoderSpec, make_encoder
 from aggregator.ensemble.answers import GAP, top_class
-from aggregator.ensemble.offline import Fit, combine
 from aggregator.ensemble.table import AnswerTable
+from aggregator.fit.arrays import Fit, combine
 from aggregator.transfer.distances import DISTANCES, inverse_square_shares
 from aggregator.transfer.domains import DomainStatistics, check_alike
 from aggregator.transfer.encoding import (

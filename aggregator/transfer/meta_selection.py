@@ -9,7 +9,7 @@ from typing import Any
 from aggregator._errors import AggregatorError, ConfigError, InputError
 from aggregator._validation import check_classes, check_names, suggest
 from aggregator.config.provider import Provider
-from aggregator.core.aggregator import Aggregator
+from aggregator.live.aggregator import Aggregator
 
 Sample = tuple[Collection[Any], Collection[str]]
 

@@ -13,10 +13,10 @@ from aggregator._errors import ConfigError, InputError
 from aggregator._results import BudgetError, Result
 from aggregator._validation import check_classes, check_names
 from aggregator.config.task import Task
-from aggregator.core.aggregator import Aggregator, core_of
 from aggregator.encoders import EncoderSpec
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.table import AnswerTable
+from aggregator.live.aggregator import Aggregator, core_of
 from aggregator.transfer.comparison import (
     SAMPLE_SIZE,
     Comparison,

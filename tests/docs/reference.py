@@ -9,10 +9,10 @@ import tomli_w
 
 import aggregator
 from aggregator.cli import COMMANDS, command_named
+from aggregator.config.learning import LearningSettings
 from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.redaction import RedactionSettings
 from aggregator.config.settings import SETTING_NAMES, Settings
-from aggregator.ensemble.state import LearningSettings
 from tests.conftest import ROOT
 
 FOLDER = ROOT / "docs" / "reference"

@@ -8,14 +8,14 @@ from scipy.stats import spearmanr
 
 from aggregator import ConfigError, InputError, OnlineEnsemble, combine, read_recording
 from aggregator._display import as_json
+from aggregator.config.learning import LearningSettings, method_for
 from aggregator.ensemble.grades import grades_of, rank_correlation
 from aggregator.ensemble.methods import METHODS
-from aggregator.ensemble.online_model import OnlineModel
-from aggregator.ensemble.state import LearningSettings, method_for
-from aggregator.evaluation.audit import audit_recording
-from aggregator.evaluation.scores import evaluate_recording
+from aggregator.report.audit import audit_recording
+from aggregator.report.comparison import evaluate_recording
 from aggregator.storage.recording import Recording
 from aggregator.storage.state import load_state
+from aggregator.stream.stream import Stream
 
 STARS = ["1", "2", "3", "4", "5"]
 LEARNERS = pytest.mark.parametrize("method", ["sml", "refined"])
@@ -217,7 +217,7 @@ def test_changing_the_setting_refits(ordinal, tmp_path):
     for row in votes:
         before.update(named(row))
     before.save(tmp_path / "state")
-    online = OnlineModel(load_state(tmp_path / "state", None, None))
+    online = Stream(load_state(tmp_path / "state", None, None))
     online.configure(LearningSettings(method="refined", ordinal=ordinal))
     item = {f"p{j}": np.eye(5)[vote] for j, vote in enumerate(votes[0])}
     assert (online.decide(item).score is not None) == ordinal

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from aggregator import InputError, combine
-from aggregator.evaluation.scores import Scores, evaluate_recording, score
+from aggregator.report.comparison import Scores, evaluate_recording, score
 from aggregator.storage.reader import read_recording
 from tests.storage.making import noisy_answers, record, save
 

@@ -5,8 +5,8 @@ import pytest
 
 from aggregator import combine
 from aggregator.ensemble.methods import METHODS
-from aggregator.evaluation.scores import evaluate_recording
 from aggregator.report import from_recording
+from aggregator.report.comparison import evaluate_recording
 from aggregator.report.data import HitRate
 from aggregator.report.findings import find
 from aggregator.report.from_recording import summarise

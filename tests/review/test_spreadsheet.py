@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, Item, read_recording
-from aggregator.core.aggregator import core_of
+from aggregator.live.aggregator import core_of
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.truths import move_reviews
 from tests.client.fakes import until

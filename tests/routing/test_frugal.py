@@ -5,10 +5,10 @@ import pytest
 
 from aggregator import Aggregator, ConfigError, Provider, combine, read_recording
 from aggregator.config.task import Task
-from aggregator.ensemble.online_model import OnlineModel
 from aggregator.routing.planner import Planner
 from aggregator.routing.routes import Candidate
 from aggregator.storage.state import load_state
+from aggregator.stream.stream import Stream
 from tests.client.fakes import collect, replaying
 from tests.simulation import class_names, labels_of, simulate
 
@@ -132,7 +132,7 @@ async def test_saved_state_saves_calls_from_the_first_item(warm, tmp_path):
 def planner_of(warm, path, **settings):
     path.write_bytes(warm)
     state = load_state(path)
-    planner = Planner(Task.of(state.classes), {"": OnlineModel(state)}, **settings)
+    planner = Planner(Task.of(state.classes), {"": Stream(state)}, **settings)
     planner.set_candidates([Candidate(name) for name in NAMES])
     return planner
 

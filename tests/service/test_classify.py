@@ -166,7 +166,7 @@ async def test_a_fault_of_ours_is_logged_without_its_message(start, monkeypatch,
         raise KeyError(SECRET)
 
     monkeypatch.setattr(client.aggregator, "classify", fail)
-    monkeypatch.setattr("aggregator.core.learner.Learner.scorecard", fail)
+    monkeypatch.setattr("aggregator.live.learner.Learner.scorecard", fail)
     (result,) = await client.classify("yes")
     reply = await client.get("/scorecard")
     assert (result["error_kind"], reply.status_code) == ("internal", 500)

@@ -7,7 +7,7 @@ import threading
 import httpx
 import pytest
 
-from aggregator.core.learner import Learner
+from aggregator.live.learner import Learner
 from aggregator.service import live_report
 from tests.client.fakes import until
 from tests.report.making import Page

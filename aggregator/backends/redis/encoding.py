@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from aggregator._validation import check_classes, check_names
-from aggregator.ensemble.by_name import read_answers
 from aggregator.ensemble.class_changes import Renames
 from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.labels import TrueLabel
-from aggregator.ensemble.named_counts import NamedCounts
 from aggregator.storage.state_format import encode_counts
+from aggregator.stream.by_name import read_answers
+from aggregator.stream.named_counts import NamedCounts
 
 
 def encode_label(label: TrueLabel, classes: Sequence[str]) -> bytes:

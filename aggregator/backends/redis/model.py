@@ -23,8 +23,8 @@ from aggregator.backends.redis.encoding import (
 )
 from aggregator.config.task import Question
 from aggregator.ensemble.labels import LabelSet, TrueLabel
-from aggregator.ensemble.named_counts import NamedCounts
-from aggregator.ensemble.online_model import OnlineModel
+from aggregator.stream.named_counts import NamedCounts
+from aggregator.stream.stream import Stream
 
 VERSION = 2
 MOST_MARKS, _TRIES = 200_000, 8
@@ -50,9 +50,7 @@ class _Pull:
 class SharedModel:
     """One question's model. `run` names this replica for as long as it runs."""
 
-    def __init__(
-        self, online: OnlineModel, question: Question, connection: RedisConnection
-    ) -> None:
+    def __init__(self, online: Stream, question: Question, connection: RedisConnection) -> None:
         self.online, self._question, self._connection = online, question, connection
         self.on_label: Callable[[TrueLabel], None] = lambda _: None
         """Called with each true label that another replica was given."""

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from aggregator._errors import InputError
+from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, YES_OR_NO, Task, yes_or_no_questions
 from aggregator.ensemble.answers import GAP, Ints
-from aggregator.ensemble.state import LearningSettings
 from aggregator.frames.columns import Columns
 from aggregator.frames.reader import TableAnswers, check_order, read_table
 from aggregator.frames.truth import truth_in_column

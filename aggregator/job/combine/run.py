@@ -10,15 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError, InputError
+from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Task
-from aggregator.core.overview import overall_weights
 from aggregator.encoders import Encoder, make_encoder
 from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.crowd import POOLED, Crowd, method_after_pooling, needs_pooling
-from aggregator.ensemble.crowd_scores import with_workers
 from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.methods import find_method
-from aggregator.ensemble.state import LearningSettings
+from aggregator.fit.crowd_scores import with_workers
 from aggregator.frames.columns import Columns
 from aggregator.frames.features import ItemFeatures, check_feature_columns
 from aggregator.frames.pooling import pooling_note
@@ -42,6 +41,7 @@ from aggregator.job.output import JobSummary, summarise, write_output
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
 from aggregator.job.state import save_crowd, save_fits, state_of
+from aggregator.live.overview import overall_weights
 from aggregator.storage.atomic import locked
 from aggregator.storage.table_state import TableState
 from aggregator.storage.truths import Truths

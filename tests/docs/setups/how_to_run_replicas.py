@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from aggregator.core.aggregator import core_of
+from aggregator.live.aggregator import core_of
 from tests.backends.redis_server import RedisServer
 from tests.docs.setups.how_to_serve import Services
 

@@ -1,0 +1,45 @@
+"""The settings that say how answers are combined, and which labels need review."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool, field_validator
+
+from aggregator._validation import ErrorLimit, Fraction, Validated
+from aggregator.ensemble.methods import find_method
+from aggregator.ensemble.methods.base import Method
+
+Refresh = Literal["growing", "every-item"]
+
+
+class LearningSettings(Validated):
+    method: str = "sml"
+    """How the answers are combined: `sml`, `refined`, `vote`, `average`, `entropy`, `margin`,
+    `sml-soft` or `sml-tree`.
+    """
+    refresh: Refresh = "growing"
+    """When a stream fits its weights again: ever more rarely with `growing`, or with `every-item`
+    always.
+    """
+    half_life: Annotated[float, Field(ge=10, strict=True)] | None = None
+    """Forget old items, so that an item counts half after this many more. It must be at least 10.
+    """
+    review_below: Fraction | None = None
+    """A result whose confidence is below this needs review."""
+    class_shares: dict[str, float] | None = None
+    """How common you expect each class to be, as `{class: share}` or a list in the order of
+    `classes`.
+    """
+    max_error: ErrorLimit | None = None
+    """The share of accepted results that may be wrong. The other results need review."""
+    ordinal: StrictBool = False
+    """Whether the classes are grades, listed in order."""
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _check_method(cls, method: Any) -> Any:
+        find_method(method)
+        return method
+
+
+def method_for(learning: LearningSettings) -> Method:
+    return find_method(learning.method, ordinal=learning.ordinal)

@@ -1,1 +1,0 @@
-"""Score the methods, the providers and frugal mode on a recording."""

@@ -1,0 +1,227 @@
+"""A stream as users meet it: by name, with alerts, a scorecard and true labels."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aggregator._audit import Audit
+from aggregator._errors import ConfigError, InputError
+from aggregator._results import LOCAL_MODEL, Decision, DriftAlert, Scorecard
+from aggregator._tickets import new_ticket, served_label
+from aggregator._validation import check_count, check_names, suggest
+from aggregator.ensemble.answers import Answers, Floats
+from aggregator.ensemble.arguments import read_amounts
+from aggregator.ensemble.fitting import fit_model
+from aggregator.ensemble.labels import TrueLabel
+from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
+from aggregator.fit.audit.estimates import make_audit
+from aggregator.fit.local_answers import LocalAnswers
+from aggregator.fit.scorecard import score_providers
+from aggregator.stream.stream import Stream, Vectors
+
+OnDrift = Callable[[DriftAlert], object]
+
+_log = logging.getLogger("aggregator")
+# About two milliseconds of work.
+_COST_WORTH_A_THREAD = 1e7
+
+
+class Learner:
+    def __init__(self, online: Stream, on_drift: OnDrift | None, question: str = "") -> None:
+        if on_drift is not None and (
+            not callable(on_drift) or asyncio.iscoroutinefunction(on_drift)
+        ):
+            raise ConfigError("on_drift must be a plain function that takes a DriftAlert")
+        self.online, self.question = online, question
+        self._on_drift = on_drift
+        self._latest_items: deque[bytes] = deque(maxlen=100)
+        self._least_locally: tuple[object, float] = None, 0
+        self._refitting: asyncio.Task[None] | None = None
+
+    def weights(self) -> dict[str, float]:
+        self.online.refit_if_due()
+        return self.online.weights()
+
+    def learn_once(
+        self, fingerprint: bytes, vectors: Vectors, cached: Collection[str] = ()
+    ) -> list[DriftAlert]:
+        """Learn whatever these answers add to what is known about their item."""
+        online, state = self.online, self.online.state
+        counted = set(state.seen.note(fingerprint, vectors))
+        if cached and not counted and state.n_unmarked:
+            counted, state.n_unmarked = set(cached), state.n_unmarked - 1
+        # One item that comes again and again, such as a health check, must not look like drift.
+        is_frequent = fingerprint in self._latest_items
+        self._latest_items.append(fingerprint)
+        if len(counted) < len(vectors):
+            return self.learn(vectors, counted)
+        if cached or is_frequent or not vectors:
+            return []
+        return self._announce(online.watch_repeat(vectors))
+
+    def learn(self, vectors: Vectors, counted: Collection[str] = ()) -> list[DriftAlert]:
+        return self._announce(self.online.learn(vectors, counted))
+
+    def seed_weights(self, weights: Mapping[str, float], *, known_only: bool = False) -> None:
+        if not isinstance(weights, Mapping):
+            raise InputError(
+                f"weights must be {{provider: weight}}, not a {type(weights).__name__}"
+            )
+        if known_only:
+            weights = {name: x for name, x in weights.items() if self.online.knows([name])}
+        names = check_names(list(weights), "providers")
+        self.online.seed(names, read_amounts(list(weights.values()), len(names), "seed weights"))
+        self.online.refit_if_due()
+
+    async def refit_if_due(self) -> None:
+        """A large refit runs on a thread. Only its caller waits: others use the model as it is."""
+        if not self.online.is_due or self._is_refitting():
+            return
+        if self.online.refit_cost() < _COST_WORTH_A_THREAD:
+            self.online.refit_if_due()
+        else:
+            self._refitting = asyncio.create_task(self._refit_on_a_thread())
+            await asyncio.shield(self._refitting)
+
+    def teach(
+        self,
+        vectors: Vectors,
+        label: str,
+        is_random: bool,
+        ticket: str | None,
+        served: str | None = None,
+    ) -> TrueLabel:
+        classes = self.online.state.classes
+        if not isinstance(label, str) or label not in classes:
+            raise InputError(f"the true label is not a class; {suggest(label, classes)}")
+        if not vectors:
+            raise InputError("no provider answered this item, so its label teaches nothing")
+        earlier = self.online.state.labels.find(ticket := ticket or new_ticket())
+        # A correction must stand even if the earlier label's clock was ahead of ours.
+        now = max(time.time(), earlier.time + 1e-3 if earlier else 0)
+        self.online.enrol(vectors)
+        served = served_label(ticket, classes) or served or self.online.decide(vectors).label
+        taught = TrueLabel.of(ticket, now, label, is_random, vectors)
+        self.online.teach(taught := replace(taught, served=served))
+        return taught
+
+    def suggest_labels(self, items: Sequence[Vectors], count: int) -> list[int]:
+        online, count = self.online, check_count(count, "count", MOST_CANDIDATES)
+        online.refit_if_due()
+        known = [{n: v for n, v in item.items() if online.knows([n])} for item in items]
+        positions = np.flatnonzero([bool(item) for item in known])
+        if not len(positions):
+            return []
+        positions = np.sort(np.random.default_rng(0).permutation(positions)[:MOST_CANDIDATES])
+        candidates = online.as_answers([known[position] for position in positions])
+        everyone = np.arange(len(online.state.providers))
+        taught = online.fit_data(everyone, with_items=False).labelled.answers
+        decided = online.method.topped(online.probabilities(candidates)[0])
+        picks = most_worth_labelling(candidates, decided, taught, count)
+        chosen: list[int] = positions[picks].tolist()
+        return chosen
+
+    def scorecard(self) -> Scorecard:
+        state, weights = self.online.state, self.weights()
+        data = self.online.fit_data(np.flatnonzero(state.active), since_drift=True)
+        card = score_providers(
+            data,
+            state.labels.answered_by(list(weights), state.classes, votes_only=True),
+            names=list(weights),
+            classes=state.classes,
+            weights=np.array(list(weights.values())),
+            availability=_share_answered(data.sample.answers),
+            n_items=state.n_items,
+            is_stream=True,
+        )
+        alerts = {name: alert for name, alert in state.alerts.items() if name in weights}
+        refusal = state.model.acceptance.problem if state.model.acceptance else None
+        return replace(
+            card,
+            providers={n: replace(s, drift=alerts.get(n)) for n, s in card.providers.items()},
+            warnings=[*map(str, alerts.values()), *card.warnings, *filter(None, [refusal])],
+        )
+
+    def local_answers(self, unlabelled: Floats) -> LocalAnswers:
+        state = self.online.state
+        labelled = state.labels.answered_by([LOCAL_MODEL], state.classes)
+        limit, method = state.learning.max_error, self.online.method
+        return LocalAnswers.of(labelled, unlabelled, method, limit, state.drifted_at)
+
+    def decide_locally(self, probabilities: Floats, caveat: str | None, is_sure: bool) -> Decision:
+        """Make a decision of the local model's probabilities."""
+        online, state = self.online, self.online.state
+        mark = state.labels, state.labels.revision, state.drifted_at
+        if mark != self._least_locally[0]:
+            local = self.local_answers(np.zeros((0, len(state.classes))))
+            self._least_locally = mark, local.least_confidence(state.learning.review_below)
+        return online.decision(probabilities, self._least_locally[1] if is_sure else np.inf, caveat)
+
+    def audit(
+        self,
+        level: float,
+        prices: Mapping[str, float | None],
+        *,
+        as_served: bool,
+        recent: tuple[Floats, Floats] | None = None,
+    ) -> Audit:
+        """It fits afresh, since the model in use doesn't keep its left-out predictions.
+
+        With a local model, `recent` has the probabilities of the latest results. Those that the
+        providers decided come first, and then those that the local model answered.
+        """
+        online, state = self.online, self.online.state
+        data, names = online.fit_data(np.flatnonzero(state.active)), list(online.weights())
+        return make_audit(
+            online.method,
+            fit_model(online.method, data) if names else state.model,
+            data,
+            names=names,
+            classes=state.classes,
+            prices=np.array([prices.get(name) for name in names], float),
+            level=level,
+            as_served=as_served,
+            unlabelled=recent[0] if recent else None,
+            local=self.local_answers(recent[1]) if recent else None,
+        )
+
+    async def snapshot(self) -> "Learner":
+        """Return a copy that a thread can work on, while the stream goes on."""
+        buffers = await asyncio.to_thread(self.online.make_buffers, with_items=True)
+        return Learner(
+            Stream(buffers.fill(self.online.state, with_items=True)), None, self.question
+        )
+
+    def _announce(self, alerts: list[DriftAlert]) -> list[DriftAlert]:
+        for alert in alerts:
+            if self.question:
+                alert = replace(alert, question=self.question)
+                self.online.state.alerts[alert.provider] = alert
+            self.online.note_drift(time.time())
+            _log.warning("Provider %s", alert)
+            try:
+                if self._on_drift is not None:
+                    self._on_drift(alert)
+            except Exception:
+                _log.exception("on_drift raised, and was ignored")
+        return alerts
+
+    def _is_refitting(self) -> bool:
+        task = self._refitting
+        return task is not None and not task.done() and task.get_loop().is_running()
+
+    async def _refit_on_a_thread(self) -> None:
+        refit = self.online.plan_refit(await asyncio.to_thread(self.online.make_buffers))
+        self.online.adopt(refit, await asyncio.to_thread(refit.run))
+
+
+def _share_answered(answers: Answers) -> Floats:
+    """Count from each provider's first answer, so that joining late isn't held against it."""
+    n_since_first = np.count_nonzero(answers.answered.cumsum(axis=0), axis=0)
+    shares: Floats = answers.answered.sum(axis=0) / np.maximum(n_since_first, 1)
+    return shares if len(answers.votes) else shares * np.nan

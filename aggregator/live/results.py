@@ -1,0 +1,98 @@
+"""Turn an item's answers and decisions into its `Result`, and a result's answers back again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aggregator._errors import InputError
+from aggregator._results import LOCAL_MODEL, Decision, Result, no_decision
+from aggregator.config.task import NO, UNNAMED, YES, Question, Task
+from aggregator.ensemble.answers import Floats
+from aggregator.live.fetch_result import FetchResult
+from aggregator.live.learner import Learner
+from aggregator.live.overview import overall_weights
+from aggregator.stream.by_name import read_answers
+
+_NOBODY_MAY_SEE = "no provider may see this item, so the local model answered"
+Verdict = tuple[Decision, str | None]
+"""A decision, and why it has no label if it has none."""
+
+
+def decide(question: Question, fetched: FetchResult, learner: Learner) -> Verdict:
+    if error := fetched.shortfall(question):
+        return no_decision(learner.online.weights()), error
+    if fetched.local is None:
+        lost, is_by_choice = fetched.lost, fetched.is_by_choice
+        return learner.online.decide(fetched.vectors, lost, is_by_choice=is_by_choice), None
+    caveat = _NOBODY_MAY_SEE if fetched.is_kept_from_everyone else None
+    is_sure = fetched.sighting is not None and fetched.sighting.is_sure
+    return learner.decide_locally(fetched.local, caveat, is_sure), None
+
+
+def result_of(
+    question: str, fetched: FetchResult, verdict: Verdict, ticket: str | None, *, has_local: bool
+) -> Result:
+    handles, is_local = fetched.handles, fetched.local is not None and verdict[1] is None
+    answers = {n: handles[n].by_class(question, each) for n, each in fetched.vectors.items()}
+    return Result(
+        **vars(verdict[0]),
+        id=fetched.id,
+        answers=answers | {LOCAL_MODEL: dict(verdict[0].probabilities)} if is_local else answers,
+        local=is_local if has_local else None,
+        failures=fetched.failures,
+        skipped=fetched.skipped,
+        cached=list(fetched.cached),
+        spent=fetched.spent,
+        error=verdict[1],
+        _ticket=ticket,
+        _question=question,
+    )
+
+
+def overall_result(task: Task, fetched: FetchResult, results: dict[str, Result]) -> Result:
+    if task.is_single:
+        return results[UNNAMED]
+    probabilities, answers = {}, dict[str, dict[str, float]]()
+    for output, (question, name) in task.outputs.items():
+        if name in results[question].probabilities:
+            probabilities[output] = results[question].probabilities[name]
+        for provider, answer in results[question].answers.items():
+            own = {output: answer[name]} if name in answer else {}
+            answers.setdefault(provider, {}).update(own)
+    every = results.values()
+    errors = (task.by_name[name].about(each.error) for name, each in results.items() if each.error)
+    partial = {name: call.partial.cause for name, call in fetched.calls.items() if call.partial}
+    holding = [name for name, each in results.items() if each.label == YES]
+    return Result(
+        label=None,
+        probabilities=probabilities,
+        confidence=min(each.confidence for each in every),
+        needs_review=any(each.needs_review for each in every),
+        weights=overall_weights(each.weights for each in every),
+        fallback=next((each.fallback for each in every if each.fallback), None),
+        id=fetched.id,
+        answers=answers,
+        failures=fetched.failures | partial,
+        skipped=fetched.skipped,
+        cached=list(fetched.cached),
+        spent=fetched.spent,
+        error=fetched.refusal or next(errors, None),
+        labels=holding if task.is_multi_label else None,
+        questions=results,
+        local=next(iter(every)).local,
+        _ticket=next(iter(every)).ticket,
+    )
+
+
+def vectors_by_question(task: Task, answers: Mapping[str, Any]) -> dict[str, dict[str, Floats]]:
+    """Read the `answers` of an item's whole result."""
+    if task.is_single:
+        return {UNNAMED: read_answers(answers, task.questions[0].classes)}
+    split: dict[str, dict[str, Any]] = {name: {} for name in task.by_name}
+    for provider, answer in answers.items():
+        if not isinstance(answer, Mapping) or not answer.keys() <= task.outputs.keys():
+            raise InputError(f"the answer from {provider!r} is not for these questions")
+        for output, share in answer.items():
+            question, name = task.outputs[output]
+            rest = {NO: 1 - share} if task.is_multi_label and isinstance(share, int | float) else {}
+            split[question].setdefault(provider, {}).update({name: share} | rest)
+    return {name: read_answers(each, task.by_name[name].classes) for name, each in split.items()}

@@ -1,0 +1,119 @@
+"""Play a recording through the frugal policy, to see the saving before switching it on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggregator._errors import InputError
+from aggregator._validation import ChangeRate, Validated
+from aggregator.config.learning import LearningSettings
+from aggregator.config.task import UNNAMED, Task
+from aggregator.ensemble.answers import Floats
+from aggregator.ensemble.table import AnswerTable
+from aggregator.report.audit import prices_of
+from aggregator.report.comparison import random_truth, score
+from aggregator.routing.planner import Planner
+from aggregator.routing.routes import Candidate
+from aggregator.storage.recording import Recording
+from aggregator.stream.state import ModelState
+from aggregator.stream.stream import Stream, Vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrugalReport:
+    """Frugal mode, compared with a stream that asks everyone about the same items in order."""
+
+    method: str
+    items: int
+    allowed_change_rate: float
+    share_of_calls: float
+    change_rate: float
+    accuracy: float | None
+    accuracy_asking_all: float | None
+    cost: float | None
+    cost_asking_all: float | None
+    mean_rounds: float
+
+
+class _Dial(Validated):
+    change_rate: ChangeRate
+
+
+def replay_frugally(
+    recording: Recording, method: str, change_rate: float, seed: int = 0
+) -> FrugalReport:
+    """A gap in the recording plays as a call that failed, and is counted as a call.
+
+    Repeats are left out, and so are items that frugal mode has already thinned out.
+    """
+    names, k = recording.providers, len(recording.classes)
+    frugal, full = _new_model(recording, method), _new_model(recording, method)
+    prices = np.full(len(names), np.nan) if recording.prices is None else recording.prices
+    # Fill in prices by the token from the recorded costs.
+    prices = np.where(np.isnan(prices), prices_of(recording), prices)
+    planner = Planner(
+        Task.of(recording.classes),
+        {UNNAMED: frugal},
+        _Dial(change_rate=change_rate).change_rate,
+        seed=seed,
+    )
+    planner.set_candidates(
+        [Candidate(n, None if np.isnan(p) else p) for n, p in zip(names, prices, strict=True)]
+    )
+    table = AnswerTable(recording.answers, k)
+    rows = np.random.default_rng(seed).permutation(table.n_items)
+    rows = rows[recording.learn_from[rows]]
+    if not (n_items := len(rows)):
+        raise InputError("the recording has no item that went to every provider")
+    truth = None if (known := random_truth(recording)) is None else known[rows]
+    n_rounds, calls = 0, dict.fromkeys(names, 0)
+    ours, theirs = np.full((2, n_items, k), 1 / k)
+    for n, row in enumerate(rows):
+        item = table.rows(np.array([row])).dense()[0]
+        recorded = {name: vector for name, vector in zip(names, item, strict=True) if vector.any()}
+        route, vectors = planner.route(names), dict[str, Floats]()
+        while asked := route.next_round(vectors):
+            n_rounds += 1
+            for name in asked:
+                calls[name] += 1
+            vectors |= {name: recorded[name] for name in asked if name in recorded}
+        if recorded:
+            theirs[n] = _conclude(full, recorded, learns=True)
+            ours[n] = _conclude(frugal, vectors, learns=not route.is_selective)
+        planner.plan_if_due()
+    counts, is_priced = np.array(list(calls.values())), not np.isnan(prices).all()
+    return FrugalReport(
+        method=method,
+        items=n_items,
+        allowed_change_rate=change_rate,
+        share_of_calls=float(counts.mean() / n_items),
+        change_rate=float(np.mean(ours.argmax(axis=1) != theirs.argmax(axis=1))),
+        accuracy=score(ours, truth).accuracy,
+        accuracy_asking_all=score(theirs, truth).accuracy,
+        cost=float(np.nansum(counts * prices)) if is_priced else None,
+        cost_asking_all=float(np.nansum(prices) * n_items) if is_priced else None,
+        mean_rounds=n_rounds / n_items,
+    )
+
+
+def _new_model(recording: Recording, method: str) -> Stream:
+    online = Stream(
+        ModelState.empty(
+            recording.classes, LearningSettings(method=method, ordinal=recording.ordinal)
+        )
+    )
+    online.activate(recording.providers)
+    for j, name in enumerate(recording.providers):
+        covers = online.state.covers[j] if recording.covers is None else recording.covers[j]
+        online.describe(name, covers, recording.families[j] if recording.families else None)
+    return online
+
+
+def _conclude(online: Stream, vectors: Vectors, *, learns: bool) -> Floats:
+    if learns:
+        online.learn(vectors)
+    online.refit_if_due()
+    probabilities: Floats = online.method.topped(
+        online.probabilities(online.as_answers([vectors]))[0]
+    )[0]
+    return probabilities
