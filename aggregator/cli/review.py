@@ -24,7 +24,6 @@ from aggregator.job.combine.run import CombineJob
 from aggregator.job.description import JobDescription
 from aggregator.job.features import FeatureSource
 from aggregator.job.journal import is_of_combine, journal_beside
-from aggregator.job.label_columns import NO_CLASS
 from aggregator.job.run import Job
 from aggregator.review.edited_output import import_corrections, is_output
 from aggregator.review.project import Project, Request, open_project
@@ -34,6 +33,7 @@ from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import NotSQLiteError
 from aggregator.tables import ReadOptions
+from aggregator.tables.label_columns import NO_CLASS
 from aggregator.tables.names import fold
 
 _DISPLAYS = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}

@@ -1,1 +1,1 @@
-"""Tables of answers that were gathered elsewhere: data frames, or the cells of a file."""
+"""`combine_table`: data frames in, and data frames out."""

@@ -13,9 +13,9 @@ from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, top_c
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.table import CELLS_PER_CHUNK
-from aggregator.frames.reader import TableAnswers
 from aggregator.storage.table_state import TableState
 from aggregator.stream.stream import Stream
+from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.names import listed
 
 _log = logging.getLogger("aggregator")

@@ -14,14 +14,14 @@ from aggregator.config.learning import LearningSettings
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.class_shares import read_class_shares
-from aggregator.frames import truth
-from aggregator.frames.columns import Columns, cells_by_item, name_of
 from aggregator.frames.decisions import decide
-from aggregator.frames.features import ItemFeatures, check_feature_columns
 from aggregator.frames.learning import Learnt
 from aggregator.frames.native import Frame
-from aggregator.frames.reader import TableAnswers, check_order, has_long_columns, read_table
 from aggregator.storage.table_state import TableState, load_table_state, save_table_state
+from aggregator.tables.answers import truth
+from aggregator.tables.answers.columns import Columns, cells_by_item, name_of
+from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
+from aggregator.tables.answers.reader import TableAnswers, check_order, has_long_columns, read_table
 
 _log = logging.getLogger("aggregator")
 

@@ -22,12 +22,12 @@ from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.methods import find_method
 from aggregator.fit.arrays import combine
 from aggregator.fit.crowd_scores import score_workers, with_workers
-from aggregator.frames.columns import name_of
 from aggregator.frames.decisions import Decisions
 from aggregator.frames.pooling import crowd_of, pooling_note
-from aggregator.frames.reader import TableAnswers
 from aggregator.storage.table_state import TableState
 from aggregator.stream.seeding import seeded_stream, true_labels
+from aggregator.tables.answers.columns import name_of
+from aggregator.tables.answers.reader import TableAnswers
 
 
 class Learnt:

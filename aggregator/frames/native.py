@@ -9,9 +9,9 @@ from narwhals.exceptions import DuplicateError
 
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.frames.columns import Columns
-from aggregator.frames.reader import TableAnswers
-from aggregator.frames.truth import find_items
+from aggregator.tables.answers.columns import Columns
+from aggregator.tables.answers.reader import TableAnswers
+from aggregator.tables.answers.truth import find_items
 from aggregator.tables.names import fold, unused
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.job.journal import Journal
-from aggregator.job.label_columns import LabelColumn
 from aggregator.storage.schema import LABELS_COLUMN, TRUTH_COLUMN
 from aggregator.storage.sqlite import read_columns
 from aggregator.storage.truths import Truths, remove_truths, write_truths
+from aggregator.tables.label_columns import LabelColumn
 from aggregator.tables.names import listed_rows
 
 

@@ -15,8 +15,8 @@ from aggregator._errors import InputError
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Ints, top_class
 from aggregator.ensemble.grades import topped_by_median
-from aggregator.job.label_columns import listing_column, named_column
 from aggregator.tables import Table
+from aggregator.tables.label_columns import listing_column, named_column
 from aggregator.tables.names import fold, listed_rows, matches
 from aggregator.tables.values import as_text
 

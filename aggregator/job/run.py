@@ -33,7 +33,6 @@ from aggregator.job.files import FileJob
 from aggregator.job.fit import JobFit
 from aggregator.job.history import CallStatus, History
 from aggregator.job.journal import Journal, open_journal
-from aggregator.job.label_columns import LabelColumn, label_columns
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
 from aggregator.job.output import JobSummary, summarise, write_output
@@ -46,6 +45,7 @@ from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
 from aggregator.live.local_first import local_parts
 from aggregator.tables import Table, open_table
+from aggregator.tables.label_columns import LabelColumn, label_columns
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from aggregator._errors import InputError
 from aggregator._items import as_bytes, snapshot
 from aggregator.ensemble.answers import Bools, Ints
-from aggregator.job.label_columns import LabelColumn
 from aggregator.live.concurrency import as_async
 from aggregator.storage.reader import FINGERPRINT
 from aggregator.tables import Row, Table
 from aggregator.tables.delimited import unescaped
+from aggregator.tables.label_columns import LabelColumn
 
 Hash = Callable[[bytes], bytes]
 _LINE_END = re.compile(r"\r*\n|\r")

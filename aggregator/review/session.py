@@ -15,7 +15,6 @@ from aggregator._audit import Audit, findings
 from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
 from aggregator.fit.audit.estimates import FEWEST_LABELS
-from aggregator.job.label_columns import NO_CLASS
 from aggregator.job.worklist import Plan
 from aggregator.live.overview import overall_audit
 from aggregator.review.items import Items
@@ -23,6 +22,7 @@ from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.schema import OFFERED, REVIEW
 from aggregator.storage.truths import Review, read_reviews, remove_truths, write_truths
+from aggregator.tables.label_columns import NO_CLASS
 
 Label = str | list[str] | dict[str, str] | None
 """A class, the classes that hold, or a class for each question. None stands for a skip."""

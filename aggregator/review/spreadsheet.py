@@ -19,7 +19,6 @@ from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
 from aggregator.job.description import files_of
 from aggregator.job.fed_back import own_columns
-from aggregator.job.label_columns import LabelColumn, listing_column, named_column
 from aggregator.review.importing import (
     Imported,
     Labels,
@@ -35,6 +34,7 @@ from aggregator.storage.sqlite import value_of
 from aggregator.storage.truths import offer, read_reviews
 from aggregator.tables import ReadOptions, open_table
 from aggregator.tables.delimited import TOO_WIDE, write_delimited
+from aggregator.tables.label_columns import LabelColumn, listing_column, named_column
 from aggregator.tables.names import fold
 from aggregator.tables.writing import make_way
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 from aggregator import ConfigError, combine, combine_table
-from aggregator.frames.columns import Columns
-from aggregator.frames.reader import read_table
+from aggregator.tables.answers.columns import Columns
+from aggregator.tables.answers.reader import read_table
 from tests.frames.making import KINDS, PETS, as_lists, panel, pets
 
 each_kind = pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)

@@ -9,14 +9,14 @@ import numpy as np
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
-from aggregator.frames.columns import Coded, Columns, cells_by_item
-from aggregator.frames.reader import TableAnswers
-from aggregator.frames.shapes import TRUTH_NAME, probability_columns
 from aggregator.job.description import Layout
 from aggregator.job.fed_back import own_columns
-from aggregator.job.label_columns import label_columns
 from aggregator.tables import Table
+from aggregator.tables.answers.columns import Coded, Columns, cells_by_item
+from aggregator.tables.answers.reader import TableAnswers
+from aggregator.tables.answers.shapes import TRUTH_NAME, probability_columns
 from aggregator.tables.held import HeldTable
+from aggregator.tables.label_columns import label_columns
 from aggregator.tables.names import matches
 from aggregator.tables.values import as_text
 

@@ -10,14 +10,14 @@ from aggregator._errors import InputError
 from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, YES_OR_NO, Task, yes_or_no_questions
 from aggregator.ensemble.answers import GAP, Ints
-from aggregator.frames.columns import Columns
-from aggregator.frames.reader import TableAnswers, check_order, read_table
-from aggregator.frames.truth import truth_in_column
-from aggregator.job.combine.multi_label import read_multi_label
 from aggregator.job.description import AnswerOptions
-from aggregator.job.label_columns import LabelColumn
 from aggregator.tables import ReadOptions, Table, open_table
+from aggregator.tables.answers.columns import Columns
+from aggregator.tables.answers.multi_label import read_multi_label
+from aggregator.tables.answers.reader import TableAnswers, check_order, read_table
+from aggregator.tables.answers.truth import truth_in_column
 from aggregator.tables.delimited import TOO_WIDE, unescaped
+from aggregator.tables.label_columns import LabelColumn
 from aggregator.tables.names import distinct
 
 
@@ -82,7 +82,10 @@ def read_answers(
 ) -> FileAnswers:
     """The `others` hold no answers. `more_classes` are kept though no answer names them."""
     if options.multi_label:
-        return FileAnswers(columns, read_multi_label(columns, options, others), True)
+        tables = read_multi_label(
+            columns, options.providers, long=options.long, classes=options.classes, others=others
+        )
+        return FileAnswers(columns, tables, True)
     table = read_table(
         columns,
         options.providers,

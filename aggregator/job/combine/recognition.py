@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.ensemble.repeats import find_among
-from aggregator.frames.columns import Coded, name_of
 from aggregator.job.combine.items import ItemRows
 from aggregator.job.description import Layout
 from aggregator.job.journal import Journal
@@ -21,6 +20,7 @@ from aggregator.job.scan import Hash, Scan, fingerprint, with_endings
 from aggregator.storage.reader import FINGERPRINT
 from aggregator.storage.schema import GONE
 from aggregator.storage.sqlite import read_columns
+from aggregator.tables.answers.columns import Coded, name_of
 from aggregator.tables.names import fold
 
 Hashes = NDArray[np.uint64]

@@ -18,8 +18,6 @@ from aggregator.ensemble.crowd import POOLED, Crowd, method_after_pooling, needs
 from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.methods import find_method
 from aggregator.fit.crowd_scores import with_workers
-from aggregator.frames.columns import Columns
-from aggregator.frames.features import ItemFeatures, check_feature_columns
 from aggregator.frames.pooling import pooling_note
 from aggregator.job.column_labels import store_column_labels
 from aggregator.job.combine import journal as journals
@@ -36,7 +34,6 @@ from aggregator.job.fed_back import copy_journal, labels_in_output
 from aggregator.job.files import FileJob
 from aggregator.job.fit import JobFit
 from aggregator.job.journal import Journal, is_of_combine, journal_beside
-from aggregator.job.label_columns import LabelColumn, label_columns
 from aggregator.job.output import JobSummary, summarise, write_output
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
@@ -46,6 +43,9 @@ from aggregator.storage.atomic import locked
 from aggregator.storage.table_state import TableState
 from aggregator.storage.truths import Truths
 from aggregator.tables import Table
+from aggregator.tables.answers.columns import Columns
+from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
+from aggregator.tables.label_columns import LabelColumn, label_columns
 from aggregator.tables.names import listed, matches
 
 

@@ -11,8 +11,8 @@ from aggregator._errors import ConfigError, InputError
 from aggregator._validation import check_classes, suggest
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.ensemble.sparse import SparseAnswers
-from aggregator.frames.cells import MISSING, ColumnAnswers
-from aggregator.frames.columns import Coded, Columns, is_short, name_of, plain
+from aggregator.tables.answers.cells import MISSING, ColumnAnswers
+from aggregator.tables.answers.columns import Coded, Columns, is_short, name_of, plain
 from aggregator.tables.class_reader import class_reader
 from aggregator.tables.names import fold, listed
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.frames.classes import Matcher
-from aggregator.frames.columns import Coded, Columns, plain
-from aggregator.frames.reader import TableAnswers
+from aggregator.tables.answers.classes import Matcher
+from aggregator.tables.answers.columns import Coded, Columns, plain
+from aggregator.tables.answers.reader import TableAnswers
 
 
 def truth_in_column(table: TableAnswers, columns: Columns, name: str) -> Ints:

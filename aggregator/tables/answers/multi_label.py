@@ -11,26 +11,29 @@ from aggregator._validation import check_classes
 from aggregator.config.task import NO, YES, YES_OR_NO
 from aggregator.ensemble.answers import GAP, Floats
 from aggregator.ensemble.table import LONG_COLUMNS
-from aggregator.frames.cells import MISSING, ColumnAnswers, read_numbers
-from aggregator.frames.classes import Matcher, find_classes
-from aggregator.frames.columns import Coded, Columns
-from aggregator.frames.reader import TableAnswers, has_long_columns, read_table
-from aggregator.frames.shapes import check_labels, probability_columns
-from aggregator.job.description import AnswerOptions
-from aggregator.job.label_columns import NO_CLASS, splits
+from aggregator.tables.answers.cells import MISSING, ColumnAnswers, read_numbers
+from aggregator.tables.answers.classes import Matcher, find_classes
+from aggregator.tables.answers.columns import Coded, Columns
+from aggregator.tables.answers.reader import TableAnswers, has_long_columns, read_table
+from aggregator.tables.answers.shapes import check_labels, probability_columns
+from aggregator.tables.label_columns import NO_CLASS, splits
 from aggregator.tables.names import fold, matches
 from aggregator.tables.values import as_text
 
 
 def read_multi_label(
-    columns: Columns, options: AnswerOptions, others: Sequence[str]
+    columns: Columns,
+    providers: Sequence[str] | None,
+    *,
+    long: Sequence[str] | None,
+    classes: Sequence[str] | None,
+    others: Sequence[str],
 ) -> dict[str, TableAnswers]:
-    providers, long = options.providers, options.long
     if providers is None and long is None:
         if not has_long_columns(columns):
             raise ConfigError("with --multi-label, name the columns with `providers` or `long`")
         long = list(LONG_COLUMNS)
-    known = list(check_classes(options.classes)) if options.classes else None
+    known = list(check_classes(classes)) if classes else None
     left_out = set(map(columns.position_of, others))
     read: list[_Lists | _Scores] = []
     for name in long[2:] if long else providers or ():

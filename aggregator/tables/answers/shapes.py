@@ -10,8 +10,8 @@ import numpy as np
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, SUM_TOLERANCE, Floats
 from aggregator.ensemble.table import long_columns
-from aggregator.frames.cells import MISSING, ColumnAnswers, read_numbers
-from aggregator.frames.columns import Coded, Columns, name_of
+from aggregator.tables.answers.cells import MISSING, ColumnAnswers, read_numbers
+from aggregator.tables.answers.columns import Coded, Columns, name_of
 from aggregator.tables.names import fold
 
 _SEPARATOR = "[_.:]"

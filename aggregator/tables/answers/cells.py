@@ -12,7 +12,7 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, SUM_TOLERANCE, Floats, probability_problem
-from aggregator.frames.columns import Coded, Columns, plain
+from aggregator.tables.answers.columns import Coded, Columns, plain
 from aggregator.tables.names import fold
 from aggregator.tables.values import is_empty
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from aggregator._errors import InputError
 from aggregator.encoders import Encoder
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.frames.cells import as_number
-from aggregator.frames.columns import Coded, Columns
-from aggregator.frames.reader import TableAnswers
-from aggregator.frames.shapes import probability_columns
+from aggregator.tables.answers.cells import as_number
+from aggregator.tables.answers.columns import Coded, Columns
+from aggregator.tables.answers.reader import TableAnswers
+from aggregator.tables.answers.shapes import probability_columns
 from aggregator.tables.names import fold, listed, matches
 from aggregator.tables.values import as_field, as_text
 

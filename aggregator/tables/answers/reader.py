@@ -14,9 +14,9 @@ from aggregator._validation import check_names
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.ensemble.sparse import SparseAnswers
 from aggregator.ensemble.table import LONG_COLUMNS
-from aggregator.frames import shapes
-from aggregator.frames.cells import ColumnAnswers, read_column, read_probabilities
-from aggregator.frames.classes import (
+from aggregator.tables.answers import shapes
+from aggregator.tables.answers.cells import ColumnAnswers, read_column, read_probabilities
+from aggregator.tables.answers.classes import (
     Matcher,
     caller_values,
     find_classes,
@@ -24,7 +24,7 @@ from aggregator.frames.classes import (
     is_number,
     stray_notes,
 )
-from aggregator.frames.columns import Coded, Columns, is_short, name_of
+from aggregator.tables.answers.columns import Coded, Columns, is_short, name_of
 from aggregator.tables.names import fold, listed, matches
 
 _IF_WIDE = "if each provider has a column of its own, give `providers` in place of `long`"
