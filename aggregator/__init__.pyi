@@ -22,7 +22,7 @@ from .fit.arrays import combine as combine
 from .frames.fit import TableFit as TableFit
 from .frames.fit import combine_table as combine_table
 from .live.aggregator import Aggregator as Aggregator
-from .live.aggregator import BlockingAggregator as BlockingAggregator
+from .live.blocking import BlockingAggregator as BlockingAggregator
 from .live.online import OnlineEnsemble as OnlineEnsemble
 from .privacy.redaction import Redactor as Redactor
 from .protocols.base import Protocol as Protocol

@@ -172,9 +172,6 @@ class Result(Decision):
     _ticket: str | None = field(default=None, repr=False, compare=False)
     _question: str = field(default="", repr=False, compare=False)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"questions": {}} | state)  # Release 0.1.0 pickled none.
-
     def _repr_html_(self) -> str:
         if not self.questions:
             return super()._repr_html_()

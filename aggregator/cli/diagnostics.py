@@ -19,7 +19,7 @@ from aggregator.config.provider import Provider
 from aggregator.config.settings import load_settings
 from aggregator.config.task import YES, Task
 from aggregator.ensemble.answers import Floats
-from aggregator.live.assembly import build_core
+from aggregator.live.assembly import build_engine
 from aggregator.live.fetcher import FetchProgress
 
 _ONE_BY_ONE = {"providers": (), "cache": None, "frugal": None, "max_providers": None}
@@ -67,8 +67,8 @@ async def check_config(
         if name not in task.outputs:
             raise ConfigError(f"--example: {name!r} is not a class; {suggest(name, task.outputs)}")
     everyone = {provider.name for provider in settings.providers}
-    core = build_core(settings.changed(**_ONE_BY_ONE), keeps_learning=False)
-    session, registry = core.session(), core.fetcher.registry
+    engine = build_engine(settings.changed(**_ONE_BY_ONE), keeps_learning=False)
+    session, registry = engine.session(), engine.fetcher.registry
 
     async def check(provider: Provider) -> Diagnosis:
         tried = [await ask(provider, item) for item in [each for _, each in examples] or [sample]]
@@ -79,7 +79,7 @@ async def check_config(
         progress.declined_by = everyone - {name}
         if name in problems:
             return Diagnosis(name, problems[name].removeprefix(f"provider {name!r}: "))
-        fetched = await core.fetcher.fetch(session.client, sample, bulk=True, progress=progress)
+        fetched = await engine.fetcher.fetch(session.client, sample, bulk=True, progress=progress)
         if name not in fetched.calls:
             why = fetched.skipped.get(name)
             why = fetched.shortfall(task.questions[0]) if fetched.is_over_budget else why

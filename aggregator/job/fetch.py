@@ -26,7 +26,7 @@ from aggregator.job.passes import Passes
 from aggregator.job.pending import in_order_of_asking, open_calls
 from aggregator.job.scan import Scan
 from aggregator.job.writer import TRIES_A_RUN, JournalWriter, Progress
-from aggregator.live.assembly import build_core
+from aggregator.live.assembly import build_engine
 from aggregator.routing.planner import WARM_UP
 from aggregator.tables import Table
 
@@ -55,12 +55,12 @@ class JobFetcher:
     ) -> None:
         self._settings, self._watcher = settings, watcher
         self._max_wait, self._is_strict = max_wait, is_strict
-        self._core = build_core(settings, keeps_learning=False)
-        self._handles = self._core.fetcher.registry.handles
-        self.progress = Progress(self._core.backend.budget)
+        self._engine = build_engine(settings, keeps_learning=False)
+        self._handles = self._engine.fetcher.registry.handles
+        self.progress = Progress(self._engine.backend.budget)
 
     def close(self) -> None:
-        self._core.close_files()
+        self._engine.close_files()
 
     async def ask(
         self,
@@ -72,7 +72,7 @@ class JobFetcher:
         sensitivity: int,
     ) -> None:
         self._prepare(statuses := history.statuses)
-        session, progress = self._core.session(), self.progress
+        session, progress = self._engine.session(), self.progress
         writer = JournalWriter(self._settings, journal, history, progress, self._is_strict)
         is_local = local.is_local if local else np.zeros(len(statuses), bool)
         find_open = partial(
@@ -81,7 +81,7 @@ class JobFetcher:
         first_rows, is_asked = journal.first_rows(), scanned.has_item & journal.is_first()
         is_due = find_open(is_asked).any(axis=1)
         self._watcher.begin(int(is_due.sum()))
-        passes = Passes(self._core, table, scanned, writer, sensitivity)
+        passes = Passes(self._engine, table, scanned, writer, sensitivity)
         session.client.spawn(self._keep_telling(passes.backlog))
 
         async def ask_about(rows: Bools, is_random: bool | None) -> None:
@@ -108,7 +108,7 @@ class JobFetcher:
                 if passes.is_choosing:
                     self._warm_up(find_open(is_asked), scanned, writer)
                 is_barred = not self._settings.has_provider_for(sensitivity)
-                await local.run(Asking(ask_about, writer, self._core.fetcher.ledger, is_barred))
+                await local.run(Asking(ask_about, writer, self._engine.fetcher.ledger, is_barred))
         except asyncio.CancelledError:
             if writer.trouble is None:
                 raise
@@ -149,10 +149,10 @@ class JobFetcher:
         is_finished = ~is_due & ~writer.is_selective & is_answered & writer.journal.is_first()
         recalled = rng.permutation(np.flatnonzero(is_finished))[:_ROWS_RECALLED]
         for row, answers in zip(recalled, writer.answers_of(recalled), strict=True):
-            for name, learner in self._core.learners.items():
+            for name, learner in self._engine.learners.items():
                 vectors = self._settings.task.vectors_for(name, answers)
                 learner.learn_once(scanned.fingerprint_of(row), vectors)
-        for model in self._core.backend.models.values():
+        for model in self._engine.backend.models.values():
             model.refit_if_due()
         untried = np.flatnonzero(is_due & ~writer.n_failures.any(axis=1))
         return np.sort(rng.permutation(untried)[:WARM_UP])

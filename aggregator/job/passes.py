@@ -11,7 +11,7 @@ from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.job.backlog import Backlog
 from aggregator.job.scan import Scan, items_at
 from aggregator.job.writer import JournalWriter, RowProgress
-from aggregator.live.assembly import Core
+from aggregator.live.engine import Engine
 from aggregator.tables import Table
 
 _BYTES_UNDER_WAY, _MOST_ROWS_UNDER_WAY = 64 << 20, 16_384
@@ -19,12 +19,12 @@ _BYTES_UNDER_WAY, _MOST_ROWS_UNDER_WAY = 64 << 20, 16_384
 
 class Passes:
     def __init__(
-        self, core: Core, table: Table, scanned: Scan, writer: JournalWriter, sensitivity: int
+        self, engine: Engine, table: Table, scanned: Scan, writer: JournalWriter, sensitivity: int
     ) -> None:
-        self._core, self._table, self._scanned, self._writer = core, table, scanned, writer
-        self._client, self._sensitivity = core.session().client, sensitivity
+        self._engine, self._table, self._scanned, self._writer = engine, table, scanned, writer
+        self._client, self._sensitivity = engine.session().client, sensitivity
         self._errors: list[Exception] = []
-        settings, handles = core.settings, core.fetcher.registry.handles
+        settings, handles = engine.settings, engine.fetcher.registry.handles
         # Only the choice of whom to ask needs to learn along the way.
         self.is_choosing = bool(settings.frugal or settings.max_providers)
         fitting = int(_BYTES_UNDER_WAY / max(scanned.mean_size, 1))
@@ -64,18 +64,20 @@ class Passes:
 
     def _most_rows(self) -> int:
         if self.is_choosing:
-            return min(self._core.fetcher.window(), self._n_fitting)
+            return min(self._engine.fetcher.window(), self._n_fitting)
         return self._n_fitting
 
     async def _fetch(self, row: int, data: Any, so_far: RowProgress) -> None:
         item, progress = Item(data, sensitivity=self._sensitivity), self._writer.progress
         try:
-            fetched = await self._core.fetcher.fetch(self._client, item, bulk=True, progress=so_far)
+            fetched = await self._engine.fetcher.fetch(
+                self._client, item, bulk=True, progress=so_far
+            )
             so_far.finish(fetched)
             progress.budget_refusal = progress.budget_refusal or fetched.budget_refusal
             progress.rows_done += not (fetched.is_over_budget or self._writer.is_due_again[row])
             if self.is_choosing:
-                await self._core.learn(fetched.by_question(self._core.settings.task))
+                await self._engine.learn(fetched.by_question(self._engine.settings.task))
         except Exception as error:
             self._errors.append(error)
         finally:

@@ -21,7 +21,7 @@ from starlette.routing import Route
 from aggregator._audit import Audit
 from aggregator._display import shown_fields
 from aggregator._results import Scorecard
-from aggregator.live.aggregator import Aggregator, core_of
+from aggregator.live.engine import Engine
 from aggregator.service import open_inference
 from aggregator.service.admission import Queue
 from aggregator.service.classify import Batch, Outcomes, classify_batch
@@ -58,15 +58,13 @@ _INDEX = """<!doctype html>
 
 
 class Service:
-    def __init__(
-        self, aggregator: Aggregator, config: Path, limits: Limits, token: str | None
-    ) -> None:
-        self._aggregator, self._task = aggregator, core_of(aggregator).settings.task
+    def __init__(self, engine: Engine, config: Path, limits: Limits, token: str | None) -> None:
+        self._engine, self._task = engine, engine.settings.task
         self._queue = Queue(limits)
-        self._metrics = Metrics(aggregator, self._queue)
-        self._figures = LiveFigures(core_of(aggregator))
+        self._metrics = Metrics(engine, self._queue)
+        self._figures = LiveFigures(engine)
         self._version = version("smee-aggregator")
-        self.reloader = Reloader(aggregator, config, self._metrics)
+        self.reloader = Reloader(engine, config, self._metrics)
         self.app = self._assemble(token)
 
     async def classify(self, request: Request) -> Response:
@@ -74,9 +72,7 @@ class Service:
         with self._queue.place() as place:
             batch = Batch.read(await place.read_json(request))
             place.hold_batch(len(batch.items))
-            results = await classify_batch(
-                self._aggregator, batch, request, self._metrics.note_item
-            )
+            results = await classify_batch(self._engine, batch, request, self._metrics.note_item)
         return _json({"results": results})
 
     async def labels(self, request: Request) -> dict[str, int]:
@@ -84,7 +80,7 @@ class Service:
         with self._queue.place() as place:
             labels = Lessons.read(await place.read_json(request)).labels
             place.hold_batch(len(labels))
-            await teach(core_of(self._aggregator), labels)
+            await teach(self._engine, labels)
         return {"learnt": len(labels)}
 
     async def suggestions(self, request: Request) -> dict[str, list[Suggestion]]:
@@ -114,7 +110,7 @@ class Service:
 
     async def metrics(self) -> Response:
         """For Prometheus."""
-        await core_of(self._aggregator).refit_if_due()
+        await self._engine.refit_if_due()
         return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def reload(self, request: Request) -> dict[str, list[str]]:
@@ -128,9 +124,7 @@ class Service:
         """The first axis counts the items. Several inputs become the fields of each."""
         with self._queue.place() as place:
             inference, batch = await open_inference.read_inference(request, place)
-            results = await classify_batch(
-                self._aggregator, batch, request, self._metrics.note_item
-            )
+            results = await classify_batch(self._engine, batch, request, self._metrics.note_item)
         return _json(open_inference.reply(inference, results, self._task))
 
     async def model_metadata(self) -> dict[str, Any]:
@@ -172,7 +166,7 @@ class Service:
             telemetry=NO_TELEMETRY,
         )
         self._add_routes(app.router)
-        app.openapi = partial(_schema, app, token is not None, self._aggregator)  # type: ignore[method-assign]
+        app.openapi = partial(_schema, app, token is not None, self._engine)  # type: ignore[method-assign]
         routes = {route.path for route in app.routes if isinstance(route, Route)}
         app.add_middleware(
             Middleware,
@@ -200,14 +194,14 @@ def _asks(name: str, default: float) -> dict[str, Any]:
     return {"openapi_extra": {"parameters": [{"name": name, "in": "query", "schema": schema}]}}
 
 
-def _schema(app: FastAPI, needs_token: bool, aggregator: Aggregator) -> dict[str, Any]:
+def _schema(app: FastAPI, needs_token: bool, engine: Engine) -> dict[str, Any]:
     schema = FastAPI.openapi(app)
     bodies = models_json_schema(
         [(Batch, "validation"), (Lessons, "validation"), (Inference, "validation")],
         ref_template=_SCHEMA,
     )
     schema["components"]["schemas"] |= bodies[1]["$defs"]
-    for path, example in examples(aggregator).items():
+    for path, example in examples(engine).items():
         schema["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = (
             example
         )

@@ -22,7 +22,7 @@ from aggregator._results import (
     no_decision,
 )
 from aggregator._validation import Whole
-from aggregator.live.aggregator import Aggregator, classifier_for
+from aggregator.live.engine import Engine
 from aggregator.service.errors import INTERNAL, log_fault
 from aggregator.service.messages import Listed, Message
 
@@ -131,9 +131,9 @@ UNASKED = Outcome(
 
 
 async def classify_batch(
-    aggregator: Aggregator, batch: Batch, request: Request, note: Callable[[Outcome], None]
+    engine: Engine, batch: Batch, request: Request, note: Callable[[Outcome], None]
 ) -> Sequence[Outcome]:
-    classifier = classifier_for(aggregator, len(batch.items))
+    classifier = _classifier(engine, len(batch.items))
 
     async def classify(position: int) -> Outcome:
         note(outcome := await _classify(classifier, batch, position))
@@ -151,6 +151,20 @@ async def classify_batch(
         raise
     finally:
         departure.cancel()
+
+
+def _classifier(engine: Engine, n_items: int) -> Callable[[Item], Awaitable[Result]]:
+    """Return what classifies a request's items. If they must queue, they are bulk work."""
+    fetcher = engine.fetcher
+    if all(n_items <= handle.capacity for handle in fetcher.registry.handles.values()):
+        return engine.classify
+    places = asyncio.Semaphore(fetcher.window())  # Other requests must not wait for all of it.
+
+    async def classify(item: Item) -> Result:
+        async with places:
+            return await engine.classify(item, bulk=True)
+
+    return classify
 
 
 async def _classify(

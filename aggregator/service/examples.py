@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aggregator.live.aggregator import Aggregator, core_of
+from aggregator.live.engine import Engine
 from aggregator.service.open_inference import MODEL
 
 _TEXT = "Great fun, would go again"
@@ -10,16 +10,17 @@ _SIDE = 16
 _DIGIT_ONE = [[255 * (7 <= x <= 8 and 1 <= y < 15) for x in range(_SIDE)] for y in range(_SIDE)]
 
 
-def examples(aggregator: Aggregator) -> dict[str, Any]:
+def examples(engine: Engine) -> dict[str, Any]:
     """If the classes are the ten digits, the item is a picture of one. Otherwise it is text."""
-    classes, core = aggregator.classes, core_of(aggregator)
-    output, (question, name) = next(iter(core.settings.task.outputs.items()))
+    output, (question, name) = next(iter(engine.settings.task.outputs.items()))
     item: Any = _TEXT
     tensor = {"name": "text", "shape": [1], "datatype": "BYTES", "data": [_TEXT]}
-    if sorted(classes) == list("0123456789"):
+    if sorted(engine.settings.classes) == list("0123456789"):
         item = _DIGIT_ONE
         tensor = {"name": "image", "shape": [1, _SIDE, _SIDE], "datatype": "UINT8", "data": [item]}
-    answers = {each: {output: 1.0} for each in list(core.fetcher.registry.answering(question))[:1]}
+    answers = {
+        each: {output: 1.0} for each in list(engine.fetcher.registry.answering(question))[:1]
+    }
     # Not at random, so that trying the example spoils no measurement.
     label = {
         "answers": answers,

@@ -12,7 +12,7 @@ from aggregator._errors import InputError, StateError
 from aggregator._tickets import was_issued
 from aggregator.job.rows import Rows
 from aggregator.job.worklist import Worklist
-from aggregator.live.assembly import Core
+from aggregator.live.engine import Engine
 from aggregator.live.results import vectors_by_question
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
@@ -53,29 +53,29 @@ class Suggestion(BaseModel):
     chosen_at_random: bool
 
 
-async def teach(core: Core, labels: list[Lesson]) -> None:
+async def teach(engine: Engine, labels: list[Lesson]) -> None:
     """Learn all of them or none, so that a corrected request counts nothing twice."""
     recorded: list[dict[str, Vectors] | None] = [None] * len(labels)
-    if core.store is not None:
-        labels, recorded = await asyncio.to_thread(_completed, core.store, labels)
+    if engine.store is not None:
+        labels, recorded = await asyncio.to_thread(_completed, engine.store, labels)
     checked = []
     for position, (given, vectors) in enumerate(zip(labels, recorded, strict=True)):
         try:
-            checked.append(await _checked(core, given, vectors))
+            checked.append(await _checked(engine, given, vectors))
         except InputError as error:
             raise invalid(f"labels[{position}].{error}") from None
     for given, (vectors, classes) in zip(labels, checked, strict=True):
-        core.teach(vectors, classes, given.chosen_at_random, given.ticket, served={})
+        engine.teach(vectors, classes, given.chosen_at_random, given.ticket, served={})
 
 
-def suggestions(core: Core, count: int) -> list[Suggestion]:
+def suggestions(engine: Engine, count: int) -> list[Suggestion]:
     """Mix random items with those that teach most, as the review page does. Run it on a thread."""
-    if core.store is None:
+    if engine.store is None:
         raise Refusal(409, "no_recording", "suggestions come from the recording; set `record`")
-    core.store.flush()
+    engine.store.flush()
     # A connection of its own, so that a long read keeps no answer from being recorded.
-    with closing(AnswerStore(core.store.path, core.settings.task, background=False)) as store:
-        task, registry = core.settings.task, core.fetcher.registry
+    with closing(AnswerStore(engine.store.path, engine.settings.task, background=False)) as store:
+        task, registry = engine.settings.task, engine.fetcher.registry
         providers = {name: list(registry.answering(name)) for name in task.by_name}
         if not len((worklist := Worklist(Rows.of_recording(store, task, providers))).ids):
             return []
@@ -111,12 +111,12 @@ def _completed(
 
 
 async def _checked(
-    core: Core, given: Lesson, recorded: dict[str, Vectors] | None
+    engine: Engine, given: Lesson, recorded: dict[str, Vectors] | None
 ) -> tuple[dict[str, Vectors], dict[str, str]]:
     """Return the answers and the true class, by question. An error starts with the field."""
-    task, models = core.settings.task, core.backend.models
+    task, models = engine.settings.task, engine.backend.models
     if given.answers is None and recorded is None:
-        if core.store is not None and given.ticket is not None:
+        if engine.store is not None and given.ticket is not None:
             raise InputError(
                 "ticket: names no item in this service's recording; send the result's `answers` too"
             )
@@ -130,20 +130,20 @@ async def _checked(
     vectors: dict[str, Vectors] = {
         question: {name: x for name, x in own.items() if models[question].knows([name])}
         for question, own in (recorded or {}).items()
-    } or _read(core, given.answers or {})
+    } or _read(engine, given.answers or {})
     if not any(vectors[name] for name in classes):
         raise InputError("answers: no provider answered this item, so its label teaches nothing")
     # Another replica's ticket is sound, though its item is not in our recording.
     doubtful = given.ticket if given.ticket and not was_issued(given.ticket) else None
-    if core.store and doubtful and not await asyncio.to_thread(core.store.find, doubtful):
+    if engine.store and doubtful and not await asyncio.to_thread(engine.store.find, doubtful):
         raise InputError(
             "ticket: names no item; send the result's `ticket` unchanged, or leave it out"
         )
     return vectors, classes
 
 
-def _read(core: Core, answers: dict[str, Any]) -> dict[str, Vectors]:
-    task, models = core.settings.task, core.backend.models
+def _read(engine: Engine, answers: dict[str, Any]) -> dict[str, Vectors]:
+    task, models = engine.settings.task, engine.backend.models
     # The library would make room for a new name, for good.
     if not all(any(model.knows([name]) for model in models.values()) for name in answers):
         raise InputError(

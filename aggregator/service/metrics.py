@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from aggregator.live.aggregator import Aggregator, core_of
+from aggregator.live.engine import Engine
 from aggregator.service.admission import Queue
 from aggregator.service.classify import Outcome
 
@@ -15,8 +15,8 @@ _CONFIDENCES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 
 
 class Metrics(Collector):
-    def __init__(self, aggregator: Aggregator, queue: Queue) -> None:
-        self._aggregator, self._queue = aggregator, queue
+    def __init__(self, engine: Engine, queue: Queue) -> None:
+        self._engine, self._queue = engine, queue
         self.registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -64,16 +64,16 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         weights = GaugeMetricFamily("aggregator_weight", "Current weights.", labels=["provider"])
-        for name, weight in core_of(self._aggregator).weights().items():
+        for name, weight in self._engine.weights().items():
             weights.add_metric([name], weight)
         yield weights
-        if local := core_of(self._aggregator).local:
+        if local := self._engine.local:
             is_on = local.stream.is_answering
             yield GaugeMetricFamily(
                 "aggregator_local_model_up", "0 while it answers nothing.", is_on
             )
         yield from self._of_providers()
-        spent, queue = self._aggregator.spent, self._queue
+        spent, queue = self._engine.backend.budget.spent, self._queue
         # Gauges, because a reserved call that never leaves is refunded.
         yield GaugeMetricFamily("aggregator_spent_calls", "Calls to providers.", spent.calls)
         yield GaugeMetricFamily("aggregator_spent_cost", "Their prices.", spent.cost)
@@ -84,13 +84,12 @@ class Metrics(Collector):
         def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"aggregator_{name}", meaning, labels=["provider", *labels])
 
-        core = core_of(self._aggregator)
         up = gauge("provider_up", "0 while its calls keep failing.")
         drifted = gauge("provider_drift", "1 from a drift alert until the provider is reset.")
         latency = gauge("provider_latency_seconds", "Of its latest answers.", "quantile")
-        for name, handle in core.fetcher.registry.handles.items():
+        for name, handle in self._engine.fetcher.registry.handles.items():
             up.add_metric([name], handle.health.state != "down")
-            drifted.add_metric([name], name in core.alerts())
+            drifted.add_metric([name], name in self._engine.alerts())
             for percentile in (50, 95):
                 if (seconds := handle.health.latency(percentile)) is not None:
                     latency.add_metric([name, str(percentile / 100)], seconds)

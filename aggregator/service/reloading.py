@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aggregator._errors import AggregatorError, ConfigError
 from aggregator.config.settings import Settings, load_settings
-from aggregator.live.aggregator import Aggregator, core_of
+from aggregator.live.engine import Engine
 from aggregator.service.errors import Refusal
 from aggregator.service.metrics import Metrics
 
@@ -16,8 +16,8 @@ _log = logging.getLogger("aggregator")
 
 
 class Reloader:
-    def __init__(self, aggregator: Aggregator, config: Path, metrics: Metrics) -> None:
-        self._aggregator, self._config, self._metrics = aggregator, config, metrics
+    def __init__(self, engine: Engine, config: Path, metrics: Metrics) -> None:
+        self._engine, self._config, self._metrics = engine, config, metrics
         self._turn = asyncio.Lock()
 
     async def reload(self) -> list[str]:
@@ -25,7 +25,7 @@ class Reloader:
         async with self._turn:
             try:
                 settings = await asyncio.to_thread(self._read)
-                await self._aggregator.replace_providers(settings.providers)
+                await self._engine.replace_providers(settings.providers)
             except AggregatorError as error:
                 why = str(error).removeprefix(f"{self._config}: ")
                 message = f"{self._config.name} was not reloaded, and nothing has changed: {why}"
@@ -39,7 +39,7 @@ class Reloader:
 
     def _read(self) -> Settings:
         settings = load_settings(self._config)
-        running = core_of(self._aggregator).settings.by_name()
+        running = self._engine.settings.by_name()
         changed = [
             f"`{name}`"
             for name, value in settings.by_name().items()

@@ -14,7 +14,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from aggregator._errors import ConfigError
-from aggregator.live.aggregator import Aggregator, core_of
+from aggregator.config.settings import blaming, load_settings
+from aggregator.live.assembly import build_engine
 from aggregator.service.access import TOKEN_VARIABLE, is_loopback, read_token
 from aggregator.service.app import Service
 from aggregator.service.errors import Refusal, log_fault
@@ -77,11 +78,14 @@ async def _serve(config: Path, listener: socket.socket, limits: Limits, token: s
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
     if hasattr(signal, "SIGHUP"):
         loop.add_signal_handler(signal.SIGHUP, hung_up.set)
-    async with Aggregator.from_config(config) as aggregator:
-        if not aggregator.providers:
-            raise ConfigError(f"{config}: {NO_PROVIDERS}")
-        service = Service(aggregator, config, limits, token)
-        server = http_server(service.app, core_of(aggregator).settings.deadline)
+    settings = load_settings(config)
+    with blaming(config):
+        if not settings.providers:
+            raise ConfigError(NO_PROVIDERS)
+        engine = build_engine(settings)
+    async with engine:
+        service = Service(engine, config, limits, token)
+        server = http_server(service.app, settings.deadline)
         # Once it has drained, uvicorn raises the signal again, which would end us before we save.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))

@@ -16,7 +16,8 @@ from aggregator.config.task import Task
 from aggregator.encoders import EncoderSpec
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.table import AnswerTable
-from aggregator.live.aggregator import Aggregator, core_of
+from aggregator.live.aggregator import Aggregator
+from aggregator.live.engine import Engine
 from aggregator.transfer.comparison import (
     SAMPLE_SIZE,
     Comparison,
@@ -112,14 +113,19 @@ async def rank_providers(
     settings = TransportSettings(
         label_weight=label_weight, scaling=scaling, sample_size=sample_size, seed=seed
     )
-    provider_of = _candidates(aggregator, target)
+    if not isinstance(aggregator, Aggregator):
+        raise ConfigError(
+            f"rank_providers takes an Aggregator, not a {type(aggregator).__name__}; "
+            "use `async with Aggregator(classes, providers) as aggregator`"
+        )
+    engine = aggregator._engine  # noqa: SLF001
+    provider_of = _candidates(engine, target)
     classes = aggregator.classes
     if isinstance(target, Mapping) and isinstance(source, Mapping):
         raise InputError("to compare targets, give one source, as (items, labels)")
     comparison = Comparison(list(provider_of), source, target, classes, settings)
     covers = {
-        name: handle.aligner.covers
-        for name, handle in core_of(aggregator).fetcher.registry.handles.items()
+        name: handle.aligner.covers for name, handle in engine.fetcher.registry.handles.items()
     }
     for name, provider in provider_of.items():
         comparison.check_classes(name, covers[provider])
@@ -145,20 +151,15 @@ def check_one_question(task: Task) -> None:
         )
 
 
-def _candidates(aggregator: Aggregator, target: object) -> dict[str, str]:
+def _candidates(engine: Engine, target: object) -> dict[str, str]:
     """Return the provider that answers for each name in the ranking."""
-    if not isinstance(aggregator, Aggregator):
-        raise ConfigError(
-            f"rank_providers takes an Aggregator, not a {type(aggregator).__name__}; "
-            "use `async with Aggregator(classes, providers) as aggregator`"
-        )
-    check_one_question(core_of(aggregator).settings.task)
-    if core_of(aggregator).settings.frugal:
+    check_one_question(engine.settings.task)
+    if engine.settings.frugal:
         raise ConfigError(
             "a frugal aggregator asks some providers only about hard items, which would "
             "bias their scores; rank with one that has frugal=False"
         )
-    providers = [provider.name for provider in aggregator.providers]
+    providers = list(engine.fetcher.registry.handles)
     if not providers:
         raise ConfigError("there are no providers to rank; add one")
     if not isinstance(target, Mapping):

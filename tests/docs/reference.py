@@ -50,7 +50,6 @@ def _source_of(thing):
             if not member.is_alias:
                 yield from definitions(member) if member.is_module else [member]
 
-    # A public class may give an older module as its own, for the sake of pickles.
     found = [each for each in definitions(_package()) if each.name == thing.__name__]
     return next((each for each in found if each.parent.path == thing.__module__), found[0])
 

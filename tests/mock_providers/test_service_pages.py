@@ -17,7 +17,7 @@ async def test_the_examples_work_and_the_report_shows_an_outage(server, page, tm
     providers = [server.provider(name, retries=0) for name in EXPERTS]
     async with (
         Aggregator(list("0123456789"), providers) as aggregator,
-        serving(Service(aggregator, tmp_path, Limits(), None).app) as address,
+        serving(Service(aggregator._engine, tmp_path, Limits(), None).app) as address,
     ):
         server.set_faults("mnist-0", outage=True)
         await page.goto(address)

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, Item, read_recording
-from aggregator.live.aggregator import core_of
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.truths import move_reviews
 from tests.client.fakes import until
@@ -203,7 +202,7 @@ async def test_a_running_aggregator_learns_from_a_review_of_its_recording(classi
     async with Aggregator.from_config("providers.toml") as agg:
         async for _ in agg.classify_many(Item(f"item {n}", id=n) for n in range(120)):
             pass
-        core_of(agg).store.flush()
+        agg._engine.store.flush()
         assert "--id-column" in run("review", "answers.db", "--export", "todo.csv")[1]
         flags = ["--input", "in.csv", "--column", "text", "--id-column", "id", "--count", 30]
         assert "100 of 120" in run("review", "answers.db", "--export", "todo.csv", *flags)[1]

@@ -95,7 +95,7 @@ async def start(config, vendors):
         config.write_text(text or config_text())
         aggregator = Aggregator.from_config(config, transport=httpx.MockTransport(vendors.answer))
         await stack.enter_async_context(aggregator)
-        service = Service(aggregator, config, Limits(**limits), token)
+        service = Service(aggregator._engine, config, Limits(**limits), token)
         if on_socket:
             address = await stack.enter_async_context(serving(service.app))
             client = Client(base_url=address, verify=False)

@@ -165,7 +165,7 @@ async def test_a_fault_of_ours_is_logged_without_its_message(start, monkeypatch,
     def fail(*_):
         raise KeyError(SECRET)
 
-    monkeypatch.setattr(client.aggregator, "classify", fail)
+    monkeypatch.setattr(client.aggregator._engine, "classify", fail)
     monkeypatch.setattr("aggregator.live.learner.Learner.scorecard", fail)
     (result,) = await client.classify("yes")
     reply = await client.get("/scorecard")

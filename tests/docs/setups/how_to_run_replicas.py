@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from aggregator.live.aggregator import core_of
 from tests.backends.redis_server import RedisServer
 from tests.docs.setups.how_to_serve import Services
 
@@ -29,5 +28,5 @@ def check(workspace):
     services = workspace.names["services"]
     replicas = list(services.aggregators.values())
     for replica in replicas * 2:
-        services.run(core_of(replica).backend.save())
+        services.run(replica._engine.backend.save())
     assert [replica.scorecard().items for replica in replicas] == [2, 2]

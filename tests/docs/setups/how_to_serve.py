@@ -45,7 +45,7 @@ class Services:
         if port in self.aggregators:
             self.run(self.aggregators[port].aclose())
         self.aggregators[port] = agg = self.run(Aggregator.from_config(config).__aenter__())
-        self._apps[port] = Service(agg, config, Limits(), read_token()).app
+        self._apps[port] = Service(agg._engine, config, Limits(), read_token()).app
 
     def curl(self, *arguments):
         given = _parse(arguments, "url", "--json", "-X", "-H")

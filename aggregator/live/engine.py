@@ -1,0 +1,316 @@
+"""Fetch answers, learn from them, decide: the three steps, tied together."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import httpx
+
+from aggregator._audit import Audit
+from aggregator._errors import AggregatorError, InputError, StateError
+from aggregator._items import Item, checked
+from aggregator._results import (
+    BudgetError,
+    DriftAlert,
+    Result,
+    Scorecard,
+    TooFewAnswersError,
+    is_decided,
+)
+from aggregator._tickets import new_ticket
+from aggregator.backends.base import Backend
+from aggregator.client.pricing import flat_price
+from aggregator.client.session import ClientSession
+from aggregator.config.provider import Provider
+from aggregator.config.settings import Settings
+from aggregator.config.task import UNNAMED
+from aggregator.live.concurrency import InOrder, check_iterable
+from aggregator.live.fetch_result import FetchResult
+from aggregator.live.fetcher import Fetcher
+from aggregator.live.learner import Learner
+from aggregator.live.local_first import LocalFirst
+from aggregator.live.overview import overall_audit, overall_scorecard, overall_weights
+from aggregator.live.results import decide, overall_result, result_of
+from aggregator.live.session import Session
+from aggregator.storage.answer_store import AnswerStore
+from aggregator.stream.stream import Vectors
+
+# A label is dated before its writer has waited for the file.
+_WRITE_SECONDS = 15
+
+
+@dataclass
+class Engine:
+    """What the library, the service, file jobs and `check` all drive. `build_engine` makes one."""
+
+    settings: Settings
+    backend: Backend
+    learners: dict[str, Learner]
+    """By question."""
+    fetcher: Fetcher
+    store: AnswerStore | None
+    transport: httpx.AsyncBaseTransport | None
+    local: LocalFirst | None = None
+    _session: Session | None = None
+    _pulled_at: float = field(default_factory=time.time)
+
+    def session(self) -> Session:
+        """Return the session on the running event loop, and start one if there is none."""
+        session = self._session
+        if session is not None and session.is_open:
+            if session.loop is asyncio.get_running_loop():
+                return session
+            if session.loop.is_running():
+                raise AggregatorError(
+                    "this aggregator is in use on another event loop or in a parent process; close "
+                    "it there first, or call blocking() once and share that between threads"
+                )
+        backend = self.backend
+        client = ClientSession(self.transport, backend.budget, self.fetcher.ledger, backend.limiter)
+        self._session = Session(backend, client, self.pull_labels, self.close_files)
+        return self._session
+
+    async def __aenter__(self) -> Self:
+        self.session()
+        try:
+            await self.backend.open()
+        except BaseException:
+            with suppress(StateError):
+                await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self.session().aclose()
+
+    async def classify(self, item: Any, *, bulk: bool = False) -> Result:
+        """Classify one item. Bulk work may queue for as long as it takes."""
+        client = self.session().client
+        with client.track_task():
+            fetched = await self._fetch(client, checked(item), bulk=bulk)
+            result = await self._conclude(fetched, bulk=bulk)
+        if is_decided(result):
+            return result
+        raise BudgetError(result) if fetched.is_over_budget else TooFewAnswersError(result)
+
+    async def classify_many(
+        self, items: Iterable[Any] | AsyncIterable[Any]
+    ) -> AsyncGenerator[Result, None]:
+        unaffordable: list[Result] = []
+        error: BudgetError | None = None
+        async with aclosing(self._fetch_many(items)) as outcomes:
+            async for fetched in outcomes:
+                result = await self._conclude(fetched, bulk=True)
+                if fetched.is_over_budget and not is_decided(result):
+                    error = error or BudgetError(result)
+                if error and not fetched.calls and not is_decided(result):
+                    unaffordable.append(result)
+                    continue
+                for earlier in unaffordable:  # So that results and items still pair up.
+                    yield earlier
+                unaffordable.clear()
+                yield result
+        if error:
+            raise error
+
+    def _fetch_many(
+        self, items: Iterable[Any] | AsyncIterable[Any]
+    ) -> AsyncGenerator[FetchResult, None]:
+        check_iterable(items)
+        client = self.session().client
+
+        async def refused(id_: str | int | None, reason: str) -> FetchResult:
+            return FetchResult(id_, refusal=reason)
+
+        def start(item: Any) -> asyncio.Task[FetchResult]:
+            try:
+                work = self._fetch(client, checked(item), bulk=True)
+            except InputError as error:
+                work = refused(item.id if isinstance(item, Item) else None, str(error))
+            return client.spawn(work)
+
+        def ends_reading(fetched: FetchResult) -> bool:
+            return fetched.is_over_budget and all(
+                part.shortfall(self.settings.task.by_name[name])
+                for name, part in fetched.by_question(self.settings.task).items()
+            )
+
+        window, most_held = self.fetcher.window, self.fetcher.most_held
+        return InOrder(start, window, most_held, client.spawn, ends_reading).outcomes(items)
+
+    def _fetch(
+        self, client: ClientSession, item: Item, *, bulk: bool
+    ) -> Coroutine[Any, Any, FetchResult]:
+        return (self.local or self.fetcher).fetch(client, item, bulk=bulk)
+
+    async def _conclude(self, fetched: FetchResult, *, bulk: bool) -> Result:
+        task = self.settings.task
+        parts, served = fetched.by_question(task), None
+        try:
+            await self.learn(parts)
+            verdicts = {n: decide(task.by_name[n], x, self.learners[n]) for n, x in parts.items()}
+            served = verdicts[UNNAMED][0].label if task.is_single else None
+        finally:  # Answers that were paid for are recorded even if the caller has gone.
+            ticket = self._record(fetched, served)
+        if self.local is not None:
+            await self.local.learn(fetched, {n: each[0] for n, each in verdicts.items()}, bulk=bulk)
+        results = {
+            name: result_of(name, part, verdicts[name], ticket, has_local=self.local is not None)
+            for name, part in parts.items()
+        }
+        return overall_result(task, fetched, results)
+
+    def _record(self, fetched: FetchResult, served: str | None) -> str | None:
+        """Return the item's ticket, unless the budget left it with no call and no answer."""
+        has_answer = bool(fetched.cached) or fetched.local is not None
+        if fetched.is_over_budget and not fetched.calls and not has_answer:
+            return None
+        fingerprint = fetched.fingerprint
+        ticket = new_ticket(fingerprint, served, fetched.is_selective, time.time())
+        if self.store is not None:
+            calls, selective = fetched.call_records, fetched.is_selective
+            self.store.add_item(ticket, fetched.id, fingerprint, calls, selective=selective)
+        return ticket
+
+    async def learn(self, parts: Mapping[str, FetchResult]) -> None:
+        """Take one item's answers, by question."""
+        for name, fetched in parts.items():
+            item = None if fetched.is_selective else fetched.fingerprint
+            if item and self.learners[name].learn_once(item, fetched.vectors, fetched.cached):
+                self._begin_anew("a provider has drifted")
+        await self.refit_if_due()
+        await self.fetcher.replan_if_due()
+
+    def _begin_anew(self, reason: str) -> None:
+        """Ask everyone again, since the savings relied on the providers as they were."""
+        self.fetcher.planner.warm_up()
+        if self.local is not None:
+            self.local.stream.step_back(reason)
+
+    async def refit_if_due(self) -> None:
+        for n, learner in enumerate(self.learners.values()):
+            if n and learner.online.is_due:  # Many small refits in a row would hold up the loop.
+                await asyncio.sleep(0)
+            await learner.refit_if_due()
+
+    def teach(
+        self,
+        vectors: Mapping[str, Vectors],
+        labels: Mapping[str, str],
+        is_random: bool,
+        ticket: str | None,
+        served: Mapping[str, str | None],
+    ) -> None:
+        """The mappings are by question. A question that nobody answered has nothing to learn."""
+        for name in [name for name in labels if vectors[name]] or labels:
+            learner = self.learners[name]
+            taught = learner.teach(vectors[name], labels[name], is_random, ticket, served.get(name))
+            if self.store is not None and ticket is not None:
+                self.store.add_label(taught, name)
+        if self.local is not None and ticket is not None:
+            self.local.stream.note_label(ticket)
+
+    async def pull_labels(self) -> None:
+        """Learn the labels that others, such as `aggregator review`, have put in the recording."""
+        began = time.time()
+        for name, stored in self.store.questions.items() if self.store else ():
+            online = self.backend.models[name]
+            for label in await asyncio.to_thread(stored.labels, self._pulled_at - _WRITE_SECONDS):
+                known = online.state.labels.find(label.ticket)
+                if label.providers and (known is None or known.time < label.time):
+                    online.teach(label)
+                    if self.local is not None:
+                        self.local.stream.note_label(label.ticket)
+        self._pulled_at = began
+
+    def weights(self) -> dict[str, float]:
+        return overall_weights(model.weights() for model in self.backend.models.values())
+
+    def alerts(self) -> dict[str, DriftAlert]:
+        models = self.backend.models.values()
+        return {name: alert for model in models for name, alert in model.state.alerts.items()}
+
+    def scorecard(self, cards: Mapping[str, Scorecard]) -> Scorecard:
+        """Add the providers' health to each question's card, and sum them up."""
+        with_health = {name: self._with_health(card) for name, card in cards.items()}
+        card = overall_scorecard(self.settings.task, with_health)
+        problem = self.local.stream.problem if self.local else None
+        return replace(card, warnings=[*card.warnings, problem]) if problem else card
+
+    def auditor(self, level: float, *, as_served: bool) -> Callable[[Learner], Audit]:
+        """Return what audits one question's learner, or a copy of it on another thread."""
+        prices = self.prices
+        recent = {name: self.local.recent(name) for name in self.learners} if self.local else {}
+        return lambda learner: learner.audit(
+            level, prices, as_served=as_served, recent=recent.get(learner.question)
+        )
+
+    def audit(self, audits: dict[str, Audit]) -> Audit:
+        return overall_audit(self.settings.task, audits, self.prices)
+
+    @property
+    def prices(self) -> dict[str, float | None]:
+        return {name: each.pricing.per_call for name, each in self.fetcher.registry.handles.items()}
+
+    def _with_health(self, card: Scorecard) -> Scorecard:
+        scores = dict(card.providers)
+        for name in scores.keys() & (handles := self.fetcher.registry.handles):
+            health = handles[name].health
+            scores[name] = replace(
+                scores[name],
+                availability=health.availability,
+                latency=health.latency(50),
+                latency_p95=health.latency(95),
+            )
+        return replace(card, providers=scores)
+
+    def add_provider(self, provider: Provider) -> None:
+        self.fetcher.registry.add([provider])
+        self.describe_providers()
+
+    async def remove_provider(self, name: str) -> None:
+        client = self.session().client
+        leaving = self.fetcher.registry.remove(name)
+        self.describe_providers()
+        await asyncio.shield(client.spawn(client.retire(leaving)))
+
+    async def replace_providers(self, providers: Iterable[Provider]) -> None:
+        listed = self.settings.changed(providers=providers).providers
+        for provider in listed:
+            if provider.redact:
+                await asyncio.to_thread(self.fetcher.privacy_filter.prepare_for, provider)
+        client = self.session().client
+        leaving = self.fetcher.registry.replace(listed)
+        self.describe_providers()
+        await asyncio.shield(asyncio.gather(*(client.spawn(client.retire(p)) for p in leaving)))
+
+    def reset_provider(self, name: str) -> None:
+        for model in self.backend.models.values():
+            if model.knows([name]):
+                model.reset(name)
+        self._begin_anew(f"{name!r} was reset")
+
+    def describe_providers(self) -> None:
+        if self.local is not None:
+            self.local.stream.set_providers(self.fetcher.registry.handles)
+            if self.store is not None:
+                self.store.describe_local_model()
+        for name, handle in self.fetcher.registry.handles.items():
+            if self.store is not None:
+                provider = handle.provider
+                self.store.describe(
+                    name, handle.aligner.covers, provider.family, flat_price(provider)
+                )
+
+    def close_files(self) -> None:
+        if self.local is not None:
+            self.local.stream.close()
+        self.fetcher.close_files()
+        if self.store is not None:
+            self.store.close()
