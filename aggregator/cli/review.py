@@ -29,9 +29,7 @@ from aggregator.review.edited_output import import_corrections, is_output
 from aggregator.review.project import Project, Request, open_project
 from aggregator.review.session import Session
 from aggregator.review.spreadsheet import columns_to_fill, export_rows, import_sheet, sheet_target
-from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import NotSQLiteError
+from aggregator.storage.answer_store import AnswerStore, is_store
 from aggregator.tables import ReadOptions
 from aggregator.tables.label_columns import NO_CLASS
 from aggregator.tables.names import fold
@@ -132,10 +130,8 @@ def _export(project: Project, export: Path, count: int, *, overwrite: bool) -> N
 
 
 def _find_store(given: Path) -> Path:
-    if given.is_file() and not journal_beside(given).exists():
-        with suppress(NotSQLiteError), FORMAT.reading(given) as database:
-            FORMAT.check(database, given)
-            return given
+    if given.is_file() and not journal_beside(given).exists() and is_store(given):
+        return given
     return journal_beside(given)
 
 

@@ -8,7 +8,6 @@ from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.job.journal import Journal
 from aggregator.storage.schema import LABELS_COLUMN, TRUTH_COLUMN
 from aggregator.storage.sqlite import read_columns
-from aggregator.storage.truths import Truths, remove_truths, write_truths
 from aggregator.tables.label_columns import LabelColumn
 from aggregator.tables.names import listed_rows
 
@@ -36,7 +35,7 @@ def store_column_labels(
             _write(journal, LABELS_COLUMN, question, classes, is_random=is_random)
             theirs = np.where(classes == GAP, theirs, classes)
             emptied |= _take_back(journal, question, theirs == GAP)
-        own = Truths.read(stored, journal.ids)
+        own = stored.true_labels(journal.ids)
         is_news = (theirs != GAP) & ~(own.teaches & (own.classes == theirs))
         is_outranked |= is_news & own.is_reviewed
         is_taken |= is_news & ~own.is_reviewed
@@ -55,7 +54,7 @@ def store_column_labels(
 def _write(journal: Journal, source: str, question: str, classes: Ints, *, is_random: bool) -> None:
     names, pairs = journal.store.task.by_name[question].classes, journal.pairs(classes != GAP)
     labels = ((id_, {question: names[classes[row]]}, is_random) for id_, row in pairs)
-    write_truths(journal.store, source, labels)
+    journal.store.labels.write(source, labels)
 
 
 def _take_back(journal: Journal, question: str, is_empty: Bools) -> set[int]:
@@ -64,5 +63,6 @@ def _take_back(journal: Journal, question: str, is_empty: Bools) -> set[int]:
     query = "SELECT id FROM truths JOIN items USING (ticket) WHERE source = ? AND question = ?"
     with journal.store.transaction() as database:
         (ids,) = read_columns(database, query, [np.int64], LABELS_COLUMN, stored.classes.question)
-    remove_truths(stored, emptied := np.intersect1d(ids, journal.ids[is_empty]).tolist())
+    emptied = np.intersect1d(ids, journal.ids[is_empty]).tolist()
+    journal.store.labels.take_back(question, emptied)
     return set(emptied)

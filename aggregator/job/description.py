@@ -2,17 +2,14 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
 
-from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import get_property, set_property
+from aggregator.storage.properties import read_property
 from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"
@@ -81,20 +78,21 @@ class JobDescription(BaseModel):
         stored |= {name: fields[name] and _relative(fields[name], folder) for name in _PATHS}
         for name in _LISTS_OF_PATHS:
             stored[name] = [_relative(path, folder) for path in fields[name]]
-        with store.transaction("write") as database:
-            set_property(database, _PROPERTY, json.dumps(stored))
+        store.properties.set(_PROPERTY, json.dumps(stored))
 
     @classmethod
     def read(cls, journal: Path) -> Self | None:
         """Return None for any file but the journal of a job that described itself."""
-        with suppress(StateError), FORMAT.reading(journal, as_stored=True) as database:
-            if (text := get_property(database, _PROPERTY)) is not None:
-                folder, stored = journal.resolve().parent, json.loads(text)
-                stored |= {name: stored[name] and _shown(folder / stored[name]) for name in _PATHS}
-                for name in _LISTS_OF_PATHS:
-                    stored[name] = [_shown(folder / path) for path in stored.get(name, ())]
-                return cls.model_validate(stored)
-        return None
+
+        def decode(text: str) -> JobDescription:
+            folder, stored = journal.resolve().parent, json.loads(text)
+            stored |= {name: stored[name] and _shown(folder / stored[name]) for name in _PATHS}
+            for name in _LISTS_OF_PATHS:
+                stored[name] = [_shown(folder / path) for path in stored.get(name, ())]
+            return cls.model_validate(stored)
+
+        job: Self | None = read_property(journal, _PROPERTY, decode)
+        return job
 
 
 def files_of(recording: Path) -> dict[str, Path]:

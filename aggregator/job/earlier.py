@@ -21,9 +21,8 @@ from aggregator.fit.arrays import MOST_SAMPLED_ITEMS
 from aggregator.job.description import JobDescription
 from aggregator.job.scan import Hash, Scan
 from aggregator.storage.hashed_store import KEY_CHECK, read_key
+from aggregator.storage.properties import read_property
 from aggregator.storage.reader import read_task, read_versions, read_with_fingerprints
-from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import NotSQLiteError, get_property
 
 # A service keeps only this much of a fingerprint.
 _SHORT = np.dtype("S8")
@@ -46,9 +45,8 @@ def open_earlier(
     """`task`, `versions` and `key_file` are those of the job that is to learn from the files."""
     files = []
     for path in {path.resolve(): path for path in paths}.values():
-        theirs, job, check = read_versions(path), JobDescription.read(path), None
-        with suppress(NotSQLiteError), FORMAT.reading(path, as_stored=True) as database:
-            check = get_property(database, KEY_CHECK)
+        theirs, job = read_versions(path), JobDescription.read(path)
+        check = read_property(path, KEY_CHECK)
         keys = [Path(f"{path}.key"), job.key_file if job else None, key_file]
         found = next(filter(None, (_hash_with(key, check) for key in keys if key)), None)
         have_changed = job is not None and _classes_of(job.task) != _classes_of(task)

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -12,8 +11,7 @@ from pydantic import BaseModel
 
 from aggregator._errors import StateError
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import get_property, set_property
+from aggregator.storage.properties import read_property
 
 _PROPERTY = "features"
 WITHOUT_FEATURES = (
@@ -31,14 +29,11 @@ class FeatureSource(BaseModel):
     has_own_encoder: bool = False
 
     def write(self, store: AnswerStore) -> None:
-        with store.transaction("write") as database:
-            set_property(database, _PROPERTY, self.model_dump_json())
+        store.properties.set(_PROPERTY, self.model_dump_json())
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with suppress(StateError), FORMAT.reading(path.expanduser(), as_stored=True) as database:
-            return cls.model_validate_json(get_property(database, _PROPERTY) or "{}")
-        return cls()
+        return read_property(path.expanduser(), _PROPERTY, cls.model_validate_json) or cls()
 
 
 def on_disk(chunks: Iterable[NDArray[np.float32]], folder: Path) -> NDArray[np.float32]:

@@ -24,7 +24,6 @@ from aggregator.fit.audit.estimates import make_audit
 from aggregator.fit.local_answers import LocalAnswers
 from aggregator.job.earlier import Earlier
 from aggregator.job.rows import Rows
-from aggregator.storage.truths import Truths
 
 # With this many random labels of its own, a file is no longer measured by earlier files' labels.
 ENOUGH_OWN_LABELS = 50
@@ -57,14 +56,15 @@ class JobFit:
         """`features` has a row for each of the `rows`."""
         learning, earlier = rows.question.learning, rows.earlier
         self.rows, self.learning, self.method = rows, learning, method_for(learning)
-        self._own = own = Truths.read(rows.stored, rows.ids)
+        self._own = own = rows.stored.true_labels(rows.ids)
         by_review, by_any = (
             rows.spread(own.classes, x, GAP) for x in (own.is_reviewed, own.teaches)
         )
         reviewed = np.where(by_review == GAP, by_any, by_review)
         self.reviewed: Ints = np.where(reviewed == GAP, rows.earlier_truth, reviewed)
         """The class that each row keeps, whatever its answers say, or `GAP`."""
-        covers, self.families = _providers(rows, earlier)
+        covers, self.families, _ = rows.stored.describe(rows.providers)
+        covers |= (earlier.answers > 0).any(axis=0)
         self.source = _Source(rows, earlier, covers)
         self.is_local, self.is_unsure = rows.stored.local(rows.ids)
         truth, is_random, teaches, is_learnt = self._each_item_once()
@@ -242,14 +242,3 @@ class JobFit:
             correction = replace(correction, left_out=np.concatenate(unseen))
             self.model = replace(self.model, correction=correction)
         return replace(data, labelled=measured, draw_sample=lambda: data.sample)
-
-
-def _providers(rows: Rows, earlier: Earlier) -> tuple[Bools, list[str | None]]:
-    """Return the classes that each provider knows, and its family."""
-    with rows.stored.transaction() as database:
-        query = "SELECT name, covers, family FROM providers WHERE name NOT NULL"
-        found = {name: (covers, family) for name, covers, family in database.execute(query)}
-        # A crowd's pooled answers may not be in the store.
-        masks, families = zip(*(found.get(x, (None, None)) for x in rows.providers), strict=True)
-        covers = np.array([rows.stored.classes.covers(mask) for mask in masks])
-    return covers | (earlier.answers > 0).any(axis=0), list(families)

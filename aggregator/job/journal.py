@@ -21,10 +21,9 @@ from aggregator.job.scan import Scan
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import locked
 from aggregator.storage.hashed_store import KEY_CHECK, Key, load_key
-from aggregator.storage.reader import FINGERPRINT
-from aggregator.storage.schema import ANSWERED, FORMAT, GONE, HOLDER, REVIEW
+from aggregator.storage.items import FINGERPRINT, GONE
+from aggregator.storage.schema import ANSWERED, FORMAT, HOLDER, REVIEW
 from aggregator.storage.sqlite import get_property, read_columns, value_of
-from aggregator.storage.truths import move_reviews
 
 COMBINED = "combined"
 """The property that marks a journal of `aggregator combine`."""
@@ -147,7 +146,7 @@ class Journal:
         if len(reviewed):  # Another row may hold the same item as a reviewed one that went.
             heirs = find_among(theirs, fingerprints)
             moves = np.column_stack([reviewed, self.ids[heirs]])[heirs >= 0]
-            move_reviews(self.store, moves.tolist())
+            self.store.labels.move(moves.tolist())
         self._share_outcomes(fingerprints)
 
     def _share_outcomes(self, fingerprints: NDArray[np.bytes_]) -> None:

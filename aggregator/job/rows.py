@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from aggregator._results import LOCAL_MODEL
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.repeats import find_among, find_repeats
@@ -15,9 +14,8 @@ from aggregator.job.earlier import Earlier
 from aggregator.job.journal import Journal
 from aggregator.job.scan import Scan
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.items import FINGERPRINT
 from aggregator.storage.question import StoredQuestion
-from aggregator.storage.reader import FINGERPRINT
-from aggregator.storage.sqlite import read_columns
 
 _BY_ROW = (
     "ids",
@@ -83,12 +81,9 @@ class Rows:
         identities: Ints | None = None,
     ) -> dict[str, Self]:
         """Without a lasting key, only `identities` can show that two runs saw the same item."""
-        # Version 1 kept no fingerprints, so each of its rows stands for an item of its own.
-        query = (
-            "SELECT id, coalesce(fingerprint, CAST(id AS BLOB)), selective FROM items ORDER BY id"
-        )
-        with store.transaction() as database:
-            ids, fingerprints, selective = read_columns(database, query, [int, FINGERPRINT, bool])
+        items = store.items.read()
+        ids, fingerprints = items.ids, items.identities
+        selective = store.items.are_selective(ids)
         if identities is not None:  # The recording may have grown since they were found.
             ids, selective = ids[: len(identities)], selective[: len(identities)]
             fingerprints = identities.astype(FINGERPRINT)
@@ -126,8 +121,7 @@ class Rows:
         """Return (rows, classes). The local model must have answered each of these rows."""
         if not len(rows):
             return np.zeros((0, len(self.question.classes)))
-        answers: Floats = self.stored.read(self.ids[rows], [LOCAL_MODEL])["probs"][:, 0]
-        return np.nan_to_num(answers)
+        return np.nan_to_num(self.stored.local_answers(self.ids[rows]))
 
     def spread(self, values: Ints, is_given: Bools, otherwise: int) -> Ints:
         """Give a row's value to the other rows that hold the same item and have none."""

@@ -14,7 +14,7 @@ from aggregator._errors import InputError
 from aggregator._items import as_bytes, snapshot
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.live.concurrency import as_async
-from aggregator.storage.reader import FINGERPRINT
+from aggregator.storage.items import FINGERPRINT
 from aggregator.tables import Row, Table
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.label_columns import LabelColumn

@@ -17,9 +17,8 @@ from aggregator.ensemble.supervised.suggestions import (
 from aggregator.fit.arrays import MOST_SAMPLED_ITEMS
 from aggregator.job.fit import JobFit
 from aggregator.job.rows import Rows
+from aggregator.storage.labels import Review
 from aggregator.storage.schema import OFFERED
-from aggregator.storage.sqlite import value_of
-from aggregator.storage.truths import Review, Truths
 
 _FEWEST_DRAWN = 500
 
@@ -64,11 +63,9 @@ class Worklist:
     def __init__(self, by_question: Mapping[str, Rows]) -> None:
         self._by_question, rows = by_question, next(iter(by_question.values()))
         self.ids = rows.ids
-        with rows.stored.transaction() as database:
-            first = value_of(database, "SELECT ticket FROM items ORDER BY id LIMIT 1")
         # The orders outlast a restart. There are two, because picks that came from the head of the
         # random order would leave only its easy rows to measure with.
-        seed = zlib.crc32(str(first).encode())
+        seed = zlib.crc32(str(rows.stored.store.items.first_ticket()).encode())
         distinct = np.flatnonzero(rows.has_item & ~rows.is_repeat)
         draws = np.random.default_rng(seed).random((rows.ids.max(initial=0) + 1, 2))[
             rows.ids[distinct]
@@ -80,7 +77,7 @@ class Worklist:
         is_done, has_word = np.ones(len(self.ids), bool), np.zeros(len(self.ids), bool)
         is_skipped = has_word.copy()
         for rows in self._by_question.values():
-            truths = Truths.read(rows.stored, rows.ids)
+            truths = rows.stored.true_labels(rows.ids)
             is_said = (truths.classes != GAP) | truths.is_skipped
             is_inherited = rows.earlier_truth != GAP
             is_done &= (rows.spread(is_said.astype(np.int64), is_said, 0) > 0) | is_inherited

@@ -24,7 +24,6 @@ from aggregator.review.importing import Imported, Labels, import_labels, task_wi
 from aggregator.review.project import Project, Request, open_project
 from aggregator.review.spreadsheet import ID_COLUMN
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.truths import Truths, read_reviews
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.names import distinct, listed_rows, matches
@@ -84,7 +83,7 @@ def _by_id(
     places: dict[int, str] = {}
     for name, each in given.items():
         stored = store.questions[name]
-        is_open = Truths.read(stored, ids).classes == GAP
+        is_open = stored.true_labels(ids).classes == GAP
         is_open &= ~np.isin(ids, ids[each.is_correction[rows]])
         is_taken = each.is_correction[rows] | (is_open & (each.classes[rows] != GAP))
         for row, item in zip(rows[is_taken].tolist(), ids[is_taken].tolist(), strict=True):
@@ -128,7 +127,7 @@ def _by_item(project: Project, edited: Table, rows: Ints) -> Ints:
         if position in ids and (key := _key(row.cells, theirs)) in found:
             found[key].append(ids[position])
     # Of the rows that hold one item, the one with a review speaks for all.
-    reviewed = {item for item, review in read_reviews(project.store).items() if review.given}
+    reviewed = {item for item, review in project.store.labels.reviews().items() if review.given}
     return np.array([max(found[key], key=reviewed.__contains__, default=0) for key in keys])
 
 

@@ -11,9 +11,8 @@ from aggregator._errors import ConfigError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.labels import Review
 from aggregator.storage.schema import OFFERED, REVIEW
-from aggregator.storage.sqlite import get_property, set_property
-from aggregator.storage.truths import Review, Truths, read_reviews, write_truths
 
 _PROPERTY = "sheets"
 _MOST_LISTED = 100
@@ -39,13 +38,11 @@ class Sheets(BaseModel):
 
     @classmethod
     def read(cls, store: AnswerStore) -> Self:
-        with store.transaction() as database:
-            return cls.model_validate_json(get_property(database, _PROPERTY) or "{}")
+        return store.properties.get(_PROPERTY, cls.model_validate_json) or cls()
 
     def write(self, store: AnswerStore) -> None:
         if self != self.read(store):
-            with store.transaction("write") as database:
-                set_property(database, _PROPERTY, self.model_dump_json())
+            store.properties.set(_PROPERTY, self.model_dump_json())
 
     def exported_with(self, items: set[int]) -> set[int]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""
@@ -63,7 +60,7 @@ def import_labels(
     overwrite: bool,
 ) -> Imported:
     """Unless they come from a sheet, the labels are corrections, which measure nothing."""
-    given, reviews = {item: own for item, own in labels.items() if own}, read_reviews(store)
+    given, reviews = {item: own for item, own in labels.items() if own}, store.labels.reviews()
     sheets, blank = Sheets.read(store), dict.fromkeys(store.task.by_name)
     differing, fresh = _differences(store, given, reviews, sheets)
     if (conflicts := _conflicts(store, fresh, places)) and not overwrite:
@@ -82,7 +79,7 @@ def import_labels(
         truths.append((item, skips | news, review.is_random and (is_sheet or bool(review.given))))
     missed = sheets.exported_with(set(labels)) - given.keys() if is_sheet else set()
     skipped = [item for item in missed if reviews.get(item) == (blank, True, OFFERED)]
-    write_truths(store, REVIEW, truths + [(item, blank, True) for item in skipped])
+    store.labels.write(REVIEW, truths + [(item, blank, True) for item in skipped])
     stored = {name: each.classes for name, each in store.questions.items()}
     for item, own in given.items():
         kept = sheets.imported.get(item, set()).difference(*(stored[name].own for name in own))
@@ -93,7 +90,7 @@ def import_labels(
 
 
 def has_new_labels(store: AnswerStore, labels: Labels) -> bool:
-    _, fresh = _differences(store, labels, read_reviews(store), Sheets.read(store))
+    _, fresh = _differences(store, labels, store.labels.reviews(), Sheets.read(store))
     return bool(fresh)
 
 
@@ -124,7 +121,7 @@ def _conflicts(store: AnswerStore, labels: Labels, places: Mapping[int, str]) ->
     conflicts, items = [], np.array(list(labels), np.int64)
     for name, stored in store.questions.items():
         about = f"for {name}, " if name else ""
-        for item, k in zip(labels, Truths.read(stored, items).classes.tolist(), strict=True):
+        for item, k in zip(labels, stored.true_labels(items).classes.tolist(), strict=True):
             if k == GAP or name not in labels[item]:
                 continue
             old, new = stored.classes.current[k], labels[item][name]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
-from aggregator._results import LOCAL_MODEL
 from aggregator.config.learning import LearningSettings
 from aggregator.config.settings import Settings
 from aggregator.config.task import Task
@@ -28,9 +27,7 @@ from aggregator.job.rows import Rows
 from aggregator.job.scan import item_of, scan
 from aggregator.job.worklist import Worklist
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.hashed_store import KEY_CHECK
 from aggregator.storage.reader import read_versions
-from aggregator.storage.sqlite import get_property
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.values import as_text
@@ -70,8 +67,7 @@ def open_project(request: Request) -> Iterator[Project]:
         store = stack.enter_context(closing(AnswerStore.for_review(request.journal)))
         job, settings = JobDescription.read(request.journal), request.settings
         job, notes = _as_it_stands(job, request.output) if job else (None, [])
-        with store.transaction() as database:
-            is_journal = get_property(database, KEY_CHECK) is not None
+        is_journal = store.is_journal
         source, reading = _source(request, job, is_journal)
         combined = job.combined if job else None
         if combined:
@@ -82,10 +78,7 @@ def open_project(request: Request) -> Iterator[Project]:
             table = stack.enter_context(open_table(source, reading))
         named = [p.name for p in settings.providers] if settings else job.providers if job else []
         task = _task(store.task, settings.task if settings else job.task if job else None, request)
-        known = {
-            name: [each for each in stored.providers() if each != LOCAL_MODEL]
-            for name, stored in store.questions.items()
-        }
+        known = {name: stored.providers() for name, stored in store.questions.items()}
         providers = {
             q: [name for name in named if name in all_] or all_ for q, all_ in known.items()
         }
@@ -207,6 +200,4 @@ def _by_id(table: Table, column: str, store: AnswerStore) -> Ints:
                     f"data rows {places[given_id] + 1} and {position + 1} have the same id but "
                     "different items; give each item an id of its own"
                 )
-    with store.transaction() as database:
-        ids = database.execute("SELECT given_id FROM items ORDER BY id")
-        return np.array([places.get(as_text(given_id).strip(), -1) for (given_id,) in ids], int)
+    return np.array([places.get(as_text(x).strip(), -1) for x in store.items.given_ids()], int)

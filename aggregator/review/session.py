@@ -20,8 +20,8 @@ from aggregator.live.overview import overall_audit
 from aggregator.review.items import Items
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.labels import Review
 from aggregator.storage.schema import OFFERED, REVIEW
-from aggregator.storage.truths import Review, read_reviews, remove_truths, write_truths
 from aggregator.tables.label_columns import NO_CLASS
 
 Label = str | list[str] | dict[str, str] | None
@@ -91,15 +91,15 @@ class Session:
                 return False
             labels = {name: given.get(name) for name in self._task.by_name}
             is_random = self._kind_of(row, review)
-            write_truths(self._store, REVIEW, [(int(self._ids[row]), labels, is_random)])
+            self._store.labels.write(REVIEW, [(int(self._ids[row]), labels, is_random)])
         self._is_due.set()
         return True
 
     def take_back(self, row: int) -> None:
         with self._lock:
             self._is_random[row] = self._kind_of(row, self._reviews().get(row))
-            for stored in self._store.questions.values():
-                remove_truths(stored, [int(self._ids[row])])
+            for question in self._store.questions:
+                self._store.labels.take_back(question, [int(self._ids[row])])
         self._is_due.set()
 
     def history(self) -> list[dict[str, Any]]:
@@ -160,7 +160,7 @@ class Session:
     def _reviews(self) -> dict[int, Review]:
         """Return the labels and skips by row, oldest first."""
         self._store.check_classes()
-        given = {item: r for item, r in read_reviews(self._store).items() if r.source != OFFERED}
+        given = {item: r for item, r in self._store.labels.reviews().items() if r.source != OFFERED}
         ids = self._ids
         places = np.searchsorted(ids, list(given), sorter=self._by_id).clip(max=len(ids) - 1)
         rows = self._by_id[places].tolist()

@@ -30,8 +30,6 @@ from aggregator.review.importing import (
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
-from aggregator.storage.sqlite import value_of
-from aggregator.storage.truths import offer, read_reviews
 from aggregator.tables import ReadOptions, open_table
 from aggregator.tables.delimited import TOO_WIDE, write_delimited
 from aggregator.tables.label_columns import LabelColumn, listing_column, named_column
@@ -80,7 +78,7 @@ def export_rows(project: Project, target: Target, count: int) -> int:
     store, ids, table = project.store, project.worklist.ids, project.table
     blank = list(columns_to_fill(project.task))
     target.check()
-    picks = list(islice(project.worklist.plan(count).mixed(read_reviews(store), ()), count))
+    picks = list(islice(project.worklist.plan(count).mixed(store.labels.reviews(), ()), count))
     # Their order must not show which rows are the doubtful ones.
     picks = [picks[n] for n in np.random.default_rng(0).permutation(len(picks))]
     wanted, shown = {project.positions[row] for row, _ in picks}, own_columns(table.columns)
@@ -98,7 +96,7 @@ def export_rows(project: Project, target: Target, count: int) -> int:
     with target.writing(store) as file:
         # Without a byte-order mark, Excel garbles whatever is not ASCII.
         write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
-        offer(store, ((int(ids[row]), is_random) for row, is_random in picks))
+        store.labels.offer(((int(ids[row]), is_random) for row, is_random in picks))
         sheets, items = Sheets.read(store), {int(ids[row]) for row, _ in picks}
         sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
         sheets.write(store)
@@ -162,6 +160,5 @@ def _read_sheet(
 
 def _id_of(store: AnswerStore, item: int) -> str:
     """The checksum ties it to this journal. No spreadsheet takes it for a number or a date."""
-    with store.transaction() as database:
-        ticket = value_of(database, "SELECT ticket FROM items WHERE id = ?", item)
-    return f"row{item}_{zlib.crc32(ticket.encode()):08x}" if ticket else ""
+    names = store.items.names(item)
+    return f"row{item}_{zlib.crc32(names.ticket.encode()):08x}" if names else ""

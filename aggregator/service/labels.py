@@ -17,7 +17,6 @@ from aggregator.live.results import vectors_by_question
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.truths import offer, read_reviews
 from aggregator.stream.stream import Vectors
 
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
@@ -79,15 +78,14 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
         providers = {name: list(registry.answering(name)) for name in task.by_name}
         if not len((worklist := Worklist(Rows.of_recording(store, task, providers))).ids):
             return []
-        mixed = islice(worklist.plan(count).mixed(read_reviews(store), ()), count)
-        offer(store, picks := [(int(worklist.ids[row]), is_random) for row, is_random in mixed])
-        with store.transaction() as database:
-            query = "SELECT given_id, ticket FROM items WHERE id = ?"
-            return [
-                Suggestion(id=given_id, ticket=ticket, chosen_at_random=is_random)
-                for item, is_random in picks
-                for given_id, ticket in database.execute(query, [item])
-            ]
+        mixed = islice(worklist.plan(count).mixed(store.labels.reviews(), ()), count)
+        picks = [(int(worklist.ids[row]), is_random) for row, is_random in mixed]
+        store.labels.offer(picks)
+        return [
+            Suggestion(id=names.given_id, ticket=names.ticket, chosen_at_random=is_random)
+            for item, is_random in picks
+            if (names := store.items.names(item))
+        ]
 
 
 def _completed(
@@ -97,10 +95,10 @@ def _completed(
     # A failed flush is already logged, and labels that bring their own answers can still teach.
     with suppress(StateError):
         store.flush()
-    completed, reviews = [], read_reviews(store)
+    completed, reviews = [], store.labels.reviews()
     recorded: list[dict[str, Vectors] | None] = []
     for given in labels:
-        item = store.find(given.ticket) if given.ticket else None
+        item = store.items.find(given.ticket) if given.ticket else None
         recorded.append(None)
         if item is not None and given.answers is None:
             recorded[-1] = {n: x.answers(np.array([item]))[0] for n, x in store.questions.items()}
@@ -135,7 +133,7 @@ async def _checked(
         raise InputError("answers: no provider answered this item, so its label teaches nothing")
     # Another replica's ticket is sound, though its item is not in our recording.
     doubtful = given.ticket if given.ticket and not was_issued(given.ticket) else None
-    if engine.store and doubtful and not await asyncio.to_thread(engine.store.find, doubtful):
+    if engine.store and doubtful and not await asyncio.to_thread(engine.store.items.find, doubtful):
         raise InputError(
             "ticket: names no item; send the result's `ticket` unchanged, or leave it out"
         )

@@ -4,9 +4,10 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,16 +16,21 @@ from numpy.typing import NDArray
 
 from aggregator._errors import StateError
 from aggregator._results import LOCAL_MODEL
-from aggregator._tickets import item_key
 from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.answers import Bools, Floats
 from aggregator.ensemble.labels import TrueLabel
 from aggregator.storage.classes import StoredTask
+from aggregator.storage.database import Database
+from aggregator.storage.hashed_store import KEY_CHECK
+from aggregator.storage.items import StoredItems
+from aggregator.storage.labels import StoredLabels
+from aggregator.storage.properties import StoredProperties
 from aggregator.storage.question import StoredQuestion
-from aggregator.storage.schema import FORMAT, TAUGHT
+from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import (
     CLOSED_BEFORE_FORK,
     VECTOR_TYPE,
+    NotSQLiteError,
     insert_many,
     value_of,
 )
@@ -87,40 +93,58 @@ class AnswerStore:
     only while there is work and is no daemon, so the interpreter waits for it at exit. Adding then
     waits only if the disk has fallen far behind. Use after `close` opens the file again.
 
-    A store that `is_trial` works on a temporary copy, and leaves the file as it is.
+    A store that `is_trial` works on a temporary copy, and leaves the file as it is. One that is
+    given no `task` only reads, and has the questions and classes of the file.
     """
 
     def __init__(
-        self, path: Path, task: Task, *, background: bool = True, is_trial: bool = False
+        self, path: Path, task: Task | None, *, background: bool = True, is_trial: bool = False
     ) -> None:
-        self.path, self.is_trial, self._background = path.absolute(), is_trial, background
-        self.task, self._stored = task, StoredTask.of(task)
+        self.path = path if task is None else path.absolute()
+        self.is_trial, self._background = is_trial, background
         self.has_changed_classes = self._was_opened = False
-        self._database: sqlite3.Connection | None = None
+        self._database = Database(FORMAT, self.path, partial(self._connect, task))
         self._lock = threading.Lock()  # Guards the next three, and is never held over a write.
         self._waiting = _Batch()
         self._providers: dict[str, tuple[Any, ...]] = {}
         self._writer: threading.Thread | None = None
-        self._disk = threading.RLock()  # Guards the database and the next three.
+        # The database's lock guards the next three.
         self._written_providers: dict[str, tuple[Any, ...]] = {}
         self._problem: str | None = None
         self._n_lost = 0
-        self._open()
+        self._database.open()
         CLOSED_BEFORE_FORK.add(self)
         self._is_in_order = self._stored.to_stored.tolist() == list(range(len(self._stored.rows)))
+        self.task = self._stored.task
+        self.properties = StoredProperties(self._database)
+        self.items = StoredItems(self._database)
+        self.labels = StoredLabels(self._database, self._stored.classes)
+        self.transaction = self._database.transaction
 
     @property
     def questions(self) -> dict[str, StoredQuestion]:
         classes = self._stored.classes
-        return {name: StoredQuestion(each, self.transaction) for name, each in classes.items()}
+        return {name: StoredQuestion(self, name, each) for name, each in classes.items()}
+
+    @property
+    def is_journal(self) -> bool:
+        return self.properties.get(KEY_CHECK) is not None
+
+    @classmethod
+    def reading(cls, path: Path) -> "closing[AnswerStore]":
+        """Open one unchanging view of a file, for a `with` block. An old file is read in a copy.
+
+        If the file is not SQLite at all, this raises `NotSQLiteError`.
+        """
+        return closing(cls(path, None, background=False))
 
     @classmethod
     def for_review(cls, path: Path) -> "AnswerStore":
         """Open a file with the classes that it has. Each write is on the disk when it returns."""
-        with FORMAT.reading(path) as database:
-            task = StoredTask.read(database, path).task
+        with cls.reading(path) as found:
+            task = found.task
         store = cls(path, task, background=False)
-        store._open().execute("PRAGMA synchronous = FULL")
+        store._database.open().execute("PRAGMA synchronous = FULL")
         return store
 
     def check_classes(self) -> None:
@@ -167,20 +191,9 @@ class AnswerStore:
         waits_until = time.monotonic() + _WAIT_FOR_ITEM_SECONDS
         self._submit(_Batch(labels=[(label, question, waits_until)], size=_BYTES_A_ROW))
 
-    def find(self, ticket: str) -> int | None:
-        """Return the id of the ticket's item."""
-        with self.transaction() as database:
-            return _find(database, ticket)
-
-    @contextmanager
-    def transaction(self, verb: str = "read") -> Iterator[sqlite3.Connection]:
-        with self._disk, FORMAT.errors(self.path, verb), self._open() as database:
-            database.execute("BEGIN" if verb == "read" else "BEGIN IMMEDIATE")
-            yield database
-
     def flush(self) -> None:
         """Write everything now. Raise if that fails, or if items were lost since the last flush."""
-        with self._disk:
+        with self._database.lock:
             self._write_waiting()
             problem, n_lost, self._n_lost = self._problem, self._n_lost, 0
         loss = n_lost and f"{n_lost} items are missing from {self.path} after writes failed"
@@ -189,16 +202,14 @@ class AnswerStore:
 
     def close(self) -> None:
         """Flush, and let go of the file even if that fails."""
-        with self._disk:
+        with self._database.lock:
             try:
                 self.flush()
                 while self._waiting.labels:
                     time.sleep(_GATHER_SECONDS)
                     self.flush()
             finally:
-                if self._database is not None:
-                    self._database.close()
-                    self._database = None
+                self._database.close()
 
     def _submit(
         self, batch: _Batch, calls: Iterable[tuple[int | str, str, CallRecord]] = ()
@@ -248,7 +259,7 @@ class AnswerStore:
                     return
 
     def _write_waiting(self) -> None:
-        with self._disk:
+        with self._database.lock:
             with self._lock:
                 batch, self._waiting, providers = self._waiting, _Batch(), dict(self._providers)
             try:
@@ -280,41 +291,32 @@ class AnswerStore:
             else:  # With no other thread to wait for, this takes half the time.
                 database.executemany(_ADD_CALL, batch.calls)
             database.executemany("UPDATE items SET selective = ? WHERE id = ?", batch.selective)
-            left = [each for each in batch.labels if not self._write_label(database, *each[:2])]
+            left = []
+            for label, question, waits_until in batch.labels:
+                if self.items.find(label.ticket) is not None:
+                    self.labels.write_taught(label, question)
+                elif time.monotonic() < waits_until:
+                    left.append((label, question, waits_until))
         self._written_providers = providers
-        left = [each for each in left if time.monotonic() < each[2]]
         return _Batch(labels=left, size=len(left))
 
-    def _write_label(self, database: sqlite3.Connection, label: TrueLabel, question: str) -> bool:
-        if _find(database, label.ticket) is None:
-            return False
-        key, classes = item_key(label.ticket), self._stored.classes[question]
-        position = int(classes.to_stored[classes.current.index(label.label)])
-        same_item = (
-            f"FROM truths WHERE ticket BETWEEN ?1 AND ?1 || 'g' AND question = {classes.question}"
-        )
-        latest = f"SELECT max(time) {same_item} AND class IS NOT NULL"
-        if (value_of(database, latest, key) or 0) < label.time:
-            database.execute(f"DELETE {same_item}", [key])
-            database.execute(
-                "INSERT INTO truths (ticket, class, chosen_at_random, source, time, question) "
-                "VALUES (?, ?, ?, ?, ?, ?)",
-                [label.ticket, position, label.is_random, TAUGHT, label.time, classes.question],
-            )
-        return True
-
-    def _open(self) -> sqlite3.Connection:
-        if self._database is None:
+    def _connect(self, task: Task | None) -> sqlite3.Connection:
+        self._written_providers = {}
+        if task is not None:
             opener = FORMAT.open_copy if self.is_trial else FORMAT.open
-            self._database, _ = opener(self.path, self._check)
-            self._written_providers = {}
-        return self._database
+            return opener(self.path, partial(self._adopt, task))[0]
+        with FORMAT.errors(self.path, "read"), ExitStack() as on_error:
+            database = on_error.enter_context(closing(FORMAT.open_to_read(self.path)))
+            self._stored = StoredTask.read(database, self.path)
+            on_error.pop_all()
+        return database
 
-    def _check(self, database: sqlite3.Connection, is_new: bool) -> None:
+    def _adopt(self, task: Task, database: sqlite3.Connection, is_new: bool) -> None:
+        """Check the file, and change its questions and classes to those of the task."""
         if is_new:
-            self._stored.write(database)
+            StoredTask.of(task).write(database)
         before = StoredTask.read(database, self.path)
-        stored = before.changed_to(self.task, database, self.path)
+        stored = before.changed_to(task, database, self.path)
         if self._was_opened and stored != self._stored:
             raise StateError(f"{self.path} was replaced by another recording; start again")
         if not self._was_opened and value_of(database, "PRAGMA quick_check(1)") != "ok":
@@ -326,11 +328,6 @@ class AnswerStore:
         self._stored, self._was_opened = stored, True
 
 
-def _find(database: sqlite3.Connection, ticket: str) -> int | None:
-    item: int | None = value_of(database, "SELECT id FROM items WHERE ticket = ?", ticket)
-    return item
-
-
 def _storable(value: object) -> str | int | None:
     """An id that SQLite refuses would take its whole batch with it, so such ids become text."""
     if value is None:
@@ -338,3 +335,11 @@ def _storable(value: object) -> str | int | None:
     if isinstance(value, int | np.integer) and abs(int(value)) < 1 << 63:
         return int(value)
     return str(value).encode(errors="backslashreplace").decode()
+
+
+def is_store(path: Path) -> bool:
+    """Say whether the file is a SQLite recording or journal. Refuse any other SQLite file."""
+    with suppress(NotSQLiteError), closing(FORMAT.open_to_read(path, as_stored=True)) as database:
+        FORMAT.check(database, path)
+        return True
+    return False

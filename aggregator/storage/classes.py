@@ -65,9 +65,15 @@ class StoredClasses:
         return found
 
     @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {row.name: position for position, row in self.own.items()}
+
+    @cached_property
     def to_stored(self) -> Ints:
-        positions = {row.name: position for position, row in self.own.items()}
-        return np.array([positions[name] for name in self.current])
+        return np.array([self._positions[name] for name in self.current])
+
+    def position(self, name: str | None) -> int | None:
+        return None if name is None else self._positions[name]
 
     @cached_property
     def asked_after(self) -> int:

@@ -1,10 +1,8 @@
 """One question's answers and true labels, in a store that may hold several."""
 
-import sqlite3
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +11,57 @@ from aggregator._results import LOCAL_MODEL
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.storage.classes import StoredClasses
+from aggregator.storage.labels import ItemLabels
 from aggregator.storage.outcomes import Outcomes
 from aggregator.storage.schema import ABSTAINED, ANSWERED, INTERRUPTED, TRUTH_COLUMN, UNSURE
 from aggregator.storage.sqlite import read_columns, value_of
 
+if TYPE_CHECKING:
+    from aggregator.storage.answer_store import AnswerStore
+
+
+class ProviderColumns(NamedTuple):
+    covers: Bools
+    """(providers, classes): the classes that each knows."""
+    families: list[str | None]
+    prices: Floats
+    """The price of a call, or NaN."""
+
 
 @dataclass(frozen=True)
 class StoredQuestion:
+    store: "AnswerStore"
+    name: str
     classes: StoredClasses
-    transaction: Callable[..., AbstractContextManager[sqlite3.Connection]]
 
     def providers(self) -> list[str]:
         """Return those that answer it, or once did."""
-        with self.transaction() as database:
+        return [name for name in self._answering() if name != LOCAL_MODEL]
+
+    def _answering(self) -> list[str]:
+        with self.store.transaction() as database:
             found = database.execute("SELECT name, covers FROM providers ORDER BY id")
             return [name for name, covers in found if name and self.classes.covers(covers).any()]
+
+    def describe(self, names: Sequence[str]) -> ProviderColumns:
+        """Describe these providers. One that the store doesn't have knows every class."""
+        with self.store.transaction() as database:
+            query = "SELECT name, covers, family, price FROM providers WHERE name NOT NULL"
+            found = {name: rest for name, *rest in database.execute(query)}
+            rows = [found.get(name, [None, None, None]) for name in names]
+            return ProviderColumns(
+                np.array([self.classes.covers(row[0]) for row in rows]),
+                [row[1] for row in rows],
+                np.array([row[2] for row in rows], float),
+            )
+
+    def true_labels(self, items: Ints) -> ItemLabels:
+        return self.store.labels.read(self.name, items)
+
+    def local_answers(self, items: Ints) -> Floats:
+        """Return (items, classes), with a row of NaN where the local model gave no answer."""
+        answers: Floats = self.read(items, [LOCAL_MODEL])["probs"][:, 0]
+        return answers
 
     def local(self, items: Ints) -> tuple[Bools, Bools]:
         """Mark the items that the local model answered, and those of which it was not sure."""
@@ -35,13 +69,13 @@ class StoredQuestion:
             f"SELECT item, status IS {UNSURE} FROM outcomes "
             "WHERE provider = (SELECT id FROM providers WHERE name = ?)"
         )
-        with self.transaction() as database:
+        with self.store.transaction() as database:
             if not database.execute(
                 "SELECT 1 FROM providers WHERE name = ?", [LOCAL_MODEL]
             ).fetchone():
                 return np.zeros(len(items), bool), np.zeros(len(items), bool)
             found, is_unsure = read_columns(database, query, [np.int64, bool], LOCAL_MODEL)
-            holders = _holders(database, items)
+            holders = self.store.items.holders(items)
         return np.isin(holders, found), np.isin(holders, found[is_unsure])
 
     def gaps(self, items: Ints, names: Sequence[str]) -> tuple[Bools, Bools]:
@@ -53,11 +87,11 @@ class StoredQuestion:
             f"WHERE iif(failure IS NULL, NOT {ANSWERED}, NOT {ABSTAINED})"
         )
         is_lost, is_unwanted = np.zeros((2, len(items), len(names)), bool)
-        with self.transaction() as database:
+        with self.store.transaction() as database:
             if value_of(
                 database, f"SELECT 1 FROM outcomes WHERE failure NOT NULL OR NOT {ANSWERED}"
             ):
-                holders = _holders(database, items)
+                holders = self.store.items.holders(items)
                 for j, name in enumerate(names):
                     found, by_choice = read_columns(database, query, [int, bool], name)
                     is_lost[:, j] = np.isin(holders, found[~by_choice])
@@ -65,7 +99,7 @@ class StoredQuestion:
         return is_lost, is_unwanted
 
     def answers(self, items: Ints) -> list[dict[str, Floats]]:
-        names = self.providers()
+        names = self._answering()
         return [
             {name: row for name, row in zip(names, item, strict=True) if not np.isnan(row[0])}
             for item in self.read(items, names)["probs"]
@@ -73,7 +107,7 @@ class StoredQuestion:
 
     def labels(self, after: float) -> list[TrueLabel]:
         """Return the latest labels that may teach, oldest first. Version 1's have the time 0."""
-        with self.transaction() as database:
+        with self.store.transaction() as database:
             rows = database.execute(
                 "SELECT id, ticket, coalesce(time, 0), class, chosen_at_random "
                 "FROM truths JOIN items USING (ticket) WHERE class IS NOT NULL AND source IS NOT ? "
@@ -95,18 +129,10 @@ class StoredQuestion:
 
     def read(self, items: Ints, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         """Return these providers' outcomes for these ids, as arrays of the exchange layout."""
-        with self.transaction() as database:
+        with self.store.transaction() as database:
             ids = dict(database.execute("SELECT name, id FROM providers").fetchall())
-            holders = _holders(database, items)
+            holders = self.store.items.holders(items)
             outcomes = Outcomes(holders, [ids[name] for name in names], self.classes, dense=True)
             among = "item IN (SELECT value FROM json_each(?))"
             outcomes.read(database, among, str(holders.tolist()))
         return outcomes.arrays()
-
-
-def _holders(database: sqlite3.Connection, items: Ints) -> Ints:
-    query = "SELECT key, same_as FROM json_each(?) JOIN items ON items.id = value WHERE same_as"
-    places, others = read_columns(database, query, [np.int64, np.int64], str(items.tolist()))
-    holders = items.copy()
-    holders[places] = others
-    return holders

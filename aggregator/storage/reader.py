@@ -20,14 +20,14 @@ from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.repeats import find_among, find_repeats
 from aggregator.storage.classes import StoredClasses, StoredTask
+from aggregator.storage.items import FINGERPRINT, GONE
 from aggregator.storage.outcomes import Outcomes
 from aggregator.storage.recording import UNKNOWN, Recording, assemble, check_size, load_npz
-from aggregator.storage.schema import ANSWERED, FORMAT, GONE, HOLDER, SKIPPED_AT_RANDOM
+from aggregator.storage.schema import ANSWERED, FORMAT, HOLDER, SKIPPED_AT_RANDOM
 from aggregator.storage.sqlite import NotSQLiteError, read_columns
 
 _BYTES_AN_OUTCOME = 18  # An outcome's vote, seconds, cost, failure and status.
 _IS_CURRENT = f"item NOT IN (SELECT id FROM items WHERE position = {GONE})"
-FINGERPRINT = np.dtype("S16")
 
 
 def read_recording(path: str | PathLike[str], question: str | None = None) -> Recording:

@@ -2,8 +2,6 @@
 
 from aggregator.storage.sqlite import Format
 
-GONE = -1
-"""The position of an item that its input file no longer holds."""
 CURABLE = 0
 """The `status` of a `no_vote` that other settings may cure. A true abstention has none."""
 UNSURE = 1

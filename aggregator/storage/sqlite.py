@@ -109,9 +109,8 @@ class Format:
             on_error.pop_all()
         return copy, prepared
 
-    @contextmanager
-    def reading(self, path: Path, *, as_stored: bool = False) -> Iterator[sqlite3.Connection]:
-        """Yield one unchanging view of the file, even while it is written.
+    def open_to_read(self, path: Path, *, as_stored: bool = False) -> sqlite3.Connection:
+        """Return one unchanging view of the file, even while it is written.
 
         An old file is copied and upgraded, unless it is wanted `as_stored`, which is much quicker.
         """
@@ -120,7 +119,16 @@ class Format:
             database.execute("BEGIN")
             is_old = self._is_ours(database) and self.check(database, path) <= len(self.upgrades)
             if is_old and not as_stored:
-                database = stack.enter_context(closing(self.open_copy(path, lambda *_: None)[0]))
+                copy, _ = self.open_copy(path, lambda *_: None)
+                copy.execute("PRAGMA query_only = ON")
+                return copy
+            stack.pop_all()
+        return database
+
+    @contextmanager
+    def reading(self, path: Path, *, as_stored: bool = False) -> Iterator[sqlite3.Connection]:
+        database = self.open_to_read(path, as_stored=as_stored)
+        with closing(database), self.errors(path, "read"):
             yield database
 
     @contextmanager

@@ -228,8 +228,8 @@ def test_a_stalled_disk_holds_the_caller_only_once_the_backlog_is_full(path, mon
 
 
 def set_room(recorder, pages):
-    with recorder._disk:
-        recorder._database.execute(f"PRAGMA max_page_count = {pages}")
+    with recorder._database.lock:
+        recorder._database.open().execute(f"PRAGMA max_page_count = {pages}")
 
 
 def test_a_full_disk_is_reported_and_the_answers_wait(path, caplog):

@@ -15,7 +15,8 @@ from aggregator.job.description import JobDescription
 from aggregator.job.journal import COMBINED, Journal, is_of_combine
 from aggregator.storage.answer_store import AnswerStore, CallRecord
 from aggregator.storage.atomic import LEFT_ALONE
-from aggregator.storage.schema import FORMAT, GONE, REVIEW, TRUTH_COLUMN
+from aggregator.storage.items import GONE
+from aggregator.storage.schema import FORMAT, REVIEW, TRUTH_COLUMN
 from aggregator.storage.sqlite import get_property, set_property, value_of
 
 _DIGEST, _ANSWERS_AT_ONCE = "digest of the answers", 20_000

@@ -51,9 +51,7 @@ def pool_rows(
         earlier = copy.copy(rows.earlier)
         earlier.providers = [POOLED]
         earlier.answers = crowd.pool(_sparse([earlier.answers]))[:, None]
-        stored = _Pooled(
-            rows.stored.classes, rows.stored.transaction, rows.ids, crowd.pool(answers)
-        )
+        stored = _Pooled(**vars(rows.stored), ids=rows.ids, shares=crowd.pool(answers))
         pooled[name] = replace(rows, stored=stored, earlier=earlier)
     return pooled, crowds
 

@@ -17,8 +17,7 @@ from aggregator.job.combine.items import ItemRows
 from aggregator.job.description import Layout
 from aggregator.job.journal import Journal
 from aggregator.job.scan import Hash, Scan, fingerprint, with_endings
-from aggregator.storage.reader import FINGERPRINT
-from aggregator.storage.schema import GONE
+from aggregator.storage.items import FINGERPRINT, GONE
 from aggregator.storage.sqlite import read_columns
 from aggregator.tables.answers.columns import Coded, name_of
 from aggregator.tables.names import fold

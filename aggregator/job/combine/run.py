@@ -41,7 +41,6 @@ from aggregator.job.state import save_crowd, save_fits, state_of
 from aggregator.live.overview import overall_weights
 from aggregator.storage.atomic import locked
 from aggregator.storage.table_state import TableState
-from aggregator.storage.truths import Truths
 from aggregator.tables import Table
 from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
@@ -305,7 +304,7 @@ class CombineJob(FileJob):
             "so their labels differ."
         )
         if audit and not read.is_multi_label:
-            own = Truths.read(rows[UNNAMED].stored, rows[UNNAMED].ids)
+            own = rows[UNNAMED].stored.true_labels(rows[UNNAMED].ids)
             audit = with_workers(audit, answers, own.classes, own.is_random, workers)
         weights = (dict(zip(workers, x.weights.tolist(), strict=True)) for x in crowds.values())
         return replace(summary, audit=audit, weights=overall_weights(weights), fallback=None)

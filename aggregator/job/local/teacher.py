@@ -33,7 +33,6 @@ from aggregator.local.model import (
     train,
 )
 from aggregator.local.watch import has_drifted
-from aggregator.storage.truths import Truths
 
 _MOST_RANDOM, _MOST_TO_PICK_FROM = 3000, 6000
 _GROWTH, _FEWEST_CHECKS = 0.25, 60
@@ -198,6 +197,6 @@ def _truths(by_question: Mapping[str, Rows]) -> list[Ints]:
     """Return, for each question, the true classes that may teach."""
     found = []
     for rows in by_question.values():
-        own = Truths.read(rows.stored, rows.ids)
+        own = rows.stored.true_labels(rows.ids)
         found.append(np.where(own.teaches, own.classes, rows.earlier_truth))
     return found
