@@ -256,15 +256,20 @@ def _check_beside_questions(given: Mapping[str, Any]) -> None:
 def load_settings(path: Path, **overrides: Any) -> Settings:
     """Check a configuration file, without reading any key or state."""
     with blaming(path):
-        table = _read_config(path) | overrides
-        for name in table:
-            if name not in SETTING_NAMES:
-                raise ConfigError(f"unknown setting {name!r} ({suggest(name, SETTING_NAMES)})")
-        if "classes" not in table and "questions" not in table:
-            advice = 'add classes = ["...", "..."] on the first line'
-            raise ConfigError(f"`classes` is missing; {advice}")
-        _check_placement(table.get("providers"))
-        return Settings(**table)
+        return read_settings(path, **overrides)
+
+
+def read_settings(path: Path, **overrides: Any) -> Settings:
+    """Like `load_settings`, but its errors don't name the file."""
+    table = _read_config(path) | overrides
+    for name in table:
+        if name not in SETTING_NAMES:
+            raise ConfigError(f"unknown setting {name!r} ({suggest(name, SETTING_NAMES)})")
+    if "classes" not in table and "questions" not in table:
+        advice = 'add classes = ["...", "..."] on the first line'
+        raise ConfigError(f"`classes` is missing; {advice}")
+    _check_placement(table.get("providers"))
+    return Settings(**table)
 
 
 def _check_placement(providers: object) -> None:

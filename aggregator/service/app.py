@@ -24,10 +24,10 @@ from aggregator._results import Scorecard
 from aggregator.live.engine import Engine
 from aggregator.service import open_inference
 from aggregator.service.admission import Queue
-from aggregator.service.classify import Batch, Outcomes, classify_batch
+from aggregator.service.classify import ClassifyRequest, classify_batch
 from aggregator.service.errors import Problem, Refusal, invalid
 from aggregator.service.examples import examples
-from aggregator.service.labels import Lessons, Suggestion, teach
+from aggregator.service.labels import LabelsRequest, Suggestion, teach
 from aggregator.service.limits import Limits
 from aggregator.service.live_report import LiveFigures
 from aggregator.service.messages import Message
@@ -35,6 +35,7 @@ from aggregator.service.metrics import Metrics
 from aggregator.service.middleware import NO_TELEMETRY, Middleware
 from aggregator.service.open_inference import MODEL, Inference
 from aggregator.service.reloading import Reloader
+from aggregator.service.results import reply_schema
 
 _MODEL_PATH = f"/v2/models/{MODEL}"
 _SCHEMA = "#/components/schemas/{model}"
@@ -57,7 +58,7 @@ _INDEX = """<!doctype html>
 """
 
 
-class Service:
+class HttpService:
     def __init__(self, engine: Engine, config: Path, limits: Limits, token: str | None) -> None:
         self._engine, self._task = engine, engine.settings.task
         self._queue = Queue(limits)
@@ -70,15 +71,15 @@ class Service:
     async def classify(self, request: Request) -> Response:
         """Results come in the items' order. One without a `label` has an `error_kind`."""
         with self._queue.place() as place:
-            batch = Batch.read(await place.read_json(request))
+            batch = ClassifyRequest.read(await place.read_json(request))
             place.hold_batch(len(batch.items))
-            results = await classify_batch(self._engine, batch, request, self._metrics.note_item)
-        return _json({"results": results})
+            replies = await classify_batch(self._engine, batch, request, self._metrics.note_item)
+        return _json({"results": [each.as_json() for each in replies]})
 
     async def labels(self, request: Request) -> dict[str, int]:
         """True labels, each with a result's `ticket` or `answers`. All are learnt, or none."""
         with self._queue.place() as place:
-            labels = Lessons.read(await place.read_json(request)).labels
+            labels = LabelsRequest.read(await place.read_json(request)).labels
             place.hold_batch(len(labels))
             await teach(self._engine, labels)
         return {"learnt": len(labels)}
@@ -124,8 +125,8 @@ class Service:
         """The first axis counts the items. Several inputs become the fields of each."""
         with self._queue.place() as place:
             inference, batch = await open_inference.read_inference(request, place)
-            results = await classify_batch(self._engine, batch, request, self._metrics.note_item)
-        return _json(open_inference.reply(inference, results, self._task))
+            replies = await classify_batch(self._engine, batch, request, self._metrics.note_item)
+        return _json(open_inference.reply(inference, replies, self._task))
 
     async def model_metadata(self) -> dict[str, Any]:
         return open_inference.model_metadata(self._task)
@@ -138,8 +139,10 @@ class Service:
         return _HEALTH[request.scope["path"]]
 
     def _add_routes(self, router: APIRouter) -> None:
-        router.post("/classify", response_model=Outcomes, **_takes(Batch))(self.classify)
-        router.post("/labels", **_takes(Lessons))(self.labels)
+        router.post("/classify", response_model=reply_schema(), **_takes(ClassifyRequest))(
+            self.classify
+        )
+        router.post("/labels", **_takes(LabelsRequest))(self.labels)
         router.get("/suggestions", **_asks("count", 20))(self.suggestions)
         router.get("/scorecard", response_model=Scorecard)(self.scorecard)
         router.get("/audit", response_model=Audit, **_asks("level", 0.9))(self.audit)
@@ -197,14 +200,13 @@ def _asks(name: str, default: float) -> dict[str, Any]:
 def _schema(app: FastAPI, needs_token: bool, engine: Engine) -> dict[str, Any]:
     schema = FastAPI.openapi(app)
     bodies = models_json_schema(
-        [(Batch, "validation"), (Lessons, "validation"), (Inference, "validation")],
+        [(ClassifyRequest, "validation"), (LabelsRequest, "validation"), (Inference, "validation")],
         ref_template=_SCHEMA,
     )
     schema["components"]["schemas"] |= bodies[1]["$defs"]
     for path, example in examples(engine).items():
-        schema["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = (
-            example
-        )
+        body = schema["paths"][path]["post"]["requestBody"]
+        body["content"]["application/json"]["example"] = example
     if needs_token:
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"token": []}]

@@ -1,21 +1,17 @@
-"""Classify a request's items all at once, each with an outcome of its own."""
+"""Classify a request's items all at once, so that each succeeds or fails alone."""
 
 import asyncio
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 from starlette.requests import ClientDisconnect, Request
 
-from aggregator._display import OPTIONAL
 from aggregator._errors import InputError
 from aggregator._items import Item
 from aggregator._results import (
     BudgetError,
-    Decision,
-    Failure,
     Result,
     Spending,
     TooFewAnswersError,
@@ -25,11 +21,10 @@ from aggregator._validation import Whole
 from aggregator.live.engine import Engine
 from aggregator.service.errors import INTERNAL, log_fault
 from aggregator.service.messages import Listed, Message
+from aggregator.service.results import ItemReply
 
-ErrorKind = Literal["bad_item", "too_few_answers", "budget", "internal"]
 
-
-class Batch(Message):
+class ClassifyRequest(Message):
     """Whatever describes the items stands beside them, so an item's own fields are only data."""
 
     items: list[Any] = Field(
@@ -85,59 +80,15 @@ class Batch(Message):
         return Item(data, id=self.id_of(position), sensitivity=level)
 
 
-@dataclass(frozen=True, kw_only=True)
-class QuestionOutcome(Decision):
-    """One of several questions."""
-
-    answers: dict[str, dict[str, float]]
-    failures: dict[str, Failure]
-    error: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome(Decision):
-    """The fields of the library's `Result`, with `error_kind` and `ticket`."""
-
-    id: int | str | None
-    answers: dict[str, dict[str, float]]
-    failures: dict[str, Failure]
-    skipped: dict[str, str]
-    cached: list[str]
-    spent: Spending
-    error: str | None
-    error_kind: ErrorKind | None
-    ticket: str | None
-    local: bool | None = field(default=None, metadata=OPTIONAL)
-    labels: list[str] | None = field(default=None, metadata=OPTIONAL)
-    questions: dict[str, QuestionOutcome] = field(default_factory=dict, metadata=OPTIONAL)
-
-
-class Outcomes(BaseModel):
-    results: list[Outcome]
-
-
-UNASKED = Outcome(
-    **vars(no_decision({})),
-    id=None,
-    answers={},
-    failures={},
-    skipped={},
-    cached=[],
-    spent=Spending(calls=0, cost=0.0),
-    error=None,
-    error_kind=None,
-    ticket=None,
-)
-
-
 async def classify_batch(
-    engine: Engine, batch: Batch, request: Request, note: Callable[[Outcome], None]
-) -> Sequence[Outcome]:
+    engine: Engine, batch: ClassifyRequest, request: Request, note: Callable[[ItemReply], None]
+) -> Sequence[ItemReply]:
     classifier = _classifier(engine, len(batch.items))
 
-    async def classify(position: int) -> Outcome:
-        note(outcome := await _classify(classifier, batch, position))
-        return outcome
+    async def classify(position: int) -> ItemReply:
+        reply = await _classify(classifier, batch, position)
+        note(reply)
+        return reply
 
     work = asyncio.gather(*map(classify, range(len(batch.items))))
     # The body has been read, so the only message left to come is that the caller has gone.
@@ -168,27 +119,32 @@ def _classifier(engine: Engine, n_items: int) -> Callable[[Item], Awaitable[Resu
 
 
 async def _classify(
-    classifier: Callable[[Item], Awaitable[Result]], batch: Batch, position: int
-) -> Outcome:
-    kind: ErrorKind | None = None
+    classifier: Callable[[Item], Awaitable[Result]], batch: ClassifyRequest, position: int
+) -> ItemReply:
     try:
-        result = await classifier(batch.item(position))
+        return ItemReply(await classifier(batch.item(position)))
+    except BudgetError as error:
+        return ItemReply(error.result, "budget")
     except TooFewAnswersError as error:
-        result = error.result
-        kind = "budget" if isinstance(error, BudgetError) else "too_few_answers"
+        return ItemReply(error.result, "too_few_answers")
     except InputError as error:
-        return replace(UNASKED, id=batch.id_of(position), error=str(error), error_kind="bad_item")
+        return ItemReply(_unasked(batch.id_of(position), str(error)), "bad_item")
     except Exception as error:
         log_fault(error)
-        return replace(UNASKED, id=batch.id_of(position), error=INTERNAL, error_kind="internal")
-    public = {name: value for name, value in vars(result).items() if not name.startswith("_")}
-    public["questions"] = {
-        name: QuestionOutcome(
-            **{each.name: getattr(own, each.name) for each in fields(QuestionOutcome)}
-        )
-        for name, own in result.questions.items()
-    }
-    return Outcome(**public, error_kind=kind, ticket=result.ticket)
+        return ItemReply(_unasked(batch.id_of(position), INTERNAL), "internal")
+
+
+def _unasked(id_: int | str | None, error: str) -> Result:
+    return Result(
+        **vars(no_decision({})),
+        id=id_,
+        answers={},
+        failures={},
+        skipped={},
+        cached=[],
+        spent=Spending(calls=0, cost=0.0),
+        error=error,
+    )
 
 
 def decode_base64(text: object) -> bytes:

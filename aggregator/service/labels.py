@@ -22,7 +22,7 @@ from aggregator.stream.stream import Vectors
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
 
 
-class Lesson(Message):  # Generated clients know both classes by these names.
+class TrueLabel(Message):
     answers: Annotated[
         dict[str, Any] | None, WithJsonSchema({"type": "object", "additionalProperties": _ANSWER})
     ] = Field(None, description="The result's `answers`, unchanged. A recording can supply them.")
@@ -42,8 +42,8 @@ class Lesson(Message):  # Generated clients know both classes by these names.
     )
 
 
-class Lessons(Message):
-    labels: Listed[Lesson]
+class LabelsRequest(Message):
+    labels: Listed[TrueLabel]
 
 
 class Suggestion(BaseModel):
@@ -52,7 +52,7 @@ class Suggestion(BaseModel):
     chosen_at_random: bool
 
 
-async def teach(engine: Engine, labels: list[Lesson]) -> None:
+async def teach(engine: Engine, labels: list[TrueLabel]) -> None:
     """Learn all of them or none, so that a corrected request counts nothing twice."""
     recorded: list[dict[str, Vectors] | None] = [None] * len(labels)
     if engine.store is not None:
@@ -89,8 +89,8 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
 
 
 def _completed(
-    store: AnswerStore, labels: list[Lesson]
-) -> tuple[list[Lesson], list[dict[str, Vectors] | None]]:
+    store: AnswerStore, labels: list[TrueLabel]
+) -> tuple[list[TrueLabel], list[dict[str, Vectors] | None]]:
     """For the items that are in the recording, find their answers and how they were chosen."""
     # A failed flush is already logged, and labels that bring their own answers can still teach.
     with suppress(StateError):
@@ -109,7 +109,7 @@ def _completed(
 
 
 async def _checked(
-    engine: Engine, given: Lesson, recorded: dict[str, Vectors] | None
+    engine: Engine, given: TrueLabel, recorded: dict[str, Vectors] | None
 ) -> tuple[dict[str, Vectors], dict[str, str]]:
     """Return the answers and the true class, by question. An error starts with the field."""
     task, models = engine.settings.task, engine.backend.models

@@ -26,7 +26,8 @@ class Message(BaseModel):
         # The other steps of a path name types, such as "constrained-int".
         steps = [s for s in problem["loc"] if isinstance(s, int) or _is_field(s)]
         path = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps)[1:]
-        raise invalid(f"{path or 'the body'}: {problem['msg'].removeprefix('Value error, ')}")
+        reason = problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"]
+        raise invalid(f"{path or 'the body'}: {reason}")
 
     @model_validator(mode="before")
     @classmethod

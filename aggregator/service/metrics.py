@@ -6,9 +6,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from aggregator._results import Result
 from aggregator.live.engine import Engine
 from aggregator.service.admission import Queue
-from aggregator.service.classify import Outcome
+from aggregator.service.results import ItemReply
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _CONFIDENCES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
@@ -46,20 +47,20 @@ class Metrics(Collector):
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
-    def note_item(self, outcome: Outcome) -> None:
-        self._items.labels(outcome.error_kind or "labelled").inc()
-        if outcome.error_kind is None:
-            named = [f"{name}.{own.label}" for name, own in outcome.questions.items() if own.label]
-            for label in (
-                (named or [str(outcome.label)]) if outcome.labels is None else outcome.labels
-            ):
+    def note_item(self, reply: ItemReply) -> None:
+        result = reply.result
+        self._items.labels(reply.error_kind or "labelled").inc()
+        if reply.error_kind is None:
+            for label in _labels_of(result):
                 self._labels.labels(label).inc()
-            self._local.inc(bool(outcome.local))
-            self._reviews.inc(outcome.needs_review)
-            self._confidence.observe(outcome.confidence)
-        for name in outcome.answers:
-            self._answers.labels(name, "cached" if name in outcome.cached else "answered").inc()
-        for name, failure in outcome.failures.items():
+            if result.local:
+                self._local.inc()
+            if result.needs_review:
+                self._reviews.inc()
+            self._confidence.observe(result.confidence)
+        for name in result.answers:
+            self._answers.labels(name, "cached" if name in result.cached else "answered").inc()
+        for name, failure in result.failures.items():
             self._answers.labels(name, failure.kind).inc()
 
     def collect(self) -> Iterator[Metric]:
@@ -94,3 +95,11 @@ class Metrics(Collector):
                 if (seconds := handle.health.latency(percentile)) is not None:
                     latency.add_metric([name, str(percentile / 100)], seconds)
         yield from (up, drifted, latency)
+
+
+def _labels_of(result: Result) -> list[str]:
+    if result.labels is not None:
+        return result.labels
+    if result.label is not None:
+        return [result.label]
+    return [f"{name}.{own.label}" for name, own in result.questions.items() if own.label]

@@ -1,4 +1,4 @@
-"""Open Inference Protocol v2, from the server's side: tensors to items, and outcomes to tensors."""
+"""Open Inference Protocol v2, from the server's side: tensors to items, and results to tensors."""
 
 import json
 from collections.abc import Sequence
@@ -7,12 +7,14 @@ from typing import Any, Literal
 from pydantic import Field
 from starlette.requests import Request
 
+from aggregator._results import Result
 from aggregator._validation import Whole
 from aggregator.config.task import Task
 from aggregator.service.admission import Place, parse_json
-from aggregator.service.classify import Batch, ErrorKind, Outcome
+from aggregator.service.classify import ClassifyRequest
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
+from aggregator.service.results import ErrorKind, ItemReply
 from aggregator.service.tensors import Tensor, rows_of
 
 MODEL = "aggregator"
@@ -53,7 +55,7 @@ class Inference(Message):
     model_name: str | None = None
 
 
-async def read_inference(request: Request, place: Place) -> tuple[Inference, Batch]:
+async def read_inference(request: Request, place: Place) -> tuple[Inference, ClassifyRequest]:
     head, binary = await _read_parts(request, place)
     inference = Inference.read(head)
     inputs, parameters = inference.inputs, inference.parameters or InferenceParameters()
@@ -84,7 +86,7 @@ async def read_inference(request: Request, place: Place) -> tuple[Inference, Bat
     rows = zip(*columns.values(), strict=True)
     items = [dict(zip(columns, row, strict=True)) if has_fields else row[0] for row in rows]
     stated = parameters.model_dump(include={"sensitivity"}, exclude_unset=True)
-    return inference, Batch(items=items, **stated)
+    return inference, ClassifyRequest(items=items, **stated)
 
 
 async def _read_parts(request: Request, place: Place) -> tuple[Any, bytes]:
@@ -101,22 +103,22 @@ async def _read_parts(request: Request, place: Place) -> tuple[Any, bytes]:
     return parse_json(body[: int(length)]), body[int(length) :]
 
 
-def reply(inference: Inference, outcomes: Sequence[Outcome], task: Task) -> dict[str, Any]:
+def reply(inference: Inference, replies: Sequence[ItemReply], task: Task) -> dict[str, Any]:
     """A tensor can't hold null, so an item with no label gets zeros and empty text."""
-    if all(outcome.error_kind for outcome in outcomes):
-        kind = outcomes[0].error_kind
-        raise Refusal(_STATUSES.get(kind, 503), str(kind), str(outcomes[0].error))
-    graded = _graded(task)
+    if all(each.error_kind for each in replies):
+        first, kind = replies[0]
+        raise Refusal(_STATUSES.get(kind, 503), str(kind), str(first.error))
+    results, graded = [each.result for each in replies], _graded(task)
     data: dict[str, list[Any]] = {
-        "probabilities": [o.probabilities.get(x, 0.0) for o in outcomes for x in task.outputs],
-        "label": [_label(o) for o in outcomes],
-        "confidence": [o.confidence for o in outcomes],
-        "needs_review": [o.needs_review for o in outcomes],
-        "error": [": ".join(filter(None, [o.error_kind, o.error])) for o in outcomes],
-        "score": [o.questions.get(name, o).score or 0.0 for o in outcomes for name in graded],
+        "probabilities": [x.probabilities.get(name, 0.0) for x in results for name in task.outputs],
+        "label": ["" if kind else _label(result) for result, kind in replies],
+        "confidence": [x.confidence for x in results],
+        "needs_review": [x.needs_review for x in results],
+        "error": [": ".join(filter(None, [kind, result.error])) for result, kind in replies],
+        "score": [x.questions.get(name, x).score or 0.0 for x in results for name in graded],
     }
     names = dict.fromkeys([output.name for output in inference.outputs or ()] or _names(task))
-    outputs = [_describe(name, len(outcomes), task) | {"data": data[name]} for name in names]
+    outputs = [_describe(name, len(results), task) | {"data": data[name]} for name in names]
     identity = {} if inference.id is None else {"id": inference.id}
     return {"model_name": MODEL, **identity, "outputs": outputs}
 
@@ -135,12 +137,13 @@ def _names(task: Task) -> list[str]:
     return [name for name in _DATATYPES if name != "score" or _graded(task)]
 
 
-def _label(outcome: Outcome) -> str:
+def _label(result: Result) -> str:
     """With several questions it is JSON: the classes that hold, or each question's label."""
-    if outcome.error_kind or not outcome.questions:
-        return outcome.label or ""
-    by_question = {name: own.label for name, own in outcome.questions.items()}
-    return json.dumps(by_question if outcome.labels is None else outcome.labels)
+    if result.label is not None:
+        return result.label
+    if result.labels is not None:
+        return json.dumps(result.labels)
+    return json.dumps({name: own.label for name, own in result.questions.items()})
 
 
 def _describe(name: str, n_items: int, task: Task) -> dict[str, Any]:

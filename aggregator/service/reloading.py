@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from aggregator._errors import AggregatorError, ConfigError
-from aggregator.config.settings import Settings, load_settings
+from aggregator.config.settings import Settings, read_settings
 from aggregator.live.engine import Engine
 from aggregator.service.errors import Refusal
 from aggregator.service.metrics import Metrics
@@ -27,8 +27,7 @@ class Reloader:
                 settings = await asyncio.to_thread(self._read)
                 await self._engine.replace_providers(settings.providers)
             except AggregatorError as error:
-                why = str(error).removeprefix(f"{self._config}: ")
-                message = f"{self._config.name} was not reloaded, and nothing has changed: {why}"
+                message = f"{self._config.name} was not reloaded, and nothing has changed: {error}"
                 self._metrics.reloads.labels("refused").inc()
                 _log.error("%s", message)
                 raise Refusal(409, "bad_config", message) from None
@@ -38,7 +37,7 @@ class Reloader:
         return names
 
     def _read(self) -> Settings:
-        settings = load_settings(self._config)
+        settings = read_settings(self._config)
         running = self._engine.settings.by_name()
         changed = [
             f"`{name}`"

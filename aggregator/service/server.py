@@ -14,10 +14,10 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from aggregator._errors import ConfigError
-from aggregator.config.settings import blaming, load_settings
+from aggregator.config.settings import blaming, read_settings
 from aggregator.live.assembly import build_engine
 from aggregator.service.access import TOKEN_VARIABLE, is_loopback, read_token
-from aggregator.service.app import Service
+from aggregator.service.app import HttpService
 from aggregator.service.errors import Refusal, log_fault
 from aggregator.service.limits import Limits
 from aggregator.service.reloading import NO_PROVIDERS, Reloader
@@ -78,13 +78,13 @@ async def _serve(config: Path, listener: socket.socket, limits: Limits, token: s
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
     if hasattr(signal, "SIGHUP"):
         loop.add_signal_handler(signal.SIGHUP, hung_up.set)
-    settings = load_settings(config)
     with blaming(config):
+        settings = read_settings(config)
         if not settings.providers:
             raise ConfigError(NO_PROVIDERS)
         engine = build_engine(settings)
     async with engine:
-        service = Service(engine, config, limits, token)
+        service = HttpService(engine, config, limits, token)
         server = http_server(service.app, settings.deadline)
         # Once it has drained, uvicorn raises the signal again, which would end us before we save.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from aggregator import Aggregator
-from aggregator.service.app import Service
+from aggregator.service.app import HttpService
 from aggregator.service.limits import Limits
 from tests.browser import fits_a_phone
 from tests.service.conftest import serving
@@ -17,7 +17,7 @@ async def test_the_examples_work_and_the_report_shows_an_outage(server, page, tm
     providers = [server.provider(name, retries=0) for name in EXPERTS]
     async with (
         Aggregator(list("0123456789"), providers) as aggregator,
-        serving(Service(aggregator._engine, tmp_path, Limits(), None).app) as address,
+        serving(HttpService(aggregator._engine, tmp_path, Limits(), None).app) as address,
     ):
         server.set_faults("mnist-0", outage=True)
         await page.goto(address)

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from aggregator import Aggregator
-from aggregator.service.app import Service
+from aggregator.service.app import HttpService
 from aggregator.service.limits import Limits
 from aggregator.service.server import http_server, listen
 from tests.client.fakes import row, url
@@ -95,7 +95,7 @@ async def start(config, vendors):
         config.write_text(text or config_text())
         aggregator = Aggregator.from_config(config, transport=httpx.MockTransport(vendors.answer))
         await stack.enter_async_context(aggregator)
-        service = Service(aggregator._engine, config, Limits(**limits), token)
+        service = HttpService(aggregator._engine, config, Limits(**limits), token)
         if on_socket:
             address = await stack.enter_async_context(serving(service.app))
             client = Client(base_url=address, verify=False)

@@ -89,5 +89,5 @@ async def test_the_docs_need_nothing_from_elsewhere(start):
     assert [(await client.get(link)).status_code for link in links] == [200] * 3
     schema = await client.get("/openapi.json")
     used = set(re.findall(r'"#/components/schemas/(.+?)"', schema.text))
-    assert {"Batch", "Outcome", "Lessons", "Inference", "Scorecard"} <= used
+    assert {"ClassifyRequest", "Result", "LabelsRequest", "Inference", "Scorecard"} <= used
     assert used <= schema.json()["components"]["schemas"].keys()

@@ -9,8 +9,8 @@ from tests.service.conftest import SECRET, config_text
 async def test_another_replica_takes_a_label(start):
     first, second = await start(), await start()
     (result,) = await first.classify("no")
-    lesson = {"answers": result["answers"], "label": "yes", "ticket": result["ticket"]}
-    reply = await second.post("/labels", json={"labels": [lesson] * 2})
+    label = {"answers": result["answers"], "label": "yes", "ticket": result["ticket"]}
+    reply = await second.post("/labels", json={"labels": [label] * 2})
     assert reply.json() == {"learnt": 2}
     card = (await second.get("/scorecard")).json()
     assert (card["labels"], card["items"], card["providers"].keys()) == (1, 0, {"a", "b", "c"})
@@ -35,8 +35,8 @@ async def test_another_replica_takes_a_label(start):
 )
 async def test_one_wrong_label_and_none_is_learnt(start, wrong):
     client = await start()
-    lesson = {"answers": {"a": {"no": 1}}, "label": "no"}
-    reply = await client.post_json("/labels", {"labels": [lesson, lesson | wrong]})
+    label = {"answers": {"a": {"no": 1}}, "label": "no"}
+    reply = await client.post_json("/labels", {"labels": [label, label | wrong]})
     assert reply.status_code == 422
     assert reply.json()["error"].startswith(f"labels[1].{next(iter(wrong))}: ")
     assert SECRET not in reply.text
@@ -57,8 +57,8 @@ async def test_a_recording_gets_the_labels_and_makes_the_report(start, config):
     client = await start(config_text('record = "answers.db"'))
     (result,) = await client.classify("no")
     await client.classify("refused")
-    lesson = {"answers": result["answers"], "label": "yes", "ticket": result["ticket"]}
-    await client.post("/labels", json={"labels": [lesson]})
+    label = {"answers": result["answers"], "label": "yes", "ticket": result["ticket"]}
+    await client.post("/labels", json={"labels": [label]})
     page = (await client.get("/report")).text
     assert "answers.db" in page
     assert "rejected" in page.lower()

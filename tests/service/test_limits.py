@@ -38,11 +38,11 @@ async def test_a_body_is_refused_before_it_has_all_come(start):
 
 async def test_a_batch_is_bounded(start, vendors):
     client = await start(max_batch=2)
-    lesson = {"answers": {"a": {"no": 1}}, "label": "no"}
+    label = {"answers": {"a": {"no": 1}}, "label": "no"}
     tensor = {"name": "x", "shape": [10**15, 1], "datatype": "FP32", "data": []}
     for path, body in [
         ("/classify", {"items": ["a"] * 3}),
-        ("/labels", {"labels": [lesson] * 3}),
+        ("/labels", {"labels": [label] * 3}),
         (INFER, {"inputs": [tensor]}),
     ]:
         assert (await client.post(path, json=body)).status_code == 413

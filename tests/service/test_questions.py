@@ -37,6 +37,18 @@ async def test_results_labels_and_pages(start, kind, label_of, key):
 
 
 @pytest.mark.parametrize("kind", ["tags", "both"])
+async def test_the_schema_lists_the_fields_that_results_have(start, kind):
+    client = await start(config_text(kind))
+    good, bad = await client.classify(*items(1), float("nan"))
+    schemas = (await client.get("/openapi.json")).json()["components"]["schemas"]
+    assert bad["error_kind"] == "bad_item"
+    parts = [("QuestionResult", each) for each in good["questions"].values()]
+    for name, sent in [("Result", good), ("Result", bad), *parts]:
+        assert sent.keys() <= schemas[name]["properties"].keys()
+        assert sent.keys() >= set(schemas[name]["required"])
+
+
+@pytest.mark.parametrize("kind", ["tags", "both"])
 async def test_open_inference(start, kind):
     client = await start(config_text(kind))
     tensor = {"name": "text", "shape": [2], "datatype": "BYTES", "data": items(2)}

@@ -10,7 +10,7 @@ import httpx
 
 from aggregator import Aggregator
 from aggregator.service.access import read_token
-from aggregator.service.app import Service
+from aggregator.service.app import HttpService
 from aggregator.service.limits import Limits
 from tests.docs.setups.how_to_connect_a_provider import export
 
@@ -45,7 +45,7 @@ class Services:
         if port in self.aggregators:
             self.run(self.aggregators[port].aclose())
         self.aggregators[port] = agg = self.run(Aggregator.from_config(config).__aenter__())
-        self._apps[port] = Service(agg._engine, config, Limits(), read_token()).app
+        self._apps[port] = HttpService(agg._engine, config, Limits(), read_token()).app
 
     def curl(self, *arguments):
         given = _parse(arguments, "url", "--json", "-X", "-H")
