@@ -7,21 +7,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from aggregator._errors import StateError
 from aggregator.backends.base import Backend
 from aggregator.config.settings import Settings
-from aggregator.storage.atomic import locked
-from aggregator.storage.state import States, load_states, save_states
+from aggregator.storage.state import States, check_folder, load_states, save_states, state_lock
 from aggregator.stream.state import ModelState
 from aggregator.stream.stream import Stream
-
-_LOCK_SECONDS = 60
 
 
 class LocalBackend(Backend):
     def __init__(self, settings: Settings, path: Path) -> None:
-        if not path.parent.is_dir():
-            raise StateError(f"the folder for the state file {path} doesn't exist; create it")
+        check_folder(path)
         self._path, self._digest = path, _digest_of(path)
         """The file's digest, kept only while the file holds nothing that this model lacks."""
         super().__init__(settings, load_states(path, settings.task) if path.exists() else None)
@@ -56,7 +51,7 @@ class LocalBackend(Backend):
         self, states: States, revisions: dict[str, int], resets: dict[str, dict[str, int]]
     ) -> None:
         ours, path = {name: Stream(state) for name, state in states.items()}, self._path
-        with locked(path, _LOCK_SECONDS):
+        with state_lock(path):
             if sum(revisions.values()) < sum(self._saved_revisions.values()):
                 return  # A newer copy of the models has already been saved.
             if _digest_of(path) in (None, self._digest):

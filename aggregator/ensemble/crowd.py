@@ -47,14 +47,15 @@ def needs_pooling(answers: SparseAnswers) -> bool:
 class Crowd:
     """What was learnt about M workers. The last row of each array is for any newcomer."""
 
-    say: Floats
+    answer_weights: Floats
     """(M + 1,): what each worker's answer is multiplied by."""
     skills: Floats
     """(M + 1,): 0 for a guess and 1 for no mistakes. Users see these as the weights."""
     log_prior: Floats | None = None
     """(K,): the log of each class's share. If None, the answers are only averaged."""
     log_tables: Floats | None = None
-    """(M + 1, K, K): worker, answer, true class. With very many classes, `say` stands in."""
+    """(M + 1, K, K): worker, answer, true class. With very many classes, `answer_weights`
+    stands in."""
     takes_votes: bool = False
 
     @property
@@ -81,7 +82,7 @@ class Crowd:
         """`matrix` is as `SparseAnswers.matrix` returns it."""
         from scipy.sparse import identity, kron
 
-        say, k = self.say[workers], matrix.shape[1] // len(workers)
+        say, k = self.answer_weights[workers], matrix.shape[1] // len(workers)
         if self.log_tables is None:
             scores = (matrix @ kron(say[:, None], identity(k), format="csr")).toarray()
         else:
@@ -95,7 +96,7 @@ class Crowd:
 def fit_crowd(answers: SparseAnswers, method: Method, families: Ints) -> Crowd:
     """Workers that have the same number in `families` share one worker's say."""
     say = np.append(group_weights_of(families), 1)
-    crowd = Crowd(say=say, skills=say, takes_votes=method.name == "vote")
+    crowd = Crowd(answer_weights=say, skills=say, takes_votes=method.name == "vote")
     if not method.learns:
         return crowd
     matrix, workers = answers.matrix()[answers.is_answered], np.arange(answers.n_providers)
@@ -118,7 +119,7 @@ def _with_accuracies(matrix: Any, beliefs: Floats, say: Floats) -> Crowd:
     hits = np.bincount(workers, entries.data * beliefs[entries.row, classes], len(say))
     odds = _odds(hits, np.bincount(workers, entries.data, len(say)))
     return Crowd(
-        say=say * np.log(odds * (k - 1)),
+        answer_weights=say * np.log(odds * (k - 1)),
         skills=say * _skills(odds, k),
         log_prior=np.log(beliefs.sum(axis=0) + 1),
     )
@@ -133,7 +134,7 @@ def _with_tables(matrix: Any, beliefs: Floats, say: Floats) -> Crowd:
     implied = usual * (1 + np.eye(k) * (odds / odds[-1] - 1)[:, None, None])
     tables = counts + _PSEUDO_ANSWERS * implied / implied.sum(axis=1, keepdims=True)
     return Crowd(
-        say=say,
+        answer_weights=say,
         skills=say * _skills(odds, k),
         log_prior=np.log(beliefs.sum(axis=0) + 1),
         log_tables=np.log(tables / tables.sum(axis=1, keepdims=True)),

@@ -13,7 +13,7 @@ from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, top_c
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.table import CELLS_PER_CHUNK
-from aggregator.storage.table_state import TableState
+from aggregator.stream.state import ModelState
 from aggregator.stream.stream import Stream
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.names import listed
@@ -42,13 +42,13 @@ class Decisions:
         return found | {f"p_{name}": shares[:, k] for k, name in enumerate(classes)}
 
 
-def decide(learnt: TableState, table: TableAnswers) -> Decisions:
+def decide(learnt: ModelState, table: TableAnswers) -> Decisions:
     """Decide new rows as a stream that has this state would, and learn nothing from them."""
-    answers, online = table.answers, Stream(copy.deepcopy(learnt.state))
+    answers, online = table.answers, Stream(copy.deepcopy(learnt))
     names, pooled = list(table.providers), None
     _check_newcomers(learnt, table)
     if learnt.crowd:
-        places = {name: j for j, name in enumerate(learnt.providers)}
+        places = {name: j for j, name in enumerate(learnt.workers)}
         pooled = learnt.crowd.pool(answers, np.array([places.get(name, -1) for name in names]))
         names = online.state.providers
     online.enrol(names)
@@ -73,14 +73,13 @@ def decide(learnt: TableState, table: TableAnswers) -> Decisions:
     return Decisions(labels, probabilities, is_low | is_unmeasured | (labels == GAP))
 
 
-def _check_newcomers(learnt: TableState, table: TableAnswers) -> None:
+def _check_newcomers(learnt: ModelState, table: TableAnswers) -> None:
     """A new worker is usual in a long table, but a new column is more likely a slip."""
-    known = set(learnt.providers)
+    known = dict.fromkeys(learnt.workers or learnt.providers)
     new = [name for name in table.providers if name not in known]
     if new and table.long is None:
         raise InputError(
-            f"nothing was learnt about the provider {listed(new[:1])}; "
-            f"{suggest(new[0], learnt.providers)}"
+            f"nothing was learnt about the provider {listed(new[:1])}; {suggest(new[0], known)}"
         )
     if new:
         fate = "count as typical workers" if learnt.crowd else "have earned no weight yet"

@@ -11,13 +11,15 @@ import numpy as np
 from aggregator._audit import Audit
 from aggregator._results import Scorecard
 from aggregator.config.learning import LearningSettings
+from aggregator.config.task import UNNAMED
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.frames.decisions import decide
 from aggregator.frames.learning import Learnt
 from aggregator.frames.native import Frame
-from aggregator.storage.table_state import TableState, load_table_state, save_table_state
+from aggregator.storage.state import load_states, only_state, save_states, state_lock
+from aggregator.stream.state import ModelState
 from aggregator.tables.answers import truth
 from aggregator.tables.answers.columns import Columns, cells_by_item, name_of
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
@@ -64,7 +66,8 @@ class TableFit:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a state file atomically. Only state for the same classes is ever overwritten."""
-        save_table_state(self._learnt.state, Path(path))
+        with state_lock(Path(path)):
+            save_states({UNNAMED: self._learnt.state}, Path(path))
 
     @staticmethod
     def predict_saved(
@@ -75,7 +78,8 @@ class TableFit:
         long: Iterable[Any] | None = None,
     ) -> Any:
         """Decide new rows by a state file, whether a table, a job or a stream wrote it."""
-        return _predict(load_table_state(Path(path)), frame, providers, long, None)
+        state = only_state(load_states(Path(path)), Path(path), "predict_saved")
+        return _predict(state, frame, providers, long, None)
 
     def __repr__(self) -> str:
         answers = self._table.answers
@@ -155,22 +159,22 @@ def combine_table(
 
 
 def _predict(
-    learnt: TableState,
+    state: ModelState,
     frame: Any,
     providers: Iterable[Any] | None,
     long: Iterable[Any] | None,
     values: Sequence[Any] | None,
 ) -> Any:
-    source, state = Frame(frame), learnt.state
+    source = Frame(frame)
     if providers is None and long is None and not has_long_columns(source.columns):
         # A stream's file also names the providers that have left it.
         active = [name for name, is_in in zip(state.providers, state.active, strict=True) if is_in]
-        providers = learnt.providers if learnt.crowd else active
+        providers = state.workers or active
     table = read_table(
         source.columns, providers, long=long, classes=state.classes, is_for_learning=False
     )
     _warn(table)
-    decisions = decide(learnt, table)
+    decisions = decide(state, table)
     others = decisions.columns(state.classes, state.learning)
     return source.output(table, values or table.values, decisions.labels, others)
 

@@ -24,8 +24,8 @@ from aggregator.fit.arrays import combine
 from aggregator.fit.crowd_scores import score_workers, with_workers
 from aggregator.frames.decisions import Decisions
 from aggregator.frames.pooling import crowd_of, pooling_note
-from aggregator.storage.table_state import TableState
 from aggregator.stream.seeding import seeded_stream, true_labels
+from aggregator.stream.state import ModelState
 from aggregator.tables.answers.columns import name_of
 from aggregator.tables.answers.reader import TableAnswers
 
@@ -94,7 +94,7 @@ class Learnt:
         return with_workers(audit, table.answers, self._truth, self._is_random, table.providers)
 
     @cached_property
-    def state(self) -> TableState:
+    def state(self) -> ModelState:
         source, model = self._fit._source, self._fit._model  # noqa: SLF001
         data, model = source.data, without_features(source.method, model, source.data)
         table = self._table
@@ -106,7 +106,9 @@ class Learnt:
         online.replace_labels(LabelSet(labels))
         # A refit would see fewer items, and decide a little differently from the table.
         online.adopt(online.plan_refit(), model)
-        return TableState(online.state, table.providers, self._crowd)
+        return replace(
+            online.state, crowd=self._crowd, workers=table.providers if self._crowd else ()
+        )
 
     def _by_provider(self, given: Mapping[Any, Any] | None, what: str, default: Any) -> list[Any]:
         if not isinstance(given, Mapping | None):

@@ -12,29 +12,25 @@ from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.repeats import answer_hashes
 from aggregator.job.fit import JobFit
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.atomic import locked
 from aggregator.storage.guard import Target
-from aggregator.storage.state import States, encode_states, load_states
-from aggregator.storage.table_state import TableState, encode_table_state
+from aggregator.storage.state import States, dump_states, load_states, state_lock
 from aggregator.stream.seeding import seeded_stream, true_labels
 from aggregator.stream.state import ModelState
-
-_LOCK_SECONDS = 60
 
 
 def save_fits(fits: Mapping[str, JobFit], task: Task, target: Target, store: AnswerStore) -> None:
     """Replace the file's counts, so that saving twice counts nothing twice. Keep its labels."""
-    with locked(target.path, _LOCK_SECONDS):
+    with state_lock(target.path):
         states = _saved_states(target, task)
         for name, fit in fits.items():
             states[name] = state_of(fit, states[name].labels if name in states else LabelSet())
         with target.writing(store) as file:
-            np.savez(file, **encode_states(states))
+            dump_states(states, file)
 
 
-def save_crowd(learnt: TableState, target: Target, store: AnswerStore) -> None:
-    with locked(target.path, _LOCK_SECONDS), target.writing(store) as file:
-        np.savez(file, **encode_table_state(learnt))
+def save_crowds(states: States, target: Target, store: AnswerStore) -> None:
+    with state_lock(target.path), target.writing(store) as file:
+        dump_states(states, file)
 
 
 def _saved_states(target: Target, task: Task) -> States:

@@ -53,8 +53,6 @@ class Learner:
         """Learn whatever these answers add to what is known about their item."""
         online, state = self.online, self.online.state
         counted = set(state.seen.note(fingerprint, vectors))
-        if cached and not counted and state.n_unmarked:
-            counted, state.n_unmarked = set(cached), state.n_unmarked - 1
         # One item that comes again and again, such as a health check, must not look like drift.
         is_frequent = fingerprint in self._latest_items
         self._latest_items.append(fingerprint)

@@ -13,12 +13,19 @@ from aggregator._errors import ConfigError, InputError
 from aggregator._results import Decision, Scorecard
 from aggregator._validation import check_classes, check_names, suggest
 from aggregator.config.learning import LearningSettings, Refresh
+from aggregator.config.task import UNNAMED
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.arguments import read_amounts
 from aggregator.ensemble.class_changes import check_renames
 from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.live.learner import Learner, OnDrift
-from aggregator.storage.state import load_state, save_state
+from aggregator.storage.state import (
+    change_classes,
+    load_states,
+    only_state,
+    refuse_crowd,
+    save_states,
+)
 from aggregator.stream.by_name import Answer, read_answers
 from aggregator.stream.state import ModelState
 from aggregator.stream.stream import Stream
@@ -165,7 +172,7 @@ class OnlineEnsemble:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state atomically. Only state for the same classes is ever overwritten."""
-        save_state(self._online.state, Path(path))
+        save_states({UNNAMED: self._online.state}, Path(path))
 
     @classmethod
     def load(
@@ -185,7 +192,11 @@ class OnlineEnsemble:
         renames = (
             None if renamed_classes is None else check_renames(renamed_classes, expected or ())
         )
-        ensemble._start(load_state(Path(path), expected, renames), on_drift)  # noqa: SLF001
+        states = load_states(path := Path(path))
+        refuse_crowd(states, path)
+        state = only_state(states, path, "OnlineEnsemble")
+        change_classes(state, expected or state.classes, renames, path)
+        ensemble._start(state, on_drift)  # noqa: SLF001
         return ensemble
 
     def _start(self, state: ModelState, on_drift: OnDrift | None) -> None:

@@ -1,122 +1,145 @@
-"""Models' states as an `.npz` file. With several questions, each has a numbered folder in it."""
+"""The state file. It holds a state for each question, whose arrays are in a numbered folder."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, BinaryIO
 
 from aggregator._errors import StateError
 from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.class_changes import Renames, mismatch, new_positions
-from aggregator.storage.atomic import LEFT_ALONE, replacing
-from aggregator.storage.npz import reading_arrays
-from aggregator.storage.state_format import VERSION, decode, encode
+from aggregator.storage.array_file import (
+    ArrayFormat,
+    Arrays,
+    Header,
+    require,
+    under_prefix,
+    with_prefix,
+)
+from aggregator.storage.atomic import LEFT_ALONE, locked
+from aggregator.storage.old_arrays import upgrade_state
+from aggregator.storage.state_format import decode, encode
 from aggregator.stream.state import ModelState
 
 States = dict[str, ModelState]
 """By question."""
 
+_FORMAT = ArrayFormat(
+    name="smee-aggregator state", version=3, what="state file", upgrade=upgrade_state
+)
+_LOCK_SECONDS = 60
 
-def load_state(
-    path: Path,
-    classes: tuple[str, ...] | None = None,
-    renames: Renames | None = None,
-) -> ModelState:
-    """Read a file of one question. If `classes` is given, the file must be for them, in any order.
 
-    With `renames`, even none, classes may also have been renamed, merged or added.
+def load_states(path: Path, task: Task | None = None) -> States:
+    """Read the states as they are, or for the streams of `task`, with its names and classes.
+
+    A question that is new to the task is missing. One that it has dropped is kept as it is.
     """
-    if UNNAMED not in (states := _read(path)):
-        raise StateError(f"{path} holds several questions, so give it to an Aggregator as `state`")
-    return states[UNNAMED] if classes is None else _adapt(states[UNNAMED], classes, renames, path)
-
-
-def load_states(path: Path, task: Task) -> States:
-    """A question that is new is missing. One that the task has dropped is kept as it is."""
-    states = _read(path)
-    if not (found := task.find_in({name: state.classes for name, state in states.items()})):
-        theirs = f"the questions {list(states)}"
-        theirs = f"the classes {list(states[UNNAMED].classes)}" if UNNAMED in states else theirs
-        raise StateError(f"{path} was learnt for {theirs}, not {task.describe()}. {LEFT_ALONE}")
-    for name, stored_name in found.items():
-        question = task.by_name[name]
-        try:
-            state = states.pop(stored_name)
-            states[name] = _adapt(state, question.classes, question.renamed_classes, path)
-        except StateError as error:
-            raise StateError(question.about(str(error))) from None
+    states = {}
+    with _FORMAT.reading(path) as (header, arrays):
+        for n, question in enumerate(header["questions"]):
+            states[str(question["name"])] = decode(question, under_prefix(f"{n}/", arrays), path)
+        require(states)
+    if task is not None:
+        refuse_crowd(states, path)
+        _follow_task(states, task, path)
     return states
 
 
-def save_state(state: ModelState, path: Path) -> None:
-    """Write `path` atomically, unless it holds something other than state for these classes."""
-    with _writing(path):
-        if path.exists():
-            load_state(path, state.classes)
-        _write({UNNAMED: state}, path)
+def save_states(states: Mapping[str, ModelState], path: Path, task: Task | None = None) -> None:
+    """Write `path` atomically, unless it holds anything but state for these questions and classes.
+
+    With `task`, the file may be any that the task can load, and its other questions stay in it.
+    """
+    with _FORMAT.explaining_failure(path):
+        saved = load_states(path, task) if path.exists() else {}
+    if saved and task is None:
+        if not states.keys() <= saved.keys():
+            raise _learnt_for(path, f"{_describe(saved)}, not {_describe(states)}")
+        for name, state in states.items():
+            change_classes(saved[name], state.classes, None, path)
+    _FORMAT.write(path, *_encode({**saved, **states}))
 
 
-def save_states(states: Mapping[str, ModelState], path: Path, task: Task) -> None:
-    """The same for a task. What the file holds for other questions stays in it."""
-    with _writing(path):
-        _write({**(load_states(path, task) if path.exists() else {}), **states}, path)
+def dump_states(states: Mapping[str, ModelState], file: BinaryIO) -> None:
+    """Write to a file that the caller guards."""
+    _FORMAT.dump(file, *_encode(states))
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StateError(f"cannot write the state file {path}: {error.strerror}") from None
+def state_lock(path: Path) -> AbstractContextManager[None]:
+    """Keep other writers away from the state file."""
+    check_folder(path)
+    return locked(path, _LOCK_SECONDS)
 
 
-def _read(path: Path) -> States:
-    damaged = f"{path} is damaged, or is not a state file. {LEFT_ALONE}"
-    with reading_arrays(path, "state file", damaged) as archive:
-        if "crowd.header" in archive.files:
-            raise StateError(
-                f"{path} holds a pooled crowd (many workers' answers merged into one), which only "
-                "TableFit.predict_saved can use. For a stream's state, combine the table with "
-                "pool=False"
-            )
-        if "questions" not in archive.files:
-            return {UNNAMED: decode(archive, path)}
-        states = {}
-        for n, name in enumerate(json.loads(archive["questions"].tobytes())):
-            keys = [key for key in archive.files if key.startswith(f"{n}/")]
-            states[str(name)] = decode({key.partition("/")[2]: archive[key] for key in keys}, path)
-        return states
+def check_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise StateError(f"the folder for the state file {path} doesn't exist; create it")
 
 
-def _write(states: Mapping[str, ModelState], path: Path) -> None:
-    with replacing(path) as file:
-        np.savez(file, **encode_states(states))
+def refuse_crowd(states: States, path: Path) -> None:
+    """A stream can't pool, and would give every worker no weight."""
+    if any(state.crowd for state in states.values()):
+        raise StateError(
+            f"{path} holds a pooled crowd (many workers' answers merged into one), which only "
+            "TableFit.predict_saved can use. For a stream's state, combine the table with "
+            "pool=False"
+        )
 
 
-def encode_states(states: Mapping[str, ModelState]) -> dict[str, Any]:
-    arrays: dict[str, Any]
-    if list(states) == [UNNAMED]:
-        arrays = encode(states[UNNAMED])
-    else:
-        # The header lets an earlier release say that the file is too new for it.
-        header = {"format": "smee-aggregator state", "version": VERSION}
-        arrays = {"header": _as_array(header), "questions": _as_array(list(states))}
-        for n, state in enumerate(states.values()):
-            arrays |= {f"{n}/{key}": array for key, array in encode(state).items()}
-    return arrays
+def only_state(states: States, path: Path, reader: str) -> ModelState:
+    """Return the state of a file's lone question. `reader` names what can't take several."""
+    if UNNAMED in states:
+        return states[UNNAMED]
+    advice = "Give the file to an Aggregator as `state`"
+    if any(state.crowd for state in states.values()):
+        advice = "Combine each question's answers by themselves, and save each to its own file"
+    raise StateError(
+        f"{path} holds several questions, {list(states)}, and {reader} takes only one. {advice}"
+    )
 
 
-def _as_array(content: object) -> Any:
-    return np.frombuffer(json.dumps(content).encode(), np.uint8)
-
-
-def _adapt(
+def change_classes(
     state: ModelState, classes: tuple[str, ...], renames: Renames | None, path: Path
-) -> ModelState:
-    if (positions := new_positions(state.classes, classes, renames)) is None:
-        raise StateError(f"{path} was learnt for {mismatch(state.classes, classes)}. {LEFT_ALONE}")
+) -> None:
+    """Put a loaded state's classes in this order.
+
+    With `renames`, even none, classes may also have been renamed, merged or added.
+    """
+    positions = new_positions(state.classes, classes, renames)
+    if positions is None:
+        raise _learnt_for(path, mismatch(state.classes, classes))
     state.change_classes(classes, positions)
-    return state
+
+
+def _follow_task(states: States, task: Task, path: Path) -> None:
+    found = task.find_in({name: state.classes for name, state in states.items()})
+    if not found:
+        raise _learnt_for(path, f"{_describe(states)}, not {task.describe()}")
+    for name, stored_name in found.items():
+        question = task.by_name[name]
+        states[name] = states.pop(stored_name)
+        try:
+            change_classes(states[name], question.classes, question.renamed_classes, path)
+        except StateError as error:
+            raise StateError(question.about(str(error))) from None
+
+
+def _describe(states: Mapping[str, ModelState]) -> str:
+    if UNNAMED in states:
+        return f"the classes {list(states[UNNAMED].classes)}"
+    return f"the questions {list(states)}"
+
+
+def _learnt_for(path: Path, what: str) -> StateError:
+    return StateError(f"{path} was learnt for {what}. {LEFT_ALONE}")
+
+
+def _encode(states: Mapping[str, ModelState]) -> tuple[Header, Arrays]:
+    questions: list[Header] = []
+    all_arrays: dict[str, Any] = {}
+    for n, (name, state) in enumerate(states.items()):
+        header, arrays = encode(state)
+        questions.append({"name": name, **header})
+        all_arrays |= with_prefix(f"{n}/", arrays)
+    return {"questions": questions}, all_arrays

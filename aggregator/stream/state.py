@@ -10,6 +10,7 @@ from aggregator.config.learning import LearningSettings, method_for
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.ensemble.class_changes import regrouped
 from aggregator.ensemble.counts import PairCounts, tree_splits
+from aggregator.ensemble.crowd import Crowd
 from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.model import Model
 from aggregator.ensemble.repeats import SeenAnswers
@@ -47,14 +48,13 @@ class ModelState:
     seen: SeenAnswers = field(default_factory=SeenAnswers)
     drifted_at: float = -1
     """The time of the latest drift alert. Only items that were answered since then can measure."""
-    n_unmarked: int = 0
-    """How many items release 0.1.0 learnt without marking them in `seen`. Up to this many unmarked
-    cached items are taken to be learnt already.
-    """
     drift: DriftWatch
     alerts: dict[str, DriftAlert] = field(default_factory=dict)
     model: Model
     schedule: Schedule
+    crowd: Crowd | None = None
+    """It pools the `workers`' answers, and the result is the only provider. No stream takes it."""
+    workers: tuple[str, ...] = ()
 
     @classmethod
     def empty(cls, classes: tuple[str, ...], learning: LearningSettings) -> Self:
@@ -105,7 +105,6 @@ class ModelState:
         self.recent.cells[:, slot] = 0
         self.labels = LabelSet(label.without([self.providers[slot]]) for label in self.labels)
         self.seen.forget(self.providers[slot])
-        self.n_unmarked = 0
         self.drift.clear(slot)
 
     def change_classes(self, classes: tuple[str, ...], positions: Ints) -> None:

@@ -14,7 +14,7 @@ from aggregator.ensemble.methods import METHODS
 from aggregator.report.audit import audit_recording
 from aggregator.report.comparison import evaluate_recording
 from aggregator.storage.recording import Recording
-from aggregator.storage.state import load_state
+from aggregator.storage.state import load_states
 from aggregator.stream.stream import Stream
 
 STARS = ["1", "2", "3", "4", "5"]
@@ -217,7 +217,7 @@ def test_changing_the_setting_refits(ordinal, tmp_path):
     for row in votes:
         before.update(named(row))
     before.save(tmp_path / "state")
-    online = Stream(load_state(tmp_path / "state", None, None))
+    online = Stream(load_states(tmp_path / "state")[""])
     online.configure(LearningSettings(method="refined", ordinal=ordinal))
     item = {f"p{j}": np.eye(5)[vote] for j, vote in enumerate(votes[0])}
     assert (online.decide(item).score is not None) == ordinal

@@ -9,6 +9,7 @@ import pytest
 from aggregator import Aggregator, DomainStatistics, OnlineEnsemble, combine, read_recording
 from aggregator.backends.redis.encoding import decode_labels, decode_named_counts
 from aggregator.privacy.ledger_reader import who_saw
+from aggregator.storage.state import load_states
 from tests.client.fakes import CLASSES, remote, replaying
 from tests.ensemble.test_labels import ANSWERS
 from tests.formats.making import CLASSIFY, FILES, start_local_model, write_key
@@ -26,9 +27,13 @@ def _in_a_copy(request, tmp_path, monkeypatch):
     write_key()
 
 
-def test_state():
+def test_state(request):
+    weights = json.loads(Path("state.json").read_text())
+    (state,) = load_states(Path("state.npz")).values()
+    assert state.model.weights == pytest.approx(list(weights.values()))
     online = OnlineEnsemble.load("state.npz")
-    assert online.weights == pytest.approx(json.loads(Path("state.json").read_text()), abs=0.02)
+    is_fitted_again = "v1" in request.node.name
+    assert online.weights == pytest.approx(weights, abs=0.05 if is_fitted_again else 1e-9)
     card = online.scorecard()
     assert (card.items, card.labels, card.providers["p4"].rank) == (60, 30, 1)
     assert online.update(as_stream(ANSWERS[60:61])[0]).fallback is None

@@ -14,6 +14,7 @@ from aggregator import (
     TableFit,
     combine_table,
 )
+from tests import questions
 from tests.frames.making import PETS, crowd, pets
 
 
@@ -96,12 +97,21 @@ def test_a_pooled_crowd_is_saved_too(settings, tmp_path):
     fit.save(path)
     found = TableFit.predict_saved(path, frame)
     pd.testing.assert_frame_equal(found[100:], fit.frame[100:], atol=1e-3)
-    with pytest.raises(StateError):
+    with pytest.raises(StateError, match="pooled crowd"):
         OnlineEnsemble.load(path)
     with np.load(path) as saved:
-        np.savez(tmp_path / "cut.npz", **{**saved, "crowd.say": saved["crowd.say"][1:]})
+        np.savez(tmp_path / "cut.npz", **{**saved, "0/crowd.skills": saved["0/crowd.skills"][1:]})
     with pytest.raises(StateError, match="damaged"):
         TableFit.predict_saved(tmp_path / "cut.npz", frame)
+
+
+def test_a_file_of_several_questions_is_not_called_damaged(tmp_path):
+    path, frame = tmp_path / "state.npz", pets()[0]
+    Aggregator(questions=questions.QUESTIONS, providers=questions.providers("both")).save(path)
+    with pytest.raises(StateError, match=r"several questions, \['tone', 'stars'\].*an Aggregator"):
+        TableFit.predict_saved(path, frame)
+    with pytest.raises(StateError, match="was learnt for the questions"):
+        combine_table(frame).save(path)
 
 
 def test_saving_overwrites_nothing_else(tmp_path):

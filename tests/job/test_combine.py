@@ -10,12 +10,21 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aggregator import OnlineEnsemble, TableFit, combine_table, read_recording
+from aggregator import (
+    Aggregator,
+    OnlineEnsemble,
+    StateError,
+    TableFit,
+    combine_table,
+    read_recording,
+)
 from aggregator.cli import review
 from aggregator.ensemble.crowd import POOLED
 from aggregator.job.combine import pooling
 from aggregator.review.session import Session
+from aggregator.storage.state import load_states
 from tests.frames.making import PETS, crowd, described_pets, pets
+from tests.questions import providers
 
 JOURNAL = "out.csv.journal.db"
 WIDE = ("--providers", "a,b,c,d")
@@ -246,6 +255,20 @@ def test_a_crowd_is_pooled_as_in_the_library(combine, label, run, monkeypatch, k
     assert run("report", JOURNAL, "--output", "report.html")[0] == 0
     code, printed = run("combine", "in.csv", "--output", "next.csv", "--learn-from", JOURNAL)
     assert (code, pd.read_csv("next.csv").reviewed.sum()) == (0, 100)
+
+
+def test_a_crowd_is_saved_for_each_of_several_labels(combine):
+    frame = crowd(600, 40, n_classes=3)[0]
+    frame["label"] = PETS[frame.label]
+    combine(frame, "--multi-label", "--save-state", "crowd.npz")
+    states = load_states(Path("crowd.npz"))
+    assert list(states) == list(PETS)
+    assert {(len(each.workers), len(each.crowd.weights)) for each in states.values()} == {(40, 40)}
+    assert len({each.crowd.weights.tobytes() for each in states.values()}) == 3
+    with pytest.raises(StateError, match=r"several questions.*each to its own file"):
+        TableFit.predict_saved("crowd.npz", frame)
+    with pytest.raises(StateError, match="pooled crowd"):
+        Aggregator(list(PETS), providers("tags"), multi_label=True, state="crowd.npz")
 
 
 def test_what_was_learnt_is_handed_on_without_mistaking_rows(combine, label, run):

@@ -1,7 +1,6 @@
 """Each distinct item is learnt from once, wherever its answers came from."""
 
 import json
-import shutil
 import sqlite3
 from contextlib import closing
 
@@ -10,7 +9,6 @@ import pytest
 
 from aggregator import Aggregator, OnlineEnsemble, combine, read_recording
 from tests.client.fakes import replaying
-from tests.conftest import ROOT
 from tests.simulation import class_names, simulate
 
 DATA = simulate([0.7, 0.6, 0.55, 0.95], 300)
@@ -101,10 +99,3 @@ def test_recurring_items_still_show_drift_and_a_frequent_one_does_not():
         answers[:, 0] = answers[::-1, 0].copy()
         list(sync.classify_many(map(str, range(300))))
         assert ([alert.provider for alert in alerts], sync.weights["p0"] < 0.05) == (["p0"], True)
-
-
-@pytest.mark.slow
-def test_a_version_1_state_takes_only_so_many_cached_items_for_its_own(tmp_path):
-    state = shutil.copy(ROOT / "tests/formats/v1/state.npz", tmp_path)
-    ask(range(100), cache=tmp_path / "cache.db")
-    assert ask(range(100), cache=tmp_path / "cache.db", state=state)[0] == 100

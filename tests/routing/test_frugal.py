@@ -7,7 +7,7 @@ from aggregator import Aggregator, ConfigError, Provider, combine, read_recordin
 from aggregator.config.task import Task
 from aggregator.routing.planner import Planner
 from aggregator.routing.routes import Candidate
-from aggregator.storage.state import load_state
+from aggregator.storage.state import load_states
 from aggregator.stream.stream import Stream
 from tests.client.fakes import collect, replaying
 from tests.simulation import class_names, labels_of, simulate
@@ -131,7 +131,7 @@ async def test_saved_state_saves_calls_from_the_first_item(warm, tmp_path):
 
 def planner_of(warm, path, **settings):
     path.write_bytes(warm)
-    state = load_state(path)
+    state = load_states(path)[""]
     planner = Planner(Task.of(state.classes), {"": Stream(state)}, **settings)
     planner.set_candidates([Candidate(name) for name in NAMES])
     return planner

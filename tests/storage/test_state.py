@@ -38,11 +38,13 @@ def as_header(fields):
     return np.frombuffer(json.dumps(fields).encode(), np.uint8)
 
 
-def edited(header=None, **arrays):
+def edited(header=None, question=None, **arrays):
     def edit(content):
         with np.load(io.BytesIO(content)) as file:
             fields = json.loads(file["header"].tobytes()) | (header or {})
-            return npz(**{**file, **arrays, "header": as_header(fields)})
+            fields["questions"][0] |= question or {}
+            changed = {f"0/{name}": array for name, array in arrays.items()}
+            return npz(**{**file, **changed, "header": as_header(fields)})
 
     return edit
 
@@ -55,12 +57,15 @@ UNREADABLE = {
     "other arrays": (lambda _: npz(votes=np.ones(3)), "not a state file"),
     "other header": (lambda _: npz(header=as_header({"version": 7})), "not a state file"),
     "other format": (edited({"format": "other"}), "not a state file"),
-    "newer": (edited({"version": 3}), "version 3.*upgrade"),
-    "unknown method": (edited({"method": "future"}), "method 'future'.*upgrade"),
+    "newer": (edited({"version": 4}), "version 4.*upgrade"),
+    "unknown method": (
+        edited(question={"learning": {"method": "future"}}),
+        "method 'future'.*upgrade",
+    ),
     "wrong shape": (edited(weights=np.ones(9)), "damaged"),
     "nan": (edited(weights=np.full(4, np.nan)), "damaged"),
     "pickle": (edited(weights=np.ones(4, dtype=object)), "damaged"),
-    "other classes": (edited({"classes": list("wxyz")}), "learnt for the classes"),
+    "other classes": (edited(question={"classes": list("wxyz")}), "learnt for the classes"),
 }
 
 

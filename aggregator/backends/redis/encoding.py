@@ -14,7 +14,7 @@ from aggregator._validation import check_classes, check_names
 from aggregator.ensemble.class_changes import Renames
 from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.labels import TrueLabel
-from aggregator.storage.state_format import encode_counts
+from aggregator.storage.array_file import with_prefix
 from aggregator.stream.by_name import read_answers
 from aggregator.stream.named_counts import NamedCounts
 
@@ -58,7 +58,7 @@ def encode_named_counts(named: NamedCounts) -> bytes:
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     for position, counts in enumerate(named.counts):
-        arrays |= encode_counts(str(position), counts)
+        arrays |= with_prefix(f"{position}.", vars(counts))
     np.savez(buffer := io.BytesIO(), **arrays)
     return buffer.getvalue()
 

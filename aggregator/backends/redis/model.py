@@ -115,8 +115,6 @@ class SharedModel:
     async def _exchange_marks(self, redis: Any, now: int) -> None:
         """Share which answers were counted, so that none is counted again after a restart."""
         key, seen = self._key("seen"), self.online.state.seen
-        if not self._marks_time and not await redis.exists(key):
-            self.online.state.n_unmarked = self._installed.n_items - self._own.n_items
         seen.add_marks(b"".join(await redis.zrangebyscore(key, self._marks_time - 1, "+inf")))
         self._marks_time = now
         if marks := dict.fromkeys(seen.newest, now):

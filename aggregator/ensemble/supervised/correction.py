@@ -29,7 +29,6 @@ from aggregator.ensemble.supervised.kernel import (
     CONSTANT,
     SHARPNESS,
     KernelRidge,
-    likeness,
     likeness_to,
     prepared,
 )
@@ -71,11 +70,6 @@ class Correction:
         self, dense: Floats, label_free: Floats, from_features: Floats | None = None
     ) -> Floats:
         fitted = self.arrays
-        if "pulls" in fitted:  # Saved by release 0.1.0, and used until the next refit.
-            points = (np.sqrt(dense) * fitted["scales"][:, None]).reshape(len(dense), -1)
-            anchors = fitted["anchors"].reshape(len(fitted["pulls"]), -1)
-            scores = np.maximum(label_free + likeness(points, anchors) @ fitted["pulls"], 1e-12)
-            return np.asarray(scores / scores.sum(axis=1, keepdims=True))
         inputs = _Inputs(dense, label_free, fitted["is_known"] > 0)
         linear = predict_logit(fitted["logit"], inputs.with_label_free(inputs.roots))
         points = inputs.points * fitted["scale"]

@@ -37,10 +37,9 @@ from aggregator.job.journal import Journal, is_of_combine, journal_beside
 from aggregator.job.output import JobSummary, summarise, write_output
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
-from aggregator.job.state import save_crowd, save_fits, state_of
+from aggregator.job.state import save_crowds, save_fits, state_of
 from aggregator.live.overview import overall_weights
 from aggregator.storage.atomic import locked
-from aggregator.storage.table_state import TableState
 from aggregator.tables import Table
 from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
@@ -87,11 +86,6 @@ class CombineJob(FileJob):
         if is_pooled := any(map(needs_pooling, answers)):
             after = method_after_pooling(find_method(method))
             learning = learning.model_copy(update={"method": after})
-            if self.save_state and read.is_multi_label:
-                raise ConfigError(
-                    "no state can be saved from a pooled crowd's --multi-label answers; "
-                    "leave out --save-state"
-                )
         task, providers, crowds = read.task(learning), list(read.first.providers), {}
         if is_pooled and not all(map(can_keep_workers, answers)):
             crowds = {name: crowd_for(x.answers, method) for name, x in read.by_question.items()}
@@ -280,8 +274,10 @@ class CombineJob(FileJob):
     ) -> None:
         target, store = self._state_target, journal.store
         if target and crowds:
-            state = state_of(fits[UNNAMED], LabelSet())
-            save_crowd(TableState(state, read.first.providers, crowds[UNNAMED]), target, store)
+            states = {name: state_of(fit, LabelSet()) for name, fit in fits.items()}
+            for name, state in states.items():
+                state.crowd, state.workers = crowds[name], read.first.providers
+            save_crowds(states, target, store)
         elif target:
             save_fits(fits, store.task, target, store)
 
