@@ -84,6 +84,6 @@ def _share_labels(store: AnswerStore, backend: Backend, question: str) -> None:
     if isinstance(backend, RedisBackend):
         backend.shared[question].on_label = partial(store.add_label, question=question)
         may_hold_them = True
-    merged = LabelSet([*stored.labels(after=0 if may_hold_them else -1), *held])
+    merged = LabelSet([*stored.label_changes(after=0 if may_hold_them else -1).labels, *held])
     if list(merged) != list(held):
         online.replace_labels(merged)

@@ -221,7 +221,10 @@ class Engine:
         began = time.time()
         for name, stored in self.store.questions.items() if self.store else ():
             online = self.backend.models[name]
-            for label in await asyncio.to_thread(stored.labels, self._pulled_at - _WRITE_SECONDS):
+            changes = await asyncio.to_thread(
+                stored.label_changes, self._pulled_at - _WRITE_SECONDS
+            )
+            for label in changes.labels:
                 known = online.state.labels.find(label.ticket)
                 if label.providers and (known is None or known.time < label.time):
                     online.teach(label)

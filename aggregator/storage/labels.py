@@ -1,23 +1,32 @@
 """A store's true labels, by the ids of their items."""
 
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aggregator._tickets import item_key
-from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.ensemble.labels import TrueLabel
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database
-from aggregator.storage.schema import LABELS_COLUMN, OFFERED, REVIEW, TAUGHT, TRUTH_COLUMN
+from aggregator.storage.schema import (
+    LABELS_COLUMN,
+    OFFERED,
+    REVIEW,
+    SKIPPED_AT_RANDOM,
+    TAKEN_BACK,
+    TAUGHT,
+    TRUTH_COLUMN,
+)
 
 _FROM_A_COLUMN = f"coalesce(source IN ('{TRUTH_COLUMN}', '{LABELS_COLUMN}'), false)"
+_TEACHES = f"(class IS NOT NULL AND source IS NOT '{TRUTH_COLUMN}')"
 # What each source may replace, besides an item that has no label. A person outranks a column.
 _REPLACES = {
-    OFFERED: f"source = '{OFFERED}'",
+    OFFERED: f"source IN ('{OFFERED}', '{TAKEN_BACK}')",
     TRUTH_COLUMN: f"class IS NULL OR source = '{TRUTH_COLUMN}'",
     LABELS_COLUMN: f"class IS NULL OR {_FROM_A_COLUMN}",
     REVIEW: "true",
@@ -51,6 +60,17 @@ class Review(NamedTuple):
         return {question: label for question, label in self.labels.items() if label is not None}
 
 
+class LabelChanges(NamedTuple):
+    """What has happened to one question's labels since some time. Each part is oldest first."""
+
+    labels: list[TrueLabel]
+    """The labels that may teach. One replaces any earlier label or skip of its item."""
+    taken_back: dict[str, float]
+    """By ticket, when a label or a skip was withdrawn. A skip may have taken its place since."""
+    skipped: dict[str, float]
+    """By ticket, when a reviewer skipped an item that was chosen at random."""
+
+
 @dataclass(frozen=True)
 class StoredLabels:
     _database: Database
@@ -59,8 +79,7 @@ class StoredLabels:
     def read(self, question: str, items: Ints) -> ItemLabels:
         stored = self._classes[question]
         query = (
-            f"SELECT id, coalesce(class, {GAP}), chosen_at_random, "
-            f"class IS NOT NULL AND source IS NOT '{TRUTH_COLUMN}', "
+            f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {_TEACHES}, "
             f"class IS NULL AND source IS '{REVIEW}', class IS NOT NULL AND NOT {_FROM_A_COLUMN} "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
@@ -73,6 +92,36 @@ class StoredLabels:
         places = places[items]
         flags = [np.append(each, False)[places] for each in flags]
         return ItemLabels(np.append(classes, GAP)[places], *flags)
+
+    def changes(
+        self, question: str, after: float, answers_of: Callable[[Ints], list[dict[str, Floats]]]
+    ) -> LabelChanges:
+        """`answers_of` gives each item's answers by provider. A label with no time has 0."""
+        classes = self._classes[question]
+
+        def latest(when: str, condition: str) -> list[Any]:
+            query = (
+                f"SELECT ticket, coalesce({when}, 0) AS at, id, class, chosen_at_random "
+                f"FROM truths JOIN items USING (ticket) WHERE {condition} AND question = ? "
+                "AND at > ? ORDER BY at DESC, truths.rowid DESC LIMIT ?"
+            )
+            return self._database.rows(query, classes.question, after, MOST_LABELS)[::-1]
+
+        with self._database.transaction():
+            given = latest("time", _TEACHES)
+            taken_back = latest("taken_back", f"taken_back NOT NULL AND NOT {_TEACHES}")
+            skipped = latest("time", SKIPPED_AT_RANDOM)
+            names = [classes.own[row[3]].successor for row in given]
+        answers = answers_of(np.array([row[2] for row in given], np.int64))
+        labels = []
+        for (ticket, when, *_, is_random), name, own in zip(given, names, answers, strict=True):
+            label = TrueLabel.of(ticket, when, name, is_random, own)
+            labels.append(replace(label, served=classes.served(ticket)))
+        return LabelChanges(
+            labels,
+            taken_back={ticket: when for ticket, when, *_ in taken_back},
+            skipped={ticket: when for ticket, when, *_ in skipped},
+        )
 
     def reviews(self) -> dict[int, Review]:
         """Return them by item, oldest first."""
@@ -101,7 +150,8 @@ class StoredLabels:
             "INSERT INTO truths (ticket, question, class, chosen_at_random, source, time) "
             "SELECT ticket, ?2, ?3, ?4, ?5, ?6 FROM items WHERE id = ?1 "
             "ON CONFLICT (ticket, question) DO UPDATE "
-            "SET class = ?3, chosen_at_random = ?4, source = ?5, time = ?6 "
+            "SET class = ?3, chosen_at_random = ?4, source = ?5, time = ?6, "
+            "taken_back = iif(?3 IS NULL AND class IS NOT NULL, ?6, taken_back) "
             f"WHERE ({_REPLACES[source]}) "
             "AND (class, chosen_at_random, source) IS NOT (?3, ?4, ?5)",
             (
@@ -117,7 +167,8 @@ class StoredLabels:
         same_item = "FROM truths WHERE ticket BETWEEN ?1 AND ?1 || 'g' AND question = ?2"
         item = item_key(label.ticket), classes.question
         with database.transaction("write"):
-            latest = database.value(f"SELECT max(time) {same_item} AND class IS NOT NULL", *item)
+            query = f"SELECT max(iif(class IS NULL, taken_back, time)) {same_item}"
+            latest = database.value(query, *item)
             if label.time <= (latest or 0):
                 return
             database.write(f"DELETE {same_item}", *item)
@@ -137,10 +188,13 @@ class StoredLabels:
         self.write(OFFERED, ((item, blank, is_random) for item, is_random in items))
 
     def take_back(self, question: str, items: Iterable[int]) -> None:
+        """Withdraw these items' labels or skips. The rows stay, so that a stream learns of it."""
+        now, number = time.time(), self._classes[question].question
         self._database.write_each(
-            "DELETE FROM truths WHERE ticket = (SELECT ticket FROM items WHERE id = ?) "
-            "AND question = ?",
-            ([item, self._classes[question].question] for item in items),
+            f"UPDATE truths SET class = NULL, chosen_at_random = 0, source = '{TAKEN_BACK}', "
+            "time = ?3, taken_back = ?3 "
+            "WHERE ticket = (SELECT ticket FROM items WHERE id = ?1) AND question = ?2",
+            ((item, number, now) for item in items),
         )
 
     def move(self, moves: Iterable[tuple[int, int]]) -> None:
@@ -149,6 +203,6 @@ class StoredLabels:
         self._database.write_each(
             f"UPDATE OR REPLACE truths SET ticket = {new} WHERE ticket = {old} AND question NOT IN "
             f"(SELECT question FROM truths WHERE ticket = {new} AND class IS NOT NULL "
-            f"AND NOT {_FROM_A_COLUMN})",
+            f"AND NOT {_FROM_A_COLUMN}) AND source IS NOT '{TAKEN_BACK}'",
             moves,
         )

@@ -1,7 +1,7 @@
 """One question's answers and true labels, in a store that may hold several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from aggregator._results import LOCAL_MODEL
 from aggregator.ensemble.answers import Bools, Floats, Ints
-from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.storage.classes import StoredClasses
-from aggregator.storage.labels import ItemLabels
+from aggregator.storage.labels import ItemLabels, LabelChanges
 from aggregator.storage.outcomes import Outcomes
-from aggregator.storage.schema import ABSTAINED, ANSWERED, INTERRUPTED, TRUTH_COLUMN, UNSURE
+from aggregator.storage.schema import ABSTAINED, ANSWERED, INTERRUPTED, UNSURE
 from aggregator.storage.sqlite import read_columns, value_of
 
 if TYPE_CHECKING:
@@ -105,27 +104,9 @@ class StoredQuestion:
             for item in self.read(items, names)["probs"]
         ]
 
-    def labels(self, after: float) -> list[TrueLabel]:
-        """Return the latest labels that may teach, oldest first. Version 1's have the time 0."""
-        with self.store.transaction() as database:
-            rows = database.execute(
-                "SELECT id, ticket, coalesce(time, 0), class, chosen_at_random "
-                "FROM truths JOIN items USING (ticket) WHERE class IS NOT NULL AND source IS NOT ? "
-                "AND question = ? AND coalesce(time, 0) > ? "
-                "ORDER BY time DESC, truths.rowid DESC LIMIT ?",
-                [TRUTH_COLUMN, self.classes.question, after, MOST_LABELS],
-            ).fetchall()[::-1]
-            classes = [self.classes.own[row[3]].successor for row in rows]
-        items = self.answers(np.array([row[0] for row in rows], np.int64))
-        return [
-            replace(
-                TrueLabel.of(ticket, when, label, is_random, item),
-                served=self.classes.served(ticket),
-            )
-            for (_, ticket, when, _, is_random), label, item in zip(
-                rows, classes, items, strict=True
-            )
-        ]
+    def label_changes(self, after: float) -> LabelChanges:
+        """Return the labels, withdrawals and skips that are later than this Unix time."""
+        return self.store.labels.changes(self.name, after, self.answers)
 
     def read(self, items: Ints, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         """Return these providers' outcomes for these ids, as arrays of the exchange layout."""

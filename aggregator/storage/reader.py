@@ -104,7 +104,9 @@ def _read_tables(
     database: sqlite3.Connection, path: Path, stored: StoredClasses
 ) -> tuple[Recording, NDArray[np.bytes_]]:
     classes = stored.current
-    truths = f"(SELECT * FROM truths WHERE question = {stored.question})"
+    truths = (
+        f"(SELECT * FROM truths WHERE question = {stored.question} AND source IS NOT 'taken back')"
+    )
     query = "SELECT id, name, covers, family, price FROM providers WHERE name NOT NULL ORDER BY id"
     providers = [row for row in database.execute(query) if stored.covers(row[2]).any()]
     local = [row[0] for row in providers if row[1] == LOCAL_MODEL]

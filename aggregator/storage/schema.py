@@ -16,6 +16,7 @@ ABSTAINED = f"(failure = 'no_vote' AND status IS NOT {CURABLE})"
 TRUTH_COLUMN, LABELS_COLUMN = "truth column", "labels column"
 TAUGHT, REVIEW, OFFERED = "teach", "review", "offered"
 """A label's `source`. An item that was only offered for review has no class yet."""
+TAKEN_BACK = "taken back"
 SKIPPED_AT_RANDOM = f"(class IS NULL AND chosen_at_random AND source = '{REVIEW}')"
 
 _QUESTION = "question INTEGER NOT NULL DEFAULT 0"
@@ -39,6 +40,7 @@ _NEW_IN_VERSION_3 = [
         version TEXT, former_name TEXT
     )""",
     "CREATE TABLE written (digest BLOB PRIMARY KEY, kind TEXT NOT NULL)",
+    "ALTER TABLE truths ADD COLUMN taken_back REAL",
 ]
 FORMAT = Format(
     "recording",

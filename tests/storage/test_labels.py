@@ -1,0 +1,80 @@
+"""Whoever has learnt a label can find out that it is gone."""
+
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from aggregator import read_recording
+from aggregator.config.task import UNNAMED
+from aggregator.ensemble.labels import TrueLabel
+from aggregator.storage.schema import REVIEW
+from tests.storage.making import CLASSES, Recorder, said
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Its items have the ids 1 to 3, and the first has a label."""
+    with closing(Recorder(tmp_path / "answers.db", CLASSES, background=False)) as store:
+        store.tickets = [store.append(i, {"p": said(1, 0, 0)}) for i in range(3)]
+        store.set_truth(store.tickets[0], "b")
+        store.flush()
+        yield store
+
+
+def changes(store, after=0):
+    return store.questions[UNNAMED].label_changes(after)
+
+
+def review(store, item, label, is_random=True):
+    store.labels.write(REVIEW, [(item, {UNNAMED: label}, is_random)])
+
+
+def test_only_a_skip_of_a_random_item_is_a_change(store):
+    review(store, 2, None)
+    review(store, 3, None, is_random=False)
+    (label,), taken_back, skipped = changes(store)
+    assert (label.ticket, label.label, label.providers) == (store.tickets[0], "b", ("p",))
+    assert not taken_back
+    assert list(skipped) == [store.tickets[1]]
+    assert changes(store, time.time()) == ([], {}, {})
+
+
+def test_a_label_that_is_taken_back_counts_nowhere(store):
+    before = time.time()
+    store.labels.take_back(UNNAMED, [1, 2])
+    labels, taken_back, _ = changes(store)
+    assert not labels
+    assert list(taken_back) == [store.tickets[0]]
+    assert before <= taken_back[store.tickets[0]] <= time.time()
+    assert not store.labels.reviews()
+    assert not store.labels.read(UNNAMED, np.array([1])).is_skipped.any()
+    recording = read_recording(store.path)
+    assert (recording.truth, recording.chosen_at_random, recording.skipped) == (None, None, None)
+
+
+def test_offering_the_item_again_hides_no_withdrawal(store):
+    store.labels.take_back(UNNAMED, [1])
+    store.labels.offer([(1, True)])
+    assert store.labels.reviews()[1].is_random
+    assert list(changes(store).taken_back) == [store.tickets[0]]
+
+
+def test_a_skip_withdraws_the_label_that_it_replaces(store):
+    review(store, 1, None)
+    labels, taken_back, skipped = changes(store)
+    assert not labels
+    assert list(taken_back) == list(skipped) == [store.tickets[0]]
+
+
+def test_only_a_later_label_follows_a_withdrawal(store):
+    before = time.time()
+    store.labels.take_back(UNNAMED, [1])
+    store.add_label(TrueLabel.of(store.tickets[0], before, "b", True, {}))
+    store.flush()
+    assert not changes(store).labels
+    review(store, 1, "c")
+    (label,), taken_back, _ = changes(store)
+    assert label.label == "c"
+    assert not taken_back
