@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from aggregator.cli.evaluate import QuestionName, RecordingFile
@@ -11,7 +10,7 @@ from aggregator.cli.output import Overwrite, printable
 from aggregator.job.description import files_of
 from aggregator.storage.guard import Target
 from aggregator.storage.reader import read_recording
-from aggregator.storage.recording import arrays_to_save
+from aggregator.storage.recording import EXCHANGE, arrays_to_save
 
 
 def export(
@@ -25,5 +24,5 @@ def export(
     target.check()
     recorded = read_recording(recording, question)
     with target.writing() as file:
-        np.savez_compressed(file, **arrays_to_save(recorded, output))
+        EXCHANGE.dump(file, {}, arrays_to_save(recorded, output))
     typer.echo(printable(f"Wrote {len(recorded.votes):,} items to {output}."))

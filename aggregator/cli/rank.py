@@ -23,10 +23,14 @@ from aggregator.live.aggregator import Aggregator
 from aggregator.storage.guard import Target
 from aggregator.tables import ReadOptions
 from aggregator.transfer.comparison import SAMPLE_SIZE, Ranking
-from aggregator.transfer.domains import SAMPLE_SIZE as SUMMARY_SIZE
-from aggregator.transfer.domains import DomainStatistics, rank_domains
+from aggregator.transfer.domains import (
+    STATISTICS_FILE,
+    SUMMARY_SIZE,
+    DomainStatistics,
+    rank_domains,
+    summarise_domain,
+)
 from aggregator.transfer.rank import check_one_question, rank_providers
-from aggregator.transfer.statistics_file import dump_statistics, holds_statistics
 
 # Every provider is to answer every item, and the user's state and recording are left alone.
 _ONLY_ASK: dict[str, Any] = {
@@ -71,15 +75,11 @@ def statistics(
     target = Target(path=output, kind="statistics file", overwrite=overwrite, needed=needed)
     target.check()
     with DomainFiles(column, label_column, reading, _notice) as files:
-        summary = DomainStatistics.from_items(
-            files.items(items),
-            encoder=load_encoder(encoder),
-            encoder_name=encoder_name,
-            sample_size=sample_size,
-            seed=seed,
+        summary = summarise_domain(
+            files.items(items), str(items), load_encoder(encoder), encoder_name, sample_size, seed
         )
     with target.writing() as file:
-        dump_statistics(asdict(summary), file)
+        STATISTICS_FILE.dump(file, {}, asdict(summary))
     typer.echo(
         printable(
             f"Wrote {output}: {len(summary.mean):,} features of {summary.count:,} items, "
@@ -171,7 +171,9 @@ async def _through_providers(
     files: DomainFiles,
     settings: dict[str, Any],
 ) -> Ranking:
-    for path in filter(holds_statistics, [*(path for _, path in sources), *targets.values()]):
+    for path in filter(
+        STATISTICS_FILE.recognises, [*(path for _, path in sources), *targets.values()]
+    ):
         raise InputError(
             f"{path} holds statistics, and providers are scored on items; "
             "give those, or leave out --config to rank the domains"
@@ -200,13 +202,9 @@ def _from_statistics(
     sources: dict[str, Path], targets: dict[str, Path], files: DomainFiles, settings: dict[str, Any]
 ) -> Ranking:
     def summary(path: Path) -> DomainStatistics:
-        if holds_statistics(path):
+        if STATISTICS_FILE.recognises(path):
             return DomainStatistics.load(path)
-        items = files.items(path)
-        try:
-            return DomainStatistics.from_items(items, **settings)
-        except InputError as error:
-            raise InputError(f"{path}: {str(error).removeprefix(f'{path}, ')}") from None
+        return summarise_domain(files.items(path), str(path), **settings)
 
     if len(sources) > 1 and len(targets) > 1:
         raise ConfigError("give one --target to rank sources, or one --source to compare targets")

@@ -31,6 +31,17 @@ _IS_LONG = (
 )
 
 
+class BadAnswerError(InputError):
+    """One answer is wrong. Whoever knows the array by another name can say so from the fields."""
+
+    def __init__(self, item: int, provider: int, problem: str) -> None:
+        super().__init__(item, provider, problem)
+        self.item, self.provider, self.problem = item, provider, problem
+
+    def __str__(self) -> str:
+        return f"answers[{self.item}, {self.provider}] {self.problem}"
+
+
 class AnswerSource(ABC):
     """Answers that are checked and read a chunk at a time, never held whole."""
 
@@ -183,10 +194,8 @@ def _count_classes(array: NDArray[Any], n_classes: int | None) -> int:
     count = int(n_classes or max(highest + 1, 2))
     if array.min() < GAP or highest >= count:
         item, provider = np.argwhere((array < GAP) | (array >= count))[0]
-        raise InputError(
-            f"answers[{item}, {provider}] is {array[item, provider]}; "
-            f"a vote is a class from 0 to {count - 1}, or -1 for no answer"
-        )
+        advice = f"a vote is a class from 0 to {count - 1}, or -1 for no answer"
+        raise BadAnswerError(item, provider, f"is {array[item, provider]}; {advice}")
     return count
 
 
@@ -201,10 +210,8 @@ def _normalised(chunk: NDArray[Any], items: range | Ints) -> Floats:
     if not (valid | gaps).all():
         item, provider = np.argwhere(~(valid | gaps))[0]
         problem = probability_problem(rows[item, provider])
-        raise InputError(
-            f"answers[{items[item]}, {provider}] {problem}; "
-            "give probabilities, or a whole row of NaN for no answer"
-        )
+        advice = "give probabilities, or a whole row of NaN for no answer"
+        raise BadAnswerError(items[item], provider, f"{problem}; {advice}")
     rows /= totals[..., None]
     rows[gaps] = 0
     return rows

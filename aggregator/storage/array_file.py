@@ -6,8 +6,8 @@ A file may be damaged, hostile or of another kind, so nothing in it is trusted.
 import io
 import json
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from aggregator._errors import StateError
 from aggregator.storage.atomic import LEFT_ALONE, replacing
 
-Header = dict[str, Any]
+JsonHeader = dict[str, Any]
 Arrays = Mapping[str, Any]
 
 
@@ -35,15 +35,15 @@ class ArrayFormat:
     is_compressed: bool = False
     most_bytes: int | None = None
     """The limit on the size of all the arrays, once they are unpacked."""
-    upgrade: Callable[[Arrays], tuple[Header, Arrays] | None] = lambda _: None
+    upgrade: Callable[[Arrays], tuple[JsonHeader, Arrays] | None] = lambda _: None
     """Turns an older version's arrays into today's. It returns None for any other arrays."""
 
-    def write(self, path: Path, header: Header, arrays: Arrays) -> None:
+    def write(self, path: Path, header: JsonHeader, arrays: Arrays) -> None:
         """Replace `path` atomically."""
         with self.explaining_failure(path), replacing(path) as file:
             self.dump(file, header, arrays)
 
-    def dump(self, file: BinaryIO, header: Header, arrays: Arrays) -> None:
+    def dump(self, file: BinaryIO, header: JsonHeader, arrays: Arrays) -> None:
         if self.name is not None:
             text = json.dumps({"format": self.name, "version": self.version, **header})
             arrays = {"header": np.frombuffer(text.encode(), np.uint8), **arrays}
@@ -60,7 +60,7 @@ class ArrayFormat:
     @contextmanager
     def reading(
         self, place: Path | str, content: bytes | None = None
-    ) -> Iterator[tuple[Header, Arrays]]:
+    ) -> Iterator[tuple[JsonHeader, Arrays]]:
         """Open the file at `place`, or the `content` that came from there.
 
         Any error in the block, other than a `StateError`, means that the file is damaged.
@@ -71,7 +71,10 @@ class ArrayFormat:
             raise StateError(f"cannot read the {self.what} {place}: {error.strerror}") from None
         try:
             with file, NpzFile(file, allow_pickle=False) as archive:
-                yield self._checked(archive, place)
+                header, arrays = self._contents(archive)
+                if self.name is not None and header["version"] > self.version:
+                    raise too_new(place, f"has format version {header['version']}")
+                yield header, arrays
         except StateError:
             raise
         except Exception:  # zipfile, zlib, numpy and pydantic raise many types for a damaged file.
@@ -79,15 +82,24 @@ class ArrayFormat:
                 f"{place} is damaged, or is not a {self.what}. {self.advice}"
             ) from None
 
-    def _checked(self, archive: NpzFile, place: Path | str) -> tuple[Header, Arrays]:
+    def recognises(self, path: Path) -> bool:
+        """Say whether the file claims to have this format, in any version."""
+        with (
+            suppress(Exception),
+            path.open("rb") as file,
+            NpzFile(file, allow_pickle=False) as archive,
+        ):
+            self._contents(archive)
+            return True
+        return False
+
+    def _contents(self, archive: NpzFile) -> tuple[JsonHeader, Arrays]:
         if self.most_bytes is not None:
-            require(sum(unpacked_size(archive, name) for name in archive) <= self.most_bytes)
+            require(unpacked_size(archive, archive.files) <= self.most_bytes)
         if self.name is None:
             return {}, archive
         header, arrays = self.upgrade(archive) or (read_json(archive["header"]), archive)
         require(header["format"] == self.name)
-        if header["version"] > self.version:
-            raise too_new(place, f"has format version {header['version']}")
         return header, arrays
 
 
@@ -130,6 +142,6 @@ def under_prefix(prefix: str, arrays: Arrays) -> dict[str, Any]:
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
-def unpacked_size(archive: Arrays, name: str) -> int:
+def unpacked_size(archive: Arrays, names: Iterable[str]) -> int:
     members: zipfile.ZipFile = archive.zip  # type: ignore[attr-defined]
-    return members.getinfo(f"{name}.npy").file_size
+    return sum(members.getinfo(f"{name}.npy").file_size for name in names)

@@ -11,7 +11,7 @@ import numpy as np
 from aggregator.ensemble.window import Window
 from aggregator.storage.array_file import (
     Arrays,
-    Header,
+    JsonHeader,
     read_json,
     require,
     under_prefix,
@@ -35,7 +35,7 @@ _RENAMED = {
 }
 
 
-def upgrade_state(stored: Arrays) -> tuple[Header, Arrays] | None:
+def upgrade_state(stored: Arrays) -> tuple[JsonHeader, Arrays] | None:
     """Versions 1 and 2 had one layout for a question, one for several, and one for a crowd."""
     if "crowd.header" in stored:
         questions = [_crowd(stored)]
@@ -54,12 +54,27 @@ def upgrade_state(stored: Arrays) -> tuple[Header, Arrays] | None:
     return {"format": _STATE, "version": 3, "questions": headers}, all_arrays
 
 
+def upgrade_statistics(stored: Arrays) -> tuple[JsonHeader, Arrays] | None:
+    """Version 1 had an array for the format and one for the version, in place of a header."""
+    if "header" in stored:
+        return None
+    return {name: stored[name].item() for name in ("format", "version")}, stored
+
+
+def upgrade_shared_counts(stored: Arrays) -> tuple[JsonHeader, Arrays] | None:
+    """Before version 3, the header of the counts in Redis named no format."""
+    header = read_json(stored["header"])
+    if "format" in header:
+        return None
+    return header | {"format": "smee-aggregator counts", "version": 3}, stored
+
+
 def _is_old_state(stored: Arrays) -> bool:
     header = read_json(stored["header"])
     return header["format"] == _STATE and header["version"] in (1, 2)
 
 
-def _crowd(stored: Arrays) -> tuple[Header, dict[str, Any]]:
+def _crowd(stored: Arrays) -> tuple[JsonHeader, dict[str, Any]]:
     header, arrays = _question("", under_prefix("pooled.", stored))
     crowd = under_prefix("crowd.", stored)
     about = read_json(crowd.pop("header"))
@@ -69,7 +84,7 @@ def _crowd(stored: Arrays) -> tuple[Header, dict[str, Any]]:
     return header, arrays | with_prefix("crowd.", crowd)
 
 
-def _question(name: str, stored: Arrays) -> tuple[Header, dict[str, Any]]:
+def _question(name: str, stored: Arrays) -> tuple[JsonHeader, dict[str, Any]]:
     header = read_json(stored["header"])
     header["name"] = name
     header["learning"] = {key: header[key] for key in _SETTINGS if key in header}

@@ -7,18 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError, InputError, StateError
 from aggregator._validation import check_classes, check_names
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.table import AnswerTable
-from aggregator.storage.atomic import replacing
-from aggregator.storage.npz import reading_arrays, unpacked_size
-from aggregator.storage.schema import FORMAT
+from aggregator.ensemble.table import AnswerTable, BadAnswerError
+from aggregator.storage.array_file import ArrayFormat, Arrays, unpacked_size
 from aggregator.storage.sqlite import is_database
 
+EXCHANGE = ArrayFormat(name=None, what="recording", is_compressed=True)
 MOST_BYTES = 4 << 30
 MOST_NAMES = 30_000  # So that a class's position fits in 16 bits.
 UNKNOWN = -1
@@ -127,13 +125,10 @@ class Recording:
         """Write the exchange layout atomically. A SQLite file is never overwritten."""
         target = Path(path)
         arrays = arrays_to_save(self, target)
-        try:
+        with EXCHANGE.explaining_failure(target):
             if target.exists() and (not target.is_file() or is_database(target)):
                 raise StateError(f"{target} is a database, or not a file; name another output")
-            with replacing(target) as file:
-                np.savez_compressed(file, **arrays)
-        except OSError as error:
-            raise StateError(f"cannot write {target}: {error.strerror}") from None
+        EXCHANGE.write(target, {}, arrays)
 
     def __repr__(self) -> str:
         return (
@@ -159,9 +154,9 @@ def arrays_to_save(recording: Recording, path: Path) -> dict[str, Any]:
 
 def load_npz(path: Path) -> Recording:
     """Keys outside the layout are not even unpacked."""
-    with reading_arrays(path, "recording", str(FORMAT.damaged(path))) as archive:
-        keys = [key for key in _LAYOUT if key in archive.files]
-        check_size(sum(unpacked_size(archive, key) for key in keys), path)
+    with EXCHANGE.reading(path) as (_, archive):
+        keys = [key for key in _LAYOUT if key in archive]
+        check_size(unpacked_size(archive, keys), path)
         arrays = {key: _unpack(archive, key, path) for key in keys}
     return assemble(arrays, path)
 
@@ -183,16 +178,14 @@ def check_size(n_bytes: int, path: Path) -> None:
         )
 
 
-def _unpack(archive: NpzFile, key: str, path: Path) -> NDArray[Any]:
+def _unpack(archive: Arrays, key: str, path: Path) -> NDArray[Any]:
     try:
         return np.asarray(archive[key])
-    except ValueError as error:
-        if "allow_pickle" not in str(error):
-            raise
-    raise StateError(
-        f"{path} holds {key}.npy as pickled objects, which are never loaded; "
-        "save it as numbers or as text, for instance with .astype(str)"
-    )
+    except ValueError:  # NumPy raises the same for both.
+        raise StateError(
+            f"{path} is damaged, or holds {key}.npy as pickled objects, which are never loaded; "
+            "save it as numbers or as text, for instance with .astype(str)"
+        ) from None
 
 
 def _check_layout(arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -269,8 +262,8 @@ def _votes(stated: NDArray[Any] | None, probabilities: NDArray[Any]) -> NDArray[
             top = probabilities[rows].argmax(axis=2)
             given = top if stated is None else stated[rows].astype(np.int64)
             votes[rows] = np.where(chunk.answered, np.where(given == GAP, top, given), GAP)
-    except InputError as error:
-        raise InputError(str(error).replace("answers[", "probs[", 1)) from None
+    except BadAnswerError as error:
+        raise InputError(f"probs[{error.item}, {error.provider}] {error.problem}") from None
     return votes
 
 

@@ -11,7 +11,7 @@ from aggregator.ensemble.class_changes import Renames, mismatch, new_positions
 from aggregator.storage.array_file import (
     ArrayFormat,
     Arrays,
-    Header,
+    JsonHeader,
     require,
     under_prefix,
     with_prefix,
@@ -135,8 +135,8 @@ def _learnt_for(path: Path, what: str) -> StateError:
     return StateError(f"{path} was learnt for {what}. {LEFT_ALONE}")
 
 
-def _encode(states: Mapping[str, ModelState]) -> tuple[Header, Arrays]:
-    questions: list[Header] = []
+def _encode(states: Mapping[str, ModelState]) -> tuple[JsonHeader, Arrays]:
+    questions: list[JsonHeader] = []
     all_arrays: dict[str, Any] = {}
     for n, (name, state) in enumerate(states.items()):
         header, arrays = encode(state)

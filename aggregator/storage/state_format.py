@@ -23,7 +23,7 @@ from aggregator.ensemble.supervised.correction import Correction
 from aggregator.ensemble.window import Window
 from aggregator.storage.array_file import (
     Arrays,
-    Header,
+    JsonHeader,
     read_array,
     require,
     too_new,
@@ -52,7 +52,7 @@ class _QuestionHeader(BaseModel):
     crowd_takes_votes: bool = False
 
 
-def encode(state: ModelState) -> tuple[Header, Arrays]:
+def encode(state: ModelState) -> tuple[JsonHeader, Arrays]:
     model, crowd = state.model, state.crowd
     header = _QuestionHeader(
         classes=state.classes,
@@ -96,7 +96,7 @@ def encode(state: ModelState) -> tuple[Header, Arrays]:
     return header.model_dump(mode="json"), arrays
 
 
-def decode(stored_header: Header, arrays: Arrays, path: Path) -> ModelState:
+def decode(stored_header: JsonHeader, arrays: Arrays, path: Path) -> ModelState:
     """Raise `StateError` for a file from a later release, or anything else for damage."""
     header = _QuestionHeader.model_validate(stored_header)
     if header.learning["method"] not in METHODS:

@@ -1,7 +1,7 @@
 """Domains known only by the mean and covariance of their features, and TETOT from those."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
@@ -15,6 +15,8 @@ from aggregator._errors import ConfigError, InputError, StateError
 from aggregator._validation import Validated, check_names
 from aggregator.encoders import EncoderSpec, make_encoder
 from aggregator.ensemble.answers import Floats
+from aggregator.storage.array_file import ArrayFormat
+from aggregator.storage.old_arrays import upgrade_statistics
 from aggregator.transfer.comparison import Ranking, best_first
 from aggregator.transfer.encoding import (
     LARGEST_FEATURE,
@@ -25,10 +27,19 @@ from aggregator.transfer.encoding import (
     name_of,
 )
 from aggregator.transfer.sampling import Seed, draw
-from aggregator.transfer.statistics_file import MOST_FEATURES, read_statistics, write_statistics
 from aggregator.transfer.transport import covariance_factor, gaussian_distance
 
-SAMPLE_SIZE = 2000
+SUMMARY_SIZE = 2000
+_MOST_FEATURES = 4096
+STATISTICS_FILE = ArrayFormat(
+    name="smee-aggregator statistics",
+    version=2,
+    what="statistics file",
+    advice="`aggregator statistics` makes one",
+    is_compressed=True,
+    most_bytes=8 * _MOST_FEATURES**2 + 2**20,  # These files come from strangers.
+    upgrade=upgrade_statistics,
+)
 
 
 class _Sampling(Validated):
@@ -60,7 +71,7 @@ class DomainStatistics:
                 "mean and covariance must be shaped (features,) and (features, features), "
                 f"not {mean.shape} and {covariance.shape}"
             )
-        _check_width(len(mean))
+        _check_width(len(mean), "mean")
         is_symmetric = np.abs(covariance - covariance.T).max() <= 1e-5 * np.abs(covariance).max()
         if not is_symmetric or covariance.diagonal().min() < 0:
             raise InputError("covariance must be symmetric, with no negative variance")
@@ -74,36 +85,30 @@ class DomainStatistics:
         *,
         encoder: EncoderSpec = None,
         encoder_name: str | None = None,
-        sample_size: int = SAMPLE_SIZE,
+        sample_size: int = SUMMARY_SIZE,
         seed: int = 0,
-    ) -> Self:
+    ) -> "DomainStatistics":
         """Summarise a seeded sample of `items`. A function as `encoder` needs an `encoder_name`."""
-        _Sampling(sample_size=sample_size, seed=seed)
-        check_name(encoder, encoder_name)
-        encoder = make_encoder(encoder)
-        sample = draw(items, sample_size, seed, "the domain")
-        name = encoder_name or name_of(encoder, sample.items[0])
-        batches = []
-        for batch in encode_in_batches(sample.items, encoder, "the domain"):
-            _check_width(batch.shape[1])
-            batches.append(batch)
-        features = np.concatenate(batches)
-        mean, count = features.mean(axis=0), len(features)
-        features -= mean
-        covariance = features.T @ features / max(count - 1, 1)
-        return cls(encoder_name=name, count=count, mean=mean, covariance=covariance)
+        return summarise_domain(items, "the domain", encoder, encoder_name, sample_size, seed)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a file that `save` wrote."""
+        with STATISTICS_FILE.reading(Path(path)) as (_, arrays):
+            name, count = arrays["encoder_name"].item(), arrays["count"].item()
+            mean, covariance = arrays["mean"], arrays["covariance"]
         try:
-            return cls(**read_statistics(Path(path)))
+            return cls(encoder_name=name, count=count, mean=mean, covariance=covariance)
         except (ConfigError, InputError) as error:
             raise StateError(f"{path} is not a usable statistics file: {error}") from None
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an `.npz` file atomically. Only a statistics file is ever overwritten."""
-        write_statistics({f.name: getattr(self, f.name) for f in fields(self)}, Path(path))
+        target = Path(path)
+        with STATISTICS_FILE.explaining_failure(target):
+            if target.exists() and not STATISTICS_FILE.recognises(target):
+                raise StateError(f"{path} exists and is not a statistics file; name another")
+        STATISTICS_FILE.write(target, {}, asdict(self))
 
     def _distance(self, other: Self) -> float:
         return gaussian_distance(other.mean - self.mean, other._factor, self._factor)
@@ -111,6 +116,36 @@ class DomainStatistics:
     @cached_property
     def _factor(self) -> Floats:
         return covariance_factor(self.covariance)
+
+
+def summarise_domain(
+    items: Iterable[Any],
+    place: str,
+    encoder: EncoderSpec,
+    encoder_name: str | None,
+    sample_size: int = SUMMARY_SIZE,
+    seed: int = 0,
+) -> DomainStatistics:
+    """`place` is what messages call the items."""
+    _Sampling(sample_size=sample_size, seed=seed)
+    check_name(encoder, encoder_name)
+    encoder = make_encoder(encoder)
+    sample = draw(items, sample_size, seed, place).items
+    if len(sample) < 2:
+        raise InputError(f"{place} has one item, and statistics need at least two items; give more")
+    batches = []
+    for batch in encode_in_batches(sample, encoder, place):
+        _check_width(batch.shape[1], place)
+        batches.append(batch)
+    features = np.concatenate(batches)
+    mean = features.mean(axis=0)
+    features -= mean
+    return DomainStatistics(
+        encoder_name=encoder_name or name_of(encoder, sample[0]),
+        count=len(sample),
+        mean=mean,
+        covariance=features.T @ features / (len(sample) - 1),
+    )
 
 
 def rank_domains(domains: Mapping[str, DomainStatistics], *, against: DomainStatistics) -> Ranking:
@@ -142,10 +177,10 @@ def check_alike(domains: Mapping[str, DomainStatistics]) -> None:
         check_widths(first_place, len(first.mean), place, len(domain.mean))
 
 
-def _check_width(width: int) -> None:
-    if width > MOST_FEATURES:
+def _check_width(width: int, place: str) -> None:
+    if width > _MOST_FEATURES:
         raise InputError(
-            f"statistics hold at most {MOST_FEATURES} features, not {width}; "
+            f"{place} has {width} features, and statistics hold at most {_MOST_FEATURES}; "
             "give an encoder that returns fewer"
         )
 

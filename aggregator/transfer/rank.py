@@ -15,7 +15,7 @@ from aggregator._validation import check_classes, check_names
 from aggregator.config.task import Task
 from aggregator.encoders import EncoderSpec
 from aggregator.ensemble.answers import Floats
-from aggregator.ensemble.table import AnswerTable
+from aggregator.ensemble.table import AnswerTable, BadAnswerError
 from aggregator.live.aggregator import Aggregator
 from aggregator.live.engine import Engine
 from aggregator.transfer.comparison import (
@@ -86,7 +86,7 @@ def rank_models(
             )
         try:
             sampled[name] = table.rows(sample.positions[: comparison.size]).dense()[:, 0]
-        except InputError as error:
+        except BadAnswerError as error:
             raise _about(name, error) from None
         if (knows := sampled[name].sum(axis=0) > 0).any():
             comparison.check_classes(name, knows)
@@ -221,13 +221,17 @@ def _tables(
         if names is None and array.ndim == 1:
             raise InputError(f"answers[{name!r}] holds bare votes, so give `classes` too")
         names = names or tuple(map(str, range(max(array.shape[1], 2))))
+        if array.ndim == 2 and array.shape[1] != len(names):
+            raise InputError(
+                f"the last axis of answers[{name!r}] has length {array.shape[1]}, but needs one "
+                f"entry for each of {len(names)} classes"
+            )
         try:
             tables[name] = AnswerTable(array[:, None], len(names))
-        except InputError as error:
+        except BadAnswerError as error:
             raise _about(name, error) from None
     return tables, names or ()
 
 
-def _about(name: str, error: InputError) -> InputError:
-    """Reword an error about answers[item, provider] so that it names this one model's answers."""
-    return InputError(str(error).replace("answers", f"answers[{name!r}]", 1).replace(", 0]", "]"))
+def _about(name: str, error: BadAnswerError) -> InputError:
+    return InputError(f"answers[{name!r}][{error.item}] {error.problem}")

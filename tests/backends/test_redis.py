@@ -108,7 +108,7 @@ async def test_true_labels_and_resets_reach_every_replica(redis):
 
 @pytest.mark.parametrize(
     ("field", "value", "message"),
-    [("total", b"junk", "damaged"), ("version", 3, "newer release"), ("x", 0, "for the classes")],
+    [("total", b"junk", "damaged"), ("version", 4, "upgrade"), ("x", 0, "for the classes")],
 )
 async def test_state_that_is_not_ours_is_refused_and_left_alone(redis, field, value, message):
     async with replica(redis) as agg:
@@ -156,7 +156,7 @@ async def test_a_correction_at_another_replica_replaces_the_label_everywhere(red
         assert a.scorecard().labels == b.scorecard().labels == 1
 
 
-async def test_version_1_is_read_whole_and_stays_until_a_label_is_written(redis):
+async def test_version_1_is_read_whole_and_upgraded(redis):
     folder = ROOT / "tests" / "formats" / "v1"
     total, label = (
         (folder / f"redis-{name}").read_bytes() for name in ("total.npz", "lesson.json")
@@ -167,7 +167,7 @@ async def test_version_1_is_read_whole_and_stays_until_a_label_is_written(redis)
     async with replica(redis) as a, replica(redis) as b:
         results = await feed(a, 0, 10)
         await until(lambda: b.scorecard().items == 70)
-        assert redis.client.hget("aggregator:state", "version") == b"1"
+        assert redis.client.hget("aggregator:state", "version") == b"3"
         b.teach(results[0], "c0")
         await until(lambda: a.scorecard().labels == 3)
     assert redis.client.llen("aggregator:lessons") == 3

@@ -50,7 +50,7 @@ def test_a_file_holds_the_statistics_and_nothing_else(tmp_path):
     np.testing.assert_allclose(loaded.mean, 2 * POINTS.mean(axis=0))
     np.testing.assert_array_equal(loaded.covariance, summary.covariance)
     with np.load(path) as archive:
-        assert {*archive} == {"format", "version", "encoder_name", "count", "mean", "covariance"}
+        assert {*archive} == {"header", "encoder_name", "count", "mean", "covariance"}
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -63,10 +63,13 @@ def test_another_kind_of_file_is_neither_read_nor_overwritten(tmp_path):
     assert path.read_bytes() == before
 
 
+NEWER = b'{"format": "smee-aggregator statistics", "version": 3}'
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"header": np.frombuffer(NEWER, np.uint8)}, "version 3.*upgrade"),
         ({"mean": np.array([{}])}, "damaged"),
         ({"mean": np.zeros(3)}, "shaped"),
         ({"mean": np.full(4, np.nan)}, "NaN"),

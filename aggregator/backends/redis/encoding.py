@@ -8,15 +8,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from aggregator._validation import check_classes, check_names
 from aggregator.ensemble.class_changes import Renames
-from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.labels import TrueLabel
-from aggregator.storage.array_file import with_prefix
+from aggregator.storage.array_file import ArrayFormat, with_prefix
+from aggregator.storage.old_arrays import upgrade_shared_counts
+from aggregator.storage.state_format import decode_counts
 from aggregator.stream.by_name import read_answers
 from aggregator.stream.named_counts import NamedCounts
+
+VERSION = 3
+_COUNTS = ArrayFormat(
+    name="smee-aggregator counts",
+    version=VERSION,
+    what="shared state",
+    advice="It was left as it is; to start afresh, end the URL with another #name",
+    upgrade=upgrade_shared_counts,
+)
 
 
 def encode_label(label: TrueLabel, classes: Sequence[str]) -> bytes:
@@ -56,27 +64,20 @@ def encode_named_counts(named: NamedCounts) -> bytes:
         "providers": named.providers,
         "n_items": named.n_items,
     }
-    arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    arrays: dict[str, Any] = {}
     for position, counts in enumerate(named.counts):
         arrays |= with_prefix(f"{position}.", vars(counts))
-    np.savez(buffer := io.BytesIO(), **arrays)
+    buffer = io.BytesIO()
+    _COUNTS.dump(buffer, header, arrays)
     return buffer.getvalue()
 
 
-def decode_named_counts(content: bytes) -> NamedCounts:
-    """Raise any kind of error for damage."""
-    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-        header = json.loads(archive["header"].tobytes())
-        counts = tuple(
-            PairCounts(
-                **{name: archive[f"{position}.{name}"] for name in ("both", "voted", "shared")},
-                items=float(archive[f"{position}.items"]),
-            )
-            for position in range(2 if header["coding"] else 1)
+def decode_named_counts(content: bytes, place: str) -> NamedCounts:
+    with _COUNTS.reading(place, content) as (header, arrays):
+        classes, providers = check_classes(header["classes"]), check_names(header["providers"], "")
+        counts = [decode_counts(arrays, "0.", len(classes), len(providers))]
+        if header["coding"]:
+            counts.append(decode_counts(arrays, "1.", None, len(providers)))
+        return NamedCounts(
+            classes, header["coding"], providers, int(header["n_items"]), tuple(counts)
         )
-    classes, providers = check_classes(header["classes"]), check_names(header["providers"], "")
-    for each in counts:
-        tables = (each.both, each.voted, each.shared)
-        if any(t.shape[-2:] != (len(providers),) * 2 or not np.isfinite(t).all() for t in tables):
-            raise ValueError("the arrays don't fit together")
-    return NamedCounts(classes, header["coding"], providers, int(header["n_items"]), counts)

@@ -16,6 +16,7 @@ from typing import Any
 from aggregator._errors import StateError
 from aggregator.backends.redis.connection import RedisConnection
 from aggregator.backends.redis.encoding import (
+    VERSION,
     decode_labels,
     decode_named_counts,
     encode_label,
@@ -23,10 +24,10 @@ from aggregator.backends.redis.encoding import (
 )
 from aggregator.config.task import Question
 from aggregator.ensemble.labels import LabelSet, TrueLabel
+from aggregator.storage.array_file import too_new
 from aggregator.stream.named_counts import NamedCounts
 from aggregator.stream.stream import Stream
 
-VERSION = 2
 MOST_MARKS, _TRIES = 200_000, 8
 _PARTS = ("state", "lessons", "seen", "drift")
 
@@ -138,11 +139,11 @@ class SharedModel:
                 return _Pull(revision, total, labels_revision, labels)
 
             total, fields = await asyncio.to_thread(_added, total, stored, push, run)
-            # Version 1 differs only in its labels, so keep that version until a label is written.
-            fields |= {"version": version or 1, "revision": (revision := secrets.token_bytes(8))}
+            revision = secrets.token_bytes(8)
+            fields |= {"version": VERSION, "revision": revision}
             pipe.multi()
             if entries is not None:
-                fields |= {"version": VERSION, "lessons": (labels_revision := revision)}
+                fields["lessons"] = labels_revision = revision
                 pipe.delete(listed)
                 pipe.rpush(listed, *entries)
             pipe.hset(state, mapping=fields)
@@ -150,25 +151,18 @@ class SharedModel:
         return _Pull(revision, total, labels_revision, labels)
 
     def _decode(self, version: bytes | None, *blobs: bytes | None) -> list[NamedCounts]:
-        address = self._connection.address
-        if version not in (None, b"1", b"%d" % VERSION):
-            raise StateError(f"the state in {address} is from a newer release; upgrade")
-        try:
-            counts = [
-                self._nothing
-                if each is None
-                else decode_named_counts(each).for_classes(self._nothing.classes, self._renames)
-                for each in blobs
-            ]
-        except Exception:  # zipfile, numpy and json raise many types for damaged data.
-            raise StateError(
-                f"the state in {address} is damaged, and was left as it is; "
-                "to start afresh, end the URL with another #name"
-            ) from None
+        place = f"the state in {self._connection.address}"
+        if version not in (None, b"1", b"2", b"%d" % VERSION):
+            raise too_new(place, "has a format version")
+        counts = [
+            self._nothing
+            if each is None
+            else decode_named_counts(each, place).for_classes(self._nothing.classes, self._renames)
+            for each in blobs
+        ]
         if mismatch := self._nothing.mismatch(counts[0]):
             raise StateError(
-                f"the state in {address} {mismatch}; "
-                "to keep a separate state, end the URL with another #name"
+                f"{place} {mismatch}; to keep a separate state, end the URL with another #name"
             )
         return counts
 
