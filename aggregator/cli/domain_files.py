@@ -13,7 +13,7 @@ import numpy as np
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.class_changes import Renames
-from aggregator.tables import EMPTY, ReadOptions, Row, Table, open_table
+from aggregator.tables import Problem, ReadOptions, Row, Table, open_table
 from aggregator.tables.class_reader import class_reader
 from aggregator.tables.names import fold, matches
 
@@ -127,7 +127,7 @@ def _number(cell: Any) -> float:
 
 def _checked_rows(table: Table, path: Path) -> Iterator[Row]:
     for number, row in enumerate(table.rows(), 1):
-        if row.problem not in (None, EMPTY):
+        if row.problem not in (None, Problem.EMPTY):
             raise InputError(f"{path}, data row {number}: {row.problem}")
         yield row
 

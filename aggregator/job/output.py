@@ -19,7 +19,7 @@ from aggregator.job.writer import Progress
 from aggregator.live.overview import first_problem, overall_audit, overall_weights
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
-from aggregator.tables import EMPTY, Table, WriteOptions, write_table
+from aggregator.tables import Problem, Table, WriteOptions, write_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class JobSummary:
 
     @property
     def n_failed(self) -> int:
-        return self.n_unlabelled - self.unsent[EMPTY]
+        return self.n_unlabelled - self.unsent[Problem.EMPTY]
 
     @property
     def is_over_budget(self) -> bool:

@@ -130,7 +130,7 @@ def with_endings(item: Any, ending: str) -> Any:
 def item_of(row: Row) -> tuple[Any, str | None]:
     """Return the row's item, or else why it has none."""
     if row.problem is not None:
-        return None, row.problem
+        return None, row.problem.value
     try:
         return snapshot(row.item), None
     except InputError as error:

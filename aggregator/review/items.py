@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 
 from aggregator.ensemble.answers import Ints
 from aggregator.tables import Table
-from aggregator.tables.images import FORMATS, ImageFolder
+from aggregator.tables.images import ImageFolder
+from aggregator.tables.table import IMAGE_FORMATS
 from aggregator.tables.values import as_text
 
 Fields = dict[str, str | bytes | Path]
@@ -19,7 +20,7 @@ _MOST_CHARACTERS, _BYTES_AHEAD, _MOST_PIXELS = 100_000, 200 << 20, (1600, 1600)
 _START = 80
 
 
-class Items:
+class ShownItems:
     def __init__(self, table: Table, positions: Ints) -> None:
         self._table, self._positions = table, positions
         self._held: dict[int, Fields] = {}
@@ -54,7 +55,7 @@ def as_jpeg(content: bytes | Path) -> bytes | None:
     """Browsers can't show every format that a job takes. None if it is no image."""
     with suppress(Exception):  # Damage surfaces from each format's decoder, as many types.
         source = content if isinstance(content, Path) else io.BytesIO(content)
-        with Image.open(source, formats=FORMATS) as opened:
+        with Image.open(source, formats=IMAGE_FORMATS) as opened:
             opened.thumbnail(_MOST_PIXELS)
             image = ImageOps.exif_transpose(opened).convert("RGBA")
         flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)

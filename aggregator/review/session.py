@@ -17,7 +17,7 @@ from aggregator.config.task import UNNAMED, YES
 from aggregator.fit.audit.estimates import FEWEST_LABELS
 from aggregator.job.worklist import Plan
 from aggregator.live.overview import overall_audit
-from aggregator.review.items import Items
+from aggregator.review.items import ShownItems
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.labels import Review
@@ -34,7 +34,7 @@ _log = logging.getLogger("aggregator")
 class Session:
     def __init__(self, project: Project, store: AnswerStore) -> None:
         """`store` is a connection of its own, so that a label never waits for a refit's reading."""
-        self.project, self.items = project, Items(project.table, project.positions)
+        self.project, self.items = project, ShownItems(project.table, project.positions)
         self._store, self._task, self._ids = store, project.task, project.worklist.ids
         self._by_id = np.argsort(self._ids)
         self._is_random: dict[int, bool] = {}

@@ -30,10 +30,10 @@ from aggregator.review.importing import (
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
-from aggregator.tables import ReadOptions, open_table
-from aggregator.tables.delimited import TOO_WIDE, write_delimited
+from aggregator.tables import Problem, ReadOptions, open_table
+from aggregator.tables.delimited import write_delimited
 from aggregator.tables.label_columns import LabelColumn, listing_column, named_column
-from aggregator.tables.names import fold
+from aggregator.tables.names import fold, matches
 from aggregator.tables.writing import make_way
 
 ID_COLUMN, LABEL_COLUMN = "review_id", "true_label"
@@ -51,7 +51,7 @@ def columns_to_fill(task: Task) -> dict[str, tuple[str, ...]]:
 def sheet_target(
     store: AnswerStore, path: Path, *, overwrite: bool, on_copy: Callable[[Path], None]
 ) -> Target:
-    """A sheet whose labels were imported may hold notes too, so a copy of it is kept."""
+    """An edited sheet is kept as a copy. It may hold notes, or labels that can't be read."""
     if path.suffix.lower() != ".csv":
         raise ConfigError("--export writes a CSV file; end its name with .csv")
     is_sheet = False
@@ -68,7 +68,7 @@ def sheet_target(
         overwrite=overwrite,
         needed=files_of(store.path),
         journals=[store.path],
-        copy_name="edited" if is_sheet else None,
+        copy_name="edited" if is_sheet or overwrite else None,
         on_copy=on_copy,
     )
 
@@ -127,18 +127,17 @@ def _read_sheet(
     labels: Labels = {}
     columns, places = _label_columns(task_with_old_names(store)), dict[int, str]()
     with open_table(path, replace(reading, columns=[columns[0].column], multiline=True)) as table:
-        names = [fold(name.strip("\ufeff")) for name in table.columns]
-        if ID_COLUMN not in names:
+        if not matches(ID_COLUMN, table.columns):
             raise InputError(
                 f"{path} has lost its column {ID_COLUMN}, which says which row is which"
             )
-        id_place = names.index(ID_COLUMN)
+        id_place = table.position_of(ID_COLUMN)
         readers = [(each, table.position_of(each.column)) for each in columns]
         for number, row in enumerate(table.rows(), 2):
             review_id = fold(str(row.cells[id_place] or ""))
             found = _ID.fullmatch(review_id)
             place = f"row {number} of {path}{f' ({review_id})' if found else ''}"
-            if row.problem == TOO_WIDE:
+            if row.problem is Problem.TOO_WIDE:
                 raise InputError(f"in {place}, {row.problem}")
             own = {
                 each.question: store.task.by_name[each.question].classes[k]

@@ -2,11 +2,11 @@
 
 from aggregator.tables.options import ReadOptions, WriteOptions
 from aggregator.tables.reading import open_table
-from aggregator.tables.table import EMPTY, Row, Table
+from aggregator.tables.table import Problem, Row, Table
 from aggregator.tables.writing import output_format, write_table
 
 __all__ = [
-    "EMPTY",
+    "Problem",
     "ReadOptions",
     "Row",
     "Table",

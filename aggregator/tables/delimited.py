@@ -21,14 +21,13 @@ from aggregator.tables.joined_rows import JoinedRows
 from aggregator.tables.lines import read_lines
 from aggregator.tables.names import fold, listed, unused
 from aggregator.tables.options import ReadOptions, parse_delimiter
-from aggregator.tables.table import Row, Source, Table
+from aggregator.tables.table import Problem, Row, Source, Table
 from aggregator.tables.values import as_text
 
 _DELIMITERS = ",;\t|"
 # Decoded text has no lone surrogate, so this keeps the commas of a one-column file in its cells.
 _NO_DELIMITER = "\ud800"
 _HEAD_CHARACTERS = 1 << 20
-TOO_WIDE = "the row has more cells than the header; put quotes around text that has a delimiter"
 
 _FORMULA = re.compile(r"[\t\r]|[\s\0\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _SIGNED_NUMBER = re.compile(r" *[+-][.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?%? *")
@@ -62,7 +61,7 @@ class DelimitedTable(Table):
         for cells in self._records():
             if len(cells) > width and (len(cells) > self._longest or _filled(cells[width:])):
                 extra = [self._delimiter.join(cells[width:])]
-                yield Row((cells[:width] + extra)[:total], None, TOO_WIDE)
+                yield Row((cells[:width] + extra)[:total], None, Problem.TOO_WIDE)
             elif len(cells) == total:
                 yield self._row(cells) if with_items else Row(cells, None, None)
             else:

@@ -12,13 +12,12 @@ from PIL import Image
 from aggregator._errors import InputError
 from aggregator._items import MAX_BYTES
 from aggregator.tables.options import ReadOptions
-from aggregator.tables.table import Row, Source, Table
+from aggregator.tables.table import IMAGE_FORMATS, Problem, Row, Source, Table
 
-# Pillow reads many more, some of them by running other programs.
-FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 # The last three can't be read, but a photograph should get a row that says so.
 _SUFFIXES = tuple(
-    f".{name.lower()}" for name in (*FORMATS, "jpg", "jfif", "pgm", "tif", "avif", "heic", "heif")
+    f".{name.lower()}"
+    for name in (*IMAGE_FORMATS, "jpg", "jfif", "pgm", "tif", "avif", "heic", "heif")
 )
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 
@@ -32,7 +31,7 @@ class ImageFolder(Table):
         self._paths, strays = self._list()
         if not self._paths:
             raise InputError(
-                f"{source.name} holds no images in any of these formats: {', '.join(FORMATS)}"
+                f"{source.name} holds no images. The formats are {', '.join(IMAGE_FORMATS)}"
             )
         if strays:
             self.notes.append(
@@ -76,20 +75,20 @@ class ImageFolder(Table):
         return stamp
 
 
-def _read(path: Path) -> tuple[bytes | None, str | None]:
+def _read(path: Path) -> tuple[bytes | None, Problem | None]:
     try:
         status = path.stat()
         if status.st_size > MAX_BYTES:
-            return None, f"the image is over {MAX_BYTES >> 20} MiB; make it smaller"
+            return None, Problem.TOO_LARGE
         content = path.read_bytes() if stat.S_ISREG(status.st_mode) else b""
-    except OSError as error:
-        return None, f"the file cannot be read: {error.strerror}"
+    except OSError:
+        return None, Problem.UNREADABLE
     try:
         # Pillow warns of odd metadata and large images.
         with warnings.catch_warnings(action="ignore"):
-            Image.open(io.BytesIO(content), formats=FORMATS).verify()
+            Image.open(io.BytesIO(content), formats=IMAGE_FORMATS).verify()
     except Image.DecompressionBombError:
-        return None, "the image has too many pixels; make it smaller"
+        return None, Problem.TOO_MANY_PIXELS
     except Exception:  # Each format's decoder raises its own types for damage.
-        return None, f"the file is damaged, or is none of {', '.join(FORMATS)}"
+        return None, Problem.DAMAGED
     return content, None

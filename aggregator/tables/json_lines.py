@@ -11,15 +11,11 @@ from aggregator._errors import InputError
 from aggregator.tables.lines import read_lines
 from aggregator.tables.names import fold, unused
 from aggregator.tables.options import ReadOptions
-from aggregator.tables.table import Row, Source, Table
+from aggregator.tables.table import Problem, Row, Source, Table
 from aggregator.tables.values import as_json
 
 MAX_KEYS = 2_000
 _UNREAD = object()
-_HALF_A_CHARACTER = re.compile(
-    r"\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]..", re.IGNORECASE
-)
-_HALVED = "holds half of a character, such as a cut emoji ({}); remove it"
 
 
 class JsonLinesTable(Table):
@@ -53,13 +49,13 @@ class JsonLinesTable(Table):
             cells: list[Any] = [None] * len(self.columns)
             if value is _UNREAD:
                 cells[-1] = line.rstrip("\r\n")
-                yield Row(cells, None, f"the line {_fault_of(line)}")
+                yield Row(cells, None, Problem.NOT_JSON)
             else:
                 cells[len(keys)] = value
                 if len(keys) in self._fields.values():
                     yield self._row(cells)
                 else:
-                    yield Row(cells, None, "the line is not a JSON object")
+                    yield Row(cells, None, Problem.NOT_AN_OBJECT)
 
     def _check_form(self) -> None:
         """An array of records would be read as one item, or as many broken lines."""
@@ -92,14 +88,8 @@ class JsonLinesTable(Table):
 
     def _values(self) -> Generator[tuple[str, Any], None, None]:
         for line in read_lines(self._source, self._options.encoding):
-            if line.isspace():
-                continue
-            try:
-                # Unlike `json`, this has a fixed limit on depth, whatever the caller's stack.
-                value = from_json(line.removeprefix("\ufeff"))
-            except ValueError:
-                value = _UNREAD
-            yield line, value
+            if not line.isspace():
+                yield line, _parsed(line)
 
 
 class JsonArrayTable(JsonLinesTable):
@@ -107,23 +97,23 @@ class JsonArrayTable(JsonLinesTable):
 
     def _check_form(self) -> None:
         text = "".join(read_lines(self._source, self._options.encoding))
-        try:
-            self._elements, problem = from_json(text), "is not a JSON array"
-        except ValueError:
-            self._elements, problem = None, _fault_of(text)
+        self._elements = _parsed(text)
         if not isinstance(self._elements, list):
             raise InputError(
-                f"{self._source.name} {problem}. It should be a list, with an element for each "
-                "item. If it has one value on each line, use --input-format jsonl"
+                f"{self._source.name} is not a valid JSON array, with an element for each item. "
+                "If it has one value on each line, use --input-format jsonl"
             )
 
     def _values(self) -> Generator[tuple[str, Any], None, None]:
         return (("", element) for element in self._elements)
 
 
-def _fault_of(text: str) -> str:
-    half = _HALF_A_CHARACTER.search(text)
-    return _HALVED.format(half[0]) if half else "is not valid JSON, or is nested too deeply"
+def _parsed(text: str) -> Any:
+    try:
+        # Unlike `json`, this has a fixed limit on depth, whatever the caller's stack.
+        return from_json(text)
+    except ValueError:
+        return _UNREAD
 
 
 def write_json_lines(file: BinaryIO, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

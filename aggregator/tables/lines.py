@@ -8,16 +8,16 @@ from aggregator.tables.table import Row, Source, Table
 
 
 def read_lines(source: Source, encoding: str | None) -> Generator[str, None, None]:
-    """Yield each line with its ending, and without a byte-order mark."""
+    """Yield each line with its ending."""
     try:
-        with source.path.open(encoding=encoding or "utf-8", newline="") as file:
-            first = file.readline().removeprefix("\ufeff")
-            # UTF-16 without a mark passes for UTF-8 with a NUL beside each letter.
-            if "\0" not in first[:2]:
-                if first:
-                    yield first
-                yield from file
-                return
+        with source.path.open(encoding=encoding or "utf-8-sig", newline="") as file:
+            first = file.readline()
+            if "\0" in first[:2]:  # UTF-16 with no byte-order mark is valid UTF-8, but garbled.
+                raise UnicodeError
+            if first:
+                yield first
+            yield from file
+        return
     except UnicodeError:
         pass  # The error holds the file's bytes, so ours must not chain to it.
     except OSError as error:

@@ -1,8 +1,10 @@
-"""Match, list and tell apart the names of columns."""
+"""Find, list and tell apart the names of columns."""
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+
+from aggregator._errors import InputError
 
 _MOST_LISTED = 30
 _MOST_ROWS_LISTED = 20
@@ -19,6 +21,25 @@ def matches(wanted: str, names: Sequence[str]) -> list[int]:
     folded = fold(wanted)
     exact = [position for position, name in enumerate(names) if name == wanted]
     return exact or [position for position, name in enumerate(names) if fold(name) == folded]
+
+
+def find_column(wanted: str, columns: Sequence[str], table: str = "the table") -> int:
+    """Return a column's position. Case and spaces are ignored, unless they tell two apart."""
+    found = matches(wanted, columns)
+    if len(found) == 1:
+        return found[0]
+    names = distinct(columns)
+    found = matches(wanted, names) or found
+    if not found:
+        raise InputError(
+            f"{table} has no column {listed([wanted])}. Its columns are {listed(names)}"
+        )
+    if len(found) > 1:
+        raise InputError(
+            f"{table} has {len(found)} columns called {wanted!r}. "
+            f"Name one of {listed([names[position] for position in found])}"
+        )
+    return found[0]
 
 
 def unused(name: str, taken: set[str]) -> str:

@@ -3,17 +3,35 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from aggregator._errors import InputError
-from aggregator._items import MAX_CHARACTERS
-from aggregator.tables.names import distinct, listed, matches
+from aggregator._items import MAX_BYTES, MAX_CHARACTERS
+from aggregator.tables.names import distinct, find_column, listed
 from aggregator.tables.options import ReadOptions
 from aggregator.tables.values import as_field, as_text, is_empty
 
-EMPTY = "the cell is empty"
-_TOO_LONG = f"the item has over {MAX_CHARACTERS:,} characters; shorten it"
+# Pillow reads many more, some of them by running other programs.
+IMAGE_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+
+
+class Problem(StrEnum):
+    """Why a row has no item. Each value is shown to the user."""
+
+    EMPTY = "the cell is empty"
+    TOO_LONG = f"the item has over {MAX_CHARACTERS:,} characters; shorten it"
+    TOO_WIDE = "the row has more cells than the header; put quotes around text that has a delimiter"
+    NOT_JSON = (
+        "the line is not valid JSON, is nested too deeply, or holds half of a character, "
+        "such as a cut emoji"
+    )
+    NOT_AN_OBJECT = "the line is not a JSON object"
+    UNREADABLE = "the file cannot be read; check that it is there, and that you may open it"
+    TOO_LARGE = f"the image is over {MAX_BYTES >> 20} MiB; make it smaller"
+    TOO_MANY_PIXELS = "the image has too many pixels; make it smaller"
+    DAMAGED = f"the file is damaged, or is none of {', '.join(IMAGE_FORMATS)}"
 
 
 class Row(NamedTuple):
@@ -21,7 +39,7 @@ class Row(NamedTuple):
 
     cells: Sequence[Any]
     item: Any
-    problem: str | None
+    problem: Problem | None
 
     def __repr__(self) -> str:
         return f"Row(problem={self.problem!r})"
@@ -68,19 +86,7 @@ class Table(ABC):
         return list(self._fields.values()) or [0]
 
     def position_of(self, column: str) -> int:
-        """Find a column by name, ignoring case and spaces unless they tell two apart."""
-        names = distinct(self.columns)
-        found = matches(column, names) or matches(column, self.columns)
-        if not found:
-            raise InputError(
-                f"{self._source.name} has no column {column!r}. Its columns are {listed(names)}"
-            )
-        if len(found) > 1:
-            raise InputError(
-                f"{self._source.name} has {len(found)} columns called {column!r}. "
-                f"Name one of {listed([names[position] for position in found])}"
-            )
-        return found[0]
+        return find_column(column, self.columns, self._source.name)
 
     def check_unchanged(self) -> None:
         """Raise `InputError` if the file has been edited or replaced since it was opened."""
@@ -113,14 +119,15 @@ class Table(ABC):
         if len(self._fields) > 1:
             fields = {name: as_field(cells[position]) for name, position in self._fields.items()}
             if all(map(is_empty, fields.values())):
-                return Row(cells, None, EMPTY)
+                return Row(cells, None, Problem.EMPTY)
             return Row(cells, fields, None)
         (position,) = self._fields.values()
         value = cells[position]
         if is_empty(value):
-            return Row(cells, None, EMPTY)
+            return Row(cells, None, Problem.EMPTY)
         if isinstance(value, str):
-            too_long = len(value) > MAX_CHARACTERS
-            return Row(cells, None, _TOO_LONG) if too_long else Row(cells, value, None)
+            if len(value) > MAX_CHARACTERS:
+                return Row(cells, None, Problem.TOO_LONG)
+            return Row(cells, value, None)
         item = as_field(value) if isinstance(value, bytes | list | dict) else as_text(value)
         return Row(cells, item, None)

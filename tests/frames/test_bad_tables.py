@@ -89,9 +89,3 @@ def test_unusual_panels_are_not_taken_for_bad_tables():
 def test_combine_points_to_combine_table(answers):
     with pytest.raises(InputError, match="combine_table"):
         combine(answers)
-
-
-def test_half_a_character_in_a_label_is_refused():
-    labels = ["cat", "dog\ud83d"] * 3
-    with pytest.raises(InputError, match="half of a character"):
-        combine_table(pd.DataFrame({"a": labels, "b": labels}, dtype=object))

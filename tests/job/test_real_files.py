@@ -51,6 +51,31 @@ def test_a_json_array(classify_file, indent):
     assert "use --input-format jsonl" in classify_file("in.json")[1]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("in.csv", "id,text\n1,item 1 ASCII\n2,item 2 {}\n"),
+        ("in.jsonl", '{{"text": "item 1 ASCII"}}\n{{"text": "item 2 {}"}}\n'),
+        ("in.txt", "item 1 ASCII\nitem 2 {}\n"),
+    ],
+)
+def test_another_encoding_needs_its_flag(classify, run, name, content, encoding):
+    word = "café" if encoding == "cp1252" else "tea"
+    Path(name).write_text(content.format(word), encoding)
+    command = ["classify", name, "--output", "out.csv"]
+    if name != "in.txt":
+        command += ["--column", "text"]
+    panel.calls.clear()
+    code, printed = run(*command)
+    assert code != 0
+    assert "is not UTF-8 text. Name its encoding with --encoding" in printed
+    assert not panel.calls
+
+    assert run(*command, "--encoding", encoding)[0] == 0
+    assert [row["text"] for row in read_output()] == ["item 1 ASCII", f"item 2 {word}"]
+
+
 def test_a_cut_emoji_is_named(classify_file):
     lines = [{"text": "item 1 😀"}, {"text": "item 2 😀 \ud83d"}]
     Path("in.jsonl").write_text("\n".join(map(json.dumps, lines)))

@@ -210,3 +210,23 @@ async def test_a_running_aggregator_learns_from_a_review_of_its_recording(classi
         await until(lambda: agg.scorecard().labels == 30)
     truth = read_recording("answers.db").truth
     assert (truth == TRUTH[:120]).sum() == 30
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_sheet_in_another_encoding_loses_no_label(run, exported, take_in, encoding):
+    write([row | {"note": "café"} for row in filled(exported)])
+    sheet = Path("todo.csv")
+    saved = sheet.read_text("utf-8-sig").encode(encoding)
+    sheet.write_bytes(saved)
+    code, printed = take_in()
+    assert code != 0
+    assert "--encoding" in printed
+
+    export = "review", "out.csv", "--export", "todo.csv"
+    assert run(*export)[0] != 0
+    assert sheet.read_bytes() == saved
+    assert run(*export, "--overwrite")[0] == 0
+    assert Path("todo.edited.csv").read_bytes() == saved
+
+    _, printed = run("review", "out.csv", "--import", "todo.edited.csv", "--encoding", encoding)
+    assert "100 are new" in printed

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregator._items import MAX_CHARACTERS
-from aggregator.tables import EMPTY
+from aggregator.tables import Problem
 from tests.tables.common import OUTPUTS, SECRET, convert, items, read, records, refusal
 
 CLEAN = 'id,text\n007,"Good, really"\n2,NA\n3,1e5\n4,"遁接\n""so"""\n5,\n'
@@ -42,7 +42,7 @@ def test_files_as_people_save_them_give_the_clean_result(save, form):
     _, rows = read(save("in [1]*.CSV", SAVED[form]), "text")
     assert [row.cells for row in rows] == CELLS
     assert [row.item for row in rows] == [*(cells[1] for cells in CELLS[:-1]), None]
-    assert [row.problem for row in rows] == [None] * 4 + [EMPTY]
+    assert [row.problem for row in rows] == [None] * 4 + [Problem.EMPTY]
 
 
 @given(

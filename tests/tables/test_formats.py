@@ -11,7 +11,7 @@ from PIL import Image
 
 from aggregator import InputError
 from aggregator._items import MAX_BYTES
-from aggregator.tables import EMPTY, ReadOptions, open_table
+from aggregator.tables import Problem, ReadOptions, open_table
 from tests.base_install import needs
 from tests.tables.common import OUTPUTS, SECRET, convert, items, read, records, refusal
 
@@ -42,7 +42,7 @@ def test_plain_lines_are_sent_as_written(save):
 def test_nested_json_survives(save):
     lines = [{"text": "a", "more": {"n": [1, 2.5, None]}, "id": 10**30}, {"text": "", "new": True}]
     path = save("in.jsonl", "\n\n".join(map(json.dumps, lines)))
-    assert [row.problem for row in read(path, "TEXT")[1]] == [None, EMPTY]
+    assert [row.problem for row in read(path, "TEXT")[1]] == [None, Problem.EMPTY]
     assert items(path, "more")[0] == lines[0]["more"]
     assert records(convert(path, ".jsonl", "text"))[0] == {**lines[0], "new": None, "label": "yes"}
     for suffix in (".csv", ".parquet"):

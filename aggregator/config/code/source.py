@@ -16,15 +16,15 @@ _IMPORTS = ast.Import | ast.ImportFrom
 
 def statements_behind(module: str, name: str) -> list[str]:
     """Return no statements if the source doesn't show where the name comes from."""
-    source = _Source(module.partition(".")[0])
-    source.follow(module, name)
-    if not source.found:
+    tracer = _Tracer(module.partition(".")[0])
+    tracer.follow(module, name)
+    if not tracer.found:
         return []
-    source.follow(module, _EFFECTS)
-    return [ast.unparse(source.found[place]) for place in sorted(source.found)]
+    tracer.follow(module, _EFFECTS)
+    return [ast.unparse(tracer.found[place]) for place in sorted(tracer.found)]
 
 
-class _Source:
+class _Tracer:
     def __init__(self, package: str) -> None:
         self._package = package
         """It counts as the user's own even if it is installed."""

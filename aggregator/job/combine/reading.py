@@ -11,12 +11,12 @@ from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, YES_OR_NO, Task, yes_or_no_questions
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.job.description import AnswerOptions
-from aggregator.tables import ReadOptions, Table, open_table
+from aggregator.tables import Problem, ReadOptions, Table, open_table
 from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.multi_label import read_multi_label
 from aggregator.tables.answers.reader import TableAnswers, check_order, read_table
 from aggregator.tables.answers.truth import truth_in_column
-from aggregator.tables.delimited import TOO_WIDE, unescaped
+from aggregator.tables.delimited import unescaped
 from aggregator.tables.label_columns import LabelColumn
 from aggregator.tables.names import distinct
 
@@ -34,7 +34,7 @@ def read_columns(table: Table) -> Columns:
     cells: list[list[Any]] = [[] for _ in table.columns]
     texts: dict[str, str] = {}
     for number, row in enumerate(table.rows(with_items=False), 1):
-        if row.problem == TOO_WIDE or (row.problem or "").startswith("the line "):
+        if row.problem in (Problem.TOO_WIDE, Problem.NOT_JSON, Problem.NOT_AN_OBJECT):
             raise InputError(f"in data row {number}, {row.problem}")
         for column, cell in zip(cells, row.cells, strict=True):
             if type(cell) is str and cell not in texts:

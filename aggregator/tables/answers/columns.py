@@ -9,9 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, Ints
-from aggregator.tables.names import listed, matches
+from aggregator.tables.names import find_column
 from aggregator.tables.values import as_text, is_empty
 
 # A spreadsheet or a data frame turns the label 1 into 1.0.
@@ -33,17 +32,8 @@ class Columns:
         cells = list(columns.values())
         return cls(list(columns), len(cells[0]) if cells else 0, cells.__getitem__)
 
-    def position_of(self, name: object) -> int:
-        """Find a column by name, ignoring case and spaces unless they tell two apart."""
-        found = matches(str(name), self.names)
-        if not found:
-            raise InputError(
-                f"the table has no column {listed([str(name)])}. "
-                f"Its columns are {listed(self.names)}"
-            )
-        if len(found) > 1:
-            raise InputError(f"the table has {len(found)} columns called {name!r}; rename some")
-        return found[0]
+    def position_of(self, name: str) -> int:
+        return find_column(name, self.names)
 
     def cell(self, name: str, row: int) -> str:
         return f"{self.place(row)} of column {name!r}"

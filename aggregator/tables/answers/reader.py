@@ -1,6 +1,5 @@
 """Turn columns of cells into checked answers. Data frames and files share this."""
 
-import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
@@ -29,7 +28,6 @@ from aggregator.tables.names import fold, listed, matches
 
 _IF_WIDE = "if each provider has a column of its own, give `providers` in place of `long`"
 _FEWEST_TO_JUDGE = 3
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,11 +95,6 @@ def read_table(
         if known is None:
             shapes.check_wide(read, columns.n_rows, are_named=providers is not None)
     found, doubts = (known, []) if known else find_classes(read, columns, more_classes)
-    if any(_SURROGATE.search(name) for name in (*found, *names)):
-        raise InputError(
-            "a label or a provider's name holds half of a character, such as a cut emoji; "
-            "remove it, or read the file again in its own encoding"
-        )
     matcher = Matcher(found, are_given=given is not None)
     rows, positions, given_answers = _entries(read, matcher, columns)
     if items is not None and who is not None:
