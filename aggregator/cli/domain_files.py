@@ -14,7 +14,7 @@ from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.class_changes import Renames
 from aggregator.tables import Problem, ReadOptions, Row, Table, open_table
-from aggregator.tables.class_reader import class_reader
+from aggregator.tables.class_reader import ClassReader
 from aggregator.tables.names import fold, matches
 
 # pandas writes its index under no name, and reads that back under one of these.
@@ -47,7 +47,7 @@ class DomainFiles(ExitStack):
     ) -> tuple[Iterable[Any], Iterable[Any]]:
         if _is_array(path):
             return self.items(path), _array(path, "labels")
-        table, read = self._table(path), class_reader(classes, renames)
+        table, read = self._table(path), ClassReader(classes, renames).read
         is_folder = path.is_dir()
         place = 0 if is_folder else table.position_of(self._label_column)
 

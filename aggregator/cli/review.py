@@ -31,7 +31,7 @@ from aggregator.review.session import Session
 from aggregator.review.spreadsheet import columns_to_fill, export_rows, import_sheet, sheet_target
 from aggregator.storage.answer_store import AnswerStore, is_store
 from aggregator.tables import ReadOptions
-from aggregator.tables.label_columns import NO_CLASS
+from aggregator.tables.class_reader import NO_CLASS
 from aggregator.tables.names import fold
 
 _DISPLAYS = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}

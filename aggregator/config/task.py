@@ -180,7 +180,7 @@ def yes_or_no_questions(
     classes: Sequence[str], renames: Renames, shares: object, usual: Mapping[str, Any]
 ) -> Task:
     if usual["ordinal"]:
-        raise ConfigError("multi_label classes have no order; remove `ordinal`")
+        raise ConfigError("multi_label classes have no order, so they can't be ordinal")
     for name, count in Counter(renames.values()).items():
         if count > 1:
             raise ConfigError(

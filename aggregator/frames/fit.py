@@ -21,9 +21,10 @@ from aggregator.frames.native import Frame
 from aggregator.storage.state import load_states, only_state, save_states, state_lock
 from aggregator.stream.state import ModelState
 from aggregator.tables.answers import truth
-from aggregator.tables.answers.columns import Columns, cells_by_item, name_of
+from aggregator.tables.answers.columns import Columns, cells_by_item
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers, check_order, has_long_columns, read_table
+from aggregator.tables.values import name_of
 
 _log = logging.getLogger("aggregator")
 

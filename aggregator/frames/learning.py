@@ -26,8 +26,8 @@ from aggregator.frames.decisions import Decisions
 from aggregator.frames.pooling import crowd_of, pooling_note
 from aggregator.stream.seeding import seeded_stream, true_labels
 from aggregator.stream.state import ModelState
-from aggregator.tables.answers.columns import name_of
 from aggregator.tables.answers.reader import TableAnswers
+from aggregator.tables.values import name_of
 
 
 class Learnt:

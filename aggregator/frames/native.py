@@ -9,7 +9,7 @@ from narwhals.exceptions import DuplicateError
 
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.tables.answers.columns import Columns
+from aggregator.tables.answers.columns import ArgumentNames, Columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.truth import find_items
 from aggregator.tables.names import fold, unused
@@ -34,6 +34,7 @@ class Frame:
             len(self._frame),
             lambda position: _cells(self._series(position)),
             lambda row: f"row {row} (counting from 0)",
+            ArgumentNames(),
         )
 
     def ordered_classes(self, names: Sequence[str]) -> list[Any] | None:
@@ -91,9 +92,9 @@ class Frame:
         if not backend.is_pandas_like():  # Outside pandas, NaN is a number and not a gap.
             result = result.with_columns(nw.selectors.numeric().fill_nan(None))
         result = result.with_columns(self._labels(table, values, labels)).select("label", *others)
-        if table.long is not None:
+        if table.long and table.items:
             name = unused(table.long[0], {fold(each) for each in result.columns})
-            ids = self._series(self.columns.position_of(table.long[0]))[table.first_rows]
+            ids = self._series(self.columns.position_of(table.long[0]))[table.items.first_rows]
             result = result.with_columns(nw.maybe_reset_index(ids).alias(name)).select(
                 name, *result.columns
             )

@@ -22,7 +22,7 @@ from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.labels import Review
 from aggregator.storage.schema import OFFERED, REVIEW
-from aggregator.tables.label_columns import NO_CLASS
+from aggregator.tables.class_reader import NO_CLASS
 
 Label = str | list[str] | dict[str, str] | None
 """A class, the classes that hold, or a class for each question. None stands for a skip."""

@@ -9,6 +9,7 @@ from aggregator._errors import InputError
 _MOST_LISTED = 30
 _MOST_ROWS_LISTED = 20
 _LONGEST_LISTED = 40
+_LONGEST_QUOTED, _MOST_WORDS_QUOTED = 30, 3
 
 
 def fold(name: str) -> str:
@@ -65,6 +66,11 @@ def distinct(names: Sequence[str]) -> list[str]:
             seen[name] += 1
             result[position] = unused(f"{name.strip()}_{seen[name]}", taken)
     return result
+
+
+def is_short(text: str) -> bool:
+    """Say whether a cell looks more like a label than like an item, so a message may quote it."""
+    return len(text) <= _LONGEST_QUOTED and len(text.split()) <= _MOST_WORDS_QUOTED
 
 
 def listed(names: Sequence[str]) -> str:

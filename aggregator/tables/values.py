@@ -1,11 +1,16 @@
-"""A cell's value as text, as JSON and as something that can be sent."""
+"""A cell's value as text, as JSON, as a name and as something that can be sent."""
 
 import datetime
 import math
+import re
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 from pydantic_core import to_json, to_jsonable_python
+
+# A spreadsheet or a data frame turns the label 1 into 1.0.
+_WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 def is_empty(value: Any) -> bool:
@@ -49,3 +54,23 @@ def as_field(value: Any) -> Any:
         case dict():
             return {name: as_field(element) for name, element in value.items()}
     return as_text(value)
+
+
+def plain(cell: Any) -> Any:
+    """Turn NumPy's values into Python's, and a whole number into an int."""
+    if isinstance(cell, str | int):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, np.generic | np.ndarray):
+        # By way of its text, a single-precision 0.1 stays 0.1.
+        cell = float(str(cell)) if isinstance(cell, np.floating) else cell.tolist()
+    is_whole = isinstance(cell, float | Decimal) and math.isfinite(cell) and cell == int(cell)
+    return int(cell) if is_whole else cell
+
+
+def name_of(cell: Any) -> str:
+    """Return the name of the class or provider that a cell stands for."""
+    cell = plain(cell)
+    text = as_text(cell) if isinstance(cell, str | int | Decimal) else str(cell)
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text

@@ -58,7 +58,7 @@ def test_new_rows_are_decided_by_their_answers_alone(tmp_path):
         ("key", "holds answers or true labels"),
         (["x", "a"], "give each column one role"),
         ("txet", "no column 'txet'"),
-        ("empty", "only empty columns"),
+        ("empty", "are all empty"),
         ("huge", "infinity"),
         ("spaced", "mostly numbers"),
         ("commas", "either thousands or decimals"),

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from aggregator import ConfigError, combine, combine_table
-from aggregator.tables.answers.columns import Columns
+from aggregator.frames.native import Frame
 from aggregator.tables.answers.reader import read_table
 from tests.frames.making import KINDS, PETS, as_lists, panel, pets
 
@@ -122,7 +122,7 @@ def test_a_files_text_is_read_as_a_frames_values_are():
         "b": ["10.0", "2.0", "9", " "],
         "c": ["2", "2", "9", "nan"],
     }
-    table = read_table(Columns.of(cells))
+    table = read_table(Frame(pd.DataFrame(cells, dtype=object)).columns)
     assert table.classes == ("2", "9", "10")
     assert table.answers.dense().tolist() == [[2, 2, 0], [0, 0, 0], [-1, 1, 1], [-1, -1, -1]]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from aggregator import InputError
-from aggregator.tables.class_reader import class_reader
+from aggregator.tables.class_reader import ClassReader
 from tests.job import panel
 from tests.job.panel import read_output
 
@@ -29,7 +29,7 @@ def classify_file(classify, run):
     ],
 )
 def test_true_labels(cell, expected):
-    assert class_reader(["1", "café", "None"], {})(cell, "row 1") == expected
+    assert ClassReader(["1", "café", "None"]).read(cell, "row 1") == expected
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_true_labels(cell, expected):
 )
 def test_an_unknown_label_is_shown_unless_it_may_be_an_item(cell, is_shown):
     with pytest.raises(InputError, match="row 1 is not a class") as caught:
-        class_reader(["1", "café"], {})(cell, "row 1")
+        ClassReader(["1", "café"]).read(cell, "row 1")
     assert (cell in str(caught.value)) == is_shown
 
 

@@ -4,15 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
-from aggregator.ensemble.answers import GAP
 from aggregator.job.description import Layout
 from aggregator.job.fed_back import own_columns
 from aggregator.tables import Table
-from aggregator.tables.answers.columns import Coded, Columns, cells_by_item
+from aggregator.tables.answers.columns import Coded, Columns, cells_by_item, differing_rows
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.shapes import TRUTH_NAME, probability_columns
 from aggregator.tables.held import HeldTable
@@ -36,7 +33,7 @@ class ItemRows:
 
     def __init__(self, table: Table, columns: Columns, item: str | None) -> None:
         self._table, self._columns, self._results = table, columns, results_in(columns)
-        self._ids = None if item is None else columns.coded(self._position(item))
+        self._ids = None if item is None else columns.coded(self.name_of(item))
         self.n_items = columns.n_rows if self._ids is None else len(self._ids.values)
 
     def has(self, name: str) -> bool:
@@ -120,14 +117,11 @@ class ItemRows:
             return True
         cells = self._columns.cells_at(self._position(name))
         codes = Coded.of([str(x) if x and isinstance(x, list | dict) else x for x in cells]).codes
-        items, codes = self._ids.codes[codes != GAP], codes[codes != GAP]
-        one_each = np.zeros(self.n_items, np.int64)
-        one_each[items] = codes
-        return bool((one_each[items] == codes).all())
+        return not len(differing_rows(codes, self._ids))
 
     def _is_telling(self, name: str, task: Task) -> bool:
         """A column of nothing but classes holds someone's answers, and would sway a reviewer."""
-        values = self._columns.coded(self._position(name)).values
+        values = self._columns.coded(self.name_of(name)).values
         try:
             read = label_columns(task, [name], "")[0].read
             for value in values:

@@ -8,17 +8,26 @@ from typing import Any
 
 from aggregator._errors import InputError
 from aggregator.config.learning import LearningSettings
-from aggregator.config.task import UNNAMED, YES_OR_NO, Task, yes_or_no_questions
-from aggregator.ensemble.answers import GAP, Ints
+from aggregator.config.task import UNNAMED, Task, yes_or_no_questions
+from aggregator.ensemble.answers import Ints
 from aggregator.job.description import AnswerOptions
 from aggregator.tables import Problem, ReadOptions, Table, open_table
-from aggregator.tables.answers.columns import Columns
+from aggregator.tables.answers.columns import ArgumentNames, Columns
 from aggregator.tables.answers.multi_label import read_multi_label
 from aggregator.tables.answers.reader import TableAnswers, check_order, read_table
-from aggregator.tables.answers.truth import truth_in_column
+from aggregator.tables.answers.truth import one_for_each_item, truth_in_column
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.label_columns import LabelColumn
 from aggregator.tables.names import distinct
+
+_FLAGS = ArgumentNames(
+    providers="--providers",
+    long="--long",
+    classes="--classes",
+    labels="--truth-column or --labels-column",
+    ordinal="--ordinal",
+    features="--features",
+)
 
 
 def open_answers(
@@ -41,7 +50,7 @@ def read_columns(table: Table) -> Columns:
                 texts[cell] = unescaped(cell)
             column.append(texts[cell] if type(cell) is str else cell)
     names, n_rows = distinct(table.columns), len(cells[0]) if cells else 0
-    return Columns(names, n_rows, cells.__getitem__, lambda row: f"data row {row + 1}")
+    return Columns(names, n_rows, cells.__getitem__, lambda row: f"data row {row + 1}", _FLAGS)
 
 
 @dataclass(frozen=True)
@@ -68,13 +77,13 @@ class FileAnswers:
 
     def true_labels(self, column: LabelColumn) -> Ints:
         """Return each item's class, or `GAP`."""
-        columns, name = self.columns, column.column
-        if self.is_multi_label:
-            coded = columns.coded(columns.position_of(name))
-            found = [column.read(value, f"column {name!r}") for value in coded.values]
-            cells = [None if k == GAP else YES_OR_NO[k] for k in coded.mapped(found).tolist()]
-            columns = replace(Columns.of({name: cells}), place=columns.place)
-        return truth_in_column(self.by_question[column.question], columns, name)
+        table, columns, name = self.by_question[column.question], self.columns, column.column
+        if not self.is_multi_label:
+            return truth_in_column(table, columns, name)
+        lists = columns.coded_lists(name)
+        cells = zip(lists.values, lists.first_rows.tolist(), strict=True)
+        found = [column.read(value, columns.cell(name, row)) for value, row in cells]
+        return one_for_each_item(lists.mapped(found), table, columns, name)
 
 
 def read_answers(

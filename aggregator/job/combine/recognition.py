@@ -19,8 +19,9 @@ from aggregator.job.journal import Journal
 from aggregator.job.scan import Hash, Scan, fingerprint, with_endings
 from aggregator.storage.items import FINGERPRINT, GONE
 from aggregator.storage.sqlite import read_columns
-from aggregator.tables.answers.columns import Coded, name_of
+from aggregator.tables.answers.columns import Coded
 from aggregator.tables.names import fold
+from aggregator.tables.values import name_of
 
 Hashes = NDArray[np.uint64]
 _HALF, _RANDOM_BITS = np.dtype(">u8"), 48

@@ -1,6 +1,5 @@
 """One run of `aggregator combine`, from the input to the output."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -67,16 +66,13 @@ class CombineJob(FileJob):
     def run(self) -> JobSummary:
         learning = LearningSettings(**self.overrides)
         self._check_files()
-        try:
-            with (
-                open_answers(self.source, self.reading, self.options) as table,
-                locked(self.journal, 0),
-            ):
-                for note in table.notes:
-                    self._notice(note)
-                return self._combine(table, learning)
-        except (ConfigError, InputError) as error:
-            raise type(error)(_with_flags(str(error))) from None
+        with (
+            open_answers(self.source, self.reading, self.options) as table,
+            locked(self.journal, 0),
+        ):
+            for note in table.notes:
+                self._notice(note)
+            return self._combine(table, learning)
 
     def _combine(self, table: Table, learning: LearningSettings) -> JobSummary:
         original = self._journal_to_read()
@@ -138,7 +134,7 @@ class CombineJob(FileJob):
             return self._of_crowd(summary, read, rows, crowds, providers) if crowds else summary
 
     def _notice(self, text: str) -> None:
-        self.watcher.notice(_with_flags(f"{text[0].upper()}{text[1:].removesuffix('.')}."))
+        self.watcher.notice(f"{text[0].upper()}{text[1:].removesuffix('.')}.")
 
     def _journal_to_read(self) -> Path:
         theirs = journal_beside(Path(self.source))
@@ -163,7 +159,7 @@ class CombineJob(FileJob):
         if lacking := [name for name in reviewed if name not in read.classes]:
             raise ConfigError(
                 f"reviewers gave labels that are no longer classes: {listed(lacking)}. "
-                "Name them in `classes`, spelt just so, or start afresh with another --journal"
+                "Name them in --classes, spelt just so, or start afresh with another --journal"
             )
         return read
 
@@ -304,9 +300,3 @@ class CombineJob(FileJob):
             audit = with_workers(audit, answers, own.classes, own.is_random, workers)
         weights = (dict(zip(workers, x.weights.tolist(), strict=True)) for x in crowds.values())
         return replace(summary, audit=audit, weights=overall_weights(weights), fallback=None)
-
-
-def _with_flags(message: str) -> str:
-    """Replace the argument names of `combine_table` in a message with the command's flags."""
-    message = message.replace("`labels`", "--truth-column or --labels-column")
-    return re.sub(r"`(providers|long|classes|ordinal|features)`", r"--\1", message)

@@ -12,12 +12,11 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, SUM_TOLERANCE, Floats, probability_problem
-from aggregator.tables.answers.columns import Coded, Columns, plain
+from aggregator.tables.answers.columns import Coded, Columns
+from aggregator.tables.class_reader import NO_CLASS, is_missing
 from aggregator.tables.names import fold
-from aggregator.tables.values import is_empty
+from aggregator.tables.values import is_empty, plain
 
-# How R, pandas, Excel and databases write that a cell is empty.
-MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "[]"})
 # A comma is read as a decimal comma, since no probability reaches a thousand.
 _IN_A_SHEET = re.compile(r"(?P<number>-?\d+([.,]\d+)?([eE]-\d+)?)\s*(?P<percent>%)?")
 
@@ -36,7 +35,7 @@ class ColumnAnswers:
 
 def read_column(columns: Columns, position: int, classes: Sequence[str] | None) -> ColumnAnswers:
     """A cell holds a label, a mapping of probabilities, or a list of them in class order."""
-    name, coded = columns.names[position], columns.coded(position)
+    name, coded = columns.names[position], Coded.of(columns.cells_at(position))
     parsed = Coded([_parsed(value) for value in coded.values], coded.codes)
     is_label = [not isinstance(value, Mapping | list) for value in parsed.values]
     if all(is_label):
@@ -52,7 +51,8 @@ def read_column(columns: Columns, position: int, classes: Sequence[str] | None) 
             if classes is None or len(value) != len(classes):
                 raise InputError(
                     f"{place(code)} is a list of length {len(value)}; give one label, or one "
-                    "probability for each class and give `classes` in the same order"
+                    f"probability for each class and give {columns.arguments.classes} "
+                    "in the same order"
                 )
             value = vectors.values[code] = dict(zip(classes, value, strict=True))
         for key in value:
@@ -93,17 +93,22 @@ def read_numbers(columns: Columns, position: int) -> Floats:
         except (TypeError, ValueError, OverflowError):
             raise InputError(
                 f"{columns.cell(columns.names[position], row)} is not a number; "
-                "give a probability from 0 to 1. If this column is for no class, give `classes`, "
-                "or if it holds the labels, give its whole name in `providers`"
+                "give a probability from 0 to 1. If this column is for no class, give "
+                f"{columns.arguments.classes}, or if it holds the labels, give its whole name in "
+                f"{columns.arguments.providers}"
             ) from None
     return numbers
 
 
 def as_number(cell: Any) -> float:
-    is_gap = is_empty(cell) or (isinstance(cell, str) and fold(cell) in MISSING | {"none"})
-    if isinstance(cell, str) and (written := _IN_A_SHEET.fullmatch(cell.strip())):
-        return float(written["number"].replace(",", ".")) / (100 if written["percent"] else 1)
-    return np.nan if is_gap else float(cell)
+    """Read a number as a sheet may have written it. A gap is NaN."""
+    if isinstance(cell, str):
+        if written := _IN_A_SHEET.fullmatch(cell.strip()):
+            number = float(written["number"].replace(",", "."))
+            return number / 100 if written["percent"] else number
+        if is_missing(cell) or fold(cell) == NO_CLASS:
+            return np.nan
+    return np.nan if is_empty(cell) else float(cell)
 
 
 def _parsed(cell: Any) -> Any:
@@ -114,14 +119,17 @@ def _parsed(cell: Any) -> Any:
                 if isinstance(found := parse(cell.strip()), dict | list):
                     cell = found
                     break
-    cell = list(cell) if isinstance(cell, Set) else cell
-    if not isinstance(cell, list | tuple):
+    match cell:
+        case {"choices": list(choices)}:  # As Label Studio writes a label.
+            cell = choices
+    if not isinstance(cell, list | tuple | Set):
         return cell
+    cell = list(cell)
     # Arrow gives a map as a list of pairs.
     if all(isinstance(each, tuple) and len(each) == 2 for each in cell):
         with suppress(TypeError):
             return dict(cell)
-    return plain(cell[0]) if len(cell) == 1 and isinstance(cell[0], str | int) else list(cell)
+    return plain(cell[0]) if len(cell) == 1 and isinstance(cell[0], str | int) else cell
 
 
 def _checked(shares: Floats, columns: Columns, name: str) -> Floats:
@@ -131,7 +139,8 @@ def _checked(shares: Floats, columns: Columns, name: str) -> Floats:
     with np.errstate(invalid="ignore", over="ignore"):
         totals = shares.sum(axis=1)
     is_valid = (np.abs(totals - 1) <= SUM_TOLERANCE) & (shares >= 0).all(axis=1)
-    for row in np.flatnonzero(~is_valid & ~is_gap)[:1].tolist():
+    if (is_wrong := ~is_valid & ~is_gap).any():
+        row = int(is_wrong.argmax())
         raise InputError(
             f"the answer from {name!r} in {columns.place(row)} "
             f"{probability_problem(shares[row]) or 'does not sum to 1'}; give a probability from "

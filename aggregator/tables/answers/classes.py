@@ -1,25 +1,37 @@
-"""Find a table's classes, and match its labels to them."""
+"""Find a table's classes."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
-from aggregator._validation import check_classes, suggest
-from aggregator.ensemble.answers import GAP, Ints
+from aggregator._validation import check_classes
 from aggregator.ensemble.sparse import SparseAnswers
-from aggregator.tables.answers.cells import MISSING, ColumnAnswers
-from aggregator.tables.answers.columns import Coded, Columns, is_short, name_of, plain
-from aggregator.tables.class_reader import class_reader
-from aggregator.tables.names import fold, listed
+from aggregator.tables.answers.cells import ColumnAnswers
+from aggregator.tables.answers.columns import Columns
+from aggregator.tables.class_reader import MINUS_ONE, NUMBER, is_missing, spelling_key
+from aggregator.tables.names import fold, is_short, listed
+from aggregator.tables.values import name_of, plain
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 _RARE = 0.05
-_AS_NUMBER = {"true": "1", "false": "0"}
-_OTHER_FORM = _AS_NUMBER | {number: word for word, number in _AS_NUMBER.items()}
+_AS_NUMBER = {"true": "1.0", "false": "0.0"}
+
+
+class _Mention(NamedTuple):
+    """A class's name, where a provider first used it."""
+
+    name: str
+    answers: ColumnAnswers
+    code: int | None
+    """Its position among the provider's labels, or None if it names a probability."""
+
+    def place(self, columns: Columns) -> str:
+        if self.code is None:
+            return f"the answers of {self.answers.name!r}"
+        return columns.cell(self.answers.name, self.answers.labels.first_row(self.code))
 
 
 def given_classes(classes: Iterable[Any]) -> dict[str, Any]:
@@ -37,34 +49,26 @@ def find_classes(
     answers: Sequence[ColumnAnswers], columns: Columns, more: Iterable[str] = ()
 ) -> tuple[list[str], list[str]]:
     """Return the classes in their natural order, and notes on those that may be gaps."""
-    found: dict[str, tuple[str, ColumnAnswers, int | None]] = {}
-
-    def place(each: ColumnAnswers, code: int | None) -> str:
-        if code is None:
-            return f"the probabilities of {each.name!r}"
-        return columns.cell(each.name, each.labels.first_row(code))
-
-    for each in answers:
-        labels = [*enumerate(each.labels.values), *((None, key) for key in each.keys)]
-        for code, value in labels:
-            name = name_of(value)
-            if code is not None and fold(name) in MISSING:
-                continue
-            first, source, at = found.setdefault(_identity(name), (name, each, code))
-            if name != first:
-                both = f"{first!a} and {name!a}" if is_short(name) else "there"
-                raise InputError(
-                    f"{both} are two spellings of one label, in {place(source, at)} and in "
-                    f"{place(each, code)}; spell them alike, or give `classes` to match both"
-                )
-    _settle_minus_one(found)
-    names = [name.strip() for name, _, _ in found.values()]
-    names = sorted([*names, *(x for x in more if _identity(x) not in found)], key=_natural)
+    found: dict[str, _Mention] = {}
+    argument = columns.arguments.classes
+    for mention in _mentions(answers):
+        first = found.setdefault(_identity(mention.name), mention)
+        if mention.name != first.name:
+            both = f"{first.name!a} and {mention.name!a}" if is_short(mention.name) else "there"
+            raise InputError(
+                f"{both} are two spellings of one label, in {first.place(columns)} and in "
+                f"{mention.place(columns)}; spell them alike, or give {argument} to match both"
+            )
+    _settle_minus_one(found, argument)
+    names = [mention.name.strip() for mention in found.values()]
+    names += [name for name in more if _identity(name) not in found]
     if len(names) < 2:
         what = "only one label" if names else "no answers"
-        raise InputError(f"the table holds {what}; check the columns, or give `classes`")
-    note = "'None' was read as a class; if it means no answer, give `classes` without it"
-    return names, [note] * ("None" in names)
+        raise InputError(f"the table holds {what}; check the columns, or give {argument}")
+    notes = []
+    if "None" in names:
+        notes = [f"'None' was read as a class; if it means no answer, give {argument} without it"]
+    return sorted(names, key=_natural), notes
 
 
 def stray_notes(answers: SparseAnswers, classes: Sequence[str]) -> list[str]:
@@ -84,101 +88,61 @@ def stray_notes(answers: SparseAnswers, classes: Sequence[str]) -> list[str]:
     return [note] if strays else []
 
 
-def caller_values(names: Sequence[str], answers: Sequence[ColumnAnswers]) -> tuple[Any, ...]:
-    """Return the classes in the type that the table's labels have."""
+def caller_values(
+    names: Sequence[str], given: Sequence[Any], answers: Sequence[ColumnAnswers]
+) -> tuple[Any, ...]:
+    """Return the classes in the type that they were `given` in, or that the table's labels have."""
+    if not all(isinstance(value, str) for value in given):
+        kinds = set(map(type, given))
+        if kinds == {int, float}:
+            return tuple(map(float, given))
+        # A column of labels can't hold numbers beside text.
+        return tuple(given if len(kinds) == 1 else names)
     cells = [value for each in answers for value in each.labels.values]
     cells = cells or [key for each in answers for key in each.keys]
-    kinds = {type(x) for x in cells if not (isinstance(x, str) and fold(x) in MISSING)}
+    kinds = {type(cell) for cell in cells if not is_missing(name_of(cell))}
     if kinds == {bool} and set(names) == set(_AS_NUMBER):
         return tuple(name == "true" for name in names)
-    for kind in (int, float) if kinds and kinds <= {int, float} else ():
-        with suppress(ValueError):
-            if [*map(name_of, values := tuple(map(kind, names)))] == list(names):
-                return values
+    if kinds and kinds <= {int, float}:
+        for kind in (int, float):
+            with suppress(ValueError):
+                values = tuple(map(kind, names))
+                if list(map(name_of, values)) == list(names):
+                    return values
     return tuple(names)
 
 
-class Matcher:
-    """Matches cells to classes, forgiving case, spaces and the like."""
-
-    def __init__(self, classes: Sequence[str], *, are_given: bool) -> None:
-        self.classes, self.are_given = tuple(classes), are_given
-        self._read = class_reader(classes, {})
-        self._numbers = {_identity(x): k for k, x in enumerate(classes) if _NUMBER.fullmatch(x)}
-        self._dropped: dict[str, int] = {}
-
-    def find(self, value: Any) -> int | None:
-        """Return the class, `GAP` for a way of writing that there is none, or None."""
-        name = value if value in self.classes and isinstance(value, str) else name_of(value)
-        if name in self.classes:
-            return self.classes.index(name)
-        for spelling in (name, _OTHER_FORM.get(fold(name), name), name.removesuffix(".") or name):
-            with suppress(InputError):
-                return self._read(spelling, "")
-        return self._numbers.get(_identity(name))
-
-    def match(self, labels: Coded, what: str, place: Callable[[int], str]) -> Ints:
-        """Return each row's class. `place` takes a row, and says where its cell is."""
-        found = []
-        for code, (value, count) in enumerate(zip(labels.values, labels.counts, strict=True)):
-            if (k := self.find(value)) is None:
-                is_ids = len(labels.values) > max(20, 2 * len(self.classes))
-                advice = "the column looks like an id or a text, so check that it is the right one"
-                raise InputError(
-                    f"{what} in {place(labels.first_row(code))} is not a class"
-                    f"{labels.shown(code)}; "
-                    + (advice if is_ids else suggest(name_of(value), self.classes))
-                    + ("" if self.are_given else " (to add a class, give `classes`)")
-                )
-            # Given classes settle what "NA" means, but "none" is too often a class left out.
-            if k == GAP and (not self.are_given or fold(name_of(value)) == "none"):
-                name = name_of(value).strip()
-                self._dropped[name] = self._dropped.get(name, 0) + int(count)
-            found.append(k)
-        return labels.mapped(found)
-
-    def match_keys(self, answers: ColumnAnswers) -> list[int]:
-        found = [self.find(key) for key in answers.keys]
-        for key, k in zip(answers.keys, found, strict=True):
-            if k is None or k == GAP:
-                shown = listed([name_of(key)]) if is_short(name_of(key)) else "a long name"
-                raise InputError(
-                    f"{answers.name!r} gives a probability to {shown}, which is not a class; "
-                    f"{suggest(key, self.classes)}"
-                )
-        return [k for k in found if k is not None]
-
-    @property
-    def notes(self) -> list[str]:
-        return [
-            f"{name!r} was read as a gap (no answer), in {count:,} "
-            f"{'cell' if count == 1 else 'cells'}; if it is a class, name it in `classes`"
-            for name, count in self._dropped.items()
-        ]
-
-
 def is_number(name: str) -> bool:
-    return bool(_NUMBER.fullmatch(_AS_NUMBER.get(name, name)))
+    return bool(NUMBER.fullmatch(_AS_NUMBER.get(name, name)))
+
+
+def _mentions(answers: Sequence[ColumnAnswers]) -> Iterable[_Mention]:
+    for each in answers:
+        for code, name in enumerate(map(name_of, each.labels.values)):
+            if not is_missing(name):
+                yield _Mention(name, each, code)
+        for key in each.keys:
+            yield _Mention(name_of(key), each, None)
 
 
 def _identity(name: str) -> str:
-    """Return what all the spellings of one label share."""
-    folded = fold(name).removesuffix(".")  # A language model may end a label as a sentence.
-    folded = _AS_NUMBER.get(folded, folded)
-    return repr(float(folded)) if _NUMBER.fullmatch(folded) and len(folded) < 16 else folded
+    """To a data frame, true and 1 are one value."""
+    key = spelling_key(name)
+    return _AS_NUMBER.get(key, key)
 
 
-def _settle_minus_one(found: dict[str, Any]) -> None:
+def _settle_minus_one(found: dict[str, _Mention], argument: str) -> None:
     """Many tools write -1 for no answer, but it is also a class in -1, 0, 1."""
-    numbers = [float(key) for key in found if _NUMBER.fullmatch(key)]
-    if -1 not in numbers or found["-1.0"][2] is None or min(numbers) < -1:
+    mention = found.get(MINUS_ONE)
+    numbers = sorted(float(key) for key in found if NUMBER.fullmatch(key))
+    if mention is None or mention.code is None or numbers[0] < -1:
         return
-    if len(numbers) == 1:
-        del found["-1.0"]
-    elif sorted(numbers) != [-1, 1]:
+    if numbers == [-1]:
+        del found[MINUS_ONE]
+    elif numbers != [-1, 1]:
         raise InputError(
-            f"-1 in column {found['-1.0'][1].name!r} may be a class, or may mean no answer; "
-            "give `classes`, with -1 among them only if it is a class"
+            f"-1 in column {mention.answers.name!r} may be a class, or may mean no answer; "
+            f"give {argument}, with -1 among them only if it is a class"
         )
 
 
@@ -186,4 +150,4 @@ def _natural(name: str) -> tuple[float, list[Any]]:
     """Sort numbers by value, and put "grade 2" before "grade 10"."""
     parts = re.split(r"(\d+)", fold(name))
     words = [int(part) if n % 2 else part for n, part in enumerate(parts)]
-    return float(name) if _NUMBER.fullmatch(name) else float("inf"), words
+    return float(name) if NUMBER.fullmatch(name) else float("inf"), words

@@ -1,21 +1,26 @@
 """Named columns of cells, wherever they came from."""
 
-import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.tables.names import find_column
-from aggregator.tables.values import as_text, is_empty
+from aggregator.tables.values import as_text, is_empty, plain
 
-# A spreadsheet or a data frame turns the label 1 into 1.0.
-_WHOLE = re.compile(r"(-?\d+)\.0+")
-_LONGEST_SHOWN, _MOST_WORDS_SHOWN = 30, 3
+
+class ArgumentNames(NamedTuple):
+    """What messages call the caller's arguments. By default, they are those of `combine_table`."""
+
+    providers: str = "`providers`"
+    long: str = "`long`"
+    classes: str = "`classes`"
+    labels: str = "`labels`"
+    ordinal: str = "`ordinal`"
+    features: str = "`features`"
 
 
 @dataclass(frozen=True)
@@ -24,13 +29,9 @@ class Columns:
     n_rows: int
     cells_at: Callable[[int], Sequence[Any]]
     """Takes a column's position. Only the columns that are needed are asked for."""
-    place: Callable[[int], str] = lambda row: f"row {row + 1}"
+    place: Callable[[int], str]
     """What a message calls the row at a position."""
-
-    @classmethod
-    def of(cls, columns: dict[str, Sequence[Any]]) -> Self:
-        cells = list(columns.values())
-        return cls(list(columns), len(cells[0]) if cells else 0, cells.__getitem__)
+    arguments: ArgumentNames
 
     def position_of(self, name: str) -> int:
         return find_column(name, self.names)
@@ -38,8 +39,15 @@ class Columns:
     def cell(self, name: str, row: int) -> str:
         return f"{self.place(row)} of column {name!r}"
 
-    def coded(self, position: int) -> "Coded":
-        return Coded.of(self.cells_at(position))
+    def cells(self, name: str) -> Sequence[Any]:
+        return self.cells_at(self.position_of(name))
+
+    def coded(self, name: str) -> "Coded":
+        return Coded.of(self.cells(name))
+
+    def coded_lists(self, name: str) -> "Coded":
+        """Lists become text, so that an empty list is not taken for an empty cell."""
+        return Coded.of([as_text(x) if isinstance(x, list | dict) else x for x in self.cells(name)])
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Coded:
         values = [value for value, kept in zip(self.values, is_kept, strict=True) if kept]
         return Coded(values, self.mapped(np.where(is_kept, np.cumsum(is_kept) - 1, GAP)))
 
-    def mapped(self, numbers: Sequence[int] | Ints) -> Ints:
+    def mapped(self, numbers: ArrayLike) -> Ints:
         """Give each row the number that stands at its value's position, or `GAP`."""
         mapped: Ints = np.append(numbers, GAP).astype(np.int64)[self.codes]
         return mapped
@@ -78,47 +86,35 @@ class Coded:
         return int(np.argmax(self.codes == code))
 
     @property
+    def first_rows(self) -> Ints:
+        """(values,): the row in which each value first appears."""
+        codes, rows = np.unique(self.codes, return_index=True)
+        firsts: Ints = rows[codes != GAP]
+        return firsts
+
+    @property
     def counts(self) -> Ints:
         return np.bincount(self.codes[self.codes != GAP], minlength=len(self.values))
 
-    def shown(self, code: int) -> str:
-        """Return " (it is 'x')", or nothing if the value may be an item's text."""
-        text, n_values = as_text(self.values[code]), len(self.values)
-        is_varied = n_values > 20 or 2 * n_values > self.counts.sum()
-        return "" if is_varied or not is_short(text) else f" (it is {text!r})"
 
-
-def cells_by_item(cells: Sequence[Any], ids: Coded | None) -> Sequence[Any]:
-    """In long form, an item has several rows, and takes the first cell that is filled in."""
-    if ids is None:
-        return cells
-    rows = np.flatnonzero((Coded.of(cells).codes != GAP) & (ids.codes != GAP))
+def first_filled_rows(codes: Ints, ids: Coded) -> Ints:
+    """In long form, an item has several rows. Return its first whose code is no gap, or `GAP`."""
+    rows = np.flatnonzero((codes != GAP) & (ids.codes != GAP))
     items, firsts = np.unique(ids.codes[rows], return_index=True)
-    found = [None] * len(ids.values)
-    for item, row in zip(items.tolist(), rows[firsts].tolist(), strict=True):
-        found[item] = cells[row]
+    found = np.full(len(ids.values), GAP)
+    found[items] = rows[firsts]
     return found
 
 
-def is_short(text: str) -> bool:
-    return len(text) <= _LONGEST_SHOWN and len(text.split()) <= _MOST_WORDS_SHOWN
+def differing_rows(codes: Ints, ids: Coded) -> Ints:
+    """Return the rows whose code is neither a gap nor the first that their item has."""
+    firsts = first_filled_rows(codes, ids)[ids.codes]
+    return np.flatnonzero((codes != GAP) & (codes != codes[firsts]))
 
 
-def plain(cell: Any) -> Any:
-    """Turn NumPy's values into Python's, and a whole number into an int."""
-    if isinstance(cell, str | int):
-        return cell
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    if isinstance(cell, np.generic | np.ndarray):
-        # By way of its text, a single-precision 0.1 stays 0.1.
-        cell = float(str(cell)) if isinstance(cell, np.floating) else cell.tolist()
-    is_whole = isinstance(cell, float | Decimal) and math.isfinite(cell) and cell == int(cell)
-    return int(cell) if is_whole else cell
-
-
-def name_of(cell: Any) -> str:
-    """Return the name of the class or provider that a cell stands for."""
-    cell = plain(cell)
-    text = as_text(cell) if isinstance(cell, str | int | Decimal) else str(cell)
-    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+def cells_by_item(cells: Sequence[Any], ids: Coded | None) -> Sequence[Any]:
+    """In long form, an item takes the first of its cells that is filled in."""
+    if ids is None:
+        return cells
+    rows = first_filled_rows(Coded.of(cells).codes, ids)
+    return [None if row == GAP else cells[row] for row in rows.tolist()]

@@ -30,14 +30,14 @@ def check_feature_columns(
     """True labels among the features would make every measure of accuracy worthless."""
     given = table.long[1:] if table.long else table.providers
     taken = {position for name in (*given, *truths) for position in matches(name, columns.names)}
-    for name in () if table.long else given:
+    for name in given:
         if not matches(name, columns.names):
             taken.update(probability_columns(columns.names, name, given))
     for name in names:
         if columns.position_of(name) in taken:
             raise InputError(
-                f"`features` names the column {name!r}, which holds answers or true labels; "
-                "name the items' own columns, such as their text"
+                f"{columns.arguments.features} names the column {name!r}, which holds answers or "
+                "true labels; name the items' own columns, such as their text"
             )
 
 
@@ -50,14 +50,18 @@ class ItemFeatures:
     def __init__(self, cells: Mapping[str, Sequence[Any]], encoder: Encoder) -> None:
         self._coded, self._encoder = {name: Coded.of(x) for name, x in cells.items()}, encoder
         numbers = [_numbers(name, coded) for name, coded in self._coded.items()]
+        numeric = [each for each in numbers if each is not None]
         self._numbers = None
-        self._has_item: Bools = np.any([x.codes != GAP for x in self._coded.values()], axis=0)
-        if len(found := [each for each in numbers if each is not None]) == len(numbers):
-            self._has_item = np.any([~np.isnan(each) for each in found], axis=0)
-            self._numbers = np.column_stack([*map(_filled, found)])
+        if len(numeric) == len(numbers):
+            self._numbers = np.column_stack([_filled(each) for each in numeric])
+            is_filled = [~np.isnan(each) for each in numeric]
+        else:
+            is_filled = [each.codes != GAP for each in self._coded.values()]
+        self._has_item: Bools = np.any(is_filled, axis=0)
         if not self._has_item.any():
-            raise InputError(f"`features` names only empty columns: {listed(list(cells))}")
-        self.shape = len(self._has_item), self._encode(self._has_item.argmax()[None]).shape[1]
+            raise InputError(f"the columns of features are all empty: {listed(list(cells))}")
+        first = np.flatnonzero(self._has_item)[:1]
+        self.shape = len(self._has_item), self._encode(first).shape[1]
 
     def chunks(self) -> Iterator[tuple[slice, NDArray[np.float32]]]:
         for start in range(0, self.shape[0], _ITEMS_AT_ONCE):
@@ -108,9 +112,8 @@ def _numbers(name: str, coded: Coded) -> Floats | None:
                 "way; write each like -1234.5, with no unit or thousands separator, or empty it"
             ) from None
         return None
-    if (with_comma := [x for x in texts if "," in x]) and all(
-        map(_THOUSANDS.fullmatch, with_comma)
-    ):
+    with_comma = [text for text in texts if "," in text]
+    if with_comma and all(map(_THOUSANDS.fullmatch, with_comma)):
         raise InputError(
             f"the commas in the column {name!r} may mark either thousands or decimals; "
             "write each number like -1234.5"

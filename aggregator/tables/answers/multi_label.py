@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,20 @@ import numpy as np
 from aggregator._errors import ConfigError, InputError
 from aggregator._validation import check_classes
 from aggregator.config.task import NO, YES, YES_OR_NO
-from aggregator.ensemble.answers import GAP, Floats
+from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.table import LONG_COLUMNS
-from aggregator.tables.answers.cells import MISSING, ColumnAnswers, read_numbers
-from aggregator.tables.answers.classes import Matcher, find_classes
+from aggregator.tables.answers.cells import ColumnAnswers, read_numbers
+from aggregator.tables.answers.classes import find_classes
+from aggregator.tables.answers.column_reader import ColumnReader
 from aggregator.tables.answers.columns import Coded, Columns
 from aggregator.tables.answers.reader import TableAnswers, has_long_columns, read_table
 from aggregator.tables.answers.shapes import check_labels, probability_columns
-from aggregator.tables.label_columns import NO_CLASS, splits
-from aggregator.tables.names import fold, matches
+from aggregator.tables.class_reader import NO_CLASS, is_missing, spelling_key, ways_to_split
+from aggregator.tables.names import matches
 from aggregator.tables.values import as_text
+
+Cells = dict[str, Sequence[Any]]
+"""By column."""
 
 
 def read_multi_label(
@@ -29,11 +34,15 @@ def read_multi_label(
     classes: Sequence[str] | None,
     others: Sequence[str],
 ) -> dict[str, TableAnswers]:
+    """Return a table for each class. The `others` are columns that hold no answers."""
+    arguments = columns.arguments
     if providers is None and long is None:
         if not has_long_columns(columns):
-            raise ConfigError("with --multi-label, name the columns with `providers` or `long`")
-        long = list(LONG_COLUMNS)
-    known = list(check_classes(classes)) if classes else None
+            raise ConfigError(
+                f"with --multi-label, name the columns with {arguments.providers} "
+                f"or {arguments.long}"
+            )
+        long = LONG_COLUMNS
     left_out = set(map(columns.position_of, others))
     read: list[_Lists | _Scores] = []
     for name in long[2:] if long else providers or ():
@@ -42,74 +51,75 @@ def read_multi_label(
         if found and not matches(name, columns.names):
             read.append(_Scores(columns, name, found))
         else:
-            read.append(_Lists(columns, name, known))
-    classes = known or find_classes([each.mentions for each in read], columns)[0]
-    matcher = Matcher(classes, are_given=known is not None)
-    ids = {name: columns.cells_at(columns.position_of(name)) for name in (long or ())[:2]}
+            read.append(_Lists(columns, name))
+    names = classes or find_classes([each.mentions() for each in read], columns)[0]
+    reader = ColumnReader(check_classes(names), arguments, are_given=bool(classes))
+    for each in read:
+        each.match(reader)
+    ids = {name: columns.cells(name) for name in long[:2]} if long else {}
     tables = {}
-    for k, name in enumerate(classes):
-        cells = ids | {n: x for each in read for n, x in each.answers(matcher, k).items()}
-        own = replace(Columns.of(cells), place=columns.place)
-        tables[name] = read_table(own, providers, long=long, classes=YES_OR_NO)
+    for k, name in enumerate(names):
+        cells = dict(ids)
+        for each in read:
+            cells |= each.answers(k)
+        own = replace(columns, names=list(cells), cells_at=list(cells.values()).__getitem__)
+        table = read_table(own, providers, long=long, classes=YES_OR_NO)
+        tables[name] = replace(table, doubts=table.doubts + reader.notes)
     return tables
 
 
 class _Lists:
     """A column whose cells list the classes that hold."""
 
-    def __init__(self, columns: Columns, name: str, classes: list[str] | None) -> None:
-        self._columns, self._name = columns, name
-        cells = columns.cells_at(columns.position_of(name))
-        # An empty list says that no class holds, where an empty cell says nothing.
-        coded = Coded.of([as_text(x) if isinstance(x, list | dict) else x for x in cells])
-        texts = [as_text(value).strip() for value in coded.values]
-        is_answer = [text == "[]" or fold(text) not in MISSING for text in texts]
-        self._coded = Coded(texts, coded.codes).where(is_answer)
-        self._parts = [self._split(code, classes) for code in range(len(self._coded.values))]
-        self._mentions = Coded.of([part for parts in self._parts for part in parts])
-        owners = [code for code, parts in enumerate(self._parts) for _ in parts]
-        self._owners = np.array(owners, np.int64)
+    def __init__(self, columns: Columns, name: str) -> None:
+        self._name, self._arguments = name, columns.arguments
+        self._lists, self._place = columns.coded_lists(name), partial(columns.cell, name)
 
-    @property
     def mentions(self) -> ColumnAnswers:
-        every = Coded.of([x for k in self._coded.codes if k != GAP for x in self._parts[k]])
-        check_labels(ColumnAnswers(self._name, every), "name the columns of answers")
-        return ColumnAnswers(self._name, Coded([], self._coded.codes), every.values)
+        """While the classes are unknown, every separator splits a list."""
+        labels = []
+        for code, count in enumerate(self._lists.counts.tolist()):
+            text = as_text(self._lists.values[code]).strip()
+            if text.startswith("{") and ":" in text:
+                raise InputError(
+                    f"{self._place(self._lists.first_row(code))} holds a mapping; list the classes "
+                    "that hold, or give the provider one column of scores for each class"
+                )
+            for part in ways_to_split(text)[-1]:
+                if not is_missing(part) and spelling_key(part) != NO_CLASS:
+                    labels += [part] * count
+        coded = Coded.of(labels)
+        advice = "name the columns of answers"
+        check_labels(ColumnAnswers(self._name, coded), self._arguments, advice)
+        return ColumnAnswers(self._name, Coded.of([]), coded.values)
 
-    def answers(self, matcher: Matcher, k: int) -> dict[str, Sequence[Any]]:
-        found = matcher.match(self._mentions, "a label", lambda n: self._place(self._owners[n]))
-        holds = np.isin(np.arange(len(self._parts)), self._owners[found == k])
-        codes = self._coded.mapped(holds.astype(np.int64)).tolist()
-        return {self._name: [None if code == GAP else YES_OR_NO[code] for code in codes]}
+    def match(self, reader: ColumnReader) -> None:
+        self._by_class = reader.read_lists(self._lists, self._place)
 
-    def _split(self, code: int, classes: list[str] | None) -> list[str]:
-        text, names = self._coded.values[code], set(map(fold, classes or ()))
-        if text.startswith("{") and ":" in text:
-            raise InputError(
-                f"{self._place(code)} holds a mapping; list the classes that hold, or give the "
-                "provider one column of scores for each class"
-            )
-        if fold(text) == NO_CLASS and NO_CLASS not in names:
-            return []
-        ways = [[part for part in parts if part.strip()] for parts in splits(text)]
-        return next((parts for parts in ways if set(map(fold, parts)) <= names), ways[-1])
-
-    def _place(self, code: int) -> str:
-        return self._columns.cell(self._name, self._coded.first_row(code))
+    def answers(self, k: int) -> Cells:
+        return {
+            self._name: [None if x == GAP else YES_OR_NO[x] for x in self._by_class[k].tolist()]
+        }
 
 
 class _Scores:
     """A provider's columns of independent scores, one for each class that it knows."""
 
     def __init__(self, columns: Columns, name: str, found: dict[int, str]) -> None:
-        self._scores: list[Floats] = [read_numbers(columns, position) for position in found]
-        self.mentions = ColumnAnswers(name, Coded.of([]), [*found.values()])
+        self._name, self._keys = name, list(found.values())
+        self._scores = [read_numbers(columns, position) for position in found]
+        self._no_scores = np.full(columns.n_rows, np.nan)
         for position, scores in zip(found, self._scores, strict=True):
-            for row in np.flatnonzero((scores < 0) | (scores > 1))[:1].tolist():
-                place = columns.cell(columns.names[position], row)
+            if (is_wrong := (scores < 0) | (scores > 1)).any():
+                place = columns.cell(columns.names[position], int(is_wrong.argmax()))
                 raise InputError(f"the score in {place} is not from 0 to 1; scale it")
 
-    def answers(self, matcher: Matcher, k: int) -> dict[str, Sequence[Any]]:
-        by_class = dict(zip(matcher.match_keys(self.mentions), self._scores, strict=True))
-        scores, name = by_class.get(k, self._scores[0] * np.nan), self.mentions.name
-        return {f"{name}_{NO}": (1 - scores).tolist(), f"{name}_{YES}": scores.tolist()}
+    def mentions(self) -> ColumnAnswers:
+        return ColumnAnswers(self._name, Coded.of([]), self._keys)
+
+    def match(self, reader: ColumnReader) -> None:
+        self._by_class = dict(zip(reader.read_keys(self.mentions()), self._scores, strict=True))
+
+    def answers(self, k: int) -> Cells:
+        scores = self._by_class.get(k, self._no_scores)
+        return {f"{self._name}_{NO}": (1 - scores).tolist(), f"{self._name}_{YES}": scores.tolist()}

@@ -10,9 +10,11 @@ import numpy as np
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, SUM_TOLERANCE, Floats
 from aggregator.ensemble.table import long_columns
-from aggregator.tables.answers.cells import MISSING, ColumnAnswers, read_numbers
-from aggregator.tables.answers.columns import Coded, Columns, name_of
+from aggregator.tables.answers.cells import ColumnAnswers, read_numbers
+from aggregator.tables.answers.columns import ArgumentNames, Coded, Columns
+from aggregator.tables.class_reader import is_missing
 from aggregator.tables.names import fold
+from aggregator.tables.values import name_of
 
 _SEPARATOR = "[_.:]"
 _MARK = re.compile(f"(?:p|prob|proba){_SEPARATOR}(?=.)")
@@ -20,9 +22,6 @@ TRUTH_NAME = re.compile(
     r"(ground.?)?truth|gold|y.?true|(true|gold).?(label|class)s?", re.IGNORECASE
 )
 _MANY, _LONGEST_LABEL = 20, 100
-_NAME_PROVIDERS = (
-    "name the columns of answers with `providers`, or give `long` if each row is one answer"
-)
 
 
 def probability_columns(
@@ -57,48 +56,49 @@ def find_providers(columns: Columns, left_out: Sequence[int]) -> list[str]:
         for found in re.finditer(_SEPARATOR, name)
     )
     for start in sorted(starts, key=len, reverse=True):
-        if starts[start] < 2 or re.search(f"{_SEPARATOR}(p|prob|proba)$", start):
+        if not start or starts[start] < 2 or re.search(f"{_SEPARATOR}(p|prob|proba)$", start):
             continue
         free = [j for j in probability_columns(names, start) if providers.get(j) == names[j]]
-        providers |= dict.fromkeys(_summing_to_1(columns, free) if start else (), start)
+        providers |= dict.fromkeys(_summing_to_1(columns, free), start)
+    arguments = columns.arguments
     for position, name in providers.items():
         if not name.strip():
-            raise InputError(f"column {position + 1} has no name; {_NAME_PROVIDERS}")
+            raise InputError(f"column {position + 1} has no name; {_if_not_answers(arguments)}")
         if TRUTH_NAME.fullmatch(name):
             raise InputError(
-                f"column {name!r} seems to hold true labels; give it as `labels`, "
-                "or name the columns of answers with `providers`"
+                f"column {name!r} seems to hold true labels; give it as {arguments.labels}, "
+                f"or name the columns of answers with {arguments.providers}"
             )
     return list(dict.fromkeys(providers.values()))
 
 
-def check_wide(answers: Sequence[ColumnAnswers], n_rows: int, *, are_named: bool) -> None:
+def check_wide(answers: Sequence[ColumnAnswers], columns: Columns, *, are_named: bool) -> None:
     """Refuse columns whose values are unlikely to be labels."""
+    arguments, n_rows = columns.arguments, columns.n_rows
     spellings = [[fold(name_of(value)) for value in each.labels.values] for each in answers]
-    _check_not_long(answers, spellings)
-    users = Counter(
-        label
-        for each, labels in zip(answers, spellings, strict=True)
-        for label in {*labels, *(fold(name_of(key)) for key in each.keys)} - MISSING
-    )
-    for each in answers:
-        check_labels(each, _NAME_PROVIDERS)
-    n_heard = sum(bool(each.keys or each.labels.values) for each in answers)
+    _check_not_long(answers, spellings, arguments)
+    n_users: Counter[str] = Counter()
     for each, labels in zip(answers, spellings, strict=True):
-        counts = each.labels.counts * np.array([label not in MISSING for label in labels], bool)
-        own = counts[np.array([users[label] == 1 for label in labels], bool)]
+        check_labels(each, arguments, _if_not_answers(arguments))
+        n_users.update({*labels, *(fold(name_of(key)) for key in each.keys)})
+    if sum(1 for each in answers if each.keys or each.labels.values) < 2:
+        return
+    for each, labels in zip(answers, spellings, strict=True):
+        is_answer = np.array([not is_missing(label) for label in labels], bool)
+        is_lone = np.array([n_users[label] == 1 for label in labels], bool)
+        counts, own = each.labels.counts[is_answer], each.labels.counts[is_answer & is_lone]
         # A rule that only ever votes for one class has gaps, where a constant column has none.
         is_constant = not are_named and own.sum() == n_rows >= 10
         is_foreign = 2 * own.sum() > counts.sum() and len(own) >= (2 if n_rows >= 10 else 3)
-        if n_heard > 1 and (is_foreign or is_constant):
+        if is_foreign or is_constant:
             raise InputError(
                 f"column {each.name!r} mostly holds values that no other column has, so it looks "
-                f"like an id or a text, or uses other names for the classes; {_NAME_PROVIDERS}. "
-                "If these are labels, give `classes`"
+                "like an id or a text, or uses other names for the classes; "
+                f"{_if_not_answers(arguments)}. If these are labels, give {arguments.classes}"
             )
 
 
-def check_labels(answers: ColumnAnswers, advice: str) -> None:
+def check_labels(answers: ColumnAnswers, arguments: ArgumentNames, advice: str) -> None:
     """Refuse a column that by itself looks like ids, texts or scores."""
     values, n_answers = answers.labels.values, answers.labels.counts.sum()
     names = [*map(name_of, values)]
@@ -108,14 +108,14 @@ def check_labels(answers: ColumnAnswers, advice: str) -> None:
     if are_shares or len(fractions) > _MANY:
         raise InputError(
             f"column {answers.name!r} holds scores, and not labels; give a provider one column of "
-            "probabilities for each class, such as a_yes and a_no, and name it in `providers`. "
-            "If these are labels, give `classes`"
+            "probabilities for each class, such as a_yes and a_no, and name it in "
+            f"{arguments.providers}. If these are labels, give {arguments.classes}"
         )
     is_long = any(len(name) > _LONGEST_LABEL for name in names)
     if is_long or (len(values) > _MANY and len(values) > 0.9 * n_answers):
         raise InputError(
             f"column {answers.name!r} looks like an id or a text, and not labels; {advice}. "
-            "If these are labels, give `classes`"
+            f"If these are labels, give {arguments.classes}"
         )
 
 
@@ -125,7 +125,16 @@ def looks_wide(workers: Coded, labels: Coded) -> bool:
     return 2 * len(ours & theirs) > len(ours | theirs)
 
 
-def _check_not_long(answers: Sequence[ColumnAnswers], spellings: list[list[str]]) -> None:
+def _if_not_answers(arguments: ArgumentNames) -> str:
+    return (
+        f"name the columns of answers with {arguments.providers}, "
+        f"or give {arguments.long} if each row is one answer"
+    )
+
+
+def _check_not_long(
+    answers: Sequence[ColumnAnswers], spellings: list[list[str]], arguments: ArgumentNames
+) -> None:
     if len(answers) != 3:
         return
     numbers: dict[str, int] = {}
@@ -137,8 +146,8 @@ def _check_not_long(answers: Sequence[ColumnAnswers], spellings: list[list[str]]
     )
     if found := long_columns(cells[(cells != GAP).all(axis=1)]):
         raise InputError(
-            "each row of the table seems to be one answer; give `long` with the columns of items, "
-            f"providers and labels: {', '.join(repr(answers[j].name) for j in found)}"
+            f"each row of the table seems to be one answer; give {arguments.long} with the columns "
+            f"of items, providers and labels: {', '.join(repr(answers[j].name) for j in found)}"
         )
 
 

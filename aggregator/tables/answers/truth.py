@@ -8,35 +8,50 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.tables.answers.classes import Matcher
-from aggregator.tables.answers.columns import Coded, Columns, plain
+from aggregator.tables.answers.column_reader import ColumnReader
+from aggregator.tables.answers.columns import Coded, Columns, differing_rows, first_filled_rows
 from aggregator.tables.answers.reader import TableAnswers
+from aggregator.tables.values import plain
 
 
 def truth_in_column(table: TableAnswers, columns: Columns, name: str) -> Ints:
     """Return each item's true class, or `GAP`."""
-    return _by_item(table, columns, name, table.matcher, "the true label")
+    by_row = table.reader.read(columns.coded(name), "the true label", partial(columns.cell, name))
+    return one_for_each_item(by_row, table, columns, name)
 
 
 def marks_in_column(table: TableAnswers, columns: Columns, name: str) -> Bools:
     """Return whether each item is marked true. An empty cell is false."""
-    matcher = Matcher(("false", "true"), are_given=True)
-    marks: Bools = _by_item(table, columns, name, matcher, "the mark") == 1
+    by_row = _mark_reader(table).read(columns.coded(name), "the mark", partial(columns.cell, name))
+    marks: Bools = one_for_each_item(by_row, table, columns, name) == 1
     return marks
 
 
 def truth_of(table: TableAnswers, cells: Sequence[Any], items: Ints) -> Ints:
     """`items` gives the item that each cell is about."""
     truth = np.full(table.answers.n_items, GAP)
-    truth[items] = table.matcher.match(Coded.of(cells), "the true label", _entry)
+    truth[items] = table.reader.read(Coded.of(cells), "the true label", _entry)
     return truth
 
 
 def marks_of(table: TableAnswers, cells: Sequence[Any], items: Ints) -> Bools:
     marks = np.zeros(table.answers.n_items, bool)
-    matcher = Matcher(("false", "true"), are_given=True)
-    marks[items] = matcher.match(Coded.of(cells), "chosen_at_random", _entry) == 1
+    marks[items] = _mark_reader(table).read(Coded.of(cells), "chosen_at_random", _entry) == 1
     return marks
+
+
+def one_for_each_item(by_row: Ints, table: TableAnswers, columns: Columns, name: str) -> Ints:
+    """In long form, an item's rows must agree on their value in the column `name`."""
+    if table.items is None:
+        return by_row
+    firsts = first_filled_rows(by_row, table.items)
+    if rows := differing_rows(by_row, table.items).tolist():
+        first = int(firsts[table.items.codes[rows[0]]])
+        raise InputError(
+            f"the value in {columns.cell(name, rows[0])} differs from that of the same item in "
+            f"{columns.place(first)}; give each item one value"
+        )
+    return np.where(firsts == GAP, GAP, by_row[firsts])
 
 
 def find_items(keys: Sequence[Hashable], ids: Sequence[Hashable], what: str) -> Ints:
@@ -59,18 +74,5 @@ def _entry(position: int) -> str:
     return f"entry {position} (counting from 0)"
 
 
-def _by_item(table: TableAnswers, columns: Columns, name: str, matcher: Matcher, what: str) -> Ints:
-    place = partial(columns.cell, name)
-    by_row = matcher.match(columns.coded(columns.position_of(name)), what, place)
-    if table.items is None:
-        return by_row
-    rows, by_item = np.flatnonzero(by_row != GAP), np.full(table.answers.n_items, GAP)
-    items = table.items.codes[rows]
-    distinct, firsts = np.unique(items, return_index=True)
-    by_item[distinct] = by_row[rows[firsts]]
-    for n in np.flatnonzero(by_item[items] != by_row[rows])[:1].tolist():
-        raise InputError(
-            f"{what} in {place(int(rows[n]))} differs from that of the same item in "
-            f"{columns.place(int(rows[np.argmax(items == items[n])]))}; give each item one value"
-        )
-    return by_item
+def _mark_reader(table: TableAnswers) -> ColumnReader:
+    return ColumnReader(("false", "true"), table.reader.arguments, are_given=True)
