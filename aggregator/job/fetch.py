@@ -19,7 +19,7 @@ from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.backlog import Backlog
 from aggregator.job.history import CallStatus, History
 from aggregator.job.journal import Journal
-from aggregator.job.local.items import Asking
+from aggregator.job.local.items import RowSender
 from aggregator.job.local.rounds import LocalRounds
 from aggregator.job.open_files import room_for_connections
 from aggregator.job.passes import Passes
@@ -108,7 +108,9 @@ class JobFetcher:
                 if passes.is_choosing:
                     self._warm_up(find_open(is_asked), scanned, writer)
                 is_barred = not self._settings.has_provider_for(sensitivity)
-                await local.run(Asking(ask_about, writer, self._engine.fetcher.ledger, is_barred))
+                await local.run(
+                    RowSender(ask_about, writer, self._engine.fetcher.ledger, is_barred)
+                )
         except asyncio.CancelledError:
             if writer.trouble is None:
                 raise

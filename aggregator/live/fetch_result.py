@@ -10,7 +10,7 @@ from aggregator.client.handle import ProviderHandle
 from aggregator.config.provider import Provider
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import Floats
-from aggregator.local.stream import Sighting
+from aggregator.local.stream import EncodedItem
 from aggregator.privacy.filter import NOT_CLEARED
 from aggregator.storage.answer_store import CallRecord
 from aggregator.storage.schema import CURABLE
@@ -35,7 +35,7 @@ class FetchResult:
     """Under `max_providers`, these never got the item, and others answered in their place."""
     refusal: str | None = None
     """Why the item itself could not be sent."""
-    sighting: Sighting | None = None
+    encoded: EncodedItem | None = None
     local: Floats | None = None
     """The local model's answer, if that stands in for the providers'."""
 

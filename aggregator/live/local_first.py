@@ -16,8 +16,8 @@ from aggregator.live.fetch_result import FetchResult
 from aggregator.live.fetcher import Fetcher, FetchProgress
 from aggregator.local.encoding import Encoding
 from aggregator.local.file import ModelFile
-from aggregator.local.model import Guesses
-from aggregator.local.stream import LocalStream
+from aggregator.local.policy import is_disputed
+from aggregator.local.stream import EncodedItem, LocalStream
 
 _WAS_SURE = "the local model was sure"
 _LEAST_SECONDS = 0.01
@@ -36,74 +36,80 @@ class LocalFirst:
         self._settings, self.stream, self._fetcher = settings, stream, fetcher
 
     async def fetch(self, client: ClientSession, item: Item, *, bulk: bool) -> FetchResult:
-        fetcher, progress = self._fetcher, FetchProgress()
         seconds = None if bulk else self._settings.deadline / 2
         # Frugal mode learns only from random items, of which it would get too few.
-        may_answer = not fetcher.planner.is_warming_up
-        seen = await self.stream.sight(item.data, seconds, may_answer=may_answer)
-        if seen is not None and seen.is_sure and not seen.is_random:
-            providers = (handle.provider for handle in fetcher.registry.handles.values())
-            progress.declined_by = {
-                each.name
-                for each in providers
-                if not each.required and each.trust >= item.sensitivity
-            }
-        progress.is_random = seen.is_random if seen else None
-        began = asyncio.get_running_loop().time()
+        may_answer = not self._fetcher.planner.is_warming_up
+        encoded = await self.stream.encode(item.data, seconds, may_answer=may_answer)
+        if encoded is None or encoded.guess is None:
+            fetched = await self._fetcher.fetch(client, item, bulk=bulk)
+        else:
+            local = encoded.guess.probabilities[0]
+            fetched = await self._fetch_or_answer(client, item, encoded, local, bulk=bulk)
+        fetched.encoded = encoded
+        return fetched
+
+    async def _fetch_or_answer(
+        self, client: ClientSession, item: Item, encoded: EncodedItem, local: Floats, *, bulk: bool
+    ) -> FetchResult:
+        fetcher, progress, clock = self._fetcher, FetchProgress(), asyncio.get_running_loop().time
+        spared = self._optional_for(item) if encoded.is_sure and not encoded.is_random else set()
+        progress.is_random, progress.declined_by = encoded.is_random, spared
+        ends_at = clock() + self._settings.deadline
         fetched = await fetcher.fetch(client, item, bulk=bulk, progress=progress)
-        if seen and seen.guess and progress.declined_by and self._is_disputed(seen.guess, fetched):
+        if spared and self._is_disputed(local, fetched):
+            spared = set()
             progress.answers, progress.declined_by = fetched.vectors, set(fetched.failures)
             if not bulk:
-                spent = asyncio.get_running_loop().time() - began
-                progress.deadline = max(self._settings.deadline - spent, _LEAST_SECONDS)
+                progress.deadline = max(ends_at - clock(), _LEAST_SECONDS)
             rest = await fetcher.fetch(client, item, bulk=bulk, progress=progress)
-            fetched, progress.declined_by = fetched.followed_by(rest), set()
-        fetched.sighting = seen
-        fetched.skipped |= dict.fromkeys(progress.declined_by & fetched.handles.keys(), _WAS_SURE)
-        # Where nobody can be asked, the local model's answer is the only one to be had.
-        is_all_there_is = fetched.is_kept_from_everyone or (
-            seen is not None and seen.is_sure and not (fetched.vectors or fetched.was_sent)
-        )
-        if seen and seen.guess and (progress.declined_by or is_all_there_is):
-            fetched.local, fetched.is_selective = seen.guess.probabilities[0], True
+            fetched = fetched.followed_by(rest)
+        fetched.skipped |= dict.fromkeys(spared & fetched.handles.keys(), _WAS_SURE)
+        reached_nobody = not (fetched.vectors or fetched.was_sent)
+        if spared or fetched.is_kept_from_everyone or (encoded.is_sure and reached_nobody):
+            fetched.local, fetched.is_selective = local, True
             if fetcher.ledger is not None and not fetched.calls:
                 fetcher.ledger.note_kept(item.data)
         return fetched
 
-    def _is_disputed(self, guess: Guesses, fetched: FetchResult) -> bool:
-        """A required provider's other opinion is a reason to ask the rest after all."""
+    def _optional_for(self, item: Item) -> set[str]:
+        """Return the providers that may see the item, and need not."""
+        providers = (handle.provider for handle in self._fetcher.registry.handles.values())
+        return {p.name for p in providers if not p.required and p.trust >= item.sensitivity}
+
+    def _is_disputed(self, local: Floats, fetched: FetchResult) -> bool:
+        if not fetched.vectors:
+            return False
+        task, answers = self._settings.task, np.array(list(fetched.vectors.values()))
         return any(
-            vector[span][label] < vector[span].max()
-            for vector in fetched.vectors.values()
-            for span, label in zip(self._settings.task.spans.values(), guess.labels[0], strict=True)
+            is_disputed(task.by_name[name], local[None, span], answers[None, :, span])[0]
+            for name, span in task.spans.items()
         )
 
     async def learn(
         self, fetched: FetchResult, decisions: Mapping[str, Decision], *, bulk: bool
     ) -> None:
-        seen, questions = fetched.sighting, self._settings.task.questions
-        if seen is None or fetched.fingerprint is None:
+        item, questions = fetched.encoded, self._settings.task.questions
+        if item is None or fetched.fingerprint is None:
             return
         labels = None
         if all(each.label is not None for each in decisions.values()):
-            seen.served = np.array(
+            item.served = np.array(
                 [p for x in decisions.values() for p in x.probabilities.values()]
             )
-            seen.is_local = fetched.local is not None
-            if not seen.is_local:
-                seen.vectors = fetched.vectors
+            item.is_local = fetched.local is not None
+            if not item.is_local:
+                item.vectors = fetched.vectors
                 labels = [q.classes.index(str(decisions[q.name].label)) for q in questions]
-        self.stream.note(fetched.fingerprint.hex(), seen, labels)
+        self.stream.note(fetched.fingerprint.hex(), item, labels)
         await self.stream.train_if_due(waits=bulk)
 
     def recent(self, question: str) -> tuple[Floats, Floats]:
         """Return the latest results' probabilities: the providers', and the local model's."""
-        span, latest = self._settings.task.spans[question], list(self.stream.recent.values())
-        asked, local = (
-            np.reshape(
-                [x.served[span] for x in latest if x.served is not None and x.is_local == is_local],
-                (-1, span.stop - span.start),
-            )
-            for is_local in (False, True)
-        )
-        return asked, local
+        span = self._settings.task.spans[question]
+        asked: list[Floats] = []
+        local: list[Floats] = []
+        for item in list(self.stream.recent.values()):
+            if item.served is not None:
+                (local if item.is_local else asked).append(item.served[span])
+        shape = -1, span.stop - span.start
+        return np.reshape(asked, shape), np.reshape(local, shape)

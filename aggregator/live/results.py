@@ -24,7 +24,7 @@ def decide(question: Question, fetched: FetchResult, learner: Learner) -> Verdic
         lost, is_by_choice = fetched.lost, fetched.is_by_choice
         return learner.online.decide(fetched.vectors, lost, is_by_choice=is_by_choice), None
     caveat = _NOBODY_MAY_SEE if fetched.is_kept_from_everyone else None
-    is_sure = fetched.sighting is not None and fetched.sighting.is_sure
+    is_sure = fetched.encoded is not None and fetched.encoded.is_sure
     return learner.decide_locally(fetched.local, caveat, is_sure), None
 
 

@@ -1,34 +1,45 @@
 """Train a local model, and have it judge items. Nothing here does I/O."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aggregator.config.learning import method_for
-from aggregator.config.task import Task
-from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.config.task import Question, Task
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.local.regression import Features, Projection, fit_ridge
 from aggregator.local.threshold import UNSURE, Threshold, find_threshold
 
-FEWEST_EXAMPLES, MOST_EXAMPLES, MOST_LABELLED = 500, 4000, 1000
-CANNOT_LEARN = (
-    "the local model answers nothing, since it can't yet tell the classes apart as the providers "
-    "do; more items, a better `encoder` or a higher `change_rate` may help"
-)
 _TRUE_LABEL_IMPORTANCE, _FLOOR = 3.0, 0.002
 
 
 @dataclass(frozen=True)
 class Examples:
-    """The arrays of classes hold each question's in turn."""
-
     features: Features
-    combined: Floats
-    """What the providers' answers came to, or zeros where they were not asked."""
-    truth: Floats
-    """One for a true class, and zeros for a question that has no true label."""
+    combined: Sequence[Floats]
+    """For each question, what the providers' answers came to, or zeros if they were not asked."""
+    true_classes: Sequence[Ints]
+    """For each question, the true label's class, or `GAP`."""
     is_traffic: Bools
     """These items together are a fair sample of all that come."""
+
+    @property
+    def is_asked(self) -> Bools:
+        """The providers answered every question about these items."""
+        return _has_every_question(self.combined)
+
+    def labels(self, task: Task) -> Ints:
+        """Return the providers' labels, shaped (items, questions)."""
+        return np.column_stack(list(map(labels_of, task.questions, self.combined)))
+
+    def targets(self) -> list[Floats]:
+        """Return what is to be learnt for each question. A true label overrules the providers."""
+        targets = []
+        for combined, classes in zip(self.combined, self.true_classes, strict=True):
+            is_true_class = classes[:, None] == np.arange(combined.shape[1])
+            targets.append(np.where(classes[:, None] == GAP, combined, is_true_class))
+        return targets
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,14 @@ class LocalModel:
     def can_answer(self) -> bool:
         return max((each.least_margin for each in self.thresholds), default=UNSURE) < UNSURE
 
+    def takes(self, features: Features) -> bool:
+        """Say whether these features are as wide as those that it learnt from."""
+        return bool(features.shape[-1] == len(self.projection.mean))
+
+    def unchecked(self) -> "LocalModel":
+        """Return the same model, but never sure."""
+        return replace(self, thresholds=())
+
     def guess(self, features: Features) -> Guesses:
         inputs, is_novel = self.projection.apply(features)
         return _guesses(self.task, (inputs @ self.weights).astype(np.float64), is_novel)
@@ -75,56 +94,46 @@ def train(
 
     An `earlier` model, which has seen none of these, is kept for as long as it answers more.
     """
-    has_truth = np.hstack(
-        [
-            np.repeat(examples.truth[:, s].any(1, keepdims=True), s.stop - s.start, 1)
-            for s in task.spans.values()
-        ]
-    )
-    targets = np.where(has_truth, examples.truth, examples.combined)
-    teaches = _has_every_question(task, targets)
+    targets = examples.targets()
+    teaches = _has_every_question(targets)
     projection = Projection.fit(examples.features[examples.is_traffic])
     inputs, is_novel = projection.apply(examples.features)
-    importance = np.where(has_truth[teaches].any(axis=1), _TRUE_LABEL_IMPORTANCE, 1.0)
-    weights, left_out = fit_ridge(inputs[teaches], targets[teaches], importance)
+    is_labelled = (np.array(examples.true_classes) != GAP).any(axis=0)
+    importance = np.where(is_labelled, _TRUE_LABEL_IMPORTANCE, 1.0)
+    weights, left_out = fit_ridge(inputs[teaches], np.hstack(targets)[teaches], importance[teaches])
     scores = (inputs @ weights).astype(np.float64)
     scores[teaches] = left_out
     rivals = [(LocalModel(task, projection, weights), _guesses(task, scores, is_novel))]
-    if earlier is not None and len(earlier.projection.mean) == examples.features.shape[1]:
+    if earlier is not None and earlier.takes(examples.features):
         rivals.append((earlier, earlier.guess(examples.features)))
     rivals = [(_calibrated(model, each, examples, allowed), each) for model, each in rivals]
     return max(rivals, key=lambda rival: rival[0].is_sure(rival[1])[examples.is_traffic].mean())
 
 
-def providers_labels(task: Task, examples: Examples) -> tuple[Bools, Ints]:
-    """Mark the examples that the providers answered, and give their labels by question."""
-    labels = [
-        method_for(question.learning).topped(examples.combined[:, span]).argmax(axis=1)
-        for question, span in zip(task.questions, task.spans.values(), strict=True)
-    ]
-    return _has_every_question(task, examples.combined), np.column_stack(labels)
+def labels_of(question: Question, probabilities: Floats) -> Ints:
+    return np.asarray(method_for(question.learning).topped(probabilities).argmax(axis=1))
 
 
 def _calibrated(
     model: LocalModel, guesses: Guesses, examples: Examples, allowed: float
 ) -> LocalModel:
-    thresholds, (is_asked, combined) = [], providers_labels(model.task, examples)
-    for n, question in enumerate(model.task.questions):
-        thresholds.append(
-            find_threshold(
-                guesses.margins[is_asked, n],
-                guesses.labels[is_asked, n],
-                combined[is_asked, n],
-                guesses.margins[examples.is_traffic, n],
-                len(question.classes),
-                allowed,
-            )
+    is_asked, labels = examples.is_asked, examples.labels(model.task)
+    thresholds = tuple(
+        find_threshold(
+            guesses.margins[is_asked, n],
+            guesses.labels[is_asked, n],
+            labels[is_asked, n],
+            guesses.margins[examples.is_traffic, n],
+            len(question.classes),
+            allowed,
         )
-    return replace(model, thresholds=tuple(thresholds))
+        for n, question in enumerate(model.task.questions)
+    )
+    return replace(model, thresholds=thresholds)
 
 
-def _has_every_question(task: Task, vectors: Floats) -> Bools:
-    return np.asarray(np.all([vectors[:, s].any(axis=1) for s in task.spans.values()], axis=0))
+def _has_every_question(by_question: Sequence[Floats]) -> Bools:
+    return np.asarray(np.all([each.any(axis=1) for each in by_question], axis=0))
 
 
 def _guesses(task: Task, scores: Floats, is_novel: Bools) -> Guesses:
@@ -133,8 +142,8 @@ def _guesses(task: Task, scores: Floats, is_novel: Bools) -> Guesses:
     margins = np.zeros(labels.shape)
     for n, (question, span) in enumerate(zip(task.questions, task.spans.values(), strict=True)):
         own = np.maximum(scores[:, span], _FLOOR / len(question.classes))
-        probabilities[:, span] = own = own / own.sum(axis=1, keepdims=True)
-        labels[:, n] = best = method_for(question.learning).topped(own).argmax(axis=1)
+        probabilities[:, span] = own / own.sum(axis=1, keepdims=True)
+        labels[:, n] = best = labels_of(question, probabilities[:, span])
         others = scores[:, span].copy()
         others[rows, best] = -np.inf
         margins[:, n] = scores[:, span][rows, best] - others.max(axis=1)

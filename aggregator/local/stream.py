@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import zlib
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -16,31 +15,33 @@ from aggregator._errors import StateError
 from aggregator._tickets import item_key
 from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.task import Task
-from aggregator.ensemble.answers import Answers, Floats
+from aggregator.ensemble.answers import GAP, Answers, Floats, Ints
 from aggregator.local.encoding import Encoding
 from aggregator.local.file import ModelFile
-from aggregator.local.model import (
+from aggregator.local.model import Examples, Guesses
+from aggregator.local.policy import (
     CANNOT_LEARN,
     FEWEST_EXAMPLES,
     MOST_EXAMPLES,
     MOST_LABELLED,
-    Examples,
-    Guesses,
-    train,
+    Drift,
+    DriftCheck,
+    LocalPolicy,
+    is_training_due,
+    still_learning,
 )
 from aggregator.local.regression import Features
-from aggregator.local.watch import Watch
 from aggregator.stream.stream import Stream, Vectors
 
-_GROWTH, _ITEMS_A_LABEL_IS_WORTH, _MOST_CELLS = 0.15, 5, 1 << 23
+_ITEMS_A_LABEL_IS_WORTH, _MOST_CELLS = 5, 1 << 23
 _EXAMPLES_BEFORE_WARNING = 1000
 
 _log = logging.getLogger("aggregator")
 
 
 @dataclass
-class Sighting:
-    """One item, as the local model has met it. It is held only in memory."""
+class EncodedItem:
+    """An item's features, the guess at it, and how it was answered. It is held only in memory."""
 
     features: Features
     guess: Guesses | None = None
@@ -63,17 +64,20 @@ class LocalStream:
         file: ModelFile | None,
         providers: Collection[str],
     ) -> None:
-        self._settings, self._task, self._models = settings, task, models
+        self._policy = LocalPolicy(task, settings.change_rate, settings.check_share)
+        self._task, self._models = task, models
         self._encoding, self._file, self._providers = encoding, file, set(providers)
         self.model = self._loaded = file.load(providers) if file else None
-        self.problem = None if self.is_answering else _still_learning("it has yet to learn")
+        self.problem = None if self.is_answering else still_learning("it has yet to learn")
         """Why it answers nothing, if it doesn't."""
-        self.recent: dict[str, Sighting] = {}
+        self.recent: dict[str, EncodedItem] = {}
         """The latest items of every kind, oldest first, by their keys."""
-        self._asked: dict[str, Sighting] = {}
-        self._labelled: dict[str, Sighting] = {}
-        self._watch = Watch()
-        self._n_new = self._n_trained_on = self._era = 0
+        self._asked: dict[str, EncodedItem] = {}
+        self._labelled: dict[str, EncodedItem] = {}
+        self._drift_check = DriftCheck()
+        self._n_new = self._n_trained_on = 0
+        self._n_steps_back = 0
+        """A training that began before the latest step back is thrown away."""
         self._has_warned = False
         self._thread: ThreadPoolExecutor | None = None
         self._training: Future[None] | None = None
@@ -82,44 +86,42 @@ class LocalStream:
     def is_answering(self) -> bool:
         return self.model is not None and self.model.can_answer
 
-    async def sight(self, item: Any, seconds: float | None, *, may_answer: bool) -> Sighting | None:
-        if (features := await self._encoding.of_item(item, seconds)) is None:
+    async def encode(
+        self, item: Any, seconds: float | None, *, may_answer: bool
+    ) -> EncodedItem | None:
+        """Encode an item, and guess its labels if the model is answering."""
+        features = await self._encoding.of_item(item, seconds)
+        if features is None:
             return None
         model = self.model
-        if not (model and model.can_answer) or len(features) != len(model.projection.mean):
-            return Sighting(features)
+        if model is None or not model.can_answer or not model.takes(features):
+            return EncodedItem(features)
         guess = model.guess(features[None])
         if not may_answer:
-            return Sighting(features, guess)
-        # The draw depends on the item, so that an item which is repeated doesn't leak in the end.
-        is_random = zlib.crc32(features.tobytes()) < self._settings.check_share * 2**32
-        return Sighting(features, guess, bool(model.is_sure(guess)[0]), is_random)
+            return EncodedItem(features, guess)
+        is_sure = bool(model.is_sure(guess)[0])
+        return EncodedItem(features, guess, is_sure, self._policy.is_drawn(features))
 
-    def note(self, key: str, seen: Sighting, labels: list[int] | None) -> None:
-        """`labels` are those that the providers' answers came to, if every question has one."""
+    def note(self, key: str, item: EncodedItem, labels: list[int] | None) -> None:
+        """Remember an item, with the providers' labels if they gave every question one."""
         is_repeat, model = key in self.recent, self.model
-        _remember(self.recent, key, seen, MOST_EXAMPLES)
+        _remember(self.recent, key, item, MOST_EXAMPLES)
         if labels is not None:
-            size = len(seen.vectors) * self._task.width
-            self._n_new += key not in self._asked
-            _remember(
-                self._asked,
-                key,
-                seen,
-                max(min(MOST_EXAMPLES, _MOST_CELLS // size), FEWEST_EXAMPLES),
-            )
+            if key not in self._asked:
+                self._n_new += 1
+            n_fitting = _MOST_CELLS // (len(item.vectors) * self._task.width)
+            _remember(self._asked, key, item, max(min(MOST_EXAMPLES, n_fitting), FEWEST_EXAMPLES))
         # An item that comes again and again, such as a health check, must not look like drift.
-        if is_repeat or seen.guess is None or not (model and model.can_answer):
+        if is_repeat or item.guess is None or model is None or not model.can_answer:
             return
-        if self._watch.has_traffic_drifted(bool(seen.guess.is_novel[0])):
-            self.step_back("the items have changed", keeps_examples=True)
-        elif labels is not None and self._watch.have_labels_drifted(model, seen.guess, labels):
-            self.step_back("the providers' labels no longer match its own")
+        if drift := self._drift_check.note(model, item.guess, labels):
+            self.step_back(drift, keeps_examples=drift is Drift.ITEMS)
 
     def note_label(self, ticket: str) -> None:
         """Keep the item's features, if they are still here, for as long as its label teaches."""
-        if seen := self.recent.get(key := item_key(ticket)) or self._asked.get(key):
-            _remember(self._labelled, key, seen, MOST_LABELLED)
+        key = item_key(ticket)
+        if item := self.recent.get(key) or self._asked.get(key):
+            _remember(self._labelled, key, item, MOST_LABELLED)
         self._n_new += _ITEMS_A_LABEL_IS_WORTH  # Any label may change what the answers come to.
 
     def set_providers(self, names: Collection[str]) -> None:
@@ -129,25 +131,28 @@ class LocalStream:
 
     def step_back(self, reason: str, *, keeps_examples: bool = False) -> None:
         """Send every item again, until the model has been checked on new ones."""
-        was_answering, self._era = self.is_answering, self._era + 1
-        self.model, self.problem = (
-            self.model and replace(self.model, thresholds=()),
-            _still_learning(reason),
-        )
-        self.recent, self._asked = {}, self._asked if keeps_examples else {}
-        self._watch, self._n_trained_on = Watch(), 0
+        was_answering = self.is_answering
+        self._n_steps_back += 1
+        if self.model is not None:
+            self.model = self.model.unchecked()
+        self.problem = still_learning(reason)
+        self.recent = {}
+        if not keeps_examples:
+            self._asked = {}
+        self._drift_check, self._n_trained_on = DriftCheck(), 0
         if was_answering:
             _log.warning("For now, %s", self.problem)
             self._submit(self._save)
 
     async def train_if_due(self, *, waits: bool) -> None:
         """Even a caller that never `waits` does so if training has fallen a whole step behind."""
-        is_due = self._n_new > _GROWTH * self._n_trained_on
-        if not is_due or min(len(self._asked), len(self.recent)) < FEWEST_EXAMPLES:
+        n_examples = min(len(self._asked), len(self.recent))
+        if not is_training_due(n_examples, self._n_trained_on, self._n_new):
             return
-        behind, self._n_new, self._n_trained_on = self._training, 0, len(self._asked)
-        self._training = self._submit(self._plan_training())
-        if (awaited := self._training if waits else behind) is not None:
+        self._n_new, self._n_trained_on = 0, len(self._asked)
+        previous, self._training = self._training, self._submit(self._plan_training())
+        awaited = self._training if waits else previous
+        if awaited is not None:
             await asyncio.shield(asyncio.wrap_future(awaited))
 
     def close(self) -> None:
@@ -163,28 +168,34 @@ class LocalStream:
     def _plan_training(self) -> Callable[[], None]:
         """Copy what the stream goes on changing."""
         items = self._labelled | self.recent | self._asked
-        teachers = [
-            _Teacher(self._task, name, model, items) for name, model in self._models.items()
+        questions = [
+            _QuestionTargets(stream, self._task.spans[name], items)
+            for name, stream in self._models.items()
         ]
-        return partial(self._train, self._era, items, set(self.recent), teachers)
+        return partial(self._train, self._n_steps_back, items, set(self.recent), questions)
 
     def _train(
-        self, era: int, items: dict[str, Sighting], recent: set[str], teachers: list["_Teacher"]
+        self,
+        n_steps_back: int,
+        items: dict[str, EncodedItem],
+        recent: set[str],
+        questions: list["_QuestionTargets"],
     ) -> None:
-        ((width, _),) = Counter(len(items[key].features) for key in recent).most_common(1)
-        keys = [key for key, seen in items.items() if len(seen.features) == width]
-        if era != self._era or sum(bool(items[key].vectors) for key in keys) < FEWEST_EXAMPLES / 2:
+        if n_steps_back != self._n_steps_back:
             return
+        usual_width = mode(len(items[key].features) for key in recent)
+        keys = [key for key, item in items.items() if len(item.features) == usual_width]
         examples = Examples(
             np.array([items[key].features for key in keys]),
-            np.hstack([each.combined([items[key].vectors for key in keys]) for each in teachers]),
-            np.hstack([each.truth(keys) for each in teachers]),
+            [each.combined([items[key].vectors for key in keys]) for each in questions],
+            [each.true_classes(keys) for each in questions],
             np.array([key in recent for key in keys]),
         )
-        model, _ = train(self._task, examples, self._settings.change_rate, self._loaded)
-        if era != self._era:
+        trained = self._policy.train(examples, self._loaded)
+        if trained is None or n_steps_back != self._n_steps_back:
             return
-        self.model, self.problem = model, None if model.can_answer else CANNOT_LEARN
+        self.model = model = trained[0]
+        self.problem = None if model.can_answer else CANNOT_LEARN
         if self._loaded is not None and model.weights is not self._loaded.weights:
             self._loaded = None
         if self.problem and len(keys) >= _EXAMPLES_BEFORE_WARNING and not self._has_warned:
@@ -200,11 +211,11 @@ class LocalStream:
             _log.error("The local model was not saved: %s", error)
 
 
-class _Teacher:
-    """One question's model as it is now. It decides the old items afresh, on any thread."""
+class _QuestionTargets:
+    """A copy of one question's weights and true labels, to decide old items on any thread."""
 
-    def __init__(self, task: Task, name: str, online: Stream, keys: Collection[str]) -> None:
-        state, self._span = online.state, task.spans[name]
+    def __init__(self, online: Stream, span: slice, keys: Collection[str]) -> None:
+        state, self._span = online.state, span
         self._method, self._model, self._covers = online.method, state.model, state.covers.copy()
         self._slots = {provider: online.slot_of(provider) for provider in online.weights()}
         self._labels = {
@@ -214,8 +225,8 @@ class _Teacher:
         }
 
     def combined(self, items: Sequence[Vectors]) -> Floats:
-        parts = []
-        for start in range(0, len(items), step := 1 + _MOST_CELLS // 8 // self._covers.size):
+        parts, step = [], 1 + _MOST_CELLS // 8 // self._covers.size
+        for start in range(0, len(items), step):
             some = items[start : start + step]
             rows = np.zeros((len(some), *self._covers.shape))
             for row, vectors in zip(rows, some, strict=True):
@@ -224,21 +235,16 @@ class _Teacher:
             decided, _ = self._method.predict(
                 self._model, Answers.of_probabilities(rows), self._covers
             )
-            parts.append(decided * (rows.sum(axis=(1, 2)) > 0)[:, None])
+            decided[~rows.any(axis=(1, 2))] = 0  # Nobody was asked about these.
+            parts.append(decided)
         return np.concatenate(parts)
 
-    def truth(self, keys: Sequence[str]) -> Floats:
-        classes = np.array([self._labels.get(key, -1) for key in keys])
-        is_true: Floats = (classes[:, None] == np.arange(self._covers.shape[1])).astype(np.float64)
-        return is_true
+    def true_classes(self, keys: Sequence[str]) -> Ints:
+        return np.array([self._labels.get(key, GAP) for key in keys])
 
 
-def _still_learning(reason: str) -> str:
-    return f"the local model answers nothing, since {reason}; it needs {FEWEST_EXAMPLES} more items"
-
-
-def _remember(items: dict[str, Sighting], key: str, seen: Sighting, most: int) -> None:
+def _remember(items: dict[str, EncodedItem], key: str, item: EncodedItem, most: int) -> None:
     items.pop(key, None)
-    items[key] = seen
+    items[key] = item
     while len(items) > most:
         del items[next(iter(items))]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, ConfigError, Item, StateError, read_recording
-from aggregator.local import stream
+from aggregator.local import policy
 from tests.local.world import CLASSES, ENCODER, World, providers, texts
 
 FIRST, NEXT = range(600), range(600, 1000)
@@ -163,13 +163,13 @@ def test_the_audit_sees_mistakes_that_only_the_local_model_makes():
 
 
 def test_it_trains_off_the_event_loop(monkeypatch):
-    threads, train = set(), stream.train
+    threads, train = set(), policy.train
 
     def spy(*arguments):
         threads.add(threading.current_thread().name)
         return train(*arguments)
 
-    World(), monkeypatch.setattr(stream, "train", spy)
+    World(), monkeypatch.setattr(policy, "train", spy)
     with start() as agg:
         ask(agg, FIRST)
     assert threads == {"aggregator-local-model_0"}

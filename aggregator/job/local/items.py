@@ -12,8 +12,10 @@ from aggregator.privacy.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Asking:
-    ask: Callable[[Bools, bool | None], Awaitable[None]]
+class RowSender:
+    """A job's way to the providers. A run that makes no calls has none."""
+
+    send: Callable[[Bools, bool | None], Awaitable[None]]
     """It takes the rows, and whether they were drawn at random or picked."""
     writer: JournalWriter
     ledger: Ledger | None
@@ -21,18 +23,23 @@ class Asking:
     """No provider may see any row of this file."""
 
 
-class Items:
+class DistinctItems:
     """The first row that holds an item stands for the others, so that they all fare alike."""
 
     def __init__(self, scanned: Scan) -> None:
-        self.has_item, rows = scanned.has_item, np.flatnonzero(scanned.has_item)
-        _, firsts, places = np.unique(scanned.fingerprints[rows], True, True)
+        self.has_item = scanned.has_item
+        rows, n_rows = np.flatnonzero(self.has_item), len(self.has_item)
+        _, firsts, places = np.unique(
+            scanned.fingerprints[rows], return_index=True, return_inverse=True
+        )
         self.order: Ints = rows[firsts]
         """A fingerprint is a keyed hash, so its order is random, and is the same in every run."""
-        self.first: Ints = np.arange(len(self.has_item))
+        self.first: Ints = np.arange(n_rows)
         self.first[rows] = self.order[places]
-        self.is_free, self.is_offered = np.zeros((2, len(self.first)), bool)
-        """Whether a row may yet stay at home, and whether this run has put it to the providers."""
+        self.is_open = np.zeros(n_rows, bool)
+        """These rows have not been sent or answered, so the local model may yet answer them."""
+        self.is_sent = np.zeros(n_rows, bool)
+        """This run has put these rows to the providers."""
 
     def leave_out(self, is_unwanted: Bools) -> None:
         self.order = self.order[~is_unwanted[self.order]]
@@ -42,8 +49,8 @@ class Items:
         is_marked[self.first[rows]] = True
         return is_marked[self.first]
 
-    async def send(self, asking: Asking, is_wanted: Bools, *, is_random: bool | None) -> None:
-        is_wanted = is_wanted & ~self.is_offered
-        self.is_offered |= is_wanted
-        self.is_free &= ~is_wanted
-        await asking.ask(is_wanted, is_random)
+    async def send(self, sender: RowSender, is_wanted: Bools, *, is_random: bool | None) -> None:
+        is_wanted = is_wanted & ~self.is_sent
+        self.is_sent |= is_wanted
+        self.is_open &= ~is_wanted
+        await sender.send(is_wanted, is_random)

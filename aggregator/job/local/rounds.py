@@ -1,4 +1,4 @@
-"""Keep at home the rows of which the local model is sure, and send the others."""
+"""Let the local model answer the rows that it is sure of, and send the others."""
 
 from collections.abc import Callable, Mapping
 
@@ -10,15 +10,14 @@ from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.history import CallStatus
 from aggregator.job.journal import Journal
-from aggregator.job.local.items import Asking, Items
+from aggregator.job.local.items import DistinctItems, RowSender
 from aggregator.job.local.journal import LocalJournal
-from aggregator.job.local.teacher import Learnt, Teacher
+from aggregator.job.local.trainer import TrainedModel, Trainer
 from aggregator.job.rows import Rows
 from aggregator.job.scan import items_at
 from aggregator.local.file import ModelFile
-from aggregator.local.model import (
-    Guesses,
-)
+from aggregator.local.model import Guesses
+from aggregator.local.policy import is_disputed
 
 _ROWS_A_WRITE = 4096
 
@@ -37,88 +36,99 @@ class LocalRounds:
         uses_features: bool,
     ) -> None:
         self._settings, self._encoder, self._read_rows = settings, encoder, read_rows
-        self._kept, self._items = LocalJournal(journal), Items(encoder.scanned)
-        self._teacher = Teacher(
+        self._journal, self._items = LocalJournal(journal), DistinctItems(encoder.scanned)
+        self._trainer = Trainer(
             settings,
             own,
-            self._kept,
+            self._journal,
             self._items,
             encoder,
             file,
             read_rows,
             uses_features=uses_features,
         )
-        self.is_local = self._kept.is_local
+        self.is_local = self._journal.is_local
         if makes_calls:
-            checked_for = self._teacher.checked_for()
-            self._kept.forget(only_unsure=self._kept.has_noted("check", checked_for))
-            self._kept.note("check", checked_for)
+            checked_for = self._trainer.checked_for()
+            self._journal.forget(only_unsure=self._journal.has_noted("check", checked_for))
+            self._journal.note("check", checked_for)
 
     @property
     def problem(self) -> str | None:
-        return self._teacher.problem
+        return self._trainer.problem
 
-    async def run(self, asking: Asking | None) -> None:
-        """Without `asking`, only the rows that are at home already get new answers."""
-        items, was_local = self._items, self.is_local.copy()
+    async def run(self, sender: RowSender | None) -> None:
+        """Without a sender, only the rows that the local model has answered get new answers."""
+        items, trainer, was_local = self._items, self._trainer, self.is_local.copy()
+        if sender is not None:
+            items.is_open = self._never_sent(sender) & ~was_local
+        is_outdated = was_local.any() and not self._journal.has_noted("sources", trainer.sources())
+        is_in_ledger = was_local & self._journal.has_noted("ledger", [was_local])
+        has_work = items.is_open.any() or is_outdated
+        trained = await trainer.train(sender) if has_work or trainer.is_unsaved else None
+        if has_work and trained is not None and (trained.model.can_answer or was_local.any()):
+            await self._answer(trained, items.is_open | was_local)
+        if sender is not None:
+            await self._send_the_rest(sender, trained)
+            await self._tell_ledger(sender, np.flatnonzero(self.is_local & ~is_in_ledger))
+        self._journal.note("sources", trainer.sources())
+
+    def _never_sent(self, sender: RowSender) -> Bools:
+        """Mark the rows that the local model could still keep from some provider."""
         is_optional = [not provider.required for provider in self._settings.providers]
-        if asking is not None and (any(is_optional) or asking.is_barred):
-            was_sent = (asking.writer.statuses[:, is_optional] >= CallStatus.FAILED).any(axis=1)
-            was_sent = items.with_repeats(np.flatnonzero(was_sent))
-            items.is_free = items.has_item & ~was_sent & ~was_local
-        has_news = was_local.any() and not self._kept.has_noted("sources", self._teacher.sources())
-        is_in_ledger = was_local & self._kept.has_noted("ledger", [was_local])
-        has_work = items.is_free.any() or has_news
-        learnt = await self._teacher.learn(asking) if has_work or self._teacher.is_unsaved else None
-        if has_work and learnt is not None and (learnt.model.can_answer or was_local.any()):
-            await self._answer(learnt, items.is_free | was_local)
-        if asking is not None:
-            await self._send_the_rest(asking, learnt)
-            await self._tell_ledger(asking, np.flatnonzero(self.is_local & ~is_in_ledger))
-        self._kept.note("sources", self._teacher.sources())
+        if not any(is_optional) and not sender.is_barred:
+            return np.zeros_like(self.is_local)
+        was_sent = (sender.writer.statuses[:, is_optional] >= CallStatus.FAILED).any(axis=1)
+        return self._items.has_item & ~self._items.with_repeats(np.flatnonzero(was_sent))
 
-    async def _send_the_rest(self, asking: Asking, learnt: Learnt | None) -> None:
+    async def _send_the_rest(self, sender: RowSender, trained: TrainedModel | None) -> None:
         items = self._items
-        await self._teacher.send_random_rows(asking, learnt)
-        # The rows at home go too, but only to required providers.
-        await items.send(asking, self.is_local, is_random=False)
-        self._kept.remove(disputed := self._disputed())
-        items.is_offered[disputed] = False
-        await items.send(asking, items.has_item, is_random=False if self.is_local.any() else None)
-        is_barred = items.has_item & ~self.is_local & (asking.is_barred | asking.writer.is_withheld)
-        if learnt is not None and is_barred.any():
-            await self._answer(learnt, is_barred, even_unsure=True)
+        await self._trainer.send_random_rows(sender, trained)
+        # The rows that the local model answered go too, but only to required providers.
+        await items.send(sender, self.is_local, is_random=False)
+        disputed = self._disputed()
+        self._journal.remove(disputed)
+        items.is_sent[disputed] = False
+        await items.send(sender, items.has_item, is_random=False if self.is_local.any() else None)
+        is_barred = items.has_item & ~self.is_local & (sender.is_barred | sender.writer.is_withheld)
+        if trained is not None and is_barred.any():
+            await self._answer(trained, is_barred, even_unsure=True)
 
     def _disputed(self) -> Ints:
-        """Return the rows at home to which a required provider gives another label."""
-        names = [provider.name for provider in self._settings.providers if provider.required]
-        at_home, found = np.flatnonzero(self.is_local & bool(names)), [np.zeros(0, np.int64)]
-        for rows in self._read_rows().values() if len(at_home) else ():
-            for some in np.array_split(at_home, 1 + len(at_home) // _ROWS_A_WRITE):
-                answers = rows.stored.read(rows.ids[some], names)["probs"]
-                own = answers[np.arange(len(some)), :, rows.local_answers(some).argmax(axis=1)]
-                found.append(some[(own < answers.max(axis=2)).any(axis=1)])
+        """Return the rows on which a required provider disputes the local model."""
+        required = [provider.name for provider in self._settings.providers if provider.required]
+        local = np.flatnonzero(self.is_local)
+        if not required or not len(local):
+            return local[:0]
+        found = []
+        for rows in self._read_rows().values():
+            for some in np.array_split(local, 1 + len(local) // _ROWS_A_WRITE):
+                answers = rows.stored.read(rows.ids[some], required)["probs"]
+                found.append(some[is_disputed(rows.question, rows.local_answers(some), answers)])
         return np.concatenate(found)
 
-    async def _answer(self, learnt: Learnt, is_wanted: Bools, even_unsure: bool = False) -> None:
-        model, first = learnt.model, self._items.first
+    async def _answer(
+        self, trained: TrainedModel, is_wanted: Bools, *, even_unsure: bool = False
+    ) -> None:
+        """Store the model's answers where it is sure, and where it has answered before."""
+        model, first = trained.model, self._items.first
 
-        def keep(firsts: Ints, guesses: Guesses) -> None:
+        def store(firsts: Ints, guesses: Guesses) -> None:
             rows = np.flatnonzero(is_wanted & self._items.with_repeats(firsts))
             places = np.searchsorted(firsts, first[rows])
             is_sure = model.is_sure(guesses)[places]
-            is_unsure = ~is_sure & (even_unsure | self._kept.is_unsure[rows])
+            is_unsure = ~is_sure & (even_unsure | self._journal.is_unsure[rows])
             kept = is_sure | even_unsure | self.is_local[rows]
-            self._kept.add(rows[kept], guesses.probabilities[places[kept]], is_unsure[kept])
+            self._journal.add(rows[kept], guesses.probabilities[places[kept]], is_unsure[kept])
 
-        keep(learnt.sample.rows, learnt.guesses)
-        others = np.setdiff1d(first[is_wanted], learnt.sample.rows)
+        store(trained.sample.rows, trained.guesses)
+        others = np.setdiff1d(first[is_wanted], trained.sample.rows)
         async for rows, features in self._encoder.batches(others, _ROWS_A_WRITE):
-            keep(rows, model.guess(features))
+            store(rows, model.guess(features))
 
-    async def _tell_ledger(self, asking: Asking, rows: Ints) -> None:
-        if asking.ledger is not None:
+    async def _tell_ledger(self, sender: RowSender, rows: Ints) -> None:
+        if sender.ledger is not None:
             encoder = self._encoder
             async for _, item in items_at(encoder.table, encoder.scanned, encoder.hash_of, rows):
-                asking.ledger.note_kept(item)
-            self._kept.note("ledger", [self.is_local])
+                sender.ledger.note_kept(item)
+            self._journal.note("ledger", [self.is_local])

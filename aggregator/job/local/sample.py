@@ -37,5 +37,5 @@ class Sample:
             answers = fit.source.rows(places)
             is_asked = rows.question.has_enough(answers.answered.sum(axis=1), 0) & ~fit.is_local
             combined.append(fit.probabilities(answers) * is_asked[:, None])
-            truth.append(fit.reviewed[:, None] == np.arange(answers.n_classes))
-        return Examples(self.features, np.hstack(combined), np.hstack(truth) * 1.0, self.is_traffic)
+            truth.append(fit.reviewed)
+        return Examples(self.features, combined, truth, self.is_traffic)
