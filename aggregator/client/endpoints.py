@@ -211,7 +211,7 @@ def is_async(function: Callable[..., Any] | None) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-class LocalEndpoint:
+class FunctionEndpoint:
     def __init__(self, provider: Provider, concurrency: int) -> None:
         self._takes_batches = provider.batch_function is not None
         self._function: Any = provider.batch_function or provider.function

@@ -11,7 +11,7 @@ from aggregator._results import Failure, FailureKind
 from aggregator.client.asking import asking
 from aggregator.client.breaker import Breaker
 from aggregator.client.credentials import resolve_address
-from aggregator.client.endpoints import Endpoint, HttpEndpoint, LocalEndpoint, is_async
+from aggregator.client.endpoints import Endpoint, FunctionEndpoint, HttpEndpoint, is_async
 from aggregator.client.health import Health
 from aggregator.client.pace import Pace
 from aggregator.client.patience import Patience
@@ -101,7 +101,7 @@ class ProviderHandle:
 
     def open_endpoint(self, transport: httpx.AsyncBaseTransport | None) -> Endpoint:
         if self._address is None:
-            return LocalEndpoint(self.provider, self.concurrency)
+            return FunctionEndpoint(self.provider, self.concurrency)
         limit = self.provider.max_reply_bytes
         return HttpEndpoint(self._address, self.aligner.labels, limit, transport)
 

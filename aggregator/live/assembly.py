@@ -8,7 +8,7 @@ import httpx
 from aggregator._errors import ConfigError
 from aggregator._results import LOCAL_MODEL
 from aggregator.backends.base import Backend
-from aggregator.backends.local import LocalBackend
+from aggregator.backends.file import FileBackend
 from aggregator.backends.redis.backend import RedisBackend
 from aggregator.backends.redis.limits import RedisLimitsBackend
 from aggregator.client.asking import providers_by_question
@@ -67,7 +67,7 @@ def build_engine(
 def _backend(settings: Settings, keeps_learning: bool) -> Backend:
     place = settings.state
     if not isinstance(place, RedisAddress):
-        return LocalBackend(settings, place) if place and keeps_learning else Backend(settings)
+        return FileBackend(settings, place) if place and keeps_learning else Backend(settings)
     if keeps_learning:
         return RedisBackend(settings, place)
     if settings.has_budget or any(provider.rate_limit for provider in settings.providers):

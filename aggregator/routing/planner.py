@@ -187,12 +187,12 @@ class Planner:
         recent = {name: each for name, each in recent.items() if len(each.answers.votes)}
         costs, points = costs_of(candidates), np.zeros(len(candidates))
         is_required = np.array([candidate.required for candidate in candidates])
-        is_local = np.array([candidate.is_local for candidate in candidates])
+        is_self_hosted = np.array([candidate.is_self_hosted for candidate in candidates])
         for each in recent.values():
             own, final = each.columns, each.decide(each.answers).argmax(axis=1)
-            ranked = own[order_of_asking(each.answers, final, costs[own], is_local[own])]
+            ranked = own[order_of_asking(each.answers, final, costs[own], is_self_hosted[own])]
             points[ranked] += 1 / np.arange(1, len(own) + 1)
-        order = np.lexsort((-points, ~is_local, ~is_required))
+        order = np.lexsort((-points, ~is_self_hosted, ~is_required))
         stops = {
             name: learn_stops(
                 each.answers,
@@ -231,14 +231,14 @@ class _Recent:
 def costs_of(candidates: Sequence[Candidate]) -> Floats:
     """Return each provider's relative cost. With no prices, all cost the same.
 
-    If only some have a price, an unpriced local provider counts as free, and an unpriced remote one
+    If only some have a price, an unpriced self-hosted provider counts as free, and an unpriced remote one
     counts at the mean price.
     """
     known = [candidate.price for candidate in candidates if candidate.price is not None]
     if not any(known):
         return np.array([1.0 if c.price is None else 1e-3 for c in candidates])
     mean = float(np.mean([price for price in known if price]))
-    prices = [(0 if c.is_local else mean) if c.price is None else c.price for c in candidates]
+    prices = [(0 if c.is_self_hosted else mean) if c.price is None else c.price for c in candidates]
     # The floor lets free providers still be ranked by their worth.
     costs: Floats = np.maximum(np.array(prices) / mean, 1e-3)
     return costs

@@ -14,7 +14,7 @@ from aggregator.stream.stream import Vectors
 class Candidate:
     name: str
     price: float | None = None
-    is_local: bool = False
+    is_self_hosted: bool = False
     required: bool = False
     questions: Collection[str] = (UNNAMED,)
     """The questions that this provider answers."""

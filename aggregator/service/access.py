@@ -32,7 +32,7 @@ def is_loopback(host: str) -> bool:
 
 def check_access(request: Request, token: str | None) -> None:
     if token is None:
-        _check_is_local(request)
+        _check_from_loopback(request)
     elif not hmac.compare_digest(_offered_token(request), token.encode()):
         wants_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
         challenge = 'Basic realm="aggregator"' if wants_page else "Bearer"
@@ -54,7 +54,7 @@ def _offered_token(request: Request) -> bytes:
     return b""
 
 
-def _check_is_local(request: Request) -> None:
+def _check_from_loopback(request: Request) -> None:
     """A web page can reach loopback too, from its own origin or by rebinding its name."""
     host = request.headers.get("host", "")
     named = _HOST_HEADER.fullmatch(host)

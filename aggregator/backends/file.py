@@ -14,7 +14,7 @@ from aggregator.stream.state import ModelState
 from aggregator.stream.stream import Stream
 
 
-class LocalBackend(Backend):
+class FileBackend(Backend):
     def __init__(self, settings: Settings, path: Path) -> None:
         check_folder(path)
         self._path, self._digest = path, _digest_of(path)
