@@ -231,7 +231,7 @@ class _Recent:
 def costs_of(candidates: Sequence[Candidate]) -> Floats:
     """Return each provider's relative cost. With no prices, all cost the same.
 
-    If only some have a price, an unpriced self-hosted provider counts as free, and an unpriced remote one
+    If only some have a price, an unpriced self-hosted provider counts as free, and any other
     counts at the mean price.
     """
     known = [candidate.price for candidate in candidates if candidate.price is not None]

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing, suppress
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field, WithJsonSchema
@@ -52,19 +52,26 @@ class Suggestion(BaseModel):
     chosen_at_random: bool
 
 
+class _RecordedItem(NamedTuple):
+    """What the recording has on a label's item."""
+
+    vectors: dict[str, Vectors]
+    """By question. They are read only if the label brings no answers."""
+    is_random: bool | None
+    """How the item was chosen, if it was suggested or labelled before."""
+
+
 async def teach(engine: Engine, labels: list[TrueLabel]) -> None:
     """Learn all of them or none, so that a corrected request counts nothing twice."""
-    recorded: list[dict[str, Vectors] | None] = [None] * len(labels)
+    items: list[_RecordedItem | None] = [None] * len(labels)
     if engine.store is not None:
-        labels, recorded = await asyncio.to_thread(_completed, engine.store, labels)
-    checked = []
-    for position, (given, vectors) in enumerate(zip(labels, recorded, strict=True)):
-        try:
-            checked.append(await _checked(engine, given, vectors))
-        except InputError as error:
-            raise invalid(f"labels[{position}].{error}") from None
-    for given, (vectors, classes) in zip(labels, checked, strict=True):
-        engine.teach(vectors, classes, given.chosen_at_random, given.ticket, served={})
+        items = await asyncio.to_thread(_look_up, engine.store, labels)
+    checked = [
+        _checked(engine, given, item, f"labels[{n}]")
+        for n, (given, item) in enumerate(zip(labels, items, strict=True))
+    ]
+    for given, item, (vectors, classes) in zip(labels, items, checked, strict=True):
+        engine.teach(vectors, classes, _is_random(given, item), given.ticket, served={})
 
 
 def suggestions(engine: Engine, count: int) -> list[Suggestion]:
@@ -76,7 +83,8 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
     with closing(AnswerStore(engine.store.path, engine.settings.task, background=False)) as store:
         task, registry = engine.settings.task, engine.fetcher.registry
         providers = {name: list(registry.answering(name)) for name in task.by_name}
-        if not len((worklist := Worklist(Rows.of_recording(store, task, providers))).ids):
+        worklist = Worklist(Rows.of_recording(store, task, providers))
+        if not len(worklist.ids):
             return []
         mixed = islice(worklist.plan(count).mixed(store.labels.reviews(), ()), count)
         picks = [(int(worklist.ids[row]), is_random) for row, is_random in mixed]
@@ -88,64 +96,75 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
         ]
 
 
-def _completed(
-    store: AnswerStore, labels: list[TrueLabel]
-) -> tuple[list[TrueLabel], list[dict[str, Vectors] | None]]:
-    """For the items that are in the recording, find their answers and how they were chosen."""
+def _look_up(store: AnswerStore, labels: list[TrueLabel]) -> list[_RecordedItem | None]:
     # A failed flush is already logged, and labels that bring their own answers can still teach.
     with suppress(StateError):
         store.flush()
-    completed, reviews = [], store.labels.reviews()
-    recorded: list[dict[str, Vectors] | None] = []
-    for given in labels:
+    reviews = store.labels.reviews()
+
+    def look_up(given: TrueLabel) -> _RecordedItem | None:
         item = store.items.find(given.ticket) if given.ticket else None
-        recorded.append(None)
-        if item is not None and given.answers is None:
-            recorded[-1] = {n: x.answers(np.array([item]))[0] for n, x in store.questions.items()}
-        if item in reviews and "chosen_at_random" not in given.model_fields_set:
-            given = given.model_copy(update={"chosen_at_random": reviews[item].is_random})
-        completed.append(given)
-    return completed, recorded
+        if item is None:
+            return None
+        vectors: dict[str, Vectors] = {}
+        if given.answers is None:
+            vectors = {n: x.answers(np.array([item]))[0] for n, x in store.questions.items()}
+        return _RecordedItem(vectors, reviews[item].is_random if item in reviews else None)
+
+    return [look_up(given) for given in labels]
 
 
-async def _checked(
-    engine: Engine, given: TrueLabel, recorded: dict[str, Vectors] | None
+def _is_random(given: TrueLabel, item: _RecordedItem | None) -> bool:
+    if "chosen_at_random" in given.model_fields_set or item is None or item.is_random is None:
+        return given.chosen_at_random
+    return item.is_random
+
+
+def _checked(
+    engine: Engine, given: TrueLabel, item: _RecordedItem | None, place: str
 ) -> tuple[dict[str, Vectors], dict[str, str]]:
-    """Return the answers and the true class, by question. An error starts with the field."""
-    task, models = engine.settings.task, engine.backend.models
-    if given.answers is None and recorded is None:
-        if engine.store is not None and given.ticket is not None:
-            raise InputError(
-                "ticket: names no item in this service's recording; send the result's `answers` too"
-            )
-        raise InputError(
-            "answers: send the result's `answers`; a ticket alone is enough only if `record` is set"
+    """Return the answers and the true class, by question. `place` names the label in an error."""
+    is_unrecorded = engine.store is not None and given.ticket is not None and item is None
+    if given.answers is not None:
+        vectors = _read(engine, given.answers, f"{place}.answers")
+    elif item is not None:
+        models = engine.backend.models
+        vectors = {
+            question: {name: x for name, x in own.items() if models[question].knows([name])}
+            for question, own in item.vectors.items()
+        }
+    elif is_unrecorded:
+        raise invalid(
+            f"{place}.ticket: names no item in this service's recording; "
+            "send the result's `answers` too"
+        )
+    else:
+        raise invalid(
+            f"{place}.answers: send the result's `answers`; "
+            "a ticket alone is enough only if `record` is set"
         )
     try:
-        classes = task.read_label(given.label)
+        classes = engine.settings.task.read_label(given.label)
     except InputError as error:
-        raise InputError(f"label: {str(error).removeprefix('the true label ')}") from None
-    vectors: dict[str, Vectors] = {
-        question: {name: x for name, x in own.items() if models[question].knows([name])}
-        for question, own in (recorded or {}).items()
-    } or _read(engine, given.answers or {})
+        raise invalid(f"{place}.label: {error}") from None
     if not any(vectors[name] for name in classes):
-        raise InputError("answers: no provider answered this item, so its label teaches nothing")
+        raise invalid(
+            f"{place}.answers: no provider answered this item, so its label teaches nothing"
+        )
     # Another replica's ticket is sound, though its item is not in our recording.
-    doubtful = given.ticket if given.ticket and not was_issued(given.ticket) else None
-    if engine.store and doubtful and not await asyncio.to_thread(engine.store.items.find, doubtful):
-        raise InputError(
-            "ticket: names no item; send the result's `ticket` unchanged, or leave it out"
+    if is_unrecorded and not was_issued(str(given.ticket)):
+        raise invalid(
+            f"{place}.ticket: names no item; send the result's `ticket` unchanged, or leave it out"
         )
     return vectors, classes
 
 
-def _read(engine: Engine, answers: dict[str, Any]) -> dict[str, Vectors]:
+def _read(engine: Engine, answers: dict[str, Any], place: str) -> dict[str, Vectors]:
     task, models = engine.settings.task, engine.backend.models
     # The library would make room for a new name, for good.
     if not all(any(model.knows([name]) for model in models.values()) for name in answers):
-        raise InputError(
-            "answers: names a provider that this service has never had; leave that one out"
+        raise invalid(
+            f"{place}: names a provider that this service has never had; leave that one out"
         )
     if all(isinstance(a, dict) and a.keys() <= task.outputs.keys() for a in answers.values()):
         with suppress(InputError):
@@ -153,6 +172,5 @@ def _read(engine: Engine, answers: dict[str, Any]) -> dict[str, Vectors]:
             is_whole = answers.keys() == set().union(*vectors.values())
             if is_whole and all(models[name].knows(own) for name, own in vectors.items()):
                 return dict(vectors)
-    raise InputError(
-        "answers: must be {provider: {class: probability}}; send the result's `answers` unchanged"
-    )
+    form = "{provider: {class: probability}}"
+    raise invalid(f"{place}: must be {form}; send the result's `answers` unchanged")

@@ -19,7 +19,7 @@ async def test_results_labels_and_pages(start, kind, label_of, key):
         for n, result in enumerate(results[:60])
     ]
     wrong = await client.post_json("/labels", {"labels": [labels[0] | {"label": "c0"}]})
-    assert "labels[0].label: must" in wrong.json()["error"]
+    assert "labels[0].label: the true label must" in wrong.json()["error"]
     assert (await client.post_json("/labels", {"labels": labels})).json() == {"learnt": 60}
     audit, card = [(await client.get(path)).json() for path in ("/audit", "/scorecard")]
     assert list(audit["questions"]) == list(card["questions"]) == list(results[0]["questions"])
