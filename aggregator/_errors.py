@@ -8,6 +8,10 @@ class AggregatorError(Exception):
 class ConfigError(AggregatorError, ValueError):
     """A setting or a provider's description is wrong."""
 
+    def __init__(self, *args: object, setting: str | None = None) -> None:
+        super().__init__(*args)
+        self.setting = setting  # Given if the message names the setting already.
+
 
 class InputError(AggregatorError, ValueError):
     """An item, an answer or an array has the wrong form."""

@@ -1,7 +1,7 @@
 """Checks shared by every entry point, and the one place where pydantic's errors become ours."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Annotated, Any
@@ -31,22 +31,35 @@ def suggest(name: object, known: Iterable[str]) -> str:
 def check_names(names: Iterable[str], what: str) -> tuple[str, ...]:
     """Return `names` as a tuple of distinct, non-empty strings."""
     if isinstance(names, str | bytes | Set) or not isinstance(names, Iterable):
-        raise ConfigError(f"{what} must be a list of names, not a {type(names).__name__}")
+        kind = type(names).__name__
+        raise ConfigError(f"{what} must be a list of names, not a {kind}", setting=what)
     listed = tuple(names)
     for position, name in enumerate(listed):
         if not isinstance(name, str) or not name.strip():
-            raise ConfigError(f"{what}[{position}] must be a non-empty string, not {name!r}")
+            raise ConfigError(
+                f"{what}[{position}] must be a non-empty string, not {name!r}", setting=what
+            )
     for name, count in Counter(listed).items():
         if count > 1:
-            raise ConfigError(f"{what} has {str(name)!r} {count} times; make the names distinct")
+            raise ConfigError(
+                f"{what} has {str(name)!r} {count} times; make the names distinct", setting=what
+            )
     return tuple(map(str, listed))
 
 
 def check_classes(classes: Iterable[str]) -> tuple[str, ...]:
     names = check_names(classes, "classes")
     if len(names) < 2:
-        raise ConfigError(f"classes needs at least two names, and has {len(names)}")
+        raise ConfigError(
+            f"classes needs at least two names, and has {len(names)}", setting="classes"
+        )
     return names
+
+
+def check_setting_names(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"unknown setting {name!r} ({suggest(name, known)})")
 
 
 def check_count(count: object, what: str, most: int) -> int:
@@ -90,5 +103,7 @@ class Validated(BaseModel):
             return f"{path!r} is missing; add it"
         if problem["type"] == "string_pattern_mismatch":
             return f"{path}: is empty, or has a character that isn't allowed here"
-        message: str = problem["msg"].removeprefix("Value error, ")
-        return f"{path}: {message}" if path and not message.startswith(path) else message
+        cause = problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"]
+        if not path or (isinstance(cause, ConfigError) and cause.setting == path):
+            return str(cause)
+        return f"{path}: {cause}"

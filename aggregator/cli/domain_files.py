@@ -1,7 +1,6 @@
 """A domain's items and labels, from a table, a folder of images, or a `.npy` or `.npz` file."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,10 +14,7 @@ from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.class_changes import Renames
 from aggregator.tables import Problem, ReadOptions, Row, Table, open_table
 from aggregator.tables.class_reader import ClassReader
-from aggregator.tables.names import fold, matches
-
-# pandas writes its index under no name, and reads that back under one of these.
-_INDEX = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+from aggregator.tables.names import NAMELESS, fold, matches
 
 
 class DomainFiles(ExitStack):
@@ -90,7 +86,7 @@ class DomainFiles(ExitStack):
         return self._tables[path]
 
     def _is_index(self, name: str) -> bool:
-        return self._reading.header_row != 0 and bool(_INDEX.fullmatch(name))
+        return self._reading.header_row != 0 and bool(NAMELESS.fullmatch(name))
 
     def _features(self, path: Path) -> dict[int, str]:
         columns = self._table(path).columns

@@ -35,8 +35,9 @@ def takes_model(preset: Mapping[str, Any]) -> bool:
 
 def with_preset(given: dict[str, Any]) -> dict[str, Any]:
     """Whatever the user gave outranks the preset. Raise `ValueError` if something is missing."""
-    options = given.get("options") if isinstance(given.get("options"), Mapping) else {}
-    model = given.get("model") or (options or {}).get("model")
+    model = given.get("model") or None
+    if not model and isinstance(given.get("options"), Mapping):
+        model = given["options"].get("model")
     if given.get("preset") is None:
         return merged({"options": {"model": model}}, given) if given.get("model") else given
     preset = dict(find_preset(given["preset"]))
@@ -46,7 +47,8 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
     if model and not takes_model(preset):
         raise ValueError(f"the preset {given['preset']!r} takes no `model`; remove it")
     for pattern, more in preset.pop("models", {}).items():
-        preset = merged(preset, {"options": more}) if re.search(pattern, str(model)) else preset
+        if re.search(pattern, str(model)):
+            preset = merged(preset, {"options": more})
     settings = merged(_filled(preset, model), _without_rivals(given, preset))
     if "aws" in preset and isinstance(settings["aws"], Mapping):
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")

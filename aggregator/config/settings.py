@@ -1,10 +1,9 @@
 """The aggregator's own settings, and the TOML file that holds them."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from aggregator._validation import (
     Whole,
     check_classes,
     check_names,
-    suggest,
+    check_setting_names,
 )
 from aggregator.config.learning import LearningSettings
 from aggregator.config.local_model import LocalModelSettings
@@ -262,20 +261,18 @@ def load_settings(path: Path, **overrides: Any) -> Settings:
 def read_settings(path: Path, **overrides: Any) -> Settings:
     """Like `load_settings`, but its errors don't name the file."""
     table = _read_config(path) | overrides
-    for name in table:
-        if name not in SETTING_NAMES:
-            raise ConfigError(f"unknown setting {name!r} ({suggest(name, SETTING_NAMES)})")
+    check_setting_names(table, SETTING_NAMES)
     if "classes" not in table and "questions" not in table:
         advice = 'add classes = ["...", "..."] on the first line'
         raise ConfigError(f"`classes` is missing; {advice}")
-    _check_placement(table.get("providers"))
+    _check_placement(table)
     return Settings(**table)
 
 
-def _check_placement(providers: object) -> None:
+def _check_placement(table: Mapping[str, Any]) -> None:
     """In TOML, a line that is added at the end of the file belongs to the last table."""
-    for provider in providers if isinstance(providers, list) else ():
-        for name in provider if isinstance(provider, dict) else ():
+    for provider in _provider_tables(table):
+        for name in provider:
             if name in SETTING_NAMES and name not in Provider.model_fields:
                 raise ConfigError(
                     f"unknown setting {name!r} for a provider. It is a top-level setting, so move "
@@ -308,27 +305,35 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _with_paths_beside(path: Path, table: dict[str, Any]) -> dict[str, Any]:
-    providers = table["providers"] if isinstance(table.get("providers"), list) else []
-    parts: list[tuple[Any, tuple[str, ...]]]
-    parts = [(table, _PATH_SETTINGS), (table.get("local_model"), ("file",))]
-    for part, names in [*parts, *((each, _PROVIDER_PATHS) for each in providers)]:
-        for name in names if isinstance(part, dict) else ():
-            if isinstance(part.get(name), str) and "://" not in part[name]:
-                part[name] = path.absolute().parent / Path(part[name]).expanduser()
-    for provider, name in product(providers, _PROVIDER_CODE):
-        if (
-            isinstance(provider, dict)
-            and isinstance(reference := provider.get(name), str)
-            and (":" in reference or "." in reference)
-        ):
-            make_importable(reference, path.absolute().parent)
+    folder = path.absolute().parent
+    _anchor(table, _PATH_SETTINGS, folder)
+    if isinstance(table.get("local_model"), dict):
+        _anchor(table["local_model"], ["file"], folder)
+    for provider in _provider_tables(table):
+        _anchor(provider, _PROVIDER_PATHS, folder)
+        for reference in map(provider.get, _PROVIDER_CODE):
+            if isinstance(reference, str) and (":" in reference or "." in reference):
+                make_importable(reference, folder)
     if isinstance(encoder := table.get("encoder"), str) and encoder:
-        if (folder := path.absolute().parent / Path(encoder).expanduser()).is_dir():
-            table["encoder"] = folder
+        if (model := folder / Path(encoder).expanduser()).is_dir():
+            table["encoder"] = model
         elif ":" in encoder:
-            make_importable(encoder, path.absolute().parent)
+            make_importable(encoder, folder)
     if isinstance(table.get("redaction"), dict):
-        table["redaction"] = RedactionSettings(**table["redaction"]).relative_to(
-            path.absolute().parent
-        )
+        table["redaction"] = RedactionSettings(**table["redaction"]).relative_to(folder)
     return table
+
+
+def _anchor(table: dict[str, Any], names: Iterable[str], folder: Path) -> None:
+    """Take these settings' paths relative to `folder`."""
+    for name in names:
+        if isinstance(table.get(name), str) and "://" not in table[name]:
+            table[name] = folder / Path(table[name]).expanduser()
+
+
+def _provider_tables(table: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Anything of another form is refused later, with its own message."""
+    providers = table.get("providers")
+    if not isinstance(providers, list):
+        return []
+    return [each for each in providers if isinstance(each, dict)]

@@ -15,7 +15,14 @@ from typing import Any, Self
 from pydantic import Field
 
 from aggregator._errors import ConfigError, InputError
-from aggregator._validation import Count, Validated, check_classes, check_names, suggest
+from aggregator._validation import (
+    Count,
+    Validated,
+    check_classes,
+    check_names,
+    check_setting_names,
+    suggest,
+)
 from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.class_changes import Renames, check_renames
@@ -189,7 +196,9 @@ def yes_or_no_questions(
             )
     if isinstance(shares, list | tuple) and len(shares) == len(classes):
         shares = dict(zip(classes, shares, strict=True))
-    if not isinstance(shares := {} if shares is None else shares, Mapping):
+    elif shares is None:
+        shares = {}
+    if not isinstance(shares, Mapping):
         raise ConfigError("class_shares must map classes to the share of items that have each")
     for name, share in shares.items():  # The classes are independent, so each is checked alone.
         read_class_shares({name: share}, classes)
@@ -210,8 +219,7 @@ def _question(given: dict[str, Any]) -> Question:
             'multi_label is a top-level setting. Here, add a question with classes = ["no", "yes"] '
             "for each label"
         )
-    for name in given.keys() - known:
-        raise ConfigError(f"unknown setting {name!r} ({suggest(name, known)})")
+    check_setting_names(given, known)
     own = {name: given.pop(name) for name in given.keys() & _OWN}
     own["classes"] = classes = check_classes(own.get("classes", ()))
     own["renamed_classes"] = check_renames(own.get("renamed_classes") or {}, classes)

@@ -63,7 +63,8 @@ def differences(old: Version, new: Version, *, have_classes_changed: bool = Fals
     names = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
     questions = {name for name in names if name.startswith(_QUESTION)}
     names -= questions - (old.keys() & new.keys())
-    names = names - _NAMING_CLASSES - questions if have_classes_changed else names
+    if have_classes_changed:
+        names -= _NAMING_CLASSES | questions
     return sorted(name.strip() for name in names)
 
 

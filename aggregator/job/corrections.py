@@ -7,16 +7,18 @@ from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aggregator._errors import InputError
-from aggregator.config.task import Question, Task
+from aggregator.config.task import YES, YES_OR_NO, Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Ints, top_class
 from aggregator.ensemble.grades import topped_by_median
 from aggregator.tables import Table
-from aggregator.tables.label_columns import listing_column, named_column
+from aggregator.tables.class_reader import is_missing
+from aggregator.tables.label_columns import ReadLabel, columns_of_labels
 from aggregator.tables.names import fold, listed_rows, matches
 from aggregator.tables.values import as_text
 
@@ -39,9 +41,14 @@ class GivenLabels:
 
 def read_given_labels(table: Table, task: Task) -> dict[str, GivenLabels]:
     """A question is left out if the table lacks its label or its probabilities."""
-    readers = {each.name: _Reader(table.columns, task, each) for each in task.questions}
-    readers = {name: reader for name, reader in readers.items() if reader.is_usable}
-    for number, row in enumerate(table.rows(with_items=False) if readers else (), 1):
+    readers = {}
+    for each in columns_of_labels(task, partial(label_column_of, task)):
+        question = task.by_name[each.question]
+        if columns := _find_columns(table.columns, task, question):
+            readers[question.name] = _CorrectionFinder(columns, each.read, task, question)
+    if not readers:
+        return {}
+    for number, row in enumerate(table.rows(with_items=False), 1):
         for reader in readers.values():
             reader.add(row.cells, f"data row {number}")
     return {name: reader.given() for name, reader in readers.items()}
@@ -63,42 +70,63 @@ def label_column_of(task: Task, question: Question) -> str:
     return f"{question.name}_label" if question.name else "label"
 
 
-class _Reader:
-    def __init__(self, columns: Sequence[str], task: Task, question: Question) -> None:
-        name = label_column_of(task, question)
-        start = name.removesuffix("s").removesuffix("label")
-        self._label, self._reviewed = matches(name, columns), matches(f"{start}reviewed", columns)
+class _ResultColumns(NamedTuple):
+    """The positions of one question's results. The last of two like-named columns is the job's."""
+
+    label: int
+    reviewed: int | None
+    shares: dict[int, int]
+    """Each column of probabilities, with its class."""
+
+
+def _find_columns(columns: Sequence[str], task: Task, question: Question) -> _ResultColumns | None:
+    if task.is_multi_label:
+        prefix = ""
+        names = filter(None, (question.earlier_name, question.name))
+        wanted = {f"p_{name}": YES_OR_NO.index(YES) for name in names}
+        n_needed = 1
+    else:
+        prefix = f"{question.name}_" if question.name else ""
+        classes = {each: each for each in question.classes} | question.renamed_classes
+        wanted = {f"{prefix}p_{old}": question.classes.index(new) for old, new in classes.items()}
+        # An output lacks the classes that were added since it was written.
+        n_written = sum(fold(each).startswith(fold(f"{prefix}p_")) for each in columns)
+        n_needed = max(2, min(n_written, len(question.classes)))
+    shares = {found[-1]: k for name, k in wanted.items() if (found := matches(name, columns))}
+    labels = matches(label_column_of(task, question), columns)
+    if not labels or len(shares) < n_needed:
+        return None
+    reviewed = max(matches(f"{prefix}reviewed", columns), default=None)
+    return _ResultColumns(labels[-1], reviewed, dict(sorted(shares.items())))
+
+
+class _CorrectionFinder:
+    """Give it every row, and then ask for one question's `given` labels."""
+
+    def __init__(
+        self, columns: _ResultColumns, read: ReadLabel, task: Task, question: Question
+    ) -> None:
+        self._label, self._reviewed, self._shares = columns
         self._is_multi_label, self._is_ordinal = task.is_multi_label, question.learning.ordinal
-        if task.is_multi_label:
-            self._read = {x.question: x.read for x in listing_column(task, name)}[question.name]
-            wanted = {f"p_{each}": 1 for each in (question.earlier_name, question.name) if each}
-        else:
-            self._read = named_column(task, question.name, name).read
-            classes = {each: each for each in question.classes} | question.renamed_classes
-            wanted = {f"{start}p_{old}": question.classes.index(x) for old, x in classes.items()}
-        found = ((place, k) for each, k in wanted.items() for place in matches(each, columns)[-1:])
-        self._shares = dict(sorted(found))
-        """The places of the probabilities, each with its class."""
-        n_columns = sum(fold(each).startswith(fold(f"{start}p_")) for each in columns)
-        is_whole = len(self._shares) >= max(2, min(n_columns, len(question.classes)))
-        has_shares = bool(self._shares) if task.is_multi_label else is_whole
-        self.is_usable = bool(self._label) and has_shares
+        self._read = read
         self._labels, self._margins, self._marks = array("h"), array("d"), array("b")
         self._n_digits = 0
 
     def add(self, cells: Sequence[Any], place: str) -> None:
-        label = self._read(cells[self._label[-1]], place)
+        label = self._read(cells[self._label], place)
         self._labels.append(label)
         self._margins.append(_AS_WRITTEN if label == GAP else self._margin(cells, label, place))
-        self._marks.append(any(fold(as_text(cells[x])) in _TRUE for x in self._reviewed[-1:]))
+        mark = "" if self._reviewed is None else as_text(cells[self._reviewed])
+        self._marks.append(fold(mark) in _TRUE)
 
     def given(self) -> GivenLabels:
         margins, is_marked = np.array(self._margins), np.array(self._marks, bool)
-        # Rounding keeps the order of the probabilities, but it moves their sums.
-        slack = len(self._shares) * self._is_ordinal * 10.0**-self._n_digits / 2
-        is_rounded = self._n_digits <= _DIGITS_OF_A_ROUNDED_FILE
         differs = margins != _AS_WRITTEN
-        is_unclear = differs & is_rounded & (margins <= slack) & ~is_marked
+        is_unclear = np.zeros(len(margins), bool)
+        if self._n_digits <= _DIGITS_OF_A_ROUNDED_FILE:
+            # Rounding keeps the order of the probabilities, but it moves their sums.
+            slack = len(self._shares) * 10.0**-self._n_digits / 2 if self._is_ordinal else 0
+            is_unclear = differs & (margins <= slack) & ~is_marked
         is_correction = differs & ~is_unclear
         classes = np.where(is_correction | is_marked, np.array(self._labels, np.int64), GAP)
         return GivenLabels(classes, is_correction, is_unclear)
@@ -106,7 +134,7 @@ class _Reader:
     def _margin(self, cells: Sequence[Any], label: int, place: str) -> float:
         """Return how far the probabilities are from giving this label, or `_AS_WRITTEN`."""
         texts = [as_text(cells[each]).strip() for each in self._shares]
-        if all(text.lower() in ("", "nan", "na") for text in texts):
+        if all(not text or is_missing(text) for text in texts):
             return 1
         try:
             numbers = [_number(text) for text in texts]

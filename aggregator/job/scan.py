@@ -63,6 +63,26 @@ class Scan:
         return Counter({why: n for why, n in zip(self.reasons, counts, strict=True) if why and n})
 
 
+class _Hashed:
+    """The fingerprints of some rows, under each of the keys."""
+
+    def __init__(self, hashes: Sequence[Hash]) -> None:
+        self._hashes, self._rows = hashes, array("q")
+        self._by_key = [bytearray() for _ in hashes]
+
+    def add(self, row: int, item: Any) -> None:
+        self._rows.append(row)
+        for hash_of, fingerprints in zip(self._hashes, self._by_key, strict=True):
+            fingerprints.extend(fingerprint(item, hash_of))
+
+    @property
+    def rows(self) -> Ints:
+        return np.array(self._rows, np.int64)
+
+    def by_key(self) -> list[NDArray[np.bytes_]]:
+        return [np.frombuffer(each, FINGERPRINT) for each in self._by_key]
+
+
 def scan(
     table: Table,
     hash_of: Hash,
@@ -70,35 +90,34 @@ def scan(
     label_columns: Sequence[LabelColumn] = (),
 ) -> Scan:
     reasons: dict[str | None, int] = {None: 0}
-    problems, size, hashes = array("i"), 0, (hash_of, *other_hashes)
-    # For each row's first spelling, its second and so on: the rows, and their hashes by key.
-    found = [(array("q"), [bytearray() for _ in hashes]) for _ in range(_MOST_SPELLINGS)]
-    columns = {
-        each: (table.position_of(each.column), each.read, array("h")) for each in label_columns
-    }
-    for position, row in enumerate(table.rows()):
+    problems, size = array("i"), 0
+    # Every row has a first spelling, and a few have a second, a third and so on.
+    by_spelling = [_Hashed([hash_of, *other_hashes]) for _ in range(_MOST_SPELLINGS)]
+    columns = [(each, table.position_of(each.column), array("h")) for each in label_columns]
+    for number, row in enumerate(table.rows()):
         item, problem = item_of(row)
-        for spelling, (rows, by_key) in zip(_spellings(item), found, strict=False):
-            rows.append(position)
-            for each, fingerprints in zip(hashes, by_key, strict=True):
-                fingerprints.extend(fingerprint(spelling, each))
+        for spelling, hashed in zip(_spellings(item), by_spelling, strict=False):
+            hashed.add(number, spelling)
         problems.append(reasons.setdefault(problem, len(reasons)))
         size += len(item) if isinstance(item, str | bytes) else len(str(item))
-        for place, read, labels in columns.values():
-            labels.append(read(row.cells[place], f"data row {position + 1}"))
-    ours, *others = (np.frombuffer(each, FINGERPRINT) for each in found[0][1])
-    respelt = []
-    for rows, (own, *theirs) in (each for each in found[1:] if each[0]):
-        respelt.append((np.array(rows, np.int64), np.frombuffer(own, FINGERPRINT)))
-        for usual, changed in zip(others[: len(theirs)], theirs, strict=True):
-            others.append(usual.copy())
-            others[-1][respelt[-1][0]] = np.frombuffer(changed, FINGERPRINT)
+        for column, position, labels in columns:
+            labels.append(column.read(row.cells[position], f"data row {number + 1}"))
+    ours, *usual = by_spelling[0].by_key()
+    respelt, under_other_keys = [], list(usual)
+    for hashed in by_spelling[1:]:
+        if not len(rows := hashed.rows):
+            continue
+        own, *theirs = hashed.by_key()
+        respelt.append((rows, own))
+        for every, changed in zip(usual, theirs, strict=True):
+            under_other_keys.append(every.copy())
+            under_other_keys[-1][rows] = changed
     return Scan(
         fingerprints=ours,
         problems=np.array(problems, np.int32),
         reasons=list(reasons),
-        labels={name: np.array(labels) for name, (*_, labels) in columns.items()},
-        under_other_keys=others,
+        labels={column: np.array(labels) for column, _, labels in columns},
+        under_other_keys=under_other_keys,
         respelt=respelt,
         mean_size=size / max(len(problems), 1),
     )

@@ -20,13 +20,13 @@ from aggregator.job.corrections import (
 )
 from aggregator.job.description import JobDescription
 from aggregator.job.scan import with_endings
-from aggregator.review.importing import Imported, Labels, import_labels, task_with_old_names
+from aggregator.review.importing import FileLabels, Imported, import_labels, task_with_old_names
 from aggregator.review.project import Project, Request, open_project
 from aggregator.review.spreadsheet import ID_COLUMN
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
-from aggregator.tables.names import distinct, listed_rows, matches
+from aggregator.tables.names import distinct, input_name, listed_rows, matches
 from aggregator.tables.values import as_text
 
 
@@ -71,16 +71,15 @@ def import_corrections(
                 f"{listed_rows(rows[is_lost])}. Nothing was imported. Restore "
                 "those items' cells as they are in the input, or delete those rows"
             )
-        labels, places = _by_id(project.store, given, rows[ids > 0], ids[ids > 0], path)
-        return import_labels(project.store, labels, places, is_sheet=False, overwrite=overwrite)
+        labels = _by_id(project.store, given, rows[ids > 0], ids[ids > 0], path)
+        return import_labels(project.store, labels, is_sheet=False, overwrite=overwrite)
 
 
 def _by_id(
     store: AnswerStore, given: Mapping[str, GivenLabels], rows: Ints, ids: Ints, path: Path
-) -> tuple[Labels, dict[int, str]]:
-    """Return the labels, and where each is. A mark of `reviewed` replaces no later label."""
-    labels: Labels = {}
-    places: dict[int, str] = {}
+) -> FileLabels:
+    """A mark of `reviewed` replaces no later label."""
+    labels = FileLabels()
     for name, each in given.items():
         stored = store.questions[name]
         is_open = stored.true_labels(ids).classes == GAP
@@ -88,11 +87,8 @@ def _by_id(
         is_taken = each.is_correction[rows] | (is_open & (each.classes[rows] != GAP))
         for row, item in zip(rows[is_taken].tolist(), ids[is_taken].tolist(), strict=True):
             label = stored.classes.current[each.classes[row]]
-            place = f"data row {row + 1} of {path}"
-            if labels.setdefault(item, {}).setdefault(name, label) != label:
-                raise InputError(f"{places[item]} and {place} give one item two labels; keep one")
-            places.setdefault(item, place)
-    return labels, places
+            labels.add(item, {name: label}, f"data row {row + 1} of {path}")
+    return labels
 
 
 def _for_labels(task: Task, reading: ReadOptions) -> ReadOptions:
@@ -111,16 +107,13 @@ def _by_position(project: Project, rows: Ints) -> Ints:
 
 def _by_item(project: Project, edited: Table, rows: Ints) -> Ints:
     """Return the journal's id for each of these rows, or 0. The rows may have been sorted."""
-    source, names = project.table, distinct(edited.columns)
-    theirs = source.item_positions
-    ours = [
-        (matches(f"input_{name}", names) or [edited.position_of(name)])[0]
-        for name in (distinct(source.columns)[position] for position in theirs)
-    ]
-    wanted = set(rows.tolist())
-    keys = [
-        _key(row.cells, ours) for n, row in enumerate(edited.rows(with_items=False)) if n in wanted
-    ]
+    source, ours = project.table, []
+    theirs, names = source.item_positions, distinct(source.columns)
+    for name in (names[position] for position in theirs):
+        renamed = input_name(name)
+        was_renamed = matches(renamed, edited.columns) and not matches(renamed, names)
+        ours.append(edited.position_of(renamed if was_renamed else name))
+    keys = [_key(cells, ours) for cells in edited.cells_of_rows(rows.tolist())]
     ids = _ids_at(project)
     found: dict[tuple[str, ...], list[int]] = {key: [] for key in keys}
     for position, row in enumerate(source.rows(with_items=False)):

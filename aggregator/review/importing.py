@@ -1,13 +1,13 @@
 """Store the labels of an imported file, unless they disagree with those that are there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from aggregator._errors import ConfigError
+from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
 from aggregator.storage.answer_store import AnswerStore
@@ -16,8 +16,23 @@ from aggregator.storage.schema import OFFERED, REVIEW
 
 _PROPERTY = "sheets"
 _MOST_LISTED = 100
-Labels = dict[int, dict[str, str]]
-"""By item, and then by question."""
+_ByItem = dict[int, dict[str, str]]
+"""Labels by item, and then by question."""
+
+
+@dataclass
+class FileLabels:
+    """The labels in a file, and where each item's are. An item with empty cells is listed too."""
+
+    by_item: _ByItem = field(default_factory=dict)
+    places: dict[int, str] = field(default_factory=dict)
+
+    def add(self, item: int, labels: Mapping[str, str], place: str) -> None:
+        own = self.by_item.setdefault(item, {})
+        for question, label in labels.items():
+            first = self.places.setdefault(item, place)
+            if own.setdefault(question, label) != label:
+                raise InputError(f"{first} and {place} give one item two labels; keep one")
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,14 @@ class Sheets(BaseModel):
         if self != self.read(store):
             store.properties.set(_PROPERTY, self.model_dump_json())
 
+    def note_import(self, store: AnswerStore, given: _ByItem) -> None:
+        for item, labels in given.items():
+            imported = self.imported.setdefault(item, set())
+            for question, label in labels.items():
+                classes = store.questions[question].classes
+                imported.difference_update(classes.own)
+                imported.add(int(classes.to_stored[classes.current.index(label)]))
+
     def exported_with(self, items: set[int]) -> set[int]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""
         if whole := [export for export in self.exports if items <= export]:
@@ -52,58 +75,48 @@ class Sheets(BaseModel):
 
 
 def import_labels(
-    store: AnswerStore,
-    labels: Labels,
-    places: Mapping[int, str],
-    *,
-    is_sheet: bool,
-    overwrite: bool,
+    store: AnswerStore, found: FileLabels, *, is_sheet: bool, overwrite: bool
 ) -> Imported:
     """Unless they come from a sheet, the labels are corrections, which measure nothing."""
-    given, reviews = {item: own for item, own in labels.items() if own}, store.labels.reviews()
-    sheets, blank = Sheets.read(store), dict.fromkeys(store.task.by_name)
+    given = {item: labels for item, labels in found.by_item.items() if labels}
+    reviews, sheets = store.labels.reviews(), Sheets.read(store)
     differing, fresh = _differences(store, given, reviews, sheets)
-    if (conflicts := _conflicts(store, fresh, places)) and not overwrite:
-        lines = conflicts[:_MOST_LISTED]
-        if n_more := len(conflicts) - len(lines):
-            lines.append(f"and {n_more:,} more")
-        raise ConfigError(
-            f"{len(conflicts):,} labels disagree with labels that were given before:\n  "
-            + "\n  ".join(lines)
-            + "\nNothing was imported. Settle those rows, or add --overwrite to take the new labels"
-        )
-    truths: list[tuple[int, Mapping[str, str | None], bool]] = []
-    for item, news in fresh.items():
+    if not overwrite:
+        _refuse_conflicts(store, fresh, found.places)
+    blank = dict.fromkeys(store.task.by_name)
+    rows: list[tuple[int, Mapping[str, str | None], bool]] = []
+    for item, labels in fresh.items():
         review = reviews.get(item, Review({}, False, OFFERED))
-        skips = {name: None for name in blank if name not in review.given and is_sheet}
-        truths.append((item, skips | news, review.is_random and (is_sheet or bool(review.given))))
-    missed = sheets.exported_with(set(labels)) - given.keys() if is_sheet else set()
-    skipped = [item for item in missed if reviews.get(item) == (blank, True, OFFERED)]
-    store.labels.write(REVIEW, truths + [(item, blank, True) for item in skipped])
-    stored = {name: each.classes for name, each in store.questions.items()}
-    for item, own in given.items():
-        kept = sheets.imported.get(item, set()).difference(*(stored[name].own for name in own))
-        classes = (stored[n].to_stored[stored[n].current.index(label)] for n, label in own.items())
-        sheets.imported[item] = kept | set(map(int, classes))
+        if is_sheet:
+            skips = {name: None for name in blank if name not in review.given}
+            rows.append((item, skips | labels, review.is_random))
+        else:
+            rows.append((item, labels, review.is_random and bool(review.given)))
+    skipped = []
+    if is_sheet:
+        missed = sheets.exported_with(set(found.by_item)) - given.keys()
+        skipped = [item for item in missed if reviews.get(item) == (blank, True, OFFERED)]
+    store.labels.write(REVIEW, rows + [(item, blank, True) for item in skipped])
+    sheets.note_import(store, given)
     sheets.write(store)
     return Imported(len(given), len(fresh), len(differing) - len(fresh), len(skipped))
 
 
-def has_new_labels(store: AnswerStore, labels: Labels) -> bool:
-    _, fresh = _differences(store, labels, store.labels.reviews(), Sheets.read(store))
+def has_new_labels(store: AnswerStore, found: FileLabels) -> bool:
+    _, fresh = _differences(store, found.by_item, store.labels.reviews(), Sheets.read(store))
     return bool(fresh)
 
 
 def _differences(
-    store: AnswerStore, given: Labels, reviews: dict[int, Review], sheets: Sheets
-) -> tuple[Labels, Labels]:
+    store: AnswerStore, given: _ByItem, reviews: dict[int, Review], sheets: Sheets
+) -> tuple[_ByItem, _ByItem]:
     """Return the labels that differ from the journal's, and those of them that are news.
 
     A cell that is as it was at the last import must not undo a correction made since.
     """
     questions = {name: each.classes.own for name, each in store.questions.items()}
-    differing: Labels = {}
-    fresh: Labels = {}
+    differing: _ByItem = {}
+    fresh: _ByItem = {}
     for item, labels in given.items():
         stored = reviews[item].given if item in reviews else {}
         imported = sheets.imported.get(item, ())
@@ -116,8 +129,8 @@ def _differences(
     return differing, fresh
 
 
-def _conflicts(store: AnswerStore, labels: Labels, places: Mapping[int, str]) -> list[str]:
-    """Describe each label that would replace another, whether from a review or from a column."""
+def _refuse_conflicts(store: AnswerStore, labels: _ByItem, places: Mapping[int, str]) -> None:
+    """List each label that would replace another, whether from a review or from a column."""
     conflicts, items = [], np.array(list(labels), np.int64)
     for name, stored in store.questions.items():
         about = f"for {name}, " if name else ""
@@ -127,7 +140,16 @@ def _conflicts(store: AnswerStore, labels: Labels, places: Mapping[int, str]) ->
             old, new = stored.classes.current[k], labels[item][name]
             if old != new:
                 conflicts.append(f"{places[item]}: {about}{old!r} is now {new!r}")
-    return conflicts
+    if not conflicts:
+        return
+    lines = conflicts[:_MOST_LISTED]
+    if n_more := len(conflicts) - len(lines):
+        lines.append(f"and {n_more:,} more")
+    raise ConfigError(
+        f"{len(conflicts):,} labels disagree with labels that were given before:\n  "
+        + "\n  ".join(lines)
+        + "\nNothing was imported. Settle those rows, or add --overwrite to take the new labels"
+    )
 
 
 def task_with_old_names(store: AnswerStore) -> Task:

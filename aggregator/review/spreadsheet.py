@@ -9,19 +9,20 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
-from aggregator.config.task import Task
+from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP
 from aggregator.job.description import files_of
 from aggregator.job.fed_back import own_columns
 from aggregator.review.importing import (
+    FileLabels,
     Imported,
-    Labels,
     Sheets,
     has_new_labels,
     import_labels,
@@ -32,7 +33,7 @@ from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
 from aggregator.tables import Problem, ReadOptions, open_table
 from aggregator.tables.delimited import write_delimited
-from aggregator.tables.label_columns import LabelColumn, listing_column, named_column
+from aggregator.tables.label_columns import columns_of_labels
 from aggregator.tables.names import fold, matches
 from aggregator.tables.writing import make_way
 
@@ -45,7 +46,7 @@ def columns_to_fill(task: Task) -> dict[str, tuple[str, ...]]:
     """Return each empty column of a sheet, with the classes that it takes."""
     if task.is_multi_label:
         return {LABEL_COLUMN: tuple(task.by_name)}
-    return {f"true_{each.name or 'label'}": each.classes for each in task.questions}
+    return {_column_for(task, each): each.classes for each in task.questions}
 
 
 def sheet_target(
@@ -56,9 +57,9 @@ def sheet_target(
         raise ConfigError("--export writes a CSV file; end its name with .csv")
     is_sheet = False
     with suppress(InputError):
-        labels, _ = _read_sheet(store, path, ReadOptions())
+        found = _read_sheet(store, path, ReadOptions())
         is_sheet = True
-        if not overwrite and has_new_labels(store, labels):
+        if not overwrite and has_new_labels(store, found):
             raise ConfigError(
                 f"{path} has labels that were not imported; use --import first, or add --overwrite"
             )
@@ -81,24 +82,20 @@ def export_rows(project: Project, target: Target, count: int) -> int:
     picks = list(islice(project.worklist.plan(count).mixed(store.labels.reviews(), ()), count))
     # Their order must not show which rows are the doubtful ones.
     picks = [picks[n] for n in np.random.default_rng(0).permutation(len(picks))]
-    wanted, shown = {project.positions[row] for row, _ in picks}, own_columns(table.columns)
-    cells = {n: row.cells for n, row in enumerate(table.rows(with_items=False)) if n in wanted}
-    table.check_unchanged()
+    items = [int(ids[row]) for row, _ in picks]
+    positions = [int(project.positions[row]) for row, _ in picks]
+    rows, shown = table.cells_of_rows(positions), own_columns(table.columns)
     lines = [
-        [
-            _id_of(store, int(ids[row])),
-            *(cells[project.positions[row]][n] for n in shown),
-            *(None for _ in blank),
-        ]
-        for row, _ in picks
+        [_id_of(store, item), *(cells[n] for n in shown), *(None for _ in blank)]
+        for item, cells in zip(items, rows, strict=True)
     ]
     own, _ = make_way([table.columns[n] for n in shown], [ID_COLUMN, *blank])
     with target.writing(store) as file:
         # Without a byte-order mark, Excel garbles whatever is not ASCII.
         write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
-        store.labels.offer(((int(ids[row]), is_random) for row, is_random in picks))
-        sheets, items = Sheets.read(store), {int(ids[row]) for row, _ in picks}
-        sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
+        store.labels.offer((int(ids[row]), is_random) for row, is_random in picks)
+        sheets = Sheets.read(store)
+        sheets.exports = [*sheets.exports, set(items)][-_MOST_EXPORTS:]
         sheets.write(store)
     return len(picks)
 
@@ -106,26 +103,20 @@ def export_rows(project: Project, target: Target, count: int) -> int:
 def import_sheet(
     store: AnswerStore, path: Path, reading: ReadOptions, *, overwrite: bool
 ) -> Imported:
-    labels, places = _read_sheet(store, path, reading)
-    if not any(labels.values()):
+    found = _read_sheet(store, path, reading)
+    if not any(found.by_item.values()):
         columns = ", ".join(columns_to_fill(store.task))
         raise InputError(f"{path} has no label in its column {columns}; fill it in and save it")
-    return import_labels(store, labels, places, is_sheet=True, overwrite=overwrite)
+    return import_labels(store, found, is_sheet=True, overwrite=overwrite)
 
 
-def _label_columns(task: Task) -> list[LabelColumn]:
-    if task.is_multi_label:
-        return listing_column(task, LABEL_COLUMN)
-    pairs = zip(task.by_name, columns_to_fill(task), strict=True)
-    return [named_column(task, name, column) for name, column in pairs]
+def _column_for(task: Task, question: Question) -> str:
+    return f"true_{question.name}" if question.name and not task.is_multi_label else LABEL_COLUMN
 
 
-def _read_sheet(
-    store: AnswerStore, path: Path, reading: ReadOptions
-) -> tuple[Labels, dict[int, str]]:
-    """Return the labels and where each is. An item whose cells are empty is listed too."""
-    labels: Labels = {}
-    columns, places = _label_columns(task_with_old_names(store)), dict[int, str]()
+def _read_sheet(store: AnswerStore, path: Path, reading: ReadOptions) -> FileLabels:
+    labels, task = FileLabels(), task_with_old_names(store)
+    columns = columns_of_labels(task, partial(_column_for, task))
     with open_table(path, replace(reading, columns=[columns[0].column], multiline=True)) as table:
         if not matches(ID_COLUMN, table.columns):
             raise InputError(
@@ -150,11 +141,8 @@ def _read_sheet(
                 raise InputError(
                     f"the {ID_COLUMN} in {place} is missing or changed, or is from another job"
                 )
-            if own and labels.get(item, {}) not in ({}, own):
-                raise InputError(f"{places[item]} and {place} give one item two labels; keep one")
-            if not labels.get(item):
-                labels[item], places[item] = own, place
-    return labels, places
+            labels.add(item, own, place)
+    return labels
 
 
 def _id_of(store: AnswerStore, item: int) -> str:

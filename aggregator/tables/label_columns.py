@@ -5,30 +5,32 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from aggregator._errors import ConfigError
-from aggregator.config.task import UNNAMED, Task
+from aggregator.config.task import UNNAMED, Question, Task
 from aggregator.ensemble.answers import GAP
 from aggregator.tables.class_reader import ClassReader
 from aggregator.tables.names import matches
+
+ReadLabel = Callable[[Any, str], int]
+"""It takes a cell and its place, for a message, and gives the class or `GAP`."""
 
 
 class LabelColumn(NamedTuple):
     column: str
     question: str
-    read: Callable[[Any, str], int]
-    """It takes a cell and its place, for a message, and gives the class or `GAP`."""
+    read: ReadLabel
 
 
 def label_columns(task: Task, given: Sequence[str], flag: str) -> list[LabelColumn]:
     """With named questions, each of `given` is QUESTION=COLUMN, or a name that is both."""
     if task.is_single:
-        return [named_column(task, UNNAMED, column) for column in given[-1:]]
+        return [_named_column(task, UNNAMED, column) for column in given[-1:]]
     names, columns = list(task.by_name), []
     for each in given:
         question, _, column = each.partition("=")
         if found := matches(question, names):
-            columns.append(named_column(task, names[found[0]], column or question))
+            columns.append(_named_column(task, names[found[0]], column or question))
         elif task.is_multi_label:
-            columns += listing_column(task, each)
+            columns += _listing_column(task, each)
         else:
             raise ConfigError(
                 f"there are several questions, so give {flag} as QUESTION=COLUMN, once for each "
@@ -39,7 +41,14 @@ def label_columns(task: Task, given: Sequence[str], flag: str) -> list[LabelColu
     return columns
 
 
-def listing_column(task: Task, column: str) -> list[LabelColumn]:
+def columns_of_labels(task: Task, name_for: Callable[[Question], str]) -> list[LabelColumn]:
+    """Return each question's column in a file of ours. With `multi_label`, they share one."""
+    if task.is_multi_label:
+        return _listing_column(task, name_for(task.questions[0]))
+    return [_named_column(task, each.name, name_for(each)) for each in task.questions]
+
+
+def _listing_column(task: Task, column: str) -> list[LabelColumn]:
     """For `multi_label`: one column lists the classes that hold, as in "hate; spam" or "none"."""
     renames = {each.earlier_name: each.name for each in task.questions if each.earlier_name}
     reader = ClassReader(list(task.by_name), renames)
@@ -51,6 +60,6 @@ def listing_column(task: Task, column: str) -> list[LabelColumn]:
     return [LabelColumn(column, name, partial(read, k)) for k, name in enumerate(task.by_name)]
 
 
-def named_column(task: Task, name: str, column: str) -> LabelColumn:
+def _named_column(task: Task, name: str, column: str) -> LabelColumn:
     question = task.by_name[name]
     return LabelColumn(column, name, ClassReader(question.classes, question.renamed_classes).read)

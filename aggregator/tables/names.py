@@ -1,11 +1,14 @@
 """Find, list and tell apart the names of columns."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from aggregator._errors import InputError
 
+# pandas and R write row numbers under no name, and read them back under one of these.
+NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 _MOST_LISTED = 30
 _MOST_ROWS_LISTED = 20
 _LONGEST_LISTED = 40
@@ -41,6 +44,11 @@ def find_column(wanted: str, columns: Sequence[str], table: str = "the table") -
             f"Name one of {listed([names[position] for position in found])}"
         )
     return found[0]
+
+
+def input_name(name: str) -> str:
+    """Return what an output calls an input's column whose name it needs for a result."""
+    return f"input_{name.strip()}"
 
 
 def unused(name: str, taken: set[str]) -> str:

@@ -88,6 +88,13 @@ class Table(ABC):
     def position_of(self, column: str) -> int:
         return find_column(column, self.columns, self._source.name)
 
+    def cells_of_rows(self, positions: Sequence[int]) -> list[Sequence[Any]]:
+        """Return the cells of the rows at these positions, in that order."""
+        wanted = set(positions)
+        found = {n: row.cells for n, row in enumerate(self.rows(with_items=False)) if n in wanted}
+        self.check_unchanged()
+        return [found[position] for position in positions]
+
     def check_unchanged(self) -> None:
         """Raise `InputError` if the file has been edited or replaced since it was opened."""
         if self._stamp() != self._stamp_when_opened:

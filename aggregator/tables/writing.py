@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from aggregator._errors import ConfigError
 from aggregator.tables.delimited import write_delimited
 from aggregator.tables.json_lines import write_json_lines
-from aggregator.tables.names import distinct, fold, unused
+from aggregator.tables.names import distinct, fold, input_name, unused
 from aggregator.tables.options import (
     WriteOptions,
     check_encoding,
@@ -74,10 +74,11 @@ def _delimiter(name: str, options: WriteOptions) -> str:
 
 
 def make_way(columns: Sequence[str], added: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+    """Rename the columns that clash with `added` ones. Return all the names, and the changes."""
     reserved = set(map(fold, added))
     taken = reserved | set(map(fold, columns))
     names, renames = list(columns), {}
     for position, (name, key) in enumerate(zip(columns, distinct(columns), strict=True)):
         if fold(name) in reserved:
-            names[position] = renames[key] = unused(f"input_{name.strip()}", taken)
+            names[position] = renames[key] = unused(input_name(name), taken)
     return names, renames

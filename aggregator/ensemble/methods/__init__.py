@@ -17,7 +17,7 @@ METHODS = {method.name: method for method in sorted(_FOUND, key=lambda method: m
 
 def find_method(name: str, *, ordinal: bool = False) -> Method:
     if not isinstance(name, str) or name not in METHODS:
-        raise ConfigError(f"method {name!r} is unknown; {suggest(name, METHODS)}")
+        raise ConfigError(f"method {name!r} is unknown; {suggest(name, METHODS)}", setting="method")
     method = METHODS[name]
     if not ordinal:
         return method

@@ -14,11 +14,9 @@ from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.shapes import TRUTH_NAME, probability_columns
 from aggregator.tables.held import HeldTable
 from aggregator.tables.label_columns import label_columns
-from aggregator.tables.names import matches
+from aggregator.tables.names import NAMELESS, input_name, matches
 from aggregator.tables.values import as_text
 
-# pandas and R write row numbers under no name, and those change when the rows are sorted.
-_NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -37,13 +35,18 @@ class ItemRows:
         self.n_items = columns.n_rows if self._ids is None else len(self._ids.values)
 
     def has(self, name: str) -> bool:
-        return any(matches(each, self._columns.names) for each in (name, f"input_{name}"))
+        return any(matches(each, self._columns.names) for each in (name, input_name(name)))
 
     def name_of(self, name: str) -> str:
-        return self._columns.names[self._position(name)]
+        """Find an input column, which an earlier output may have renamed."""
+        names = self._columns.names
+        is_displaced = name in self._results or not matches(name, names)
+        if is_displaced and matches(input_name(name), names):
+            name = input_name(name)
+        return names[self._columns.position_of(name)]
 
     def cells(self, name: str) -> Sequence[Any]:
-        return cells_by_item(self._columns.cells_at(self._position(name)), self._ids)
+        return cells_by_item(self._columns.cells(self.name_of(name)), self._ids)
 
     def is_text(self, name: str) -> bool:
         """Say whether the column looks like the items themselves, and not like their ids."""
@@ -60,19 +63,13 @@ class ItemRows:
         given = list(answers.long[1:]) if answers.long else self._columns_of(answers.providers)
         truths = [names[self._columns.position_of(name)] for name in truths]
         layout = Layout(item=item, key=[], answers=given, truths=truths, shown=[])
-        taken = {*given, *truths, *self._results}
-        layout.shown = self._chosen(layout, shown) or [
-            name
-            for name, written in zip(names, self._table.columns, strict=True)
-            if name == item
-            or not (name in taken or _NAMELESS.fullmatch(written) or self._is_telling(name, task))
-            if self._is_constant(name)
-        ]
-        # An id alone won't do, since the next table may give it to another item.
-        if item is None or not self.is_text(item):
-            layout.key = list(dict.fromkeys([*filter(None, [item]), *layout.shown]))
-        else:
+        layout.shown = self._chosen(layout, shown) or self._worth_showing(layout, task)
+        if item is None:
+            layout.key = list(dict.fromkeys(layout.shown))
+        elif self.is_text(item):
             layout.key = [item]
+        else:  # An id alone won't do, since the next table may give it to another item.
+            layout.key = list(dict.fromkeys([item, *layout.shown]))
         return layout
 
     def for_review(self, layout: Layout, shown: Sequence[str]) -> Table:
@@ -88,12 +85,6 @@ class ItemRows:
         names = (name for name in self._columns.names if name not in layout.answers)
         kept = dict.fromkeys([layout.item, *filter(self._is_constant, names)])
         return HeldTable(self._table, {name: self.cells(name) for name in kept})
-
-    def _position(self, name: str) -> int:
-        """Find an input column, which an earlier output may have renamed to `input_NAME`."""
-        is_renamed = name in self._results or not matches(name, self._columns.names)
-        renamed = matches(f"input_{name}", self._columns.names) if is_renamed else []
-        return renamed[0] if renamed else self._columns.position_of(name)
 
     def _columns_of(self, providers: Sequence[str]) -> list[str]:
         """Return the providers' columns, including any such as gpt_reason that reveal an answer."""
@@ -112,10 +103,21 @@ class ItemRows:
                 )
         return names
 
+    def _worth_showing(self, layout: Layout, task: Task) -> list[str]:
+        """Return the columns that describe an item, and give no answer away."""
+        taken, names = {*layout.answers, *layout.truths, *self._results}, []
+        for name, written in zip(self._columns.names, self._table.columns, strict=True):
+            is_left_out = (
+                name in taken or NAMELESS.fullmatch(written) or self._is_telling(name, task)
+            )
+            if (name == layout.item or not is_left_out) and self._is_constant(name):
+                names.append(name)
+        return names
+
     def _is_constant(self, name: str) -> bool:
         if self._ids is None:
             return True
-        cells = self._columns.cells_at(self._position(name))
+        cells = self._columns.cells(self.name_of(name))
         codes = Coded.of([str(x) if x and isinstance(x, list | dict) else x for x in cells]).codes
         return not len(differing_rows(codes, self._ids))
 
