@@ -80,7 +80,7 @@ class CallGroup:
             unsent = dict.fromkeys(charges, _TOO_DEAR)
         elif refusal := await self._budget.reserve([*charges.values()]):
             # A provider that is failing would probably cost nothing, so it must not end the work.
-            unsent = {each: _NO_ROOM for each in charges if each.health.cause is not None}
+            unsent = {each: _NO_ROOM for each in charges if each.health.n_lost}
             others = [charge for each, charge in charges.items() if each not in unsent]
             can_do_without = refusal == OVER_BUDGET and unsent and others
             if not can_do_without or await self._budget.reserve(others):
@@ -125,7 +125,7 @@ class CallGroup:
 
     def call_ended(self, call: Call) -> None:
         handle = self._pending.pop(call)
-        handle.health.note(call)
+        handle.health.count(call)
         call.settle(self._budget)
         if call.vector is not None:
             self.vectors[handle.name] = call.vector

@@ -74,7 +74,7 @@ class Call:
         """How many of those attempts the provider turned away, and so did not charge for."""
         self.n_earlier_failures = 0
         """In a job, how often this provider has failed on this item before."""
-        self.failed_at = math.inf
+        self.failed_at: float | None = None
         self.is_suspect = False
         """The item itself may be why it fails, so its failures say little about the provider."""
         self.is_excused = False
@@ -173,7 +173,8 @@ class Call:
 class Batch:
     """Calls that share a request. Its task is cancelled once nobody is waiting for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self._size = size
         self.calls: list[Call] = []
         self.is_sealed = False
         self.sent_at = 0.0
@@ -185,6 +186,7 @@ class Batch:
         self.calls.append(call)
         call.batch = self
         self._n_waiting += 1
+        self.is_sealed = len(self.calls) == self._size
 
     def is_stopped_in_time(self) -> bool:
         """Say whether the batch's only call can still be cancelled before anything is sent."""

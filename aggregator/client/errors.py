@@ -39,6 +39,15 @@ class RequestError(Exception):
         """The request's parameter that was refused."""
 
     @property
+    def may_pass(self) -> bool:
+        """Whether a later attempt may succeed. After a timeout, a job makes that one at its end."""
+        return self.transient or self.failure.kind is FailureKind.TIMEOUT
+
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.failure.kind is FailureKind.RATE_LIMITED
+
+    @property
     def is_refusal(self) -> bool:
         """Whether the provider turned the request away, without starting work on it."""
         status = self.failure.status

@@ -1,20 +1,15 @@
 """A provider made ready to ask: checked against the classes, with its key read."""
 
 import logging
-import time
 from itertools import compress
 
 import httpx
 
 from aggregator._errors import ConfigError
-from aggregator._results import Failure, FailureKind
 from aggregator.client.asking import asking
-from aggregator.client.breaker import Breaker
 from aggregator.client.credentials import resolve_address
 from aggregator.client.endpoints import Endpoint, FunctionEndpoint, HttpEndpoint, is_async
 from aggregator.client.health import Health
-from aggregator.client.pace import Pace
-from aggregator.client.patience import Patience
 from aggregator.client.pricing import Pricing
 from aggregator.config.provider import Provider
 from aggregator.config.task import Task
@@ -23,26 +18,8 @@ from aggregator.protocols.base import Protocol
 from aggregator.protocols.prompting import Prompted
 
 DEFAULT_CONCURRENCY = 16
-# A garbled Retry-After must not silence a provider for the life of the process.
-LONGEST_PAUSE = 3600.0
 
 _log = logging.getLogger("aggregator")
-
-
-class Pause:
-    """A wait that a vendor has asked for."""
-
-    _until = 0.0
-    spent_quota: Failure | None = None
-    """Set if the pause is for a spent quota. Calls then fail instead of waiting."""
-
-    @property
-    def left(self) -> float:
-        return self._until and max(0.0, self._until - time.monotonic())
-
-    def extend(self, seconds: float, cause: Failure) -> None:
-        self.spent_quota = cause if cause.kind is FailureKind.QUOTA else None
-        self._until = time.monotonic() + max(self.left, min(seconds, LONGEST_PAUSE))
 
 
 class ProviderHandle:
@@ -50,13 +27,7 @@ class ProviderHandle:
 
     def __init__(self, provider: Provider, task: Task) -> None:
         self.provider, self.name = provider, provider.name
-        self.breaker = Breaker(provider.breaker_failures, provider.breaker_seconds)
-        self.health = Health(provider.name)
-        self.pause = Pause()
-        """Providers on the same account share one pause."""
-        self.pace = Pace()
-        self.patience: Patience | None = None
-        """Set only during a file job."""
+        self.health = Health(provider)
         # A plain function may not be safe in several threads at once.
         is_threaded = provider.url is None and not is_async(
             provider.function or provider.batch_function

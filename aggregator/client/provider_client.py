@@ -1,24 +1,24 @@
 """Deliver calls to one provider: in batches, within its limits, retrying what may succeed."""
 
 import asyncio
+import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
-from contextlib import asynccontextmanager, closing, nullcontext
+from contextlib import asynccontextmanager
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import httpx
-from tenacity import AsyncRetrying, RetryCallState, wait_random_exponential
+from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
 
 from aggregator._results import Failure, FailureKind
-from aggregator.client.admission import Admission
 from aggregator.client.budget import Budget
 from aggregator.client.calls import Batch, Call, still_waiting
 from aggregator.client.errors import RequestError
 from aggregator.client.handle import ProviderHandle
+from aggregator.client.health import Attempt
 from aggregator.client.limiter import Limiter
-from aggregator.client.patience import AttemptClock
 from aggregator.config.provider import Provider
 from aggregator.privacy.ledger import NOT_SENT, Ledger
 from aggregator.protocols.prompting import CUT_OFF
@@ -26,15 +26,7 @@ from aggregator.protocols.tokens import Tokens
 
 # Long enough for concurrent callers to share a batch, short enough not to be felt by one.
 LINGER_SECONDS = 0.002
-BACKOFF = wait_random_exponential(multiplier=0.2, max=5)
-_NO_SIGN_OF_AN_OUTAGE = {
-    FailureKind.REJECTED,
-    FailureKind.UNSUPPORTED_ITEM,
-    FailureKind.UNAVAILABLE,
-    FailureKind.WITHHELD,
-    FailureKind.NO_VOTE,
-}
-_NO_PROBE = nullcontext()
+FIRST_BACKOFF, _LONGEST_BACKOFF = 0.2, 5.0
 _CLOSED = Failure(FailureKind.UNAVAILABLE, "the aggregator was closed first")
 
 
@@ -49,8 +41,8 @@ class ProviderClient:
     ) -> None:
         self._handle, self._loop = handle, asyncio.get_running_loop()
         self._provider = handle.provider
-        self._breaker, self._pace = handle.breaker, handle.pace
-        self._admission = Admission(handle, limiter)
+        self._health = handle.health
+        self._health.start_on_this_loop(limiter)
         self._budget = budget
         self._ledger = ledger
         self._endpoint = handle.open_endpoint(transport)
@@ -64,19 +56,15 @@ class ProviderClient:
         """Start a call on its way. It joins the newest batch, if that has not yet left."""
         if self._is_refusing:
             call.end(_CLOSED)
-        elif refusal := self._admission.refusal(call):
-            call.end(refusal.failure)
-        elif not (self._handle.pause.left and self._admission.outlasted_by_pause([call])):
-            batch, is_alone = self._filling, call.n_earlier_failures > 0
+        elif refusal := self._health.refusal(call):
+            call.end(refusal)
+        elif call.n_earlier_failures:
             # An item that has failed before goes alone, so that it can't sink the same batch again.
-            if batch is None or batch.is_sealed or is_alone:
-                batch = Batch()
-                self._filling = self._filling if is_alone else batch
-                batch.task = self._loop.create_task(self._run(batch))
-                batch.task.add_done_callback(self._finish)
-                self._batches[batch.task] = batch
-            batch.add(call)
-            batch.is_sealed = is_alone or len(batch.calls) == self._provider.batch_size
+            self._start_batch(size=1).add(call)
+        else:
+            if self._filling is None or self._filling.is_sealed:
+                self._filling = self._start_batch(self._provider.batch_size)
+            self._filling.add(call)
 
     def refuse_calls(self) -> None:
         self._is_refusing = True
@@ -91,6 +79,13 @@ class ProviderClient:
         await self.drain()
         await self._endpoint.aclose()
 
+    def _start_batch(self, size: int) -> Batch:
+        batch = Batch(size)
+        batch.task = self._loop.create_task(self._run(batch))
+        batch.task.add_done_callback(self._finish)
+        self._batches[batch.task] = batch
+        return batch
+
     async def _run(self, batch: Batch) -> None:
         if not batch.is_sealed:
             await asyncio.sleep(LINGER_SECONDS)
@@ -100,8 +95,9 @@ class ProviderClient:
             # Only a deadline counts against the provider, never a caller's cancellation.
             if late := next((call.failure for call in batch.calls if call.overran), None):
                 self._endpoint.give_up_on_hung()
-                self._admission.strike(late, batch.calls)
-                self._pace.failed(late, batch.sent_at, None, is_doubtful=False)
+                error = RequestError(late.kind, late.message, status=late.status, transient=True)
+                self._health.note(Attempt(batch.calls, batch.sent_at, error))
+                self._health.give_up(batch.calls, error)
             raise
 
     def _finish(self, task: asyncio.Task[None]) -> None:
@@ -117,63 +113,58 @@ class ProviderClient:
 
     async def _deliver(self, batch: Batch, calls: list[Call], *, is_split: bool) -> None:
         try:
-            await self._attempt(batch, calls)
-        except RequestError as problem:
-            await self._recover(problem, batch, calls, is_split)
+            try:
+                await self._attempt(batch, calls)
+            except RequestError as error:
+                # tenacity takes about 40 µs of CPU, so it joins only after a failure.
+                await self._retry(error, batch, calls, is_split)
+        except RequestError as error:
+            await self._split_or_fail(error, batch, calls)
 
-    async def _recover(
-        self, problem: RequestError, batch: Batch, calls: list[Call], is_split: bool
+    async def _retry(
+        self, first_error: RequestError, batch: Batch, calls: list[Call], is_split: bool
     ) -> None:
-        """Retry or split a failed request. tenacity has a cost, so it is used only from here on."""
-        try:
-            async for attempt in self._retrying(calls, is_split):
-                with attempt:
-                    if attempt.retry_state.attempt_number == 1:
-                        raise problem
-                    await self._attempt(batch, calls)
-        except RequestError as last:
-            problem = last
-        else:
-            return
+        """Attempt a failed request again while that is worth it, and else raise its last error."""
+        health, retries_left = self._health, self._provider.retries
+
+        def is_worth_retrying(error: BaseException) -> bool:
+            nonlocal retries_left
+            if not (isinstance(error, RequestError) and error.transient):
+                return False
+            if is_split and error.blames_item:  # It was retried before the split.
+                return False
+            if not health.is_waited_out(calls[0], error):
+                retries_left -= 1
+            return retries_left >= 0 and not health.is_closed_to(calls[0])
+
+        def has_time(backoff: float) -> bool:
+            seconds = max(backoff, health.pause.left)
+            return any(health.can_wait(call, seconds) for call in still_waiting(calls))
+
+        backoff = random.uniform(0, FIRST_BACKOFF)
+        if not (is_worth_retrying(first_error) and has_time(backoff)):
+            raise first_error
+        await asyncio.sleep(backoff)
+        retrying = AsyncRetrying(  # A new one each time, since tasks that share one skip retries.
+            retry=retry_if_exception(is_worth_retrying),
+            wait=wait_random_exponential(multiplier=2 * FIRST_BACKOFF, max=_LONGEST_BACKOFF),
+            stop=lambda state: not has_time(state.upcoming_sleep),
+            reraise=True,
+        )
+        await retrying(self._attempt, batch, calls)
+
+    async def _split_or_fail(self, error: RequestError, batch: Batch, calls: list[Call]) -> None:
         waiting = still_waiting(calls)
-        if problem.blames_item and len(waiting) > 1 and not self._admission.is_down(calls[0]):
+        if error.blames_item and len(waiting) > 1 and not self._health.is_closed_to(calls[0]):
             # Halving finds a bad item in a few round trips, and its neighbours still get answers.
             middle = len(waiting) // 2
             async with asyncio.TaskGroup() as halves:
                 for half in (waiting[:middle], waiting[middle:]):
                     halves.create_task(self._deliver(batch, half, is_split=True))
-            return
-        if problem.failure.kind not in _NO_SIGN_OF_AN_OUTAGE:
-            self._admission.strike(problem.failure, calls, is_doubtful=problem.blames_item)
-        is_unsent = problem.failure.kind is FailureKind.UNAVAILABLE
-        for call in waiting:
-            call.end((is_unsent and call.last_failure) or problem.failure)
-
-    def _retrying(self, calls: list[Call], is_split: bool) -> AsyncRetrying:
-        """Make a new `AsyncRetrying` each time, since tasks that share one skip retries."""
-
-        n_counted = 0
-
-        def is_worth_retrying(state: RetryCallState) -> bool:
-            nonlocal n_counted
-            error = state.outcome.exception() if state.outcome else None
-            if not (isinstance(error, RequestError) and error.transient) or self._admission.is_down(
-                calls[0]
-            ):
-                return False
-            n_counted += not self._admission.is_waited_out(error, calls[0])
-            return not (is_split and error.blames_item)  # It was retried before the split.
-
-        def is_too_late(state: RetryCallState) -> bool:
-            wait = max(state.upcoming_sleep, self._handle.pause.left)
-            return not any(self._admission.can_wait(call, wait) for call in still_waiting(calls))
-
-        return AsyncRetrying(
-            retry=is_worth_retrying,
-            wait=BACKOFF,
-            stop=lambda state: n_counted > self._provider.retries or is_too_late(state),
-            reraise=True,
-        )
+        else:
+            self._health.give_up(calls, error)
+            for call in waiting:
+                call.end(error.failure)
 
     async def _attempt(self, batch: Batch, calls: list[Call]) -> None:
         """Make one attempt, and repeat it at once if the reply shows which option to change."""
@@ -188,41 +179,36 @@ class ProviderClient:
                 try:
                     await self._take_turn(batch, calls)
                 finally:
-                    self._pace.end_turn(calls)
+                    self._health.end_turn(calls)
 
     async def _take_turn(self, batch: Batch, calls: list[Call]) -> None:
-        if not self._admission.is_open:
-            await self._admission.wait_for_turn(calls)
+        turn_at = await self._health.wait(calls)
         batch.is_sealed = True
         if not ((waiting := still_waiting(calls)) and self._is_covered(waiting[0])):
             return
         if self._ledger is None:
-            await self._exchange(batch, waiting)
+            await self._exchange(batch, waiting, turn_at)
         else:
             async with _on_the_record(self._ledger, self._provider, waiting):
                 if waiting := still_waiting(calls):
-                    await self._exchange(batch, waiting)
+                    await self._exchange(batch, waiting, turn_at)
 
-    async def _exchange(self, batch: Batch, calls: list[Call]) -> None:
+    async def _exchange(self, batch: Batch, calls: list[Call], sent_at: float) -> None:
         items, protocol = [call.payload.data for call in calls], self._handle.protocol
         request = self._endpoint.prepare(items, protocol)
-        with self._breaker.probe() if self._admission.is_down(calls[0]) else _NO_PROBE:
-            batch.sent_at = sent_at = time.monotonic()
-            batch.is_connecting = partial(self._endpoint.is_connecting, request)
-            try:
-                answers = await self._send(request, calls, sent_at)
-            except RequestError as problem:
-                self._account_for(problem, calls)
-                self._admission.note(problem, calls, sent_at)
-                if problem.parameter and self._handle.do_without(problem.parameter, protocol):
-                    return
-                raise
-            finally:
-                batch.is_connecting = None
-        self._breaker.succeeded()
-        self._pace.succeeded(sent_at)
-        if patience := self._handle.patience:
-            patience.answered_in(time.monotonic() - sent_at)
+        batch.sent_at = sent_at
+        batch.is_connecting = partial(self._endpoint.is_connecting, request)
+        try:
+            answers = await self._send(request, calls)
+        except RequestError as error:
+            self._account_for(error, calls)
+            self._health.note(Attempt(calls, sent_at, error))
+            if error.parameter and self._handle.do_without(error.parameter, protocol):
+                return
+            raise
+        finally:
+            batch.is_connecting = None
+        self._health.note(Attempt(calls, sent_at))
         if answers[0] is CUT_OFF and self._handle.make_room(protocol):
             calls[0].last_failure = CUT_OFF
             return
@@ -262,17 +248,17 @@ class ProviderClient:
             call.is_paid_for = False
         return call.is_paid_for
 
-    async def _send(self, request: Any, calls: list[Call], now: float) -> Sequence[Any]:
+    async def _send(self, request: Any, calls: list[Call]) -> Sequence[Any]:
+        now = time.monotonic()
         for call in calls:
             call.sent(now)
-        self._pace.sent(now)
 
         def settle(usage: Tokens) -> None:
             calls[0].settle(self._budget, self._handle.pricing.settle(usage))
 
         sending = self._endpoint.send(request, len(calls), settle)
-        # With no patience and no timeout, each call's own clock ends the attempt at the deadline.
-        is_timed = self._handle.patience or self._provider.timeout
+        # Outside a job and with no timeout, each call's own clock ends the attempt at the deadline.
+        is_timed = self._health.job or self._provider.timeout
         answers = await (self._in_time(sending, calls[0]) if is_timed else sending)
         if len(answers) != len(calls):
             message = f"the reply has {len(answers)} answers for {len(calls)} items"
@@ -280,29 +266,27 @@ class ProviderClient:
         return answers
 
     async def _in_time(self, sending: Awaitable[Sequence[Any]], call: Call) -> Sequence[Any]:
-        patience, began = self._handle.patience, time.monotonic()
+        job, began = self._health.job, time.monotonic()
         try:
-            if patience is None:
-                async with asyncio.timeout(self._provider.timeout):
-                    return await sending
-            async with asyncio.timeout(None) as timeout:
-                with closing(AttemptClock(patience, call.n_earlier_failures, timeout)):
-                    return await sending
+            if job is not None:
+                return await job.in_time(sending, call.n_earlier_failures)
+            async with asyncio.timeout(self._provider.timeout):
+                return await sending
         except TimeoutError:
             self._endpoint.give_up_on_hung()
             message = f"no answer within the timeout of {round(time.monotonic() - began, 1):g} s"
             # A job tries again at its end, and gives more time then.
-            raise RequestError(FailureKind.TIMEOUT, message, transient=not patience) from None
+            raise RequestError(FailureKind.TIMEOUT, message, transient=job is None) from None
 
-    def _account_for(self, problem: RequestError, calls: list[Call]) -> None:
+    def _account_for(self, error: RequestError, calls: list[Call]) -> None:
         for call in calls:
-            call.last_failure = problem.failure
-            if problem.never_left and not call.has_ended:
+            call.last_failure = error.failure
+            if error.never_left and not call.has_ended:
                 call.never_left()
-            elif problem.is_refusal and not call.has_ended:
+            elif error.is_refusal and not call.has_ended:
                 call.refused()
             else:  # No vendor charges for the tokens of a request that it failed.
-                call.settle(self._budget, None if problem.failure.status is None else Decimal())
+                call.settle(self._budget, None if error.failure.status is None else Decimal())
 
 
 @asynccontextmanager

@@ -44,7 +44,8 @@ class RateFinder:
             # A limit that opens again so soon allows only bursts, which say little of its rate.
             self._is_a_guess = not self.interval and closed_for < _SHORT_WAIT
             self.interval = max(now - times[0], 1) / len(times)
-            self.interval = min(self.interval, closed_for) if self._is_a_guess else self.interval
+            if self._is_a_guess:
+                self.interval = min(self.interval, closed_for)
         self._measured_at = now
         self._count_cut()
 
@@ -68,7 +69,8 @@ class RateFinder:
         # Where each refusal brings a pause, it pays to meet the limit less often.
         rise = min(_QUICKENING * self._n_clean / (1 + self._requests_lost / 2), most)
         self.interval /= 1 + (_FIRST_RISE if self._is_a_guess else rise)
-        self.interval *= self.interval > _SHORTEST_INTERVAL
+        if self.interval <= _SHORTEST_INTERVAL:
+            self.interval = 0
 
     def _count_cut(self) -> None:
         self._n_cuts += 1

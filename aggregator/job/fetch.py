@@ -12,8 +12,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from aggregator.client.handle import ProviderHandle
-from aggregator.client.patience import Patience
+from aggregator.client.health import Health
+from aggregator.client.job_limits import JobLimits
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.backlog import Backlog
@@ -133,7 +133,7 @@ class JobFetcher:
         for handle, column in zip(self._handles.values(), statuses.T, strict=True):
             timeout = min(filter(None, [deadline, handle.provider.timeout]), default=None)
             has_answered = bool((column >= CallStatus.DECLINED).any())
-            handle.patience = Patience(self._max_wait, timeout, has_answered)
+            handle.health.job = JobLimits(self._max_wait, timeout, has_answered)
         remote = [handle for handle in self._handles.values() if handle.provider.url]
         wanted = sum(handle.concurrency for handle in remote)
         if (room := room_for_connections(wanted)) < wanted:
@@ -162,8 +162,8 @@ class JobFetcher:
     def _still_open(self, is_open: Bools, writer: JournalWriter) -> Bools:
         for handle in self._handles.values():
             if handle.provider.url is None:  # A run of rows that make it raise is no outage.
-                handle.breaker.succeeded()
-        self.progress.given_up = {n for n, each in self._handles.items() if _is_given_up(each)}
+                handle.health.reset_breaker()
+        self.progress.given_up = {n for n, each in self._handles.items() if each.health.is_given_up}
         is_given_up = np.array([name in self.progress.given_up for name in self._handles])
         # Rows that such a provider was never sent stay open, so that their failure is recorded.
         is_open &= ~(is_given_up & (writer.statuses == CallStatus.FAILED))
@@ -174,7 +174,9 @@ class JobFetcher:
 
     async def _keep_telling(self, backlog: Backlog) -> None:
         while True:
-            reasons = ((name, _why_waiting(handle)) for name, handle in self._handles.items())
+            reasons = (
+                (name, _why_waiting(handle.health)) for name, handle in self._handles.items()
+            )
             self.progress.waiting_for = {
                 name: why for name, why in reasons if why and backlog.is_waiting_for(name)
             }
@@ -188,21 +190,13 @@ def _mark_none_selective(writer: JournalWriter) -> None:
         writer.mark_selective(int(row), False)
 
 
-def _is_given_up(handle: ProviderHandle) -> bool:
-    failing_for = handle.pace.failing_for
-    if failing_for is None:
-        return handle.breaker.is_tripped
-    patience = handle.patience.seconds if handle.patience else 0
-    return failing_for + handle.pause.left >= patience
-
-
-def _why_waiting(handle: ProviderHandle) -> str | None:
-    pace = handle.pace
-    if handle.pause.left > _SECONDS_WORTH_TELLING:
+def _why_waiting(health: Health) -> str | None:
+    if health.pause.left > _SECONDS_WORTH_TELLING:
         return "it asked for a pause"
-    if pace.is_holding and (pace.failing_for or 0) > _SECONDS_WORTH_TELLING:
-        return None if _is_given_up(handle) else f"it is failing with {pace.cause}"
-    if pace.rate.interval:
+    if health.is_held and (health.failing_for or 0) > _SECONDS_WORTH_TELLING:
+        return None if health.is_given_up else f"it is failing with {health.cause}"
+    if health.rate.interval:
         return "it limits the rate of requests"
-    is_silent = pace.silent_since and time.monotonic() - pace.silent_since > _SECONDS_OF_SILENCE
-    return "its answers are slow" if is_silent else None
+    if health.silent_since and time.monotonic() - health.silent_since > _SECONDS_OF_SILENCE:
+        return "its answers are slow"
+    return None

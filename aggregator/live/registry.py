@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from aggregator._errors import ConfigError
 from aggregator._validation import suggest
-from aggregator.client.handle import Pause, ProviderHandle
+from aggregator.client.handle import ProviderHandle
+from aggregator.client.limiter import Pause
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.privacy.filter import PrivacyFilter
@@ -45,7 +46,7 @@ class ProviderRegistry:
             if known is None or known.provider != provider:
                 known = ProviderHandle(provider, settings.task)
                 if provider.account is not None:
-                    known.pause = self._pauses.setdefault(provider.account, known.pause)
+                    known.health.pause = self._pauses.setdefault(provider.account, Pause())
             handles[provider.name] = known
             self._privacy_filter.prepare_for(provider)
         for question, model in self._models.items():  # Too many are refused before any change.

@@ -1,7 +1,6 @@
 import pytest
-from tenacity import wait_none
 
 
 @pytest.fixture(autouse=True)
 def _no_backoff(monkeypatch):
-    monkeypatch.setattr("aggregator.client.provider_client.BACKOFF", wait_none())
+    monkeypatch.setattr("aggregator.client.provider_client.FIRST_BACKOFF", 0)

@@ -128,6 +128,21 @@ async def test_the_breaker_opens_and_sends_a_single_probe(respx_mock):
         assert not any(result.failures for result in await collect(agg, ["x"] * 10))
 
 
+async def test_failures_that_a_retry_cures_do_not_trip_the_breaker(respx_mock):
+    seen = set()
+
+    def fails_each_item_once(request):
+        (item,) = items_of(request)
+        is_new = item not in seen
+        seen.add(item)
+        return httpx.Response(503) if is_new else predict(request)
+
+    respx_mock.post().mock(side_effect=fails_each_item_once)
+    async with Aggregator(CLASSES, [remote("a", breaker_failures=2)]) as agg:
+        results = await asyncio.gather(*(agg.classify(str(n)) for n in range(16)))
+    assert [result.label for result in results] == ["yes"] * 16
+
+
 @pytest.mark.parametrize("hangs", [True, False])
 async def test_an_outage_trips_the_breaker_however_long_the_queue(respx_mock, hangs):
     sent = []

@@ -116,6 +116,12 @@ def test_waiting_is_bounded_and_the_headline_says_what_is_missing(job, start, fl
     assert job(vendors, "--strict", "--no-calls")[0] == 1
 
 
+def test_an_outage_is_not_forgotten_during_a_long_timeout(job):
+    vendor = Vendor(outage(0.2, 1e6, "hang"))
+    took = job({"x": vendor}, "--max-wait", 900, n_rows=300, each="timeout = 200")[2]
+    assert 900 <= took < 1200
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("status", [401, 402])
 def test_strict_stops_at_a_refused_key_or_a_spent_quota(job, status):
