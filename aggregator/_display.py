@@ -2,6 +2,7 @@
 
 from dataclasses import fields, is_dataclass
 from html import escape
+from itertools import compress
 from typing import Any
 
 Rows = list[list[str]]
@@ -10,39 +11,42 @@ OPTIONAL = {"is_optional": True}
 
 
 def as_text(*parts: Rows | str) -> str:
-    lines = []
-    for part in filter(None, parts):
-        if isinstance(part, str):
-            lines.append(part)
-            continue
-        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in _used(part)]
-        lines += [*("  ".join(row).rstrip() for row in zip(*padded, strict=True)), ""]
-    return "\n".join(lines).rstrip()
+    return "\n".join(_text_of(part) for part in parts if part).rstrip()
+
+
+def _text_of(part: Rows | str) -> str:
+    if isinstance(part, str):
+        return part
+    rows = _without_empty_columns(part)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows if row)
 
 
 def as_html(*parts: Rows | str) -> str:
-    html = []
-    for part in filter(None, parts):
-        if isinstance(part, str):
-            html.append(f"<p>{escape(part)}</p>")
-            continue
-        rows = (
-            "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
-            for row, tag in zip(
-                zip(*_used(part), strict=True), ["th"] + ["td"] * len(part), strict=False
-            )
-        )
-        html.append(f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
-    return "".join(html)
+    return "".join(_html_of(part) for part in parts if part)
+
+
+def _html_of(part: Rows | str) -> str:
+    if isinstance(part, str):
+        return f"<p>{escape(part)}</p>"
+    headings, *rows = _without_empty_columns(part)
+    html = [_html_row(headings, "th"), *(_html_row(row, "td") for row in rows)]
+    return f"<table>{''.join(html)}</table>"
+
+
+def _html_row(cells: list[str], tag: str) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
 def shown_fields(record: Any) -> dict[str, Any]:
-    pairs = ((each, getattr(record, each.name)) for each in fields(record))
-    return {
-        each.name: value
-        for each, value in pairs
-        if each.repr and not (each.metadata and (value is None or value == {}))
-    }
+    """Return a dataclass's fields, but for the hidden ones and the empty optional ones."""
+    shown = {}
+    for each in fields(record):
+        value = getattr(record, each.name)
+        is_unused = each.metadata and (value is None or value == {})
+        if each.repr and not is_unused:
+            shown[each.name] = value
+    return shown
 
 
 def as_json(value: Any) -> Any:
@@ -58,6 +62,6 @@ def printable(name: str) -> str:
     return name if name.isprintable() else ascii(name)
 
 
-def _used(rows: Rows) -> list[tuple[str, ...]]:
-    """Return the columns that have more than a heading."""
-    return [column for column in zip(*rows, strict=True) if any(column[1:])]
+def _without_empty_columns(rows: Rows) -> Rows:
+    is_used = [any(column[1:]) for column in zip(*rows, strict=True)]
+    return [list(compress(row, is_used)) for row in rows]

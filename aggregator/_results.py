@@ -123,15 +123,16 @@ class Decision:
 
     def _repr_html_(self) -> str:
         likeliest = sorted(self.probabilities.items(), key=lambda pair: -pair[1])[:10]
+        providers = [[n, f"{weight:.3f}", self._answer_of(n)] for n, weight in self.weights.items()]
         return as_html(
             f"Label: {self.label}{', which needs review' if self.needs_review else ''}",
             [["class", "probability"], *([name, f"{share:.1%}"] for name, share in likeliest)],
-            [["provider", "weight", "answer"], *map(self._row, self.weights)],
+            [["provider", "weight", "answer"], *providers],
             self.fallback or "",
         )
 
-    def _row(self, provider: str) -> list[str]:
-        return [provider, f"{self.weights[provider]:.3f}", ""]
+    def _answer_of(self, provider: str) -> str:
+        return ""
 
 
 def no_decision(weights: dict[str, float]) -> Decision:
@@ -176,7 +177,7 @@ class Result(Decision):
         if not self.questions:
             return super()._repr_html_()
         rows = [
-            [name, each.label or "", f"{each.confidence:.1%}", "yes" * each.needs_review]
+            [name, each.label or "", f"{each.confidence:.1%}", "yes" if each.needs_review else ""]
             for name, each in self.questions.items()
         ]
         return as_html([["question", "label", "confidence", "needs review"], *rows])
@@ -186,11 +187,11 @@ class Result(Decision):
         """Names this result's item, so that a later true label replaces an earlier one."""
         return self._ticket
 
-    def _row(self, provider: str) -> list[str]:
-        said = str(self.failures.get(provider) or self.skipped.get(provider, ""))
+    def _answer_of(self, provider: str) -> str:
         if answer := self.answers.get(provider):
-            said = "{} ({:.0%})".format(*max(answer.items(), key=lambda pair: pair[1]))
-        return [*super()._row(provider)[:2], said]
+            label, share = max(answer.items(), key=lambda pair: pair[1])
+            return f"{label} ({share:.0%})"
+        return str(self.failures.get(provider) or self.skipped.get(provider, ""))
 
 
 def is_decided(result: Result) -> bool:

@@ -23,7 +23,7 @@ _SHARED = 1536
 _NUMBERS = 509
 # Two fields may meet at one position, but hardly at all three.
 _COPIES = 3
-_TRUTHS = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
 def field_features(fields: Mapping[str, Any]) -> Floats:
@@ -70,7 +70,7 @@ def _number(value: Any) -> float | None:
     except OverflowError:
         return math.inf
     except ValueError:
-        return _TRUTHS.get(str(value).strip().lower())
+        return _BOOLEANS.get(str(value).strip().lower())
 
 
 def _squash(numbers: Any) -> Any:

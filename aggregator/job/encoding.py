@@ -32,7 +32,8 @@ class RowEncoder:
         """
         waiting, found = dict[int, Any](), dict[int, Features]()
         async for row, item in items_at(self.table, self.scanned, self.hash_of, rows):
-            waiting[row], is_last = item, row == rows[-1]
+            waiting[row] = item
+            is_last = row == rows[-1]
             if len(waiting) == BATCH_SIZE or is_last:
                 found |= await asyncio.to_thread(self._encode, waiting)
                 waiting = {}
@@ -42,12 +43,14 @@ class RowEncoder:
 
     def every_row(self) -> Iterator[Features]:
         """Yield the whole file's features in order, with NaN for a row that has none."""
-        batches, done = self.batches(np.flatnonzero(self.scanned.has_item), _ROWS_AT_ONCE), 0
+        batches = self.batches(np.flatnonzero(self.scanned.has_item), _ROWS_AT_ONCE)
+        done = 0
         with asyncio.Runner() as runner:
             while found := runner.run(_next(batches)):
                 rows, features = found
                 chunk = np.full((rows[-1] + 1 - done, features.shape[1]), np.nan, np.float32)
-                chunk[rows - done], done = features, rows[-1] + 1
+                chunk[rows - done] = features
+                done = rows[-1] + 1
                 yield chunk
         if self.width is None:
             raise InputError("--features found no row that the encoder can read")
@@ -56,8 +59,9 @@ class RowEncoder:
     def _encode(self, items: dict[int, Any]) -> dict[int, Features]:
         found = {}
         for row, features in zip(items, self.encoding.of_batch([*items.values()]), strict=True):
-            if features is not None and len(features) == (self.width or len(features)):
-                found[row], self.width = features, len(features)
+            if features is not None and self.width in (None, len(features)):
+                self.width = len(features)
+                found[row] = features
         return found
 
 

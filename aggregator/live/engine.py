@@ -155,11 +155,12 @@ class Engine:
         try:
             await self.learn(parts)
             verdicts = {n: decide(task.by_name[n], x, self.learners[n]) for n, x in parts.items()}
-            served = verdicts[UNNAMED][0].label if task.is_single else None
+            served = verdicts[UNNAMED].decision.label if task.is_single else None
         finally:  # Answers that were paid for are recorded even if the caller has gone.
             ticket = self._record(fetched, served)
         if self.local is not None:
-            await self.local.learn(fetched, {n: each[0] for n, each in verdicts.items()}, bulk=bulk)
+            decisions = {name: each.decision for name, each in verdicts.items()}
+            await self.local.learn(fetched, decisions, bulk=bulk)
         results = {
             name: result_of(name, part, verdicts[name], ticket, has_local=self.local is not None)
             for name, part in parts.items()

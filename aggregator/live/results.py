@@ -1,7 +1,7 @@
 """Turn an item's answers and decisions into its `Result`, and a result's answers back again."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from aggregator._errors import InputError
 from aggregator._results import LOCAL_MODEL, Decision, Result, no_decision
@@ -13,36 +13,43 @@ from aggregator.live.overview import overall_weights
 from aggregator.stream.by_name import read_answers
 
 _NOBODY_MAY_SEE = "no provider may see this item, so the local model answered"
-Verdict = tuple[Decision, str | None]
-"""A decision, and why it has no label if it has none."""
+
+
+class Verdict(NamedTuple):
+    decision: Decision
+    error: str | None = None
+    """Why the decision has no label, if it has none."""
 
 
 def decide(question: Question, fetched: FetchResult, learner: Learner) -> Verdict:
     if error := fetched.shortfall(question):
-        return no_decision(learner.online.weights()), error
+        return Verdict(no_decision(learner.online.weights()), error)
     if fetched.local is None:
         lost, is_by_choice = fetched.lost, fetched.is_by_choice
-        return learner.online.decide(fetched.vectors, lost, is_by_choice=is_by_choice), None
+        return Verdict(learner.online.decide(fetched.vectors, lost, is_by_choice=is_by_choice))
     caveat = _NOBODY_MAY_SEE if fetched.is_kept_from_everyone else None
     is_sure = fetched.encoded is not None and fetched.encoded.is_sure
-    return learner.decide_locally(fetched.local, caveat, is_sure), None
+    return Verdict(learner.decide_locally(fetched.local, caveat, is_sure))
 
 
 def result_of(
     question: str, fetched: FetchResult, verdict: Verdict, ticket: str | None, *, has_local: bool
 ) -> Result:
-    handles, is_local = fetched.handles, fetched.local is not None and verdict[1] is None
-    answers = {n: handles[n].by_class(question, each) for n, each in fetched.vectors.items()}
+    decision, error = verdict
+    answers = {n: fetched.handles[n].by_class(question, x) for n, x in fetched.vectors.items()}
+    is_local = fetched.local is not None and error is None
+    if is_local:
+        answers[LOCAL_MODEL] = dict(decision.probabilities)
     return Result(
-        **vars(verdict[0]),
+        **vars(decision),
         id=fetched.id,
-        answers=answers | {LOCAL_MODEL: dict(verdict[0].probabilities)} if is_local else answers,
+        answers=answers,
         local=is_local if has_local else None,
         failures=fetched.failures,
         skipped=fetched.skipped,
         cached=list(fetched.cached),
         spent=fetched.spent,
-        error=verdict[1],
+        error=error,
         _ticket=ticket,
         _question=question,
     )
@@ -58,7 +65,7 @@ def overall_result(task: Task, fetched: FetchResult, results: dict[str, Result])
         for provider, answer in results[question].answers.items():
             own = {output: answer[name]} if name in answer else {}
             answers.setdefault(provider, {}).update(own)
-    every = results.values()
+    every = list(results.values())
     errors = (task.by_name[name].about(each.error) for name, each in results.items() if each.error)
     partial = {name: call.partial.cause for name, call in fetched.calls.items() if call.partial}
     holding = [name for name, each in results.items() if each.label == YES]
@@ -78,8 +85,8 @@ def overall_result(task: Task, fetched: FetchResult, results: dict[str, Result])
         error=fetched.refusal or next(errors, None),
         labels=holding if task.is_multi_label else None,
         questions=results,
-        local=next(iter(every)).local,
-        _ticket=next(iter(every)).ticket,
+        local=every[0].local,
+        _ticket=every[0].ticket,
     )
 
 
@@ -93,6 +100,8 @@ def vectors_by_question(task: Task, answers: Mapping[str, Any]) -> dict[str, dic
             raise InputError(f"the answer from {provider!r} is not for these questions")
         for output, share in answer.items():
             question, name = task.outputs[output]
-            rest = {NO: 1 - share} if task.is_multi_label and isinstance(share, int | float) else {}
-            split[question].setdefault(provider, {}).update({name: share} | rest)
+            own = split[question].setdefault(provider, {})
+            own[name] = share
+            if task.is_multi_label and isinstance(share, int | float):
+                own[NO] = 1 - share
     return {name: read_answers(each, task.by_name[name].classes) for name, each in split.items()}

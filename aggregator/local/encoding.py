@@ -38,7 +38,8 @@ class Encoding:
     async def of_item(self, item: Any, seconds: float | None) -> Features | None:
         if self.encoder.is_quick(item):
             return self.of_batch([item])[0]
-        self._waiting.put((item, encoded := Future["Features | None"]()))
+        encoded: Future[Features | None] = Future()
+        self._waiting.put((item, encoded))
         # One thread, so that a user's function need not be safe in several.
         self._thread = self._thread or ThreadPoolExecutor(1, "aggregator-encoder")
         self._thread.submit(self._encode_waiting)
@@ -52,12 +53,11 @@ class Encoding:
             thread.shutdown(wait=False)
 
     def _encode_waiting(self) -> None:
-        batch: list[tuple[Any, Future[Features | None]]] = []
+        batch: dict[Future[Features | None], Any] = {}
         with suppress(Empty):
             while len(batch) < BATCH_SIZE:
-                if (waiting := self._waiting.get_nowait())[1].set_running_or_notify_cancel():
-                    batch.append(waiting)
-        for (_, encoded), row in zip(
-            batch, self.of_batch([item for item, _ in batch]), strict=True
-        ):
-            encoded.set_result(row)
+                item, encoded = self._waiting.get_nowait()
+                if encoded.set_running_or_notify_cancel():
+                    batch[encoded] = item
+        for encoded, features in zip(batch, self.of_batch(list(batch.values())), strict=True):
+            encoded.set_result(features)

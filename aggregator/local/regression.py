@@ -15,7 +15,7 @@ from aggregator.ensemble.answers import Bools, Floats
 
 Features = NDArray[np.float32]
 MOST_FEATURES = 2048
-_COMPONENTS, _ROTATIONS, _KERNEL_SHARPNESS, _LINEAR_SAY = 64, 16, 0.7, 0.5
+_COMPONENTS, _ROTATIONS, _KERNEL_SHARPNESS, _LINEAR_WEIGHT = 64, 16, 0.7, 0.5
 _MOST_TO_PROJECT, _USUAL_SHARE, _FARTHEST = 1000, 0.995, 1e3
 _RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 
@@ -69,7 +69,9 @@ class Projection:
             centred = np.clip((features - self.mean) / self.scale, -_FARTHEST, _FARTHEST)
         angles = centred @ self.basis @ self.frequencies
         waves = np.hstack([np.cos(angles), np.sin(angles)]) / np.float32(angles.shape[1] ** 0.5)
-        inputs = np.hstack([_LINEAR_SAY * centred, waves, np.ones((len(centred), 1), np.float32)])
+        inputs = np.hstack(
+            [_LINEAR_WEIGHT * centred, waves, np.ones((len(centred), 1), np.float32)]
+        )
         is_novel = (_distances(centred, self.basis, self.spreads) > self.limits).any(axis=1)
         return inputs, np.asarray(is_novel)
 

@@ -60,7 +60,8 @@ def find_threshold(
         is_allowed = asked.within_rate(is_answered, allowed)
         is_kept, culprit = asked.keeps_classes(is_answered, is_allowed)
         least = max(asked.margins[is_allowed & is_kept].min(initial=UNSURE), floor)
-        if (coverage := weights[is_answered & (asked.margins >= least)].sum()) > most:
+        coverage = weights[is_answered & (asked.margins >= least)].sum()
+        if coverage > most:
             best, most = Threshold(float(least), is_held_back.copy(), edges, risks), coverage
         if culprit is None:
             break
@@ -103,12 +104,12 @@ class _Asked:
         is_few = np.bincount(self.combined, minlength=self.n_classes) < _FEWEST_OF_A_CLASS
         groups = np.where(is_few, self.n_classes, np.arange(self.n_classes))
         said, true = groups[self.labels], groups[self.combined]
-        changed, end, culprit = weights * is_answered * (self.labels != self.combined), count, None
+        changed = np.where(is_answered & (self.labels != self.combined), weights, 0)
+        end, culprit = count, None
         for group in np.unique(groups):
             size, is_small = weights[true == group].sum(), group == self.n_classes
-            unknown = weights.mean() * (
-                is_small and (size > 0 or count < _ITEMS_TO_MEET_EVERY_CLASS)
-            )
+            may_have_more = is_small and (size > 0 or count < _ITEMS_TO_MEET_EVERY_CLASS)
+            unknown = weights.mean() if may_have_more else 0.0
             reach = rank
             if size > 0 and (is_small or size < min(_RARE, 0.5 / self.n_classes)):
                 # A few items may miss the top of their class's range by luck, so it is stretched.

@@ -70,7 +70,8 @@ class PrivacyFilter:
         return {provider.name: self._clean(whole, provider, done) for provider in providers}
 
     def _clean(self, whole: Payload, provider: Provider, done: dict[Any, Any]) -> Payload | Failure:
-        if isinstance(selected := _select(whole, provider), Failure):
+        selected = _select(whole, provider)
+        if isinstance(selected, Failure):
             return selected
         try:
             cleaner = Cleaner(provider, self._redactor, done)

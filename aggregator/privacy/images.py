@@ -146,7 +146,9 @@ def _clean_webp(data: bytes) -> bytes:
             kept.append((name, exif))
     name, body = kept[0]
     if name == b"VP8X":
-        flags = body[0] & ~(_WEBP_HAS_XMP | (0 if b"EXIF" in dict(kept) else _WEBP_HAS_EXIF))
+        flags = body[0] & ~_WEBP_HAS_XMP
+        if b"EXIF" not in dict(kept):
+            flags &= ~_WEBP_HAS_EXIF
         kept[0] = name, bytes([flags]) + body[1:]
     return _riff(b"RIFF", b"WEBP" + b"".join(_riff(*chunk) for chunk in kept))
 
@@ -174,7 +176,10 @@ def _clean_gif(data: bytes) -> bytes:
         if opening not in b",!":
             raise ValueError("unknown block")
         start = at
-        at += 11 + _gif_palette_size(data[at + 9]) if opening == b"," else 2
+        if opening == b",":
+            at += 11 + _gif_palette_size(data[at + 9])
+        else:
+            at += 2
         while data[at]:
             at += data[at] + 1
         at += 1

@@ -155,10 +155,12 @@ class Finder:
             if _SEVEN_DIGITS.search(window, timeout=_left(deadline)):
                 for found in self._phone.analyze(window, ["PHONE_NUMBER"]):
                     start, end = offset + found.start, offset + found.end
+                    if not first <= start < first + _WINDOW:  # It belongs to another window.
+                        continue
                     # A bracket around the whole number is not part of it.
-                    start += bool(_UNCLOSED_BRACKET.match(plain[start:end]))
-                    if first <= offset + found.start < first + _WINDOW:
-                        yield Finding(start, end, "PHONE_NUMBER")
+                    if _UNCLOSED_BRACKET.match(plain[start:end]):
+                        start += 1
+                    yield Finding(start, end, "PHONE_NUMBER")
 
 
 def _disguised_emails(text: str, deadline: float) -> Iterator[Finding]:
