@@ -22,7 +22,7 @@ from aggregator.config.settings import Settings
 from aggregator.config.task import YES
 from aggregator.job.files import FileJob
 from aggregator.job.output import JobSummary
-from aggregator.job.pending import Estimate, money
+from aggregator.job.pending import CostEstimate, money
 from aggregator.job.run import Job
 from aggregator.job.writer import Progress
 
@@ -102,7 +102,7 @@ class JobDisplay:
                 "earlier work, use --learn-from. To hand on what this job learns, use --save-state."
             )
 
-    def show_estimate(self, estimate: Estimate, settings: Settings) -> None:
+    def show_estimate(self, estimate: CostEstimate, settings: Settings) -> None:
         may_be_less = (
             settings.frugal or settings.cache or settings.max_providers or settings.local_model
         )

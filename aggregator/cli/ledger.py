@@ -19,7 +19,7 @@ from aggregator.cli.samples import (
     read_sample,
 )
 from aggregator.config.settings import load_settings
-from aggregator.privacy.ledger_reader import Disclosure, Exposure, count_kept, summarise, who_saw
+from aggregator.storage.ledger import Disclosure, Exposure, count_kept, summarise, who_saw
 
 
 def ledger(

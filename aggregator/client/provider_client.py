@@ -20,9 +20,10 @@ from aggregator.client.handle import ProviderHandle
 from aggregator.client.health import Attempt
 from aggregator.client.limiter import Limiter
 from aggregator.config.provider import Provider
-from aggregator.privacy.ledger import NOT_SENT, Ledger
+from aggregator.privacy.ledger import Ledger
 from aggregator.protocols.prompting import CUT_OFF
 from aggregator.protocols.tokens import Tokens
+from aggregator.storage.ledger import NOT_SENT
 
 # Long enough for concurrent callers to share a batch, short enough not to be felt by one.
 LINGER_SECONDS = 0.002

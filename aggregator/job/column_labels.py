@@ -6,8 +6,7 @@ import numpy as np
 
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.job.journal import Journal
-from aggregator.storage.schema import LABELS_COLUMN, TRUTH_COLUMN
-from aggregator.storage.sqlite import read_columns
+from aggregator.storage.labels import LABELS_COLUMN, TRUTH_COLUMN
 from aggregator.tables.label_columns import LabelColumn
 from aggregator.tables.names import listed_rows
 
@@ -52,17 +51,14 @@ def store_column_labels(
 
 
 def _write(journal: Journal, source: str, question: str, classes: Ints, *, is_random: bool) -> None:
-    names, pairs = journal.store.task.by_name[question].classes, journal.pairs(classes != GAP)
-    labels = ((id_, {question: names[classes[row]]}, is_random) for id_, row in pairs)
+    names, rows = journal.store.task.by_name[question].classes, np.flatnonzero(classes != GAP)
+    labels = ((int(journal.ids[row]), {question: names[classes[row]]}, is_random) for row in rows)
     journal.store.labels.write(source, labels)
 
 
 def _take_back(journal: Journal, question: str, is_empty: Bools) -> set[int]:
     """Remove what a column of labels once said of these rows. Return those that had some."""
-    stored = journal.store.questions[question]
-    query = "SELECT id FROM truths JOIN items USING (ticket) WHERE source = ? AND question = ?"
-    with journal.store.transaction() as database:
-        (ids,) = read_columns(database, query, [np.int64], LABELS_COLUMN, stored.classes.question)
+    ids = journal.store.labels.given_by(LABELS_COLUMN, question)
     emptied = np.intersect1d(ids, journal.ids[is_empty]).tolist()
     journal.store.labels.take_back(question, emptied)
     return set(emptied)

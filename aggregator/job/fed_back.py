@@ -1,9 +1,7 @@
 """An earlier job's output as the input of this one."""
 
 import re
-import sqlite3
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
 from pathlib import Path
 
 from aggregator._errors import StateError
@@ -12,9 +10,8 @@ from aggregator.ensemble.answers import Ints
 from aggregator.job.corrections import note_on_unclear, read_given_labels
 from aggregator.job.description import JobDescription
 from aggregator.job.journal import is_of_combine, journal_beside
+from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import replacing
-from aggregator.storage.classes import StoredTask
-from aggregator.storage.schema import FORMAT
 from aggregator.tables import ReadOptions, Table
 from aggregator.tables.names import fold
 
@@ -63,20 +60,17 @@ def journal_of_input(source: Path, reading: ReadOptions) -> Path | None:
 
 def is_for_task(journal: Path, task: Task) -> bool:
     """Say whether the journal's questions and classes can become these."""
-    with FORMAT.reading(journal) as database:
-        stored = StoredTask.read(database, journal)
-        with suppress(StateError):
-            return bool(stored.changed_to(task, database, journal))
-    return False
+    with AnswerStore.reading(journal) as store:
+        return store.can_become(task)
 
 
 def copy_journal(original: Path, copy: Path) -> None:
-    with FORMAT.errors(copy, "write"), FORMAT.reading(original) as database:
-        if (key := Path(f"{original}.key")).exists():
-            with replacing(Path(f"{copy}.key")) as file:
-                file.write(key.read_bytes())
-        with replacing(copy) as file:
-            # The draft is locked already, and on some systems that would shut SQLite out.
-            address = f"{Path(file.name).as_uri()}?nolock=1"
-            with closing(sqlite3.connect(address, uri=True)) as draft:
-                database.backup(draft)
+    """Copy a journal, with the key that lies beside it."""
+    with AnswerStore.reading(original) as store:
+        try:
+            if (key := Path(f"{original}.key")).exists():
+                with replacing(Path(f"{copy}.key")) as file:
+                    file.write(key.read_bytes())
+        except OSError as error:
+            raise StateError(f"cannot copy {key} to {copy}.key: {error.strerror}") from None
+        store.copy_to(copy)

@@ -17,7 +17,7 @@ from aggregator.client.job_limits import JobLimits
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.backlog import Backlog
-from aggregator.job.history import CallStatus, History
+from aggregator.job.history import CallHistory
 from aggregator.job.journal import Journal
 from aggregator.job.local.items import RowSender
 from aggregator.job.local.rounds import LocalRounds
@@ -28,6 +28,7 @@ from aggregator.job.scan import Scan
 from aggregator.job.writer import TRIES_A_RUN, JournalWriter, Progress
 from aggregator.live.assembly import build_engine
 from aggregator.routing.planner import WARM_UP
+from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table
 
 _ROWS_RECALLED = 2000
@@ -67,7 +68,7 @@ class JobFetcher:
         table: Table,
         scanned: Scan,
         journal: Journal,
-        history: History,
+        history: CallHistory,
         local: LocalRounds | None,
         sensitivity: int,
     ) -> None:

@@ -4,9 +4,8 @@ Rows are recognised by keyed fingerprints of their items, never by position, so 
 reordered input keeps the answers that still apply and no others.
 """
 
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,15 +19,11 @@ from aggregator.ensemble.repeats import find_among
 from aggregator.job.scan import Scan
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import locked
-from aggregator.storage.hashed_store import KEY_CHECK, Key, load_key
-from aggregator.storage.items import FINGERPRINT, GONE
-from aggregator.storage.schema import ANSWERED, FORMAT, HOLDER, REVIEW
-from aggregator.storage.sqlite import get_property, read_columns, value_of
+from aggregator.storage.items import GONE, STREAMED
+from aggregator.storage.properties import read_property
 
 COMBINED = "combined"
 """The property that marks a journal of `aggregator combine`."""
-OUTCOMES_OF = "FROM outcomes JOIN providers ON providers.id = provider WHERE name = ?"
-_REVIEWED = f"FROM truths JOIN items USING (ticket) WHERE source = '{REVIEW}' AND class NOT NULL"
 
 
 @dataclass(frozen=True)
@@ -65,10 +60,7 @@ def journals_in(folders: Iterable[Path]) -> list[Path]:
 
 def is_of_combine(path: Path) -> bool:
     """Say whether the file is a journal of answers that a table gave, and no provider."""
-    if path.is_file() and path.stat().st_size:
-        with suppress(StateError), FORMAT.reading(path, as_stored=True) as database:
-            return get_property(database, COMBINED) is not None
-    return False
+    return path.is_file() and read_property(path, COMBINED) is not None
 
 
 @contextmanager
@@ -92,25 +84,14 @@ class Journal:
     """
 
     def __init__(self, store: AnswerStore, key_file: Path | None) -> None:
-        self.store = store
+        self.store, self.key = store, store.journal_key(key_file)
         self.ids = self.holders = self._old_positions = self._gone = np.zeros(0, np.int64)
-        with store.transaction("write") as database:
-            is_new = get_property(database, KEY_CHECK) is None
-            if is_new and value_of(database, "SELECT 1 FROM items"):
-                raise StateError(f"{store.path} is a recording, but no job's journal; name another")
-            is_unkeyed = is_new and store.is_trial
-            self.key = Key() if is_unkeyed else load_key(database, store.path, key_file, is_new)
 
     def match(self, scanned: Scan) -> Changes | None:
         """Pair the input's rows with the journal's, and change nothing. None if it has none."""
-        with self.store.transaction() as database:
-            ids, holders, positions, known = read_columns(
-                database,
-                f"SELECT id, {HOLDER}, position, fingerprint FROM items WHERE position NOT NULL",
-                [np.int64, np.int64, np.int64, FINGERPRINT],
-            )
-            query = f"SELECT DISTINCT fingerprint {_REVIEWED} AND position != {GONE}"
-            (reviewed,) = read_columns(database, query, [FINGERPRINT])
+        items, labelled = self.store.items.read(), self.store.items.reviewed()
+        ids, holders, positions, known = items.where(items.positions != STREAMED)
+        reviewed = np.unique(labelled.fingerprints[labelled.positions >= 0])
         scanned.recognise(known)
         found = _pair_up(scanned.fingerprints, known)
         self.ids, self.holders = np.append(ids, 0)[found], np.append(holders, 0)[found]
@@ -125,29 +106,23 @@ class Journal:
 
     def adopt(self, fingerprints: NDArray[np.bytes_]) -> None:
         """Make the journal's rows those of the input. Those that went are kept, set aside."""
-        run = secrets.token_hex(8)
-        with self.store.transaction("write") as database:
-            (last,) = database.execute("SELECT coalesce(max(id), 0) FROM items").fetchone()
-            is_new = self.ids == 0
-            self.ids[is_new] = last + 1 + np.arange(is_new.sum())
-            database.executemany(
-                "INSERT INTO items (id, ticket, position, fingerprint) VALUES (?, ?, ?, ?)",
-                (
-                    (id_, f"{run}{row:08x}", row, bytes(fingerprints[row]))
-                    for id_, row in self.pairs(is_new)
-                ),
-            )
-            has_moved = ~is_new & (self._old_positions != np.arange(len(is_new)))
-            move = "UPDATE items SET position = ?2 WHERE id = ?1"
-            database.executemany(move, self.pairs(has_moved))
-            database.executemany(move, ((int(id_), GONE) for id_ in self._gone))
-            query = f"SELECT id, fingerprint {_REVIEWED} AND position = {GONE}"
-            reviewed, theirs = read_columns(database, query, [np.int64, FINGERPRINT])
-        if len(reviewed):  # Another row may hold the same item as a reviewed one that went.
-            heirs = find_among(theirs, fingerprints)
-            moves = np.column_stack([reviewed, self.ids[heirs]])[heirs >= 0]
-            self.store.labels.move(moves.tolist())
-        self._share_outcomes(fingerprints)
+        items, is_new = self.store.items, self.ids == 0
+        moved = np.flatnonzero(~is_new & (self._old_positions != np.arange(len(is_new))))
+        with self.store.atomically():
+            self.ids[is_new] = items.add_rows(np.flatnonzero(is_new), fingerprints[is_new])
+            items.set_positions(self.ids[moved], moved)
+            items.set_positions(self._gone, np.full(len(self._gone), GONE))
+            self._pass_on_reviews(fingerprints)
+            self._share_outcomes(fingerprints)
+
+    def _pass_on_reviews(self, fingerprints: NDArray[np.bytes_]) -> None:
+        """Give the review of a row that went to another row that holds the same item."""
+        reviewed = self.store.items.reviewed()
+        gone = reviewed.where(reviewed.positions == GONE)
+        if len(gone.ids):
+            heirs = find_among(gone.fingerprints, fingerprints)
+            has_heir = heirs >= 0
+            self.store.labels.move(gone.ids[has_heir], self.ids[heirs[has_heir]])
 
     def _share_outcomes(self, fingerprints: NDArray[np.bytes_]) -> None:
         """Let the oldest of the rows that hold one item keep the outcomes of them all."""
@@ -156,15 +131,7 @@ class Journal:
         np.minimum.at(oldest, groups, self.ids)
         before, self.holders = self.holders, oldest[groups]
         rows = np.flatnonzero(np.where(before == 0, self.ids, before) != self.holders)
-        with self.store.transaction("write") as database:
-            database.executemany(
-                "UPDATE items SET same_as = nullif(?2, id) WHERE id = ?1",
-                ((int(self.ids[row]), int(self.holders[row])) for row in rows),
-            )
-            database.executemany(
-                "UPDATE outcomes SET item = ?2 WHERE item = ?1",
-                ((int(before[row]), int(self.holders[row])) for row in rows if before[row]),
-            )
+        self.store.items.set_holders(self.ids[rows], before[rows], self.holders[rows])
 
     def first_rows(self) -> Ints:
         """Return, for each row, the first row that holds the same item."""
@@ -176,26 +143,14 @@ class Journal:
         return is_first
 
     def count_answers(self) -> Ints:
-        query = f"SELECT DISTINCT item, provider FROM outcomes WHERE {ANSWERED}"
-        with self.store.transaction() as database:
-            items, _ = read_columns(database, query, [np.int64, np.int64])
-        return np.bincount(items, minlength=self.holders.max(initial=0) + 1)[self.holders]
-
-    def last_outcome(self) -> int:
-        with self.store.transaction() as database:
-            return int(value_of(database, "SELECT max(id) FROM outcomes") or 0)
-
-    def mean_cost(self, name: str) -> float | None:
-        """Return what one of the provider's answers has cost, with the failed calls beside it."""
-        query = f"SELECT sum(cost) / sum({ANSWERED} AND NOT cached) {OUTCOMES_OF}"
-        with self.store.transaction() as database:
-            cost: float | None = value_of(database, query, name)
-        return cost
+        """Return how many answers each row has, with the local model's."""
+        counts = self.store.outcomes.count_answers(self.holders)
+        is_local, _ = self.store.local_answers.mark(self.holders)
+        counts[is_local] += 1
+        return counts
 
     def selective(self) -> Bools:
-        with self.store.transaction() as database:
-            (ids,) = read_columns(database, "SELECT id FROM items WHERE selective", [np.int64])
-        return np.isin(self.holders, ids)
+        return self.store.items.are_selective(self.holders)
 
     def vectors(self, rows: Ints, names: Sequence[str]) -> Floats:
         """Return (rows, providers, classes of every question), with zeros for no answer."""
@@ -204,9 +159,6 @@ class Journal:
         ]
         vectors: Floats = np.nan_to_num(np.concatenate(parts, axis=2))
         return vectors
-
-    def pairs(self, is_wanted: Bools) -> Iterator[tuple[int, int]]:
-        return ((int(self.ids[row]), int(row)) for row in np.flatnonzero(is_wanted))
 
 
 def _pair_up(wanted: NDArray[np.bytes_], known: NDArray[np.bytes_]) -> Ints:

@@ -10,17 +10,18 @@ from aggregator.client.pricing import Pricing
 from aggregator.config.provider import TokenPrice
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Floats, Ints
-from aggregator.job.history import CallStatus, History
+from aggregator.job.history import CallHistory
 from aggregator.job.scan import item_of
 from aggregator.protocols.prompting import Prompted
 from aggregator.protocols.tokens import tokens_in
+from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table
 
 _STRETCHES = 16  # The file is read again for each.
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     """Without retries. Frugal mode, a cache, a local model or a policy may make it less."""
 
     calls: dict[str, int]
@@ -56,7 +57,7 @@ def money(amount: float) -> str:
 
 def open_calls(
     settings: Settings,
-    history: History,
+    history: CallHistory,
     is_wanted: Bools,
     sensitivity: int,
     is_local: Bools,
@@ -119,7 +120,7 @@ class Gaps:
     unreadable: dict[str, int] = field(default_factory=dict)
 
 
-def count_gaps(history: History, is_asked: Bools, is_open: Bools) -> Gaps:
+def count_gaps(history: CallHistory, is_asked: Bools, is_open: Bools) -> Gaps:
     """An answer that a row didn't need is no gap."""
     counts: list[dict[str, int]] = [{}, {}, {}]
     for j, statuses in enumerate(history.statuses.T):
@@ -143,7 +144,7 @@ def count_tokens(settings: Settings, table: Table) -> Floats | None:
     return np.fromiter(counts, (np.float64, 2))
 
 
-def estimate(settings: Settings, is_open: Bools, tokens: Floats | None) -> Estimate:
+def estimate(settings: Settings, is_open: Bools, tokens: Floats | None) -> CostEstimate:
     providers, counts = settings.providers, is_open.sum(axis=0).tolist()
     prices, highest = np.zeros((2, len(providers)))
     for j, provider in enumerate(providers):
@@ -160,7 +161,7 @@ def estimate(settings: Settings, is_open: Bools, tokens: Floats | None) -> Estim
     is_made = is_open[:, dearest_first]
     if settings.max_providers is not None:
         is_made &= is_made.cumsum(axis=1, dtype=np.int16) <= settings.max_providers
-    return Estimate(
+    return CostEstimate(
         calls={provider.name: count for provider, count in zip(providers, counts, strict=True)},
         total_calls=int(is_made.sum()),
         cost=float(is_made.sum(axis=0) @ prices[dearest_first]),

@@ -31,12 +31,19 @@ from aggregator.job.fed_back import (
 from aggregator.job.fetch import JobFetcher
 from aggregator.job.files import FileJob
 from aggregator.job.fit import JobFit
-from aggregator.job.history import CallStatus, History
+from aggregator.job.history import CallHistory
 from aggregator.job.journal import Journal, open_journal
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
 from aggregator.job.output import JobSummary, summarise, write_output
-from aggregator.job.pending import Estimate, Gaps, count_gaps, count_tokens, estimate, open_calls
+from aggregator.job.pending import (
+    CostEstimate,
+    Gaps,
+    count_gaps,
+    count_tokens,
+    estimate,
+    open_calls,
+)
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
@@ -44,6 +51,7 @@ from aggregator.job.state import save_fits
 from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
 from aggregator.live.local_first import local_parts
+from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table, open_table
 from aggregator.tables.label_columns import LabelColumn, label_columns
 
@@ -63,7 +71,7 @@ class Job(FileJob):
     def settings(self) -> Settings:
         return load_settings(self.config).changed(**self.overrides)
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> CostEstimate:
         """Needs no provider's key, and writes no file."""
         self._check()
         self._read_earlier()  # A file that a run would refuse is refused now.
@@ -233,7 +241,7 @@ class Job(FileJob):
                 self.watcher.notice(note)
             yield table
 
-    def _estimate(self, table: Table) -> Estimate:
+    def _estimate(self, table: Table) -> CostEstimate:
         """Go through a run's first steps on a copy of the journal."""
         settings = self.settings
         path = self.journal if self.journal.exists() else self._journal_to_read
@@ -330,21 +338,17 @@ class Job(FileJob):
                     "count as not knowing it. To pay for new ones, add --ask-again. "
                     "A provider that has `labels` is asked again only if those cover the new class."
                 )
-            if stored.classes.asked_after and stored.classes.asked_after == journal.last_outcome():
+            if (
+                stored.classes.asked_after
+                and stored.classes.asked_after == journal.store.outcomes.last()
+            ):
                 self.watcher.notice(f"{name!r} is new, so its providers are asked about every row.")
 
-    def _history(self, journal: Journal) -> History:
-        history = History(journal, self.settings, ask_again=self.ask_again)
-        for provider, column in zip(self.settings.providers, history.statuses.T, strict=True):
-            if history.was_misread(provider) and (column == CallStatus.FAILED).any():
-                self.watcher.notice(
-                    f"Release 0.1.0 lost the probability of some labels of {provider.name!r}, "
-                    "so the answers that it stored are asked for again."
-                )
-        return history
+    def _history(self, journal: Journal) -> CallHistory:
+        return CallHistory(journal, self.settings, ask_again=self.ask_again)
 
     def _open_calls(
-        self, history: History, scanned: Scan, journal: Journal, is_local: Bools
+        self, history: CallHistory, scanned: Scan, journal: Journal, is_local: Bools
     ) -> Bools:
         is_asked = scanned.has_item & journal.is_first()
         return open_calls(self.settings, history, is_asked, self._sensitivity, is_local)
@@ -361,7 +365,7 @@ class Job(FileJob):
         if fetcher is not None:
             asyncio.run(fetcher.ask(table, scanned, journal, history, local, self._sensitivity))
             if (history.statuses == CallStatus.FAILED).any():  # Two failures may add up to an end.
-                history = History(journal, self.settings, ask_again=self.ask_again)
+                history = self._history(journal)
         elif local is not None:
             asyncio.run(local.run(None))
         is_local = (local or LocalJournal(journal)).is_local
@@ -377,6 +381,8 @@ class Job(FileJob):
 
     def _prices(self, journal: Journal) -> dict[str, float | None]:
         return {
-            p.name: journal.mean_cost(p.name) if isinstance(p.price, TokenPrice) else p.price
+            p.name: journal.store.outcomes.mean_cost(p.name)
+            if isinstance(p.price, TokenPrice)
+            else p.price
             for p in self.settings.providers
         }

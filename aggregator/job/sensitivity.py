@@ -7,11 +7,10 @@ from pathlib import Path
 from aggregator._errors import ConfigError
 from aggregator.config.settings import Settings
 from aggregator.job.description import JobDescription
-from aggregator.job.journal import OUTCOMES_OF, journal_beside, journals_in
+from aggregator.job.journal import journal_beside, journals_in
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import locked
-from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import value_of
+from aggregator.storage.old_versions import find_left_out
 
 
 def remembered_sensitivity(
@@ -42,17 +41,11 @@ def _of_journal(path: Path, settings: Settings) -> int:
         return 0
     if job.sensitivity is not None:
         return job.sensitivity
-    # An earlier release didn't keep it, but whom the job left out may give it away.
-    with FORMAT.reading(path, as_stored=True) as database:
-        asked = [
-            provider.trust
-            for provider in settings.providers
-            if value_of(database, f"SELECT 1 {OUTCOMES_OF}", provider.name)
-        ]
-    for provider in settings.providers:
-        if provider.trust < min(asked, default=0):
-            raise ConfigError(
-                f"{path} doesn't say which --sensitivity its job had, and {provider.name!r} was "
-                "never sent its rows. Give --sensitivity once, even if it is 0"
-            )
+    with AnswerStore.reading(path) as store:
+        left_out = find_left_out(store, settings.providers)
+    if left_out is not None:
+        raise ConfigError(
+            f"{path} doesn't say which --sensitivity its job had, and {left_out.name!r} was "
+            "never sent its rows. Give --sensitivity once, even if it is 0"
+        )
     return 0

@@ -17,8 +17,7 @@ from aggregator.ensemble.supervised.suggestions import (
 from aggregator.fit.arrays import MOST_SAMPLED_ITEMS
 from aggregator.job.fit import JobFit
 from aggregator.job.rows import Rows
-from aggregator.storage.labels import Review
-from aggregator.storage.schema import OFFERED
+from aggregator.storage.labels import OFFERED, Review
 
 _FEWEST_DRAWN = 500
 

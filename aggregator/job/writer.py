@@ -16,12 +16,12 @@ from aggregator.client.calls import Call
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Floats, Ints
 from aggregator.job.backlog import Backlog
-from aggregator.job.history import MAY_BE_THE_ITEMS, CallStatus, History
+from aggregator.job.history import MAY_BE_THE_ITEMS, CallHistory
 from aggregator.job.journal import Journal
 from aggregator.live.fetch_result import FetchResult, record_of
 from aggregator.live.fetcher import FetchProgress
 from aggregator.storage.answer_store import CallRecord
-from aggregator.storage.schema import INTERRUPTED
+from aggregator.storage.outcomes import INTERRUPTED, CallStatus
 
 _ROWS_READ_BACK = 512
 TRIES_A_RUN = 2
@@ -72,7 +72,7 @@ class JournalWriter:
         self,
         settings: Settings,
         journal: Journal,
-        history: History,
+        history: CallHistory,
         progress: Progress,
         is_strict: bool,
     ) -> None:

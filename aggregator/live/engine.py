@@ -175,8 +175,14 @@ class Engine:
         fingerprint = fetched.fingerprint
         ticket = new_ticket(fingerprint, served, fetched.is_selective, time.time())
         if self.store is not None:
-            calls, selective = fetched.call_records, fetched.is_selective
-            self.store.add_item(ticket, fetched.id, fingerprint, calls, selective=selective)
+            self.store.add_item(
+                ticket,
+                fetched.id,
+                fingerprint,
+                fetched.call_records,
+                selective=fetched.is_selective,
+                local=fetched.local,
+            )
         return ticket
 
     async def learn(self, parts: Mapping[str, FetchResult]) -> None:
@@ -303,8 +309,6 @@ class Engine:
     def describe_providers(self) -> None:
         if self.local is not None:
             self.local.stream.set_providers(self.fetcher.registry.handles)
-            if self.store is not None:
-                self.store.describe_local_model()
         for name, handle in self.fetcher.registry.handles.items():
             if self.store is not None:
                 provider = handle.provider

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from aggregator._results import LOCAL_MODEL, Failure, Spending, UnreadAnswer, is_abstention
+from aggregator._results import Failure, Spending, UnreadAnswer, is_abstention
 from aggregator.client.budget import OVER_BUDGET
 from aggregator.client.calls import Call
 from aggregator.client.handle import ProviderHandle
@@ -13,7 +13,7 @@ from aggregator.ensemble.answers import Floats
 from aggregator.local.stream import EncodedItem
 from aggregator.privacy.filter import NOT_CLEARED
 from aggregator.storage.answer_store import CallRecord
-from aggregator.storage.schema import CURABLE
+from aggregator.storage.outcomes import CURABLE
 
 
 @dataclass
@@ -85,8 +85,7 @@ class FetchResult:
     @property
     def call_records(self) -> dict[str, CallRecord]:
         records = {n: record_of(c, self.handles[n].provider) for n, c in self.calls.items()}
-        local = {} if self.local is None else {LOCAL_MODEL: CallRecord(self.local)}
-        return records | self.records_without_calls | local
+        return records | self.records_without_calls
 
     @property
     def records_without_calls(self) -> dict[str, CallRecord]:

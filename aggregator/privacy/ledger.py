@@ -5,12 +5,11 @@ import itertools
 import json
 import logging
 import secrets
-import sqlite3
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx
 
@@ -19,47 +18,14 @@ from aggregator._items import as_bytes
 from aggregator._results import LOCAL_MODEL
 from aggregator.config.provider import Provider
 from aggregator.privacy.payload import Payload
-from aggregator.storage.hashed_store import HashedStore
-from aggregator.storage.sqlite import Format, insert_many
-
-NOT_SENT = "not_sent"
-FORMAT = Format(
-    "ledger",
-    application_id=b"SmeL",
-    statements=[
-        """CREATE TABLE disclosures (
-            ticket TEXT PRIMARY KEY,
-            time REAL NOT NULL,  -- Unix time
-            provider TEXT NOT NULL,
-            host TEXT,  -- NULL for a local function
-            item BLOB NOT NULL,  -- a keyed hash
-            fields TEXT,  -- a JSON list; NULL if the item has no fields
-            redacted TEXT NOT NULL,  -- a JSON list of kinds
-            outcome TEXT  -- NULL if the process ended first
-        )""",
-        "CREATE INDEX disclosures_by_item ON disclosures (item)",
-    ],
-    # An entry must outlast even a power cut, since its item may already have left.
-    synchronous="FULL",
-)
+from aggregator.storage.ledger import NOT_SENT, Entry, open_ledger
 
 _log = logging.getLogger("aggregator")
 
 
-class Entry(NamedTuple):
-    ticket: str
-    time: float
-    provider: str
-    host: str | None
-    item: bytes | None
-    fields: str | None
-    redacted: str
-    outcome: str | None = None
-
-
 class Ledger:
     def __init__(self, path: Path, key_file: Path | None) -> None:
-        self._store = HashedStore(FORMAT, path, key_file, _write)
+        self._store = open_ledger(path, key_file)
         self._run, self._serial = secrets.token_hex(8), itertools.count()
 
     def hash_of(self, data: Any) -> bytes:
@@ -98,10 +64,6 @@ class Ledger:
 
     def close(self) -> None:
         self._store.close()
-
-
-def _write(database: sqlite3.Connection, entries: list[Entry]) -> None:
-    insert_many(database, "INSERT OR REPLACE INTO disclosures {}", entries)
 
 
 def _log_trouble(written: Future[StateError | None]) -> None:

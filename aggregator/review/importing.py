@@ -11,8 +11,7 @@ from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.labels import Review
-from aggregator.storage.schema import OFFERED, REVIEW
+from aggregator.storage.labels import OFFERED, REVIEW, Review
 
 _PROPERTY = "sheets"
 _MOST_LISTED = 100

@@ -20,8 +20,7 @@ from aggregator.live.overview import overall_audit
 from aggregator.review.items import ShownItems
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.labels import Review
-from aggregator.storage.schema import OFFERED, REVIEW
+from aggregator.storage.labels import OFFERED, REVIEW, Review
 from aggregator.tables.class_reader import NO_CLASS
 
 Label = str | list[str] | dict[str, str] | None

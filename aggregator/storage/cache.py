@@ -20,8 +20,8 @@ from aggregator.config.settings import Settings
 from aggregator.config.versions import CODE, digest, spell_classes, version_of
 from aggregator.ensemble.answers import Floats
 from aggregator.storage.hashed_store import HashedStore
-from aggregator.storage.old_versions import spell_for_cache
-from aggregator.storage.sqlite import VECTOR_TYPE, Format, get_property, insert_many, set_property
+from aggregator.storage.old_versions import is_first_code, spell_for_cache
+from aggregator.storage.sqlite import VECTOR_TYPE, Format, insert_many
 
 FORMAT = Format(
     "cache",
@@ -119,9 +119,7 @@ class AnswerCache:
     def _compare_code(self, database: sqlite3.Connection) -> None:
         for spelt in list(self._spelt.values()):
             if spelt.code and spelt.has_first_code is None:
-                name = f"first code of {self.key.hash(spelt.old[0]).hex()}"
-                set_property(database, name, first := get_property(database, name) or spelt.code)
-                spelt.has_first_code = first == spelt.code
+                spelt.has_first_code = is_first_code(database, self.key, spelt.old[0], spelt.code)
 
     async def _find(self, requests: Mapping[str, list[bytes]]) -> dict[str, Floats]:
         if not requests:

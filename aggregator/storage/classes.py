@@ -6,7 +6,7 @@ vector has one entry for each class that the file had when the vector was writte
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,11 +19,11 @@ from aggregator._errors import StateError
 from aggregator._tickets import served_label
 from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Question, Task
-from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.class_changes import mismatch, new_positions, regrouped
 from aggregator.storage.atomic import LEFT_ALONE
 from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import get_property, set_property, value_of
+from aggregator.storage.sqlite import VECTOR_TYPE, get_property, set_property
 
 _PROPERTY = "task"
 
@@ -57,10 +57,8 @@ class StoredClasses:
     @cached_property
     def to_current(self) -> Ints:
         """It is `GAP` at another question's positions."""
-        places, found = (
-            {name: k for k, name in enumerate(self.current)},
-            np.full(len(self.rows), GAP),
-        )
+        places = {name: k for k, name in enumerate(self.current)}
+        found = np.full(len(self.rows), GAP)
         found[list(self.own)] = [places[row.successor] for row in self.own.values()]
         return found
 
@@ -97,6 +95,29 @@ class StoredClasses:
         covers |= covers.sum() == 1  # Merging classes may leave a provider only one.
         return covers
 
+    def decode(self, votes: Ints, vectors: Sequence[bytes | None]) -> Floats:
+        """Return (answers, current classes), with a row of NaN where this question has none.
+
+        The `votes` are those that `decode_votes` returns.
+        """
+        voted = votes[:, None]
+        rows = np.where(voted == GAP, np.nan, voted == np.arange(len(self.current)))
+        sizes = np.array([-1 if vector is None else len(vector) for vector in vectors])
+        for size in np.unique(sizes[sizes >= 0]).tolist():
+            joined = b"".join(vector for vector in vectors if vector and len(vector) == size)
+            own = self.regroup(np.frombuffer(joined, VECTOR_TYPE).reshape(-1, size // 8))
+            if len(self.own) < len(self.rows):
+                own[~own.any(axis=1)] = np.nan
+            rows[sizes == size] = own
+        return rows
+
+    def decode_votes(self, votes: Sequence[int | None]) -> Ints:
+        """Return each position's current class, or `GAP` if it is none of this question's."""
+        positions = np.array([GAP if vote is None else vote for vote in votes], np.int16)
+        if positions.min(initial=0) < GAP:
+            raise ValueError("a position is never negative")
+        return np.where(positions == GAP, GAP, self.to_current[positions])
+
     def regroup(self, values: NDArray[Any]) -> NDArray[Any]:
         """Turn values by position, along the last axis, into values by current class."""
         places = self.to_current[np.arange(values.shape[-1])]
@@ -125,13 +146,18 @@ class StoredTask:
     def read(cls, database: sqlite3.Connection, path: Path) -> Self:
         """Also check that this is a recording that we can read."""
         FORMAT.check(database, path)
+        with FORMAT.decoding(path):
+            return cls._read(database)
+
+    @classmethod
+    def _read(cls, database: sqlite3.Connection) -> Self:
         database.execute("SELECT 1 FROM properties, providers, items, outcomes, truths LIMIT 0")
         found = database.execute(
             "SELECT position, name, question, merged_into, added_after "
             "FROM classes ORDER BY position"
         ).fetchall()
         if not found or [row[0] for row in found] != list(range(len(found))):
-            raise FORMAT.damaged(path)
+            raise ValueError("the classes are numbered from 0")
         rows = tuple(
             _Class(question, name, name if into is None else found[into][1], added_after)
             for _, name, question, into, added_after in found
@@ -163,17 +189,34 @@ class StoredTask:
         """The position of each entry of a provider's vector."""
         return np.concatenate([classes.to_stored for classes in self.classes.values()])
 
-    def changed_to(self, task: Task, database: sqlite3.Connection, path: Path) -> "StoredTask":
-        """A class or a question that is listed again gets its own answers back."""
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return bool(self.to_stored.tolist() == list(range(len(self.rows))))
+
+    def encode(self, vector: Floats | None) -> tuple[int | None, bytes | None]:
+        """Return a `vote` and a `vector`. Keep every bit: rounding would make and break ties."""
+        if vector is None:
+            return None, None
+        if 1 in (values := vector.tolist()) and values.count(0) == len(values) - 1:
+            return int(self.to_stored[values.index(1)]), None
+        return None, self.by_position(vector).astype(VECTOR_TYPE, copy=False).tobytes()
+
+    def by_position(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Turn values in the order of the task into values by stored position."""
+        if self._is_in_order:
+            return values
+        stored = np.zeros(len(self.rows), values.dtype)
+        stored[self.to_stored] = values
+        return stored
+
+    def changed_to(self, task: Task, last: int, path: Path) -> "StoredTask":
+        """Add new classes after the `last` outcome. One that is listed again gets its answers."""
         found = task.find_in({name: _successors(self.rows, n) for name, n in self.ids.items()})
         if not found:
             problem = f"{self.task.describe()}, not {task.describe()}"
             raise StateError(f"{path} was recorded for {problem}. {LEFT_ALONE}")
         ids = {name: n for name, n in self.ids.items() if name not in found.values()}
-        rows, last = (
-            list(self.rows),
-            value_of(database, "SELECT coalesce(max(id), 0) FROM outcomes"),
-        )
+        rows = list(self.rows)
         for question in task.questions:
             unused = 1 + max(row.question for row in rows)
             ids[question.name] = n = (

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -18,8 +18,8 @@ from typing import BinaryIO
 from aggregator._errors import ConfigError, StateError
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import draft_for, replacing
-from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import is_database, value_of
+from aggregator.storage.properties import has_written
+from aggregator.storage.sqlite import is_database
 
 # SQLite keeps a database's newest rows in files beside it, and we keep its key there.
 _COMPANION = re.compile(r"(-wal|-shm|-journal|\.key)$")
@@ -69,7 +69,7 @@ class Target:
         with self.path.open("rb") as file:
             if self.journals:
                 digest = _digest(file, size)
-                return any(self._is_known_to(journal, digest) for journal in self.journals)
+                return any(has_written(path, digest, self.kind) for path in self.journals)
             digest = _digest(file, size - len(self._seal(bytes(32))))
             return file.read() == self._seal(digest)
 
@@ -83,9 +83,7 @@ class Target:
                 if store is None:
                     self._add_seal(file, size)
                 else:
-                    with store.transaction("write") as database:
-                        row = _digest(file, size), self.kind
-                        database.execute("INSERT OR IGNORE INTO written VALUES (?, ?)", row)
+                    store.properties.note_written(_digest(file, size), self.kind)
                 self.check()  # The file may have been edited while the command ran.
                 if self.copy_name and not self.is_replaceable():
                     self.on_copy(keep_copy(self.path, self.copy_name))
@@ -106,12 +104,6 @@ class Target:
                 raise ConfigError(f"writing {self.path} would overwrite {what}; name another file")
         if is_database(path) or is_database(Path(_COMPANION.sub("", str(path)))):
             raise ConfigError(f"{self.path} is a database, or belongs to one; name another file")
-
-    def _is_known_to(self, journal: Path, digest: bytes) -> bool:
-        with suppress(StateError), FORMAT.reading(journal, as_stored=True) as database:
-            query = "SELECT 1 FROM written WHERE digest = ? AND kind = ?"
-            return bool(value_of(database, query, digest, self.kind))
-        return False
 
     def _seal(self, digest: bytes) -> bytes:
         return f"<!-- smee-aggregator {self.kind} {digest.hex()} -->\n".encode()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from aggregator._errors import StateError
+from aggregator.storage.database import Database
 from aggregator.storage.sqlite import CLOSED_BEFORE_FORK, Format, get_property, set_property
 
 Row = TypeVar("Row")
@@ -73,6 +74,8 @@ def _create_key(path: Path) -> None:
 class HashedStore(Generic[Row, Outcome]):
     """Rows that arrive while the disk is busy share the next transaction, and its outcome."""
 
+    key: Key
+
     def __init__(
         self,
         form: Format,
@@ -81,12 +84,11 @@ class HashedStore(Generic[Row, Outcome]):
         work: Callable[[sqlite3.Connection, list[Row]], Outcome],
     ) -> None:
         self._form, self._path, self._key_file, self._work = form, path, key_file, work
-        self._database: sqlite3.Connection | None
-        self._database, self.key = self._open()
+        self._database = Database(form, path, self._connect)
+        self._was_opened = False
+        self._database.open()
         self._lock = threading.Lock()
         CLOSED_BEFORE_FORK.add(self)
-        # A row submitted while closing starts a second thread.
-        self._database_lock = threading.Lock()
         self._thread: ThreadPoolExecutor | None = None
         self._next: tuple[list[Row], Future[Outcome | StateError]] | None = None
 
@@ -107,33 +109,24 @@ class HashedStore(Generic[Row, Outcome]):
             thread, self._thread = self._thread, None
         if thread is not None:
             thread.shutdown()
-        with self._database_lock:
-            database, self._database = self._database, None
-            if database is not None:
-                database.close()
+        self._database.close()
 
     def _commit(self) -> Outcome | StateError:
-        with self._database_lock:
+        # A row submitted while closing starts a second thread, which must wait its turn.
+        with self._database.lock:
             with self._lock:
                 rows, self._next = self._next[0] if self._next else [], None
-            return self._transact(rows)
+            try:
+                with self._database.writing() as connection:
+                    return self._work(connection, rows)
+            except StateError as error:
+                return error
 
-    def _transact(self, rows: list[Row]) -> Outcome | StateError:
-        try:
-            if self._database is None:
-                self._database, key = self._open()
-                if key.hash(b"") != self.key.hash(b""):
-                    self._database.close()
-                    self._database = None
-                    raise StateError(
-                        f"the key of {self._path} was replaced while in use; start again"
-                    )
-            with self._form.errors(self._path, "write"), self._database as database:
-                database.execute("BEGIN IMMEDIATE")
-                return self._work(database, rows)
-        except StateError as error:
-            return error
+    def _connect(self) -> sqlite3.Connection:
+        return self._form.open(self._path, self._load_key)
 
-    def _open(self) -> tuple[sqlite3.Connection, Key]:
-        path, key_file = self._path, self._key_file
-        return self._form.open(path, lambda database, new: load_key(database, path, key_file, new))
+    def _load_key(self, connection: sqlite3.Connection, is_new: bool) -> None:
+        key = load_key(connection, self._path, self._key_file, is_new)
+        if self._was_opened and key.hash(b"") != self.key.hash(b""):
+            raise StateError(f"the key of {self._path} was replaced while in use; start again")
+        self.key, self._was_opened = key, True

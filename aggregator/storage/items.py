@@ -1,5 +1,6 @@
 """A store's items. It has their tickets and fingerprints, and never their content."""
 
+import secrets
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator.ensemble.answers import Bools, Ints
-from aggregator.storage.database import Database
+from aggregator.storage.database import Database, int_rows
+from aggregator.storage.labels import REVIEW
 
 FINGERPRINT = np.dtype("S16")
 GONE = -1
@@ -15,6 +17,11 @@ GONE = -1
 STREAMED = -2
 """The position of an item that came from no input file."""
 _LARGEST_ID = 2**63 - 1
+_SELECT = (
+    f"SELECT id, coalesce(same_as, id), coalesce(position, {STREAMED}), "
+    "coalesce(fingerprint, x'') FROM items"
+)
+_TYPES = [np.int64, np.int64, np.int64, FINGERPRINT]
 
 
 class ItemColumns(NamedTuple):
@@ -25,6 +32,9 @@ class ItemColumns(NamedTuple):
     """Their rows in the job's input, or `GONE`, or `STREAMED`."""
     fingerprints: NDArray[np.bytes_]
     """One is empty where the file has none."""
+
+    def where(self, is_kept: Bools | Ints) -> "ItemColumns":
+        return ItemColumns._make(column[is_kept] for column in self)
 
     @property
     def identities(self) -> NDArray[np.bytes_]:
@@ -43,20 +53,21 @@ class StoredItems:
 
     def read(self) -> ItemColumns:
         """Return every item, in the order of their ids."""
-        query = (
-            f"SELECT id, coalesce(same_as, id), coalesce(position, {STREAMED}), "
-            "coalesce(fingerprint, x'') FROM items ORDER BY id"
+        return ItemColumns(*self._database.columns(f"{_SELECT} ORDER BY id", _TYPES))
+
+    def reviewed(self) -> ItemColumns:
+        """Return the items that a reviewer has labelled."""
+        tickets = f"SELECT ticket FROM truths WHERE source = '{REVIEW}' AND class NOT NULL"
+        return ItemColumns(
+            *self._database.columns(f"{_SELECT} WHERE ticket IN ({tickets})", _TYPES)
         )
-        dtypes = [np.int64, np.int64, np.int64, FINGERPRINT]
-        return ItemColumns(*self._database.columns(query, dtypes))
 
     def given_ids(self) -> NDArray[Any]:
         """Return the user's own id, or None, for each item that `read` returns."""
         return self._database.columns("SELECT given_id FROM items ORDER BY id", [object])[0]
 
     def are_selective(self, items: Ints) -> Bools:
-        (found,) = self._database.columns("SELECT id FROM items WHERE selective", [np.int64])
-        return np.isin(items, found)
+        return np.isin(items, self._database.ids("SELECT id FROM items WHERE selective"))
 
     def holders(self, items: Ints) -> Ints:
         """Return the ids under which these items' outcomes stand."""
@@ -81,3 +92,38 @@ class StoredItems:
         """Return the oldest item's ticket, which is random and never changes."""
         ticket: str | None = self._database.value("SELECT ticket FROM items ORDER BY id LIMIT 1")
         return ticket
+
+    def add_rows(self, positions: Ints, fingerprints: NDArray[np.bytes_]) -> Ints:
+        """Add an item for each of these rows of a job's input. Return their ids."""
+        run = secrets.token_hex(8)
+        with self._database.writing():
+            last: int = self._database.value("SELECT coalesce(max(id), 0) FROM items")
+            ids = last + 1 + np.arange(len(positions))
+            self._database.write_each(
+                "INSERT INTO items (id, ticket, position, fingerprint) VALUES (?, ?, ?, ?)",
+                (
+                    (id_, f"{run}{row:08x}", row, bytes(fingerprint))
+                    for (id_, row), fingerprint in zip(
+                        int_rows(ids, positions), fingerprints, strict=True
+                    )
+                ),
+            )
+        return ids
+
+    def set_positions(self, items: Ints, positions: Ints) -> None:
+        statement = "UPDATE items SET position = ? WHERE id = ?"
+        self._database.write_each(statement, int_rows(positions, items))
+
+    def set_fingerprints(self, items: Ints, fingerprints: NDArray[np.bytes_]) -> None:
+        rows = zip(map(bytes, fingerprints), map(int, items), strict=True)
+        self._database.write_each("UPDATE items SET fingerprint = ? WHERE id = ?", rows)
+
+    def set_holders(self, items: Ints, old: Ints, new: Ints) -> None:
+        """Give these items new holders, which take over what the old ones had. 0 is none."""
+        had_one = old != 0
+        with self._database.writing():
+            statement = "UPDATE items SET same_as = nullif(?, id) WHERE id = ?"
+            self._database.write_each(statement, int_rows(new, items))
+            for table in ("outcomes", "local_answers"):
+                statement = f"UPDATE OR REPLACE {table} SET item = ? WHERE item = ?"
+                self._database.write_each(statement, int_rows(new[had_one], old[had_one]))

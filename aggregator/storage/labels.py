@@ -11,17 +11,13 @@ from aggregator._tickets import item_key
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.storage.classes import StoredClasses
-from aggregator.storage.database import Database
-from aggregator.storage.schema import (
-    LABELS_COLUMN,
-    OFFERED,
-    REVIEW,
-    SKIPPED_AT_RANDOM,
-    TAKEN_BACK,
-    TAUGHT,
-    TRUTH_COLUMN,
-)
+from aggregator.storage.database import Database, int_rows
 
+# A row's source. One that is only offered for review, or is taken back, has no class.
+TRUTH_COLUMN, LABELS_COLUMN = "truth column", "labels column"
+TAUGHT, REVIEW, OFFERED, TAKEN_BACK = "teach", "review", "offered", "taken back"
+
+_SKIPPED = f"(class IS NULL AND source IS '{REVIEW}')"
 _FROM_A_COLUMN = f"coalesce(source IN ('{TRUTH_COLUMN}', '{LABELS_COLUMN}'), false)"
 _TEACHES = f"(class IS NOT NULL AND source IS NOT '{TRUTH_COLUMN}')"
 # What each source may replace, besides an item that has no label. A person outranks a column.
@@ -80,13 +76,13 @@ class StoredLabels:
         stored = self._classes[question]
         query = (
             f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {_TEACHES}, "
-            f"class IS NULL AND source IS '{REVIEW}', class IS NOT NULL AND NOT {_FROM_A_COLUMN} "
+            f"{_SKIPPED}, class IS NOT NULL AND NOT {_FROM_A_COLUMN} "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
         dtypes = [np.int64, np.int64, bool, bool, bool, bool]
-        with self._database.transaction():
+        with self._database.reading():
             found, classes, *flags = self._database.columns(query, dtypes, stored.question)
-            classes = np.where(classes == GAP, GAP, stored.to_current[classes])
+            classes = stored.decode_votes(classes.tolist())
         places = np.full(1 + max(found.max(initial=0), items.max(initial=0)), -1)
         places[found] = np.arange(len(found))
         places = places[items]
@@ -107,10 +103,10 @@ class StoredLabels:
             )
             return self._database.rows(query, classes.question, after, MOST_LABELS)[::-1]
 
-        with self._database.transaction():
+        with self._database.reading():
             given = latest("time", _TEACHES)
             taken_back = latest("taken_back", f"taken_back NOT NULL AND NOT {_TEACHES}")
-            skipped = latest("time", SKIPPED_AT_RANDOM)
+            skipped = latest("time", f"{_SKIPPED} AND chosen_at_random")
             names = [classes.own[row[3]].successor for row in given]
         answers = answers_of(np.array([row[2] for row in given], np.int64))
         labels = []
@@ -123,6 +119,35 @@ class StoredLabels:
             skipped={ticket: when for ticket, when, *_ in skipped},
         )
 
+    def served(self, question: str, items: Ints) -> Ints:
+        """Return the class that a stream had given each item that has a label, or else `GAP`."""
+        classes = self._classes[question]
+        places = {name: k for k, name in enumerate(classes.current)}
+        query = (
+            "SELECT id, ticket FROM truths JOIN items USING (ticket) "
+            "WHERE question = ? AND class NOT NULL AND position IS NULL"
+        )
+        with self._database.reading() as connection:
+            rows = connection.execute(query, [classes.question])
+            found = {item: places.get(classes.served(ticket) or "", GAP) for item, ticket in rows}
+        served = np.full(len(items), GAP)
+        has_label = np.isin(items, list(found))
+        served[has_label] = [found[item] for item in items[has_label].tolist()]
+        return served
+
+    def given_by(self, source: str, question: str) -> Ints:
+        """Return the items whose labels are from this source."""
+        query = "SELECT id FROM truths JOIN items USING (ticket) WHERE source = ? AND question = ?"
+        return self._database.ids(query, source, self._classes[question].question)
+
+    def reviewed_classes(self) -> list[tuple[str | None, str]]:
+        """Return each question and class that a reviewer has given, even if it is asked no more."""
+        return self._database.rows(
+            "SELECT DISTINCT questions.name, classes.name FROM truths "
+            "JOIN classes ON position = class JOIN questions ON id = truths.question "
+            f"WHERE source = '{REVIEW}'"
+        )
+
     def reviews(self) -> dict[int, Review]:
         """Return them by item, oldest first."""
         query = (
@@ -131,7 +156,7 @@ class StoredLabels:
         )
         names = {classes.question: name for name, classes in self._classes.items()}
         reviews: dict[int, Review] = {}
-        with self._database.transaction() as connection:
+        with self._database.reading() as connection:
             for item, question, k, is_random, source in connection.execute(query):
                 earlier = reviews.get(item)
                 if question in names and not (source == OFFERED and earlier and earlier.given):
@@ -166,10 +191,9 @@ class StoredLabels:
         classes, database = self._classes[question], self._database
         same_item = "FROM truths WHERE ticket BETWEEN ?1 AND ?1 || 'g' AND question = ?2"
         item = item_key(label.ticket), classes.question
-        with database.transaction("write"):
-            query = f"SELECT max(iif(class IS NULL, taken_back, time)) {same_item}"
-            latest = database.value(query, *item)
-            if label.time <= (latest or 0):
+        with database.writing():
+            latest = "coalesce(max(iif(class IS NULL, taken_back, time)), 0)"
+            if database.value(f"SELECT {latest} >= ?3 {same_item}", *item, label.time):
                 return
             database.write(f"DELETE {same_item}", *item)
             database.write(
@@ -197,12 +221,16 @@ class StoredLabels:
             ((item, number, now) for item in items),
         )
 
-    def move(self, moves: Iterable[tuple[int, int]]) -> None:
-        """Give each first item's review to the second item, unless a person has labelled that."""
+    def delete_truth_column(self) -> None:
+        """Those labels only measure, so nothing has learnt from them."""
+        self._database.write("DELETE FROM truths WHERE source = ?", TRUTH_COLUMN)
+
+    def move(self, items: Ints, heirs: Ints) -> None:
+        """Give each item's review to its heir, unless a person has labelled that."""
         old, new = (f"(SELECT ticket FROM items WHERE id = ?{n})" for n in (1, 2))
         self._database.write_each(
             f"UPDATE OR REPLACE truths SET ticket = {new} WHERE ticket = {old} AND question NOT IN "
             f"(SELECT question FROM truths WHERE ticket = {new} AND class IS NOT NULL "
             f"AND NOT {_FROM_A_COLUMN}) AND source IS NOT '{TAKEN_BACK}'",
-            moves,
+            int_rows(items, heirs),
         )

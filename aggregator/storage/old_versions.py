@@ -1,55 +1,161 @@
-"""How releases 0.1.0 and 0.2.0 spelt a provider's settings, in the hashes that they stored."""
+"""All that is known of the recordings, journals and caches of releases 0.1.0 and 0.2.0.
+
+Those wrote versions 1 and 2 of a recording or a journal. Both wrote version 1 of a cache.
+"""
 
 import json
-import re
+import sqlite3
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from aggregator.config.provider import Provider, import_path, protocol_of
 from aggregator.config.redaction import RedactionSettings
+from aggregator.config.settings import Settings
 from aggregator.config.task import Task
 from aggregator.config.versions import spell_classes
-from aggregator.protocols.logprobs import start_differently
+from aggregator.ensemble.answers import Bools
 from aggregator.protocols.openai_chat import OpenAIChat
 from aggregator.protocols.prompting import Prompted
+from aggregator.storage.hashed_store import Key
+from aggregator.storage.sqlite import get_property, set_property
+
+if TYPE_CHECKING:
+    from aggregator.storage.answer_store import AnswerStore
+
+_LAST_OF_VERSION_1 = "last outcome of version 1"
+_FROM_1_TO_2 = [
+    "PRAGMA legacy_alter_table = ON",  # References must go on naming the new tables.
+    "CREATE TABLE questions (id INTEGER PRIMARY KEY, name TEXT UNIQUE)",
+    "INSERT INTO questions VALUES (0, NULL)",
+    "ALTER TABLE classes RENAME TO old_classes",
+    """CREATE TABLE classes (
+        position INTEGER PRIMARY KEY, name TEXT NOT NULL, question INTEGER NOT NULL DEFAULT 0,
+        added_after INTEGER NOT NULL DEFAULT 0, merged_into INTEGER, UNIQUE (question, name)
+    )""",
+    "INSERT INTO classes (position, name) SELECT position, name FROM old_classes",
+    "DROP TABLE old_classes",
+    "ALTER TABLE truths RENAME TO old_truths",
+    """CREATE TABLE truths (
+        ticket TEXT NOT NULL, class INTEGER, chosen_at_random INTEGER NOT NULL,
+        question INTEGER NOT NULL DEFAULT 0, source TEXT, time REAL, PRIMARY KEY (ticket, question)
+    )""",
+    """INSERT INTO truths (ticket, class, chosen_at_random, source)
+        SELECT ticket, class, chosen_at_random, iif(position IS NULL, NULL, 'truth column')
+        FROM old_truths LEFT JOIN items USING (ticket) ORDER BY old_truths.rowid""",
+    "DROP TABLE old_truths",
+    "ALTER TABLE outcomes ADD COLUMN cached INTEGER NOT NULL DEFAULT 0",
+    "UPDATE outcomes SET cached = 1 WHERE coalesce(vote, vector) NOT NULL AND seconds IS NULL",
+    f"INSERT INTO properties SELECT '{_LAST_OF_VERSION_1}', max(id) FROM outcomes",
+]
+# Version 2 kept the local model's answers as a provider's, with a status of 1 where it was unsure.
+_OF_LOCAL_MODEL = "provider = (SELECT id FROM old_providers WHERE name = '(local model)')"
+_FROM_2_TO_3 = [
+    "PRAGMA legacy_alter_table = ON",
+    "ALTER TABLE providers RENAME TO old_providers",
+    """CREATE TABLE providers (
+        id INTEGER PRIMARY KEY, name TEXT UNIQUE, covers BLOB, family TEXT, price REAL,
+        version TEXT, former_name TEXT
+    )""",
+    """INSERT INTO providers (id, name, covers, family, price)
+        SELECT id, name, covers, family, price FROM old_providers WHERE name != '(local model)'""",
+    """CREATE TABLE local_answers (
+        item INTEGER PRIMARY KEY, vote INTEGER, vector BLOB, unsure INTEGER NOT NULL, time REAL
+    )""",
+    f"""INSERT OR REPLACE INTO local_answers
+        SELECT item, vote, vector, status IS 1, time FROM outcomes
+        WHERE {_OF_LOCAL_MODEL} ORDER BY id""",
+    f"DELETE FROM outcomes WHERE {_OF_LOCAL_MODEL}",
+    # New outcomes take the ids that were just freed, and must not seem older than a class.
+    """UPDATE classes
+        SET added_after = min(added_after, (SELECT coalesce(max(id), 0) FROM outcomes))""",
+    "DROP TABLE old_providers",
+    "CREATE TABLE written (digest BLOB PRIMARY KEY, kind TEXT NOT NULL)",
+    "ALTER TABLE truths ADD COLUMN taken_back REAL",
+    "ALTER TABLE items ADD COLUMN same_as INTEGER",
+    "ALTER TABLE outcomes ADD COLUMN sent INTEGER NOT NULL DEFAULT 1",
+    "UPDATE outcomes SET sent = 0 WHERE coalesce(vote, vector, failure) IS NULL",
+]
+UPGRADES = [_FROM_1_TO_2, _FROM_2_TO_3]
 
 # The two spellings for version 1 are stored as hashes, so these lists keep their order.
 _REQUEST = ("name", "protocol", "url", "options", "headers", "function", "batch_function")
 _READING = ("answer", "labels", "label_map", "drop_labels", "otherwise")
 _PRIVACY = ("fields", "redact", "keep_image_metadata")
 _ADDRESS = ("url", "headers")
-# Words that a tokenizer begins with one letter, or with a word such as "to": first OpenAI's
-# o200k_base, then cl100k_base or Mistral's Tekken. `make conformance` checks them.
-_SPLIT_BY_O200K = """
-anxiety anxious bored cancellation caring detractor dissatisfied dovish dutch factual french genuine
-german gore greeting guilt happiness hateful inappropriate injection injections inquiries inquiry
-jailbreak jailbroken japanese joke lifestyle mauvais miedo nervousness nojo pessimism praise
-praising rude satisfied sci sorpresa suspicious toxic vulgar wut
-"""
-_SPLIT_BY_OTHERS = """
-bearish billing bom culture economics economy fashion favor fear fearful fearless frog gaming grief
-gut haineux happy harmful harmless hate hawkish junk literal memo mixed sad sadness sarcasm
-sarcastic science sell sport sports suggestion toxicity toxique
-"""
-_USES_O200K = re.compile(r"gpt-(4o|4\.|[5-9])")
+
+
+def last_unclear_abstention(store: "AnswerStore", provider: Provider) -> int:
+    """Return the id up to which the provider's abstentions may be replies that were cut off.
+
+    Version 1 didn't tell these apart for a language model.
+    """
+    if not isinstance(protocol_of(provider), Prompted):
+        return 0
+    return store.properties.get(_LAST_OF_VERSION_1, int) or 0
+
+
+def find_cached_copies(answers: NDArray[Any], is_cached: Bools) -> Bools:
+    """Mark the rows that got all of an earlier, fresh row's answers from the cache.
+
+    Version 1 kept no fingerprints, so nothing else shows that an item was repeated.
+    """
+    if not is_cached.any():
+        return is_cached
+    rows = np.nan_to_num(answers).reshape(len(answers), -1)
+    _, firsts, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    is_copy: Bools = is_cached & ~is_cached[firsts][groups.ravel()]
+    return is_copy
+
+
+def find_left_out(store: "AnswerStore", providers: Sequence[Provider]) -> Provider | None:
+    """Return a provider that is less trusted than all that were asked.
+
+    Old journals have no sensitivity, but whom a job left out may show that it had one.
+    """
+    asked = [each.trust for each in providers if store.outcomes.was_asked(each.name)]
+    return next((each for each in providers if each.trust < min(asked, default=0)), None)
+
+
+def had_other_settings(
+    store: "AnswerStore", key: Key, provider: Provider, settings: Settings
+) -> bool:
+    """Compare with the one hash that old journals have in place of a provider's version."""
+    stored = store.properties.get(f"settings of {provider.name}")
+    spellings = _spell_for_journal(provider, settings.task, settings.redaction)
+    return stored is not None and stored not in map(key.hash, spellings)
+
+
+def is_first_code(cache: sqlite3.Connection, key: Key, spelling: bytes, code: str) -> bool:
+    """Say whether a function's code is as the cache first saw it. Old hashes leave the code out."""
+    name = f"first code of {key.hash(spelling).hex()}"
+    first = get_property(cache, name) or code
+    set_property(cache, name, first)
+    return bool(first == code)
 
 
 def spell_for_cache(provider: Provider, task: Task) -> list[bytes]:
     """Return each release's spelling, with the classes' present names and their old ones."""
     names, newer = [*_REQUEST, *_READING], _newer(provider, task)
+    has_newer_settings = bool(newer) or not task.is_single
+    protocol = protocol_of(provider)
+    # Release 0.2.0 also used the newer spelling for some labels that are read through logprobs.
+    reads_logprobs = isinstance(protocol, OpenAIChat) and protocol.reads_logprobs
     spellings = []
     for classes in spell_classes(task):
         values = [classes, *(_value(provider, name) for name in names)]
-        if newer or not task.is_single or _loses_labels(provider, classes):
+        if has_newer_settings or reads_logprobs:
             spellings.append(_spell([*values, newer]))
-        else:
+        if not has_newer_settings:
             as_given = [classes, *(getattr(provider, name) for name in names)]
             spellings += [_spell(values), json.dumps(as_given, default=_name_of).encode()]
     return list(dict.fromkeys(spellings))
 
 
-def spell_for_journal(provider: Provider, task: Task, redaction: RedactionSettings) -> list[bytes]:
+def _spell_for_journal(provider: Provider, task: Task, redaction: RedactionSettings) -> list[bytes]:
     """A journal's spellings have no address."""
     names = [name for name in (*_REQUEST, *_READING, *_PRIVACY) if name not in _ADDRESS]
     values = {name: _value(provider, name) for name in names}
@@ -59,23 +165,9 @@ def spell_for_journal(provider: Provider, task: Task, redaction: RedactionSettin
     earlier = [getattr(provider, n) for n in sorted(["options", *_READING, "fields", "redact"])]
     newer = _newer(provider, task)
     spellings = [_spell(values | newer | {"redaction": each}) for each in redactions]
-    return spellings + [repr(earlier).encode()] * (not newer)
-
-
-def was_misread(provider: Provider, task: Task) -> bool:
-    """Say whether release 0.1.0 is known to have dropped the probability of one of its labels."""
-    return task.is_single and _loses_labels(provider, task.questions[0].classes)
-
-
-def _loses_labels(provider: Provider, classes: Sequence[str]) -> bool:
-    protocol = protocol_of(provider)
-    if not isinstance(protocol, OpenAIChat) or not protocol.reads_logprobs:
-        return False
-    names = [label.casefold() for label in provider.labels or classes]
-    had_words = start_differently(names) if protocol.letters is None else not protocol.letters
-    lost = _SPLIT_BY_O200K + ("" if _USES_O200K.search(protocol.model) else _SPLIT_BY_OTHERS)
-    first_words = {re.split(r"[\W\d_]", name)[0] for name in names}
-    return had_words and not first_words.isdisjoint(lost.split())
+    if not newer:
+        spellings.append(repr(earlier).encode())
+    return spellings
 
 
 def _newer(provider: Provider, task: Task) -> dict[str, Any]:

@@ -1,136 +1,208 @@
-"""Read a recording's calls into arrays."""
+"""What came of each call to a provider.
 
-import sqlite3
+Items are named here by their holders: the ids under which their outcomes stand. A provider that the
+store doesn't have is one that was never asked.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.repeats import find_among
+from aggregator._results import FailureKind
+from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.storage.classes import StoredClasses
-from aggregator.storage.schema import ANSWERED
+from aggregator.storage.database import Database
+from aggregator.storage.items import GONE
+from aggregator.storage.outcome_arrays import OutcomeArrays
+from aggregator.storage.providers import StoredProviders
 from aggregator.storage.sqlite import VECTOR_TYPE, in_columns
 
+CURABLE = 0
+"""The `status` of a `no_vote` that other settings may cure. A true abstention has none."""
+INTERRUPTED = "interrupted"
+"""Stands as a failure from when a call leaves until its outcome is known."""
+
 _CELLS_AT_ONCE = 200_000
+_NO_PROVIDER = -1
+_OF_PROVIDER = "FROM outcomes WHERE provider = (SELECT id FROM providers WHERE name = ?1)"
+_LAST_OF_PROVIDER = f"FROM (SELECT *, max(id) {_OF_PROVIDER} GROUP BY item)"
+_ANSWERED = "(vote IS NOT NULL OR vector IS NOT NULL)"
+_ABSTAINED = f"(failure = '{FailureKind.NO_VOTE}' AND status IS NOT {CURABLE})"
+_UNREADABLE = (
+    f"(failure IN ('{FailureKind.BAD_REPLY}', '{FailureKind.UNMAPPED_LABEL}') "
+    f"OR failure = '{FailureKind.NO_VOTE}' AND status IS {CURABLE})"
+)
 
 
-class Outcomes:
-    """Items by providers. A later outcome replaces an earlier one, and their costs add up.
+class CallStatus(IntEnum):
+    """How far one row has got with one provider. A higher state is never undone."""
 
-    An id that is given again gets the same outcomes, at no cost.
-    """
-
-    def __init__(
-        self, items: Ints, providers: list[int], classes: StoredClasses, dense: bool
-    ) -> None:
-        self._keys = [(x, np.argsort(x, kind="stable")) for x in (items, np.array(providers))]
-        shape = (len(items), len(providers))
-        self._classes, self._n_classes = classes, (n_classes := len(classes.current))
-        self._ids = np.zeros(shape, np.int64) if classes.known_after.any() else None
-        self._is_answered = np.zeros(shape, bool)
-        self._kinds: dict[str | None, int] = {None: -1}
-        self._probs = np.full((*shape, n_classes), np.nan) if dense else None
-        self._votes = np.full(shape, GAP, np.int16)
-        self._failures = np.full(shape, -1, np.int16)
-        self._statuses = np.zeros(shape, np.int16)
-        self._seconds = np.full(shape, np.nan, np.float32)
-        self._cost = np.full(shape, np.nan)
-
-    def read(self, database: sqlite3.Connection, condition: str, *parameters: object) -> None:
-        condition += f" AND provider IN ({','.join(map(str, self._keys[1][0].tolist()))})"
-        # Answers go in last, so that their times stand.
-        for kind in (f"NOT {ANSWERED}", ANSWERED):
-            cursor = database.execute(
-                "SELECT id, item, provider, vote, vector, failure, status, seconds, cost "
-                f"FROM outcomes WHERE {kind} AND {condition} ORDER BY id",
-                parameters,
-            )
-            for columns in in_columns(cursor, _CELLS_AT_ONCE // (8 + len(self._classes.rows)) + 1):
-                self._add(*columns)
-        self._fill_repeats()
-        if self._probs is not None and self._ids is not None:
-            masks = dict(database.execute("SELECT id, covers FROM providers").fetchall())
-            covers = np.array([self._classes.covers(masks[id_]) for id_ in self._keys[1][0]])
-            is_unknown = self._ids[..., None] <= self._classes.known_after
-            self._probs = _completed(self._probs, covers & is_unknown, covers & ~is_unknown)
-
-    def _fill_repeats(self) -> None:
-        firsts = find_among(self._keys[0][0], self._keys[0][0])
-        repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
-        shared = self._ids, self._is_answered, self._probs, self._votes
-        for array in (*shared, self._failures, self._statuses):
-            if array is not None:
-                array[repeats] = array[firsts[repeats]]
-        self._cost[repeats] = 0 * self._cost[firsts[repeats]]  # An unknown cost stays unknown.
-
-    def _add(self, *columns: tuple[Any, ...]) -> None:
-        ids, items, providers, votes, vectors, failures, statuses, seconds, costs = columns
-        cells = self._find(0, items), self._find(1, providers)
-        voted = np.array([GAP if vote is None else vote for vote in votes], np.int16)
-        if voted.min() < GAP:
-            raise KeyError
-        voted = np.where(voted == GAP, GAP, self._classes.to_current[voted])
-        # A reply may lack this question's answer, and must then leave an earlier one in place.
-        answers = None if self._probs is None else self._expand(voted, vectors)
-        has_answer = voted != GAP if answers is None else ~np.isnan(answers[:, 0])
-        answered = cells[0][has_answer], cells[1][has_answer]
-        self._votes[answered], self._is_answered[answered] = voted[has_answer], True
-        if self._ids is not None:
-            self._ids[answered] = np.array(ids)[has_answer]
-        if self._probs is not None and answers is not None:
-            self._probs[answered] = answers[has_answer]
-        kinds = self._kinds
-        self._failures[cells] = [kinds.setdefault(kind, len(kinds) - 1) for kind in failures]
-        self._statuses[cells] = [status or 0 for status in statuses]
-        self._seconds[cells] = np.array(seconds, float)
-        cost = np.array(costs, float)
-        is_known = ~np.isnan(cost)
-        paid = cells[0][is_known], cells[1][is_known]
-        self._cost[paid] = np.nan_to_num(self._cost[paid])
-        np.add.at(self._cost, paid, cost[is_known])
-
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        self._failures[self._is_answered], self._statuses[self._is_answered] = -1, 0
-        arrays: dict[str, NDArray[Any]] = {
-            "votes": self._votes,
-            "failures": self._failures,
-            "failure_kinds": np.array(list(self._kinds)[1:], str),
-            "statuses": self._statuses,
-        }
-        for key, array in {"seconds": self._seconds, "cost": self._cost}.items():
-            if not np.isnan(array).all():
-                arrays[key] = array
-        return arrays if self._probs is None else arrays | {"probs": self._probs}
-
-    def _find(self, axis: int, wanted: tuple[int, ...]) -> Ints:
-        keys, order = self._keys[axis]
-        sought = np.array(wanted, np.int64)
-        found: Ints = order[np.searchsorted(keys, sought, sorter=order)]
-        if (keys[found] != sought).any():
-            raise KeyError
-        return found
-
-    def _expand(self, votes: NDArray[Any], vectors: tuple[bytes | None, ...]) -> NDArray[Any]:
-        rows = np.where(votes[:, None] == GAP, np.nan, votes[:, None] == np.arange(self._n_classes))
-        sizes = np.array([-1 if vector is None else len(vector) // 8 for vector in vectors])
-        for size in np.unique(sizes[sizes >= 0]).tolist():
-            if size < sum(not row.added_after for row in self._classes.rows):
-                raise KeyError
-            joined = b"".join(vector for vector in vectors if vector and len(vector) // 8 == size)
-            cells = np.frombuffer(joined, VECTOR_TYPE).reshape(-1, size)
-            own = self._classes.regroup(cells)
-            if len(self._classes.own) < len(self._classes.rows):
-                own[~own.any(axis=1)] = np.nan
-            rows[sizes == size] = own
-        return rows
+    UNASKED = 0
+    SKIPPED = 1
+    FAILED = 2
+    DECLINED = 3
+    """The provider abstained, or its reply was unreadable twice."""
+    ANSWERED = 4
 
 
-def _completed(answers: Floats, lacks: Bools, knows: Bools) -> Floats:
-    """An answer that is older than a class says nothing of it, so it takes the others' share."""
-    knows = knows & ~np.isnan(answers)
-    shares = np.where(knows, answers, 0).sum(axis=1) / np.maximum(knows.sum(axis=1), 1)
-    lent = shares[:, None] * lacks
-    mass = lent.sum(axis=2, keepdims=True)
-    whole: Floats = answers * np.maximum(1 - mass, 0) + lent / np.maximum(mass, 1)
-    return whole
+@dataclass(frozen=True)
+class StoredOutcomes:
+    _database: Database
+    _providers: StoredProviders
+
+    def read(
+        self,
+        holders: Ints,
+        names: Sequence[str],
+        classes: StoredClasses,
+        *,
+        votes_only: bool = False,
+        is_every_item: bool = False,
+    ) -> dict[str, NDArray[Any]]:
+        """Return arrays of the exchange layout. Reading every current item at once is quicker."""
+        known = self._providers.ids()
+        providers = [known.get(name, _NO_PROVIDER) for name in names]
+        arrays = OutcomeArrays(holders, providers, classes, dense=not votes_only)
+        if is_every_item:
+            items, parameters = f"NOT IN (SELECT id FROM items WHERE position = {GONE})", []
+        else:
+            items, parameters = "IN (SELECT value FROM json_each(?))", [str(holders.tolist())]
+        step = 1 + _CELLS_AT_ONCE // (8 + len(classes.rows))
+        with self._database.reading() as connection:
+            # Answers go in last, so that their times stand.
+            for kind in (f"NOT {_ANSWERED}", _ANSWERED):
+                cursor = connection.execute(
+                    "SELECT id, item, provider, vote, vector, failure, status, seconds, cost "
+                    f"FROM outcomes WHERE {kind} AND item {items} "
+                    f"AND provider IN ({','.join(map(str, providers))}) ORDER BY id",
+                    parameters,
+                )
+                for columns in in_columns(cursor, step):
+                    arrays.add(*columns)
+        return arrays.finish(self._providers.describe(names, classes).covers)
+
+    def last(self) -> int:
+        """Return the id of the latest outcome, or 0."""
+        return int(self._database.value("SELECT coalesce(max(id), 0) FROM outcomes"))
+
+    def has_vectors(self) -> bool:
+        """Say whether any answer is more than a vote."""
+        return bool(self._database.value("SELECT 1 FROM outcomes WHERE vector IS NOT NULL"))
+
+    def was_asked(self, name: str) -> bool:
+        return bool(self._database.value(f"SELECT 1 {_OF_PROVIDER}", name))
+
+    def has_answered(self, name: str) -> bool:
+        return bool(self._database.value(f"SELECT 1 {_OF_PROVIDER} AND {_ANSWERED}", name))
+
+    def mean_cost(self, name: str) -> float | None:
+        """Return what one of the provider's answers has cost, with the failed calls beside it."""
+        query = f"SELECT sum(cost) / sum({_ANSWERED} AND NOT cached) {_OF_PROVIDER}"
+        cost: float | None = self._database.value(query, name)
+        return cost
+
+    def count_answers(self, holders: Ints) -> Ints:
+        """Return how many providers have answered each item."""
+        pairs = f"SELECT DISTINCT item, provider FROM outcomes WHERE {_ANSWERED}"
+        return self._count(holders, f"SELECT item FROM ({pairs})")
+
+    def are_cached(self, holders: Ints) -> Bools:
+        """Mark the items whose answers all came from a cache."""
+        query = f"SELECT item FROM outcomes WHERE {_ANSWERED} GROUP BY item HAVING min(cached)"
+        return self._mark(holders, query)
+
+    def were_asked_by(self, holders: Ints, last: int) -> Bools:
+        """Mark the items that have an outcome no later than the `last`."""
+        return self._mark(holders, "SELECT item FROM outcomes WHERE id <= ?", last)
+
+    def were_sent(self, holders: Ints, name: str) -> Bools:
+        """Mark the items that may have reached any version of the provider."""
+        # An outcome's `sent` covers the earlier ones, so the last of each version decides.
+        query = (
+            "SELECT item FROM (SELECT item, sent, max(outcomes.id) FROM outcomes JOIN providers "
+            "ON providers.id = provider WHERE ? IN (name, former_name) GROUP BY item, provider) "
+            "WHERE sent"
+        )
+        return self._mark(holders, query, name)
+
+    def count_failures(self, holders: Ints, name: str, kinds: Iterable[str]) -> Ints:
+        query = f"SELECT item {_OF_PROVIDER} AND failure IN ({_quoted(kinds)})"
+        return self._count(holders, query, name)
+
+    def count_unreadable(self, holders: Ints, name: str, after: int) -> Ints:
+        query = f"SELECT item {_OF_PROVIDER} AND {_UNREADABLE} AND id > ?2"
+        return self._count(holders, query, name, after)
+
+    def last_failed(self, holders: Ints, name: str, kinds: Iterable[str]) -> Bools:
+        """Mark the items whose last call to the provider failed in one of these ways."""
+        query = f"SELECT item {_LAST_OF_PROVIDER} WHERE failure IN ({_quoted(kinds)})"
+        return self._mark(holders, query, name)
+
+    def gaps(self, holders: Ints, names: Sequence[str]) -> tuple[Bools, Bools]:
+        """Mark, by item and provider, where the last call failed and where none was wanted."""
+        is_lost, is_unwanted = np.zeros((2, len(holders), len(names)), bool)
+        any_gap = f"SELECT 1 FROM outcomes WHERE failure NOT NULL OR NOT {_ANSWERED}"
+        if not self._database.value(any_gap):
+            return is_lost, is_unwanted
+        query = (
+            f"SELECT item, coalesce(failure, '{INTERRUPTED}') = '{INTERRUPTED}' "
+            f"{_LAST_OF_PROVIDER} WHERE iif(failure IS NULL, NOT {_ANSWERED}, NOT {_ABSTAINED})"
+        )
+        for j, name in enumerate(names):
+            found, by_choice = self._database.columns(query, [np.int64, bool], name)
+            is_lost[:, j] = np.isin(holders, found[~by_choice])
+            is_unwanted[:, j] = np.isin(holders, found[by_choice])
+        return is_lost, is_unwanted
+
+    def statuses(
+        self, holders: Ints, name: str, answers_after: int, abstentions_after: int
+    ) -> NDArray[np.int8]:
+        """Return each item's `CallStatus`. Older answers and abstentions count as failures."""
+        query = (
+            f"SELECT item, CASE WHEN {_ANSWERED} AND id > ?2 THEN {CallStatus.ANSWERED} "
+            f"WHEN failure IS NULL AND NOT {_ANSWERED} THEN {CallStatus.SKIPPED} "
+            f"WHEN {_ABSTAINED} AND id > ?3 THEN {CallStatus.DECLINED} "
+            f"ELSE {CallStatus.FAILED} END {_OF_PROVIDER}"
+        )
+        items, found = self._database.columns(
+            query, [np.int64, np.int8], name, answers_after, abstentions_after
+        )
+        by_id = np.zeros(1 + max(items.max(initial=0), holders.max(initial=0)), np.int8)
+        np.maximum.at(by_id, items, found)
+        return by_id[holders]
+
+    def are_complete(self, holders: Ints, name: str, questions: Sequence[StoredClasses]) -> Bools:
+        """Mark the items for which the provider has answered or declined all these questions."""
+        width = len(questions[0].rows)
+        is_own = np.column_stack([classes.to_current != GAP for classes in questions])
+        is_settled = np.zeros((holders.max(initial=0) + 1, len(questions)), bool)
+        query = (
+            f"SELECT item, vote, vector, {_ABSTAINED} {_OF_PROVIDER} AND item < ?2 AND {_ANSWERED}"
+        )
+        with self._database.reading() as connection:
+            cursor = connection.execute(query, [name, len(is_settled)])
+            for items, votes, vectors, declined in in_columns(cursor, 1 + _CELLS_AT_ONCE // width):
+                padded = b"".join((vector or b"").ljust(8 * width, b"\0") for vector in vectors)
+                is_said = np.frombuffer(padded, VECTOR_TYPE).reshape(-1, width) > 0
+                is_said |= np.array(votes, float)[:, None] == np.arange(width)
+                is_said |= np.array(declined, bool)[:, None]
+                np.logical_or.at(is_settled, np.array(items), is_said @ is_own)
+        return np.asarray(is_settled[holders].all(axis=1))
+
+    def delete_up_to(self, last: int) -> None:
+        self._database.write("DELETE FROM outcomes WHERE id <= ?", last)
+
+    def _mark(self, holders: Ints, query: str, *parameters: object) -> Bools:
+        return np.isin(holders, self._database.ids(query, *parameters))
+
+    def _count(self, holders: Ints, query: str, *parameters: object) -> Ints:
+        items = self._database.ids(query, *parameters)
+        return np.bincount(items, minlength=holders.max(initial=0) + 1)[holders]
+
+
+def _quoted(kinds: Iterable[str]) -> str:
+    return ", ".join(f"'{kind}'" for kind in kinds)

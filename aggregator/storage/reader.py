@@ -1,7 +1,5 @@
 """Read a recording of either form into arrays."""
 
-import json
-import sqlite3
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,20 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._errors import StateError
-from aggregator._results import LOCAL_MODEL
 from aggregator._validation import suggest
-from aggregator.config.task import Task
-from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.ensemble.repeats import find_among, find_repeats
-from aggregator.storage.classes import StoredClasses, StoredTask
-from aggregator.storage.items import FINGERPRINT, GONE
-from aggregator.storage.outcomes import Outcomes
-from aggregator.storage.recording import UNKNOWN, Recording, assemble, check_size, load_npz
-from aggregator.storage.schema import ANSWERED, FORMAT, HOLDER, SKIPPED_AT_RANDOM
-from aggregator.storage.sqlite import NotSQLiteError, read_columns
+from aggregator.config.task import UNNAMED, Task
+from aggregator.config.versions import Version
+from aggregator.ensemble.answers import GAP, Bools
+from aggregator.ensemble.repeats import find_repeats
+from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.items import FINGERPRINT, GONE, ItemColumns
+from aggregator.storage.old_versions import find_cached_copies
+from aggregator.storage.question import StoredQuestion
+from aggregator.storage.recording import Recording, assemble, check_size, load_npz
+from aggregator.storage.sqlite import NotSQLiteError
 
 _BYTES_AN_OUTCOME = 18  # An outcome's vote, seconds, cost, failure and status.
-_IS_CURRENT = f"item NOT IN (SELECT id FROM items WHERE position = {GONE})"
 
 
 def read_recording(path: str | PathLike[str], question: str | None = None) -> Recording:
@@ -49,10 +46,16 @@ def read_questions(path: Path, question: str | None = None) -> tuple[Task, Itera
 
 def read_task(path: str | PathLike[str]) -> Task | None:
     """Return what a SQLite recording is of. A `.npz` file holds one question, and gives None."""
-    source = _checked(path)
-    with suppress(NotSQLiteError), FORMAT.reading(source) as database:
-        return StoredTask.read(database, source).task
+    with suppress(NotSQLiteError), AnswerStore.reading(_checked(path)) as store:
+        return store.task
     return None
+
+
+def read_versions(path: Path) -> dict[str, Version]:
+    """Return the versions of a journal's providers. Other recordings have none."""
+    with suppress(NotSQLiteError), AnswerStore.reading(_checked(path)) as store:
+        return store.providers.versions()
+    return {}
 
 
 def read_with_fingerprints(
@@ -60,23 +63,46 @@ def read_with_fingerprints(
 ) -> tuple[Recording, NDArray[np.bytes_]]:
     """A fingerprint is empty where the file has none."""
     source = _checked(path)
-    with suppress(NotSQLiteError), FORMAT.reading(source) as database:
-        stored = StoredTask.read(database, source)
-        _check_question(question, list(stored.classes), source)
-        recording, fingerprints = _read_tables(database, source, stored.classes[question or ""])
-        is_ordinal = stored.task.by_name[question or ""].learning.ordinal
-        return replace(recording, ordinal=is_ordinal), fingerprints
-    _check_question(question, [""], source)
+    with suppress(NotSQLiteError), AnswerStore.reading(source) as store:
+        _check_question(question, list(store.questions), source)
+        return recording_of(store.questions[question or UNNAMED])
+    _check_question(question, [UNNAMED], source)
     recording = load_npz(source)
     return recording, np.zeros(len(recording.votes), FINGERPRINT)
 
 
-def read_versions(path: Path) -> dict[str, dict[str, str]]:
-    """Return the versions of a journal's providers. Other recordings have none."""
-    with suppress(NotSQLiteError), FORMAT.reading(_checked(path)) as database:
-        query = "SELECT name, version FROM providers WHERE name NOT NULL AND version NOT NULL"
-        return {name: json.loads(version) for name, version in database.execute(query)}
-    return {}
+def recording_of(stored: StoredQuestion) -> tuple[Recording, NDArray[np.bytes_]]:
+    """Read one question of an open store whole. Also return its items' fingerprints."""
+    store = stored.store
+    every = store.items.read()
+    order = np.argsort(every.positions, kind="stable")
+    order = order[every.positions[order] != GONE]
+    items = every.where(order)
+    labels = stored.true_labels(items.ids)
+    recording = assemble(_arrays(stored, items) | {"truth": labels.classes}, store.path)
+
+    fingerprints, has_label = items.fingerprints, labels.classes != GAP
+    selective = store.items.are_selective(items.holders)
+    repeated = find_repeats(fingerprints, (recording.votes != GAP).sum(axis=1), selective)
+    if (is_unmarked := fingerprints == b"").any():
+        copies = find_cached_copies(recording.answers, store.outcomes.are_cached(items.holders))
+        repeated[is_unmarked] = copies[is_unmarked]
+    # An item's label is one random draw, however many rows hold it.
+    is_drawn = has_label & labels.is_random
+    is_drawn &= is_unmarked | ~find_repeats(fingerprints, is_drawn.astype(int), repeated)
+    is_picked = has_label & ~is_drawn
+    served, ids = store.labels.served(stored.name, items.ids), store.items.given_ids()[order]
+    recording = replace(
+        recording,
+        ordinal=store.task.by_name[stored.name].learning.ordinal,
+        skipped=_if_any(labels.is_skipped & labels.is_random),
+        served=served if (served != GAP).any() else None,
+        chosen_at_random=~is_picked if is_picked.any() else None,
+        selective=_if_any(selective),
+        repeated=_if_any(repeated),
+        ids=tuple(ids) if any(each is not None for each in ids) else None,
+    )
+    return recording, fingerprints
 
 
 def _checked(path: str | PathLike[str]) -> Path:
@@ -100,90 +126,27 @@ def _check_question(question: str | None, names: list[str], path: Path) -> None:
     raise StateError(f"{path} {problem}; {suggest(question or '', names)}")
 
 
-def _read_tables(
-    database: sqlite3.Connection, path: Path, stored: StoredClasses
-) -> tuple[Recording, NDArray[np.bytes_]]:
-    classes = stored.current
-    truths = (
-        f"(SELECT * FROM truths WHERE question = {stored.question} AND source IS NOT 'taken back')"
+def _arrays(stored: StoredQuestion, items: ItemColumns) -> dict[str, NDArray[Any]]:
+    """Return the answers and who gave them, in the exchange layout."""
+    store, names, classes = stored.store, stored.providers(), stored.classes
+    votes_only = not (store.outcomes.has_vectors() or classes.known_after.any())
+    n_bytes = _BYTES_AN_OUTCOME if votes_only else _BYTES_AN_OUTCOME + 8 * len(classes.current)
+    check_size(len(items.ids) * len(names) * n_bytes, store.path)
+    arrays = store.outcomes.read(
+        items.holders, names, classes, votes_only=votes_only, is_every_item=True
     )
-    query = "SELECT id, name, covers, family, price FROM providers WHERE name NOT NULL ORDER BY id"
-    providers = [row for row in database.execute(query) if stored.covers(row[2]).any()]
-    local = [row[0] for row in providers if row[1] == LOCAL_MODEL]
-    providers = [row for row in providers if row[1] != LOCAL_MODEL]
-    n_items, has_vectors = database.execute(
-        "SELECT count(*), EXISTS (SELECT 1 FROM outcomes WHERE vector IS NOT NULL "
-        f"AND provider IS NOT ?) FROM items WHERE position IS NOT {GONE}",
-        local or [None],
-    ).fetchone()
-    has_vectors |= bool(stored.known_after.any())
-    shape = (n_items, len(providers), len(classes))
-    check_size(n_items * shape[1] * (_BYTES_AN_OUTCOME + 8 * shape[2] * has_vectors), path)
-
-    keys, holders, truth, is_random, selective, fingerprints, ids = read_columns(
-        database,
-        f"SELECT id, {HOLDER}, coalesce(class, {UNKNOWN}), coalesce(chosen_at_random, 1), "
-        "selective, coalesce(fingerprint, x''), given_id "
-        f"FROM items LEFT JOIN {truths} USING (ticket) "
-        f"WHERE position IS NOT {GONE} ORDER BY position, id",
-        [np.int64, np.int64, np.int64, bool, bool, FINGERPRINT, object],
-    )
-    selective = selective[find_among(holders, keys)]
-    table = Outcomes(holders, [row[0] for row in providers], stored, has_vectors)
-    table.read(database, _IS_CURRENT)
-
-    if truth.min(initial=0) < UNKNOWN:
-        raise FORMAT.damaged(path)
-    truth = np.where(truth == UNKNOWN, UNKNOWN, stored.to_current[truth])
-    arrays = table.arrays() | _provider_arrays(providers, stored)
-    if local:
-        (own := Outcomes(holders, local, stored, dense=True)).read(database, _IS_CURRENT)
-        arrays["local"] = own.arrays()["probs"][:, 0]
-    recording = assemble(arrays | {"classes": np.array(classes), "truth": truth}, path)
-    repeated = find_repeats(fingerprints, (recording.votes != GAP).sum(axis=1), selective)
-    if (is_old := fingerprints == b"").any():
-        repeated[is_old] = _cached_copies(database, keys, recording)[is_old]
-    # An item's label is one random draw, however many rows hold it.
-    is_random &= is_old | ~find_repeats(fingerprints, is_random * (truth != UNKNOWN) * 1, repeated)
-    positions = {name: k for k, name in enumerate(classes)}
-    query = f"SELECT id, ticket FROM items JOIN {truths} USING (ticket) WHERE position IS NULL"
-    given = {key: stored.served(ticket) for key, ticket in database.execute(query)}
-    served = np.full(n_items, UNKNOWN)
-    for row in np.flatnonzero(np.isin(keys, list(given))):
-        served[row] = positions.get(given[keys[row]] or "", UNKNOWN)
-    query = f"SELECT id FROM items JOIN {truths} USING (ticket) WHERE {SKIPPED_AT_RANDOM}"
-    skipped = np.isin(keys, read_columns(database, query, [np.int64])[0])
-    recording = replace(
-        recording,
-        skipped=skipped if skipped.any() else None,
-        served=served if (served != UNKNOWN).any() else None,
-        chosen_at_random=None if is_random.all() else is_random,
-        selective=selective if selective.any() else None,
-        repeated=repeated if repeated.any() else None,
-        ids=tuple(ids) if any(i is not None for i in ids) else None,
-    )
-    return recording, fingerprints
-
-
-def _cached_copies(database: sqlite3.Connection, keys: Ints, recording: Recording) -> Bools:
-    """Version 1 kept no fingerprint, but a repeat got the answers of an earlier, fresh row."""
-    query = f"SELECT item FROM outcomes WHERE {ANSWERED} GROUP BY item HAVING min(cached)"
-    is_copy: Bools = np.isin(keys, read_columns(database, query, [np.int64])[0])
-    if is_copy.any():
-        rows = np.nan_to_num(recording.answers).reshape(len(keys), -1)
-        _, firsts, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-        is_copy &= ~is_copy[firsts][groups.ravel()]
-    return is_copy
-
-
-def _provider_arrays(rows: list[Any], classes: StoredClasses) -> dict[str, NDArray[Any]]:
-    _, names, masks, families, prices = zip(*rows, strict=True) if rows else [()] * 5
-    arrays: dict[str, NDArray[Any]] = {"providers": np.array(names, str)}
-    covers = np.array([classes.covers(mask) for mask in masks])
+    arrays |= {"providers": np.array(names, str), "classes": np.array(classes.current)}
+    covers, families, prices = stored.describe(names)
     if not covers.all():
         arrays["covers"] = covers
     if any(families):
         arrays["families"] = np.array([family or "" for family in families])
-    if any(price is not None for price in prices):
-        arrays["prices"] = np.array(prices, float)
+    if not np.isnan(prices).all():
+        arrays["prices"] = prices
+    if store.local_answers.exist():
+        arrays["local"] = store.local_answers.read(items.holders, classes)
     return arrays
+
+
+def _if_any(mask: Bools) -> Bools | None:
+    return mask if mask.any() else None

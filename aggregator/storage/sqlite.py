@@ -11,17 +11,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
-import numpy as np
-from numpy.typing import NDArray
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
 from aggregator._errors import StateError
 from aggregator.storage.atomic import LEFT_ALONE
 
-T = TypeVar("T")
+Prepare = Callable[[sqlite3.Connection, bool], None]
 VECTOR_TYPE = "<f8"
 _LOCK_SECONDS, _SMALLEST_PAGE = 10, 512
 
@@ -59,6 +57,8 @@ class Format:
         if not self._is_ours(database):
             raise StateError(f"{path} is not a {self.name}. {LEFT_ALONE}")
         version: int = value_of(database, "PRAGMA user_version")
+        if version < 1:
+            raise self.damaged(path)
         if version > (latest := len(self.upgrades) + 1):
             raise StateError(
                 f"{path} has format version {version}, and this release reads up to {latest}; "
@@ -66,9 +66,7 @@ class Format:
             )
         return version
 
-    def open(
-        self, path: Path, prepare: Callable[[sqlite3.Connection, bool], T]
-    ) -> tuple[sqlite3.Connection, T]:
+    def open(self, path: Path, prepare: Prepare) -> sqlite3.Connection:
         """Create or upgrade the file in one transaction, so that a kill leaves it as it was.
 
         `prepare` is told whether the file is new. If it raises, nothing has changed.
@@ -86,15 +84,13 @@ class Format:
                 if is_new := path.stat().st_size == 0:
                     path.chmod(0o600)  # SQLite gives its -wal and -shm files the same permissions.
                 self._make_latest(database, path, is_new)
-                prepared = prepare(database, is_new)
+                prepare(database, is_new)
             _use_write_ahead_log(database)
             database.execute(f"PRAGMA synchronous = {self.synchronous}")
             on_error.pop_all()
-        return database, prepared
+        return database
 
-    def open_copy(
-        self, path: Path, prepare: Callable[[sqlite3.Connection, bool], T]
-    ) -> tuple[sqlite3.Connection, T]:
+    def open_copy(self, path: Path, prepare: Prepare) -> sqlite3.Connection:
         """Like `open`, but on a temporary copy that goes with its connection or its process."""
         with self.errors(path, "read"), ExitStack() as on_error:
             copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
@@ -105,9 +101,9 @@ class Format:
             with copy:
                 copy.execute("BEGIN")
                 self._make_latest(copy, path, is_new)
-                prepared = prepare(copy, is_new)
+                prepare(copy, is_new)
             on_error.pop_all()
-        return copy, prepared
+        return copy
 
     def open_to_read(self, path: Path, *, as_stored: bool = False) -> sqlite3.Connection:
         """Return one unchanging view of the file, even while it is written.
@@ -119,21 +115,15 @@ class Format:
             database.execute("BEGIN")
             is_old = self._is_ours(database) and self.check(database, path) <= len(self.upgrades)
             if is_old and not as_stored:
-                copy, _ = self.open_copy(path, lambda *_: None)
+                copy = self.open_copy(path, lambda *_: None)
                 copy.execute("PRAGMA query_only = ON")
                 return copy
             stack.pop_all()
         return database
 
     @contextmanager
-    def reading(self, path: Path, *, as_stored: bool = False) -> Iterator[sqlite3.Connection]:
-        database = self.open_to_read(path, as_stored=as_stored)
-        with closing(database), self.errors(path, "read"):
-            yield database
-
-    @contextmanager
     def errors(self, path: Path, verb: str) -> Iterator[None]:
-        """Turn whatever using the file raises into a `StateError`."""
+        """Turn what SQLite or the system raises into a `StateError`."""
         try:
             yield
         except OSError as error:
@@ -144,7 +134,15 @@ class Format:
             if _code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
                 raise self.damaged(path) from None
             raise StateError(f"cannot {verb} the {self.name} {path}: {error}") from None
-        # A damaged cell may hold any type.
+
+    @contextmanager
+    def decoding(self, path: Path) -> Iterator[None]:
+        """Blame the file for any error in the block, since a damaged cell may hold any type.
+
+        So the block must only work on cells. It must never look up or check a caller's values.
+        """
+        try:
+            yield
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             raise self.damaged(path) from None
 
@@ -216,6 +214,8 @@ def is_database(path: Path) -> bool:
     try:
         with closing(connect_to_read(path)) as database:
             database.execute("SELECT 1 FROM sqlite_master")
+    except OSError:
+        return False
     except sqlite3.Error as error:
         return _code_of(error) not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
     return True
@@ -237,24 +237,17 @@ def _use_write_ahead_log(database: sqlite3.Connection) -> None:
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    return sqlite3.connect(
-        f"{path.resolve().as_uri()}?{mode}",
-        uri=True,
-        timeout=_LOCK_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-        cached_statements=0,  # A batch's statement is large, and seldom the same twice.
-    )
-
-
-def read_columns(
-    database: sqlite3.Connection, query: str, dtypes: Sequence[Any], *parameters: object
-) -> list[NDArray[Any]]:
-    parts: list[list[NDArray[Any]]] = [[np.zeros(0, dtype)] for dtype in dtypes]
-    for columns in in_columns(database.execute(query, parameters), 20_000):
-        for part, column, dtype in zip(parts, columns, dtypes, strict=True):
-            part.append(np.array(column, dtype))
-    return [np.concatenate(part) for part in parts]
+    try:
+        return sqlite3.connect(
+            f"{path.resolve().as_uri()}?{mode}",
+            uri=True,
+            timeout=_LOCK_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=0,  # A batch's statement is large, and seldom the same twice.
+        )
+    except sqlite3.Error as error:  # Nothing has been read yet, so the trouble is with the path.
+        raise OSError(None, str(error)) from None
 
 
 def in_columns(cursor: sqlite3.Cursor, n_rows: int) -> Iterator[list[tuple[Any, ...]]]:

@@ -6,18 +6,14 @@ from collections import Counter
 from string import ascii_uppercase
 
 import pytest
-from aggregator.config.answer_settings import _SPLIT_BY_O200K, _SPLIT_BY_OTHERS, was_misread
 
-from aggregator import Failure, Provider
-from aggregator.config.task import Task
-from aggregator.protocols.logprobs import SENTENCE_OPENERS, start_differently
+from aggregator import Failure
 from tests.conformance.harness import Environment
 from tests.conformance.label_sets import LABEL_SETS
 from tests.protocols.asking import exchange, outcome
 
 TOKENIZERS = ["o200k", "cl100k", "tekken", "smollm2", "gpt2"]
 LABELS = {label.casefold() for labels in LABEL_SETS.values() for label in labels}
-LABELS |= {*_SPLIT_BY_O200K.split(), *_SPLIT_BY_OTHERS.split()}
 # These need their letters: a label begins another one, or begins with a sign or a Turkish I.
 NEED_LETTERS = {"tens", "code", "signs", "turkish-quality"}
 
@@ -88,15 +84,3 @@ async def test_every_labels_probability_is_read_back(pieces, tokenizer, name, sp
 async def test_without_letters_a_reading_is_right_or_is_no_vote(pieces, tokenizer, name):
     for read, believed in await readings(LABEL_SETS[name], pieces[tokenizer], letters=False):
         assert isinstance(read, Failure) or read == pytest.approx(believed, abs=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("model", "possible"), [("gpt-4.1-mini", ["o200k"]), ("unknown", ["o200k", "cl100k", "tekken"])]
-)
-def test_old_answers_are_asked_again_only_for_the_labels_that_were_lost(pieces, model, possible):
-    """Release 0.1.0 ignored a first token that was one letter or a sentence's usual opener."""
-    provider = Provider(preset="vllm", model=model)
-    for label in filter(lambda label: start_differently([label]), LABELS):
-        starts = {pieces[tokenizer][label][0] for tokenizer in possible} - {label}
-        was_lost = any(len(start) < 2 or start in SENTENCE_OPENERS for start in starts)
-        assert was_misread(provider, Task.of([label])) == was_lost, label

@@ -8,7 +8,7 @@ import pytest
 
 from aggregator import Aggregator, DomainStatistics, OnlineEnsemble, combine, read_recording
 from aggregator.backends.redis.encoding import decode_labels, decode_named_counts
-from aggregator.privacy.ledger_reader import who_saw
+from aggregator.storage.ledger import who_saw
 from aggregator.storage.state import load_states
 from tests.client.fakes import CLASSES, remote, replaying
 from tests.ensemble.test_labels import ANSWERS
@@ -16,7 +16,6 @@ from tests.formats.making import CLASSIFY, FILES, start_local_model, write_key
 from tests.job import panel
 from tests.local import world
 from tests.privacy.spies import Network
-from tests.protocols.test_language_models import tokens
 from tests.simulation import as_stream, class_names
 
 
@@ -66,9 +65,8 @@ def test_journal(run):
     assert [row["label"] for row in panel.read_output()] == [f"c{k}" for k in expected]
 
 
-@pytest.mark.parametrize("first", ["toxic", "weather"])
-def test_a_journal_asks_again_only_what_version_1_misread(run, respx_mock, request, first):
-    labels = [first, "music", "art", "cars"]
+def test_a_journal_keeps_the_answers_of_other_settings_only_if_told_to(run, respx_mock):
+    labels = ["toxic", "music", "art", "cars"]
     pairs = ", ".join(f'{label} = "c{k}"' for k, label in enumerate(labels))
     Path("providers.toml").write_text(
         f'classes = {panel.CLASSES}\nkey_file = "zeros"\n[[providers]]\nname = "p0"\n'
@@ -76,9 +74,8 @@ def test_a_journal_asks_again_only_what_version_1_misread(run, respx_mock, reque
         f"labels = {labels}\nlabel_map = {{ {pairs} }}"
     )
     panel.write_input(range(5))
-    respx_mock.post().respond(json=tokens({"music": 1}))
     assert [run(*CLASSIFY.split(), *x)[0] for x in ([], ["--keep-answers"], [])] == [2, 0, 0]
-    assert respx_mock.calls.call_count == 5 * (first == "toxic" and "v1" in request.node.name)
+    assert not respx_mock.calls
 
 
 def test_statistics():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aggregator.privacy.ledger_reader import who_saw
+from aggregator.storage.ledger import who_saw
 from tests.base_install import needs
 from tests.client.servers import answer
 

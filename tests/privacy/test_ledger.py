@@ -9,7 +9,7 @@ import pytest
 
 from aggregator import Aggregator, StateError, TooFewAnswersError
 from aggregator._items import as_bytes
-from aggregator.privacy.ledger_reader import summarise, who_saw
+from aggregator.storage.ledger import summarise, who_saw
 from tests.client.fakes import CLASSES, Gate, collect, local, predict, remote, until
 from tests.privacy.spies import Blanker, Network
 

@@ -137,7 +137,7 @@ def test_a_review_holds_for_its_items_other_rows(classify, run, take_in):
     classify("--labels-column", "known")
     assert [row["label"] for row in read_output()] == ["c3", "c3"]
     with closing(AnswerStore.for_review(Path(JOURNAL))) as store:
-        store.labels.move([(1, 2)])  # As if the reviewer had been shown the second row.
+        store.labels.move([1], [2])  # As if the reviewer had been shown the second row.
     write_input([1])
     classify()
     assert [(row["label"], row["reviewed"]) for row in read_output()] == [("c3", "true")]

@@ -17,7 +17,7 @@ class Recorder(AnswerStore):
         super().__init__(path, Task.of(classes, renames), **options)
 
     def append(self, item_id, calls):
-        for name in [name for name in calls if name not in self._providers]:
+        for name in [name for name in calls if name not in self._descriptions]:
             self.describe(name, np.ones(self.task.width, bool), None, None)
         self.add_item(ticket := new_ticket(), item_id, bytes.fromhex(ticket[:16]), calls)
         return ticket

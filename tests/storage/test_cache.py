@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, Item, Provider
-from aggregator.privacy.ledger_reader import summarise
 from aggregator.storage.cache import FORMAT
 from aggregator.storage.hashed_store import HashedStore
+from aggregator.storage.ledger import summarise
 from tests.client.fakes import CLASSES, collect, local, remote, row
 from tests.privacy.spies import Network
 

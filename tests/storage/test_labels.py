@@ -9,7 +9,7 @@ import pytest
 from aggregator import read_recording
 from aggregator.config.task import UNNAMED
 from aggregator.ensemble.labels import TrueLabel
-from aggregator.storage.schema import REVIEW
+from aggregator.storage.labels import REVIEW
 from tests.storage.making import CLASSES, Recorder, said
 
 

@@ -16,8 +16,6 @@ from aggregator.job.journal import COMBINED, Journal, is_of_combine
 from aggregator.storage.answer_store import AnswerStore, CallRecord
 from aggregator.storage.atomic import LEFT_ALONE
 from aggregator.storage.items import GONE
-from aggregator.storage.schema import FORMAT, REVIEW, TRUTH_COLUMN
-from aggregator.storage.sqlite import get_property, set_property, value_of
 
 _DIGEST, _ANSWERS_AT_ONCE = "digest of the answers", 20_000
 
@@ -26,27 +24,20 @@ def read_last_run(path: Path, *, is_multi_label: bool) -> tuple[JobDescription |
     """Return the last run's description and its reviewed classes. Refuse `classify`'s journal."""
     if not path.exists() or not path.stat().st_size:
         return None, []
-    if not is_of_combine(path):
-        with FORMAT.reading(path) as database:
-            FORMAT.check(database, path)
-            if not value_of(database, "SELECT 1 FROM items UNION SELECT 1 FROM providers"):
+    with AnswerStore.reading(path) as store:
+        if not is_of_combine(path):
+            if store.items.first_ticket() is None and not store.providers.every_name():
                 return None, []
-        raise StateError(
-            f"{path} holds answers that providers were asked for, so `combine` can't use it. "
-            "It was left as it is; name another --output or --journal"
-        )
-    with closing(AnswerStore.for_review(path)) as store:
+            raise StateError(
+                f"{path} holds answers that providers were asked for, so `combine` can't use it. "
+                "It was left as it is; name another --output or --journal"
+            )
         if store.task.is_multi_label != is_multi_label:
             how = "with" if store.task.is_multi_label else "without"
             raise StateError(f"{path} was made {how} --multi-label; name another --journal")
-        with store.transaction() as database:
-            given = database.execute(
-                "SELECT DISTINCT questions.name, classes.name FROM truths "
-                "JOIN classes ON position = class JOIN questions ON id = truths.question "
-                f"WHERE source = '{REVIEW}'"
-            ).fetchall()
-        reviewed = [question or name for question, name in given if not question or name == YES]
-        return JobDescription.read(path), reviewed
+        given = store.labels.reviewed_classes()
+    reviewed = [question or name for question, name in given if not question or name == YES]
+    return JobDescription.read(path), reviewed
 
 
 @contextmanager
@@ -55,8 +46,7 @@ def open_for(task: Task, path: Path) -> Iterator[Journal]:
     if task.is_single and is_of_combine(path):
         _drop_other_classes(path, task.by_name[UNNAMED].classes)
     with closing(AnswerStore(path, task, background=False)) as store:
-        with store.transaction("write") as database:
-            set_property(database, COMBINED, 1)
+        store.properties.set(COMBINED, 1)
         yield Journal(store, None)
 
 
@@ -64,37 +54,19 @@ def _drop_other_classes(path: Path, classes: Sequence[str]) -> None:
     """A slip in the table makes a class, which must go once the slip is corrected."""
     with closing(AnswerStore.for_review(path)) as store:
         own = store.questions[UNNAMED].classes.own
-        dropped = [[position] for position, each in own.items() if each.name not in classes]
+        dropped = [position for position, each in own.items() if each.name not in classes]
         if len(dropped) == len(own):
             raise StateError(f"{path} has none of these classes. {LEFT_ALONE}")
-        with store.transaction("write") as database:
-            database.executemany("DELETE FROM truths WHERE class = ?", dropped)
-            # Positions are stored all over, so the class is moved to a question that nobody asks.
-            move = "UPDATE classes SET question = -1 - position WHERE position = ?"
-            database.executemany(move, dropped)
+        store.drop_classes(dropped)
 
 
 def adopt(journal: Journal, matched: NDArray[np.bytes_], fingerprints: NDArray[np.bytes_]) -> int:
     """Make the journal's rows match the table's. Return how many reviewed rows have just gone."""
-    query = (
-        "SELECT id FROM truths JOIN items USING (ticket) "
-        f"WHERE source = '{REVIEW}' AND class IS NOT NULL AND position != {GONE}"
-    )
-    with journal.store.transaction() as database:
-        reviewed = [item for (item,) in database.execute(query)]
+    reviewed = journal.store.items.reviewed()
     journal.adopt(matched)
-    changed = np.flatnonzero(matched != fingerprints).tolist()
-    with journal.store.transaction("write") as database:
-        database.executemany(
-            "UPDATE items SET fingerprint = ? WHERE id = ?",
-            ((bytes(fingerprints[row]), int(journal.ids[row])) for row in changed),
-        )
-    return len(np.setdiff1d(reviewed, journal.ids))
-
-
-def forget_truth_column(journal: Journal) -> None:
-    with journal.store.transaction("write") as database:
-        database.execute("DELETE FROM truths WHERE source = ?", [TRUTH_COLUMN])
+    has_changed = matched != fingerprints
+    journal.store.items.set_fingerprints(journal.ids[has_changed], fingerprints[has_changed])
+    return len(np.setdiff1d(reviewed.ids[reviewed.positions != GONE], journal.ids))
 
 
 def replace_answers(
@@ -105,11 +77,10 @@ def replace_answers(
     digest = journal.key.hash(f"{names}{list(store.task.outputs)}".encode() + journal.ids.tobytes())
     for part in (x for each in answers for x in (each.items, each.providers, each.given)):
         digest = journal.key.hash(digest + part.tobytes())
-    last = journal.last_outcome()
-    with store.transaction("write") as database:
-        if get_property(database, _DIGEST) == digest:
-            return
-        set_property(database, _DIGEST, b"")
+    if store.properties.get(_DIGEST) == digest:
+        return
+    store.properties.set(_DIGEST, b"")
+    last = store.outcomes.last()
     for name in providers:
         store.describe(name, np.ones(store.task.width, bool), None, None)
     step = max(1, _ANSWERS_AT_ONCE * len(journal.ids) // max(len(x.items) for x in answers))
@@ -119,11 +90,10 @@ def replace_answers(
             for item, provider, vector in _vectors(answers, start, start + step)
         )
         store.flush()
-    with store.transaction("write") as database:
-        database.execute("DELETE FROM outcomes WHERE id <= ?", [last])
-        others = "name NOT IN (SELECT value FROM json_each(?))"
-        database.execute(f"DELETE FROM providers WHERE {others}", [names])
-        set_property(database, _DIGEST, digest)
+    with store.atomically():
+        store.outcomes.delete_up_to(last)
+        store.providers.keep_only(providers)
+        store.properties.set(_DIGEST, digest)
 
 
 def _vectors(

@@ -18,7 +18,6 @@ from aggregator.job.description import Layout
 from aggregator.job.journal import Journal
 from aggregator.job.scan import Hash, Scan, fingerprint, with_endings
 from aggregator.storage.items import FINGERPRINT, GONE
-from aggregator.storage.sqlite import read_columns
 from aggregator.tables.answers.columns import Coded
 from aggregator.tables.names import fold
 from aggregator.tables.values import name_of
@@ -36,9 +35,9 @@ def recognise(
 
     `before` is the layout under which the old ones were made.
     """
-    with journal.store.transaction() as database:
-        query = f"SELECT position, fingerprint FROM items ORDER BY position = {GONE}, position"
-        positions, known = read_columns(database, query, [np.int64, FINGERPRINT])
+    stored = journal.store.items.read()
+    # The rows that are gone come last.
+    _, _, positions, known = stored.where(np.lexsort((stored.positions, stored.positions == GONE)))
     old_names, old_marks = known.view(_HALF).astype(np.uint64).reshape(-1, 2).T
     spellings = list(_hashes(items, layout, journal.key.hash))
     keys, marks = spellings[0]

@@ -195,7 +195,7 @@ class CombineJob(FileJob):
         in_output: Mapping[str, Ints],
     ) -> None:
         if truths:
-            journals.forget_truth_column(journal)
+            journal.store.labels.delete_truth_column()
         store_column_labels(
             journal,
             {column: known[column] for column in truths},

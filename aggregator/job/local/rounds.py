@@ -8,7 +8,6 @@ from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.encoding import RowEncoder
-from aggregator.job.history import CallStatus
 from aggregator.job.journal import Journal
 from aggregator.job.local.items import DistinctItems, RowSender
 from aggregator.job.local.journal import LocalJournal
@@ -18,6 +17,7 @@ from aggregator.job.scan import items_at
 from aggregator.local.file import ModelFile
 from aggregator.local.model import Guesses
 from aggregator.local.policy import is_disputed
+from aggregator.storage.outcomes import CallStatus
 
 _ROWS_A_WRITE = 4096
 

@@ -1,23 +1,55 @@
-"""Read a ledger."""
+"""A ledger's file: how its entries are written, and what is read from them."""
 
 import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from aggregator._errors import StateError
 from aggregator._items import as_bytes
 from aggregator._results import LOCAL_MODEL
-from aggregator.privacy.ledger import FORMAT, NOT_SENT
-from aggregator.storage.hashed_store import load_key
-from aggregator.storage.sqlite import value_of
+from aggregator.storage.database import Database
+from aggregator.storage.hashed_store import HashedStore, load_key
+from aggregator.storage.sqlite import Format, insert_many, value_of
 
+NOT_SENT = "not_sent"
+FORMAT = Format(
+    "ledger",
+    application_id=b"SmeL",
+    statements=[
+        """CREATE TABLE disclosures (
+            ticket TEXT PRIMARY KEY,
+            time REAL NOT NULL,  -- Unix time
+            provider TEXT NOT NULL,
+            host TEXT,  -- NULL for a local function
+            item BLOB NOT NULL,  -- a keyed hash
+            fields TEXT,  -- a JSON list; NULL if the item has no fields
+            redacted TEXT NOT NULL,  -- a JSON list of kinds
+            outcome TEXT  -- NULL if the process ended first
+        )""",
+        "CREATE INDEX disclosures_by_item ON disclosures (item)",
+    ],
+    # An entry must outlast even a power cut, since its item may already have left.
+    synchronous="FULL",
+)
 _OUTCOME = "coalesce(outcome, 'unknown')"
+
+
+class Entry(NamedTuple):
+    ticket: str
+    time: float
+    provider: str
+    host: str | None
+    item: bytes | None
+    fields: str | None
+    redacted: str
+    outcome: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +74,15 @@ class Exposure:
     fields: Counter[str] = field(default_factory=Counter)
     redacted: Counter[str] = field(default_factory=Counter)
     outcomes: Counter[str] = field(default_factory=Counter)
+
+
+def open_ledger(path: Path, key_file: Path | None) -> HashedStore[Entry, None]:
+    """An entry that is submitted replaces any that has the same ticket."""
+    return HashedStore(FORMAT, path, key_file, _write)
+
+
+def _write(database: sqlite3.Connection, entries: list[Entry]) -> None:
+    insert_many(database, "INSERT OR REPLACE INTO disclosures {}", entries)
 
 
 def summarise(path: Path) -> dict[str, Exposure]:
@@ -75,12 +116,13 @@ def count_kept(path: Path) -> int:
 
 
 def who_saw(path: Path, key_file: Path | None, data: Any) -> list[Disclosure]:
+    item = as_bytes(data, exact=False)
     with _reading(path) as database:
         key = load_key(database, path, key_file, is_new=False)
         rows = database.execute(
             f"SELECT time, provider, host, fields, redacted, {_OUTCOME} FROM disclosures "
             f"WHERE item = ? AND {_OUTCOME} != '{NOT_SENT}' ORDER BY time",
-            [key.hash(as_bytes(data, exact=False))],
+            [key.hash(item)],
         )
         return [
             Disclosure(
@@ -94,9 +136,10 @@ def who_saw(path: Path, key_file: Path | None, data: Any) -> list[Disclosure]:
 def _reading(path: Path) -> Iterator[sqlite3.Connection]:
     if not path.is_file():
         raise StateError(f"there is no ledger at {path}; it is made when an aggregator first runs")
-    with FORMAT.reading(path) as database:
-        FORMAT.check(database, path)
-        yield database
+    database = Database(FORMAT, path, partial(FORMAT.open_to_read, path))
+    with closing(database), database.reading() as connection:
+        FORMAT.check(connection, path)
+        yield connection
 
 
 def _moment(unix_time: float) -> str:
