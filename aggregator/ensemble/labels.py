@@ -1,6 +1,6 @@
 """True labels, each with the answers that its item got."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,6 +14,7 @@ from aggregator.ensemble.window import as_answers
 
 MOST_LABELS, FEWEST_TO_LEARN = 20_000, 5
 _MOST_CELLS, _ALWAYS_ROOM_FOR = 1 << 23, 1000
+_NEVER = -1.0
 
 
 def most_to_fit(n_providers: int, n_classes: int) -> int:
@@ -74,10 +75,21 @@ class TrueLabel:
 
 
 class LabelSet:
-    """The latest labels, oldest first, with at most one for each item."""
+    """The latest labels, oldest first, with at most one for each item.
 
-    def __init__(self, labels: Iterable[TrueLabel] = ()) -> None:
-        """Where two have the same item and time, the one that comes last stands."""
+    It also remembers when labels were taken back, so that no merge brings one back, and when
+    reviewers skipped items that were chosen at random. For each item, the later event stands.
+    """
+
+    def __init__(
+        self,
+        labels: Iterable[TrueLabel] = (),
+        taken_back: Mapping[str, float] | None = None,
+        skipped: Mapping[str, float] | None = None,
+    ) -> None:
+        """The mappings give times by ticket. Of an item's labels with one time, the last stands."""
+        self.taken_back = _latest_by_item(taken_back or {})
+        self.skipped = _latest_by_item(skipped or {})
         self._by_item: dict[str, TrueLabel] = {}
         self.revision = 0
         for label in sorted(labels, key=lambda label: label.time):
@@ -91,18 +103,62 @@ class LabelSet:
 
     def __deepcopy__(self, _: object) -> "LabelSet":
         copied = LabelSet()
-        copied._by_item = self._by_item.copy()  # The labels themselves never change.
+        copied._by_item = self._by_item.copy()  # Nothing else changes in place.
+        copied.taken_back, copied.skipped = self.taken_back, self.skipped
         return copied
 
-    def find(self, ticket: str) -> TrueLabel | None:
-        return self._by_item.get(item_key(ticket))
+    @property
+    def n_skipped(self) -> int:
+        """How many skipped items have no label, and have not had their skip taken back."""
+        return sum(
+            key not in self._by_item and time >= self.taken_back.get(key, _NEVER)
+            for key, time in self.skipped.items()
+        )
+
+    def changed_at(self, ticket: str) -> float:
+        """Return when the item's label was last given or taken back."""
+        return self._changed_at(item_key(ticket))
 
     def add(self, label: TrueLabel) -> None:
-        self._by_item.pop(key := item_key(label.ticket), None)
+        key = item_key(label.ticket)
+        if label.time <= self.taken_back.get(key, _NEVER):
+            return
+        self._by_item.pop(key, None)
         self._by_item[key] = label
         self.revision += 1
         if len(self) > MOST_LABELS:
             del self._by_item[next(iter(self._by_item))]
+
+    def map(self, change: Callable[[TrueLabel], TrueLabel]) -> "LabelSet":
+        return LabelSet([change(label) for label in self], self.taken_back, self.skipped)
+
+    def merged(self, other: "LabelSet") -> "LabelSet":
+        """Where an item's two labels have the same time, that of `other` stands."""
+        return LabelSet(
+            [*self, *other],
+            self.taken_back | _later(other.taken_back, than=self.taken_back),
+            self.skipped | _later(other.skipped, than=self.skipped),
+        )
+
+    def newer_labels(self, other: "LabelSet") -> list[TrueLabel]:
+        """Return the labels that a merge would take from `other`."""
+        return [
+            label
+            for key, label in other._by_item.items()  # noqa: SLF001
+            if label is not self._by_item.get(key) and label.time > self._changed_at(key)
+        ]
+
+    def is_behind(self, other: "LabelSet") -> bool:
+        """Say whether a merge would take anything from `other`."""
+        return bool(
+            _later(other.taken_back, than=self.taken_back)
+            or _later(other.skipped, than=self.skipped)
+            or self.newer_labels(other)
+        )
+
+    def _changed_at(self, key: str) -> float:
+        label = self._by_item.get(key)
+        return label.time if label else self.taken_back.get(key, _NEVER)
 
     def answered_by(
         self, providers: Sequence[str], classes: Sequence[str], *, votes_only: bool = False
@@ -132,6 +188,15 @@ class LabelSet:
             np.array([was_selective(label.ticket) for label in labels], bool),
             np.array([issued_at(label.ticket) or label.time for label in labels], float),
         )
+
+
+def _latest_by_item(times: Mapping[str, float]) -> dict[str, float]:
+    in_order = sorted(times.items(), key=lambda pair: (pair[1], pair[0]))
+    return {item_key(ticket): time for ticket, time in in_order[-MOST_LABELS:]}
+
+
+def _later(times: Mapping[str, float], than: Mapping[str, float]) -> dict[str, float]:
+    return {key: time for key, time in times.items() if time > than.get(key, _NEVER)}
 
 
 def _answers_of(labels: Sequence[TrueLabel], columns: Mapping[str, int], n_classes: int) -> Answers:

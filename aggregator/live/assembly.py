@@ -1,7 +1,6 @@
 """Put the parts together, in the same way for the library, file jobs, `check` and the service."""
 
 from contextlib import ExitStack
-from functools import partial
 
 import httpx
 
@@ -14,11 +13,11 @@ from aggregator.backends.redis.limits import RedisLimitsBackend
 from aggregator.client.asking import providers_by_question
 from aggregator.config.redis_address import RedisAddress
 from aggregator.config.settings import Settings
-from aggregator.ensemble.labels import LabelSet
 from aggregator.live.engine import Engine
 from aggregator.live.fetcher import Fetcher
 from aggregator.live.learner import Learner, OnDrift
 from aggregator.live.local_first import LocalFirst, local_parts
+from aggregator.live.recorded_labels import RecordedLabels
 from aggregator.local.stream import LocalStream
 from aggregator.privacy.redaction import Redactor
 from aggregator.storage.answer_store import AnswerStore
@@ -57,8 +56,7 @@ def build_engine(
             engine.store = AnswerStore(settings.record, settings.task)
             engine.describe_providers()
             engine.store.flush()
-            for name in learners:
-                _share_labels(engine.store, backend, name)
+            engine.recorded_labels = RecordedLabels(engine.store, backend)
         on_error.pop_all()
     fetcher.planner.plan_if_due()  # Saved state saves calls from the first item.
     return engine
@@ -73,17 +71,3 @@ def _backend(settings: Settings, keeps_learning: bool) -> Backend:
     if settings.has_budget or any(provider.rate_limit for provider in settings.providers):
         return RedisLimitsBackend(settings, place)
     return Backend(settings)
-
-
-def _share_labels(store: AnswerStore, backend: Backend, question: str) -> None:
-    """The model starts with the store's labels, and the store gets those of other replicas."""
-    online, stored = backend.models[question], store.questions[question]
-    held = online.state.labels
-    # A version 1 state holds the same labels as its recording, with no tickets to match them by.
-    may_hold_them = any(label.time == 0 for label in held)
-    if isinstance(backend, RedisBackend):
-        backend.shared[question].on_label = partial(store.add_label, question=question)
-        may_hold_them = True
-    merged = LabelSet([*stored.label_changes(after=0 if may_hold_them else -1).labels, *held])
-    if list(merged) != list(held):
-        online.replace_labels(merged)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import httpx
@@ -33,13 +33,11 @@ from aggregator.live.fetcher import Fetcher
 from aggregator.live.learner import Learner
 from aggregator.live.local_first import LocalFirst
 from aggregator.live.overview import overall_audit, overall_scorecard, overall_weights
+from aggregator.live.recorded_labels import RecordedLabels
 from aggregator.live.results import decide, overall_result, result_of
 from aggregator.live.session import Session
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.stream.stream import Vectors
-
-# A label is dated before its writer has waited for the file.
-_WRITE_SECONDS = 15
 
 
 @dataclass
@@ -54,8 +52,8 @@ class Engine:
     store: AnswerStore | None
     transport: httpx.AsyncBaseTransport | None
     local: LocalFirst | None = None
+    recorded_labels: RecordedLabels | None = None
     _session: Session | None = None
-    _pulled_at: float = field(default_factory=time.time)
 
     def session(self) -> Session:
         """Return the session on the running event loop, and start one if there is none."""
@@ -224,20 +222,12 @@ class Engine:
             self.local.stream.note_label(ticket)
 
     async def pull_labels(self) -> None:
-        """Learn the labels that others, such as `aggregator review`, have put in the recording."""
-        began = time.time()
-        for name, stored in self.store.questions.items() if self.store else ():
-            online = self.backend.models[name]
-            changes = await asyncio.to_thread(
-                stored.label_changes, self._pulled_at - _WRITE_SECONDS
-            )
-            for label in changes.labels:
-                known = online.state.labels.find(label.ticket)
-                if label.providers and (known is None or known.time < label.time):
-                    online.teach(label)
-                    if self.local is not None:
-                        self.local.stream.note_label(label.ticket)
-        self._pulled_at = began
+        """Follow what others, such as `aggregator review`, have done to the recording's labels."""
+        if self.recorded_labels is None:
+            return
+        for ticket in await self.recorded_labels.pull():
+            if self.local is not None:
+                self.local.stream.note_label(ticket)
 
     def weights(self) -> dict[str, float]:
         return overall_weights(model.weights() for model in self.backend.models.values())

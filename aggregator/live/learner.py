@@ -99,9 +99,9 @@ class Learner:
             raise InputError(f"the true label is not a class; {suggest(label, classes)}")
         if not vectors:
             raise InputError("no provider answered this item, so its label teaches nothing")
-        earlier = self.online.state.labels.find(ticket := ticket or new_ticket())
+        ticket = ticket or new_ticket()
         # A correction must stand even if the earlier label's clock was ahead of ours.
-        now = max(time.time(), earlier.time + 1e-3 if earlier else 0)
+        now = max(time.time(), self.online.state.labels.changed_at(ticket) + 1e-3)
         self.online.enrol(vectors)
         served = served_label(ticket, classes) or served or self.online.decide(vectors).label
         taught = TrueLabel.of(ticket, now, label, is_random, vectors)
@@ -175,7 +175,7 @@ class Learner:
         """
         online, state = self.online, self.online.state
         data, names = online.fit_data(np.flatnonzero(state.active)), list(online.weights())
-        return make_audit(
+        audit = make_audit(
             online.method,
             fit_model(online.method, data) if names else state.model,
             data,
@@ -187,6 +187,7 @@ class Learner:
             unlabelled=recent[0] if recent else None,
             local=self.local_answers(recent[1]) if recent else None,
         )
+        return replace(audit, skipped=state.labels.n_skipped)
 
     async def snapshot(self) -> "Learner":
         """Return a copy that a thread can work on, while the stream goes on."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from aggregator._errors import StateError
 from aggregator.backends.base import Backend
@@ -63,6 +64,8 @@ class Session:
     async def _close(self) -> None:
         try:
             await self.client.aclose()
+            with suppress(StateError):  # The next start reads the recording's labels too.
+                await self._pull_labels()
         finally:
             try:
                 await self._backend.aclose()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from aggregator._results import DriftAlert
 from aggregator._validation import check_classes, check_names
@@ -44,6 +44,8 @@ class _QuestionHeader(BaseModel):
     alerts: list[DriftAlert]
     drifted_at: float = -1
     tickets: list[str]
+    taken_back: dict[str, float] = Field(default_factory=dict)
+    skipped: dict[str, float] = Field(default_factory=dict)
     fallback: str | None
     takes_votes: bool = False
     acceptance: tuple[float, str | None, tuple[int, ...]] | None = None
@@ -62,6 +64,8 @@ def encode(state: ModelState) -> tuple[JsonHeader, Arrays]:
         alerts=list(state.alerts.values()),
         drifted_at=state.drifted_at,
         tickets=[label.ticket for label in state.labels],
+        taken_back=state.labels.taken_back,
+        skipped=state.labels.skipped,
         fallback=model.fallback,
         takes_votes=model.takes_votes,
         acceptance=astuple(model.acceptance) if model.acceptance else None,
@@ -107,6 +111,7 @@ def decode(stored_header: JsonHeader, arrays: Arrays, path: Path) -> ModelState:
     splits = read_array(arrays, "splits", *tree_splits(k).shape) > 0
     n_codes = method.questions(np.ones((m, k), bool), splits).shape[1]
     seeds = read_array(arrays, "seeds", m)
+    labels = _decode_labels(header, under_prefix("labels.", arrays))
     state = ModelState(
         classes=check_classes(header.classes),
         learning=learning,
@@ -120,7 +125,7 @@ def decode(stored_header: JsonHeader, arrays: Arrays, path: Path) -> ModelState:
         coded_counts=decode_counts(arrays, "coded_counts.", n_codes, m) if method.coding else None,
         splits=splits,
         recent=_decode_window(under_prefix("recent.", arrays), m, k),
-        labels=LabelSet(_decode_labels(header, under_prefix("labels.", arrays))),
+        labels=LabelSet(labels, header.taken_back, header.skipped),
         seen=SeenAnswers(read_array(arrays, "seen", None, dtype=np.uint8).tobytes()),
         drifted_at=header.drifted_at,
         drift=DriftWatch(

@@ -103,7 +103,7 @@ class ModelState:
         for counts in self.all_counts:
             counts.clear_provider(slot)
         self.recent.cells[:, slot] = 0
-        self.labels = LabelSet(label.without([self.providers[slot]]) for label in self.labels)
+        self.labels = self.labels.map(lambda label: label.without([self.providers[slot]]))
         self.seen.forget(self.providers[slot])
         self.drift.clear(slot)
 
@@ -124,14 +124,13 @@ class ModelState:
         elif not keeps_fit:
             self.coded_counts = None  # They are counted again from the recent items.
         self.recent.cells = regrouped(self.recent.cells, positions, k)
-        self.labels = LabelSet(
-            replace(
+        self.labels = self.labels.map(
+            lambda label: replace(
                 label,
                 label=names[label.label],
                 served=names.get(label.served or ""),
                 vectors=regrouped(label.vectors.reshape(-1, len(positions)), positions, k),
             )
-            for label in self.labels
         )
         self.drift.usual = regrouped(self.drift.usual, positions, k)
         shares: dict[str, float] = {}

@@ -187,6 +187,11 @@ class Stream:
         self.state.labels = labels
         self._want_refit()
 
+    def merge_labels(self, others: LabelSet) -> None:
+        """Follow what has been labelled, taken back or skipped elsewhere."""
+        if self.state.labels.is_behind(others):
+            self.replace_labels(others.merged(self.state.labels))
+
     def named_counts(self) -> NamedCounts:
         state, counts = self.state, tuple(copy.deepcopy(self.state.all_counts))
         providers, coding = tuple(state.providers), self.method.coding
@@ -225,7 +230,7 @@ class Stream:
             if number > n_shared:
                 row[slots] = cells
                 ours.recent.add(row, number - n_shared + n_before)
-        self.replace_labels(LabelSet([*theirs.labels, *ours.labels]))
+        self.replace_labels(theirs.labels.merged(ours.labels))
         self.note_drift(theirs.drifted_at)
         ours.seen.add_marks(theirs.seen.marks())
         ours.alerts |= {name: a for name, a in theirs.alerts.items() if a.item > n_shared}

@@ -85,7 +85,7 @@ def test_statistics():
 def test_what_redis_holds():
     tally = decode_named_counts(Path("redis-total.npz").read_bytes(), "Redis")
     assert (tally.n_items, len(tally.providers), tally.counts[0].both.shape) == (60, 5, (4, 5, 5))
-    (label,) = decode_labels([Path("redis-lesson.json").read_bytes()], class_names(4), {})
+    (label,) = decode_labels([Path("redis-lesson.json").read_bytes()], None, class_names(4), {})
     assert (label.label, label.is_random, label.vectors.tolist()) == ("c1", True, [[0, 1, 0, 0]])
 
 

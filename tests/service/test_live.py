@@ -7,8 +7,10 @@ import threading
 import httpx
 import pytest
 
+from aggregator.config.task import UNNAMED
 from aggregator.live.learner import Learner
 from aggregator.service import live_report
+from aggregator.storage.schema import REVIEW
 from tests.client.fakes import until
 from tests.report.making import Page
 from tests.service.conftest import config_text
@@ -32,6 +34,16 @@ async def test_the_audit_is_of_what_was_served(start, settings):
     assert client.aggregator.audit().accuracy.value == pytest.approx(0.7)
     assert "served are right 30.0%" in (await client.get("/report")).text
     assert (await client.get("/audit?level=95")).status_code == 422
+
+
+async def test_the_audit_counts_the_skips_of_a_review(start):
+    client = await start(config_text('record = "answers.db"\nsave_interval = 0.02'))
+    await client.classify("one", "two", "three")
+    store = client.aggregator._engine.store
+    store.flush()
+    store.labels.write(REVIEW, [(item, {UNNAMED: None}, True) for item in (1, 2)])
+    await until(lambda: client.aggregator.audit().skipped == 2)
+    assert (await client.get("/audit")).json()["skipped"] == 2
 
 
 @pytest.mark.parametrize("settings", ["", 'record = "answers.db"'])

@@ -10,7 +10,7 @@ from typing import Any
 
 from aggregator._validation import check_classes, check_names
 from aggregator.ensemble.class_changes import Renames
-from aggregator.ensemble.labels import TrueLabel
+from aggregator.ensemble.labels import LabelSet, TrueLabel
 from aggregator.storage.array_file import ArrayFormat, with_prefix
 from aggregator.storage.old_arrays import upgrade_shared_counts
 from aggregator.storage.state_format import decode_counts
@@ -36,9 +36,14 @@ def encode_label(label: TrueLabel, classes: Sequence[str]) -> bytes:
     return json.dumps([answers, label.label, label.is_random, *about]).encode()
 
 
+def encode_times(labels: LabelSet) -> bytes:
+    """Encode when labels were taken back, and when items were skipped."""
+    return json.dumps([labels.taken_back, labels.skipped]).encode()
+
+
 def decode_labels(
-    contents: list[bytes], classes: Sequence[str], renames: Renames
-) -> list[TrueLabel]:
+    contents: list[bytes], times: bytes | None, classes: Sequence[str], renames: Renames
+) -> LabelSet:
     """Raise `TypeError` or `ValueError` for damage."""
     labels, n_seen = [], Counter[bytes]()
     for content in contents:
@@ -54,7 +59,11 @@ def decode_labels(
         vectors = read_answers(answers, classes)
         decoded = TrueLabel.of(str(ticket), float(time), label, is_random, vectors)
         labels.append(replace(decoded, served=served and renames.get(str(served), str(served))))
-    return labels
+    taken_back, skipped = (
+        {ticket: float(time) for ticket, time in dict(each).items()}
+        for each in json.loads(times or "[{}, {}]")
+    )
+    return LabelSet(labels, taken_back, skipped)
 
 
 def encode_named_counts(named: NamedCounts) -> bytes:

@@ -3,10 +3,12 @@
 Redis holds the total, and beside it all that each running replica has put in. A push replaces the
 replica's own part and moves the total by the difference, in one transaction. So a push whose reply
 was lost can be repeated, and what a restarted Redis has forgotten is put back, with nothing counted
-twice. Labels are merged by item, and the later one stands. Recent items stay with each replica.
+twice. Labels are merged by item, and whatever was done to one last stands. Recent items stay with
+each replica.
 """
 
 import asyncio
+import copy
 import random
 import secrets
 from collections.abc import Callable
@@ -21,6 +23,7 @@ from aggregator.backends.redis.encoding import (
     decode_named_counts,
     encode_label,
     encode_named_counts,
+    encode_times,
 )
 from aggregator.config.task import Question
 from aggregator.ensemble.labels import LabelSet, TrueLabel
@@ -35,7 +38,7 @@ _PARTS = ("state", "lessons", "seen", "drift")
 @dataclass(frozen=True)
 class _Push:
     own: NamedCounts
-    labels: list[TrueLabel]
+    labels: LabelSet
     resets: frozenset[str]
 
 
@@ -61,7 +64,7 @@ class SharedModel:
         self._n_collected = self._collected_at = self._marks_time = 0
         self._revision: bytes | None = None
         self._labels_revision: bytes | None = None
-        self._shared_labels: set[TrueLabel] = set()
+        self._shared_labels = LabelSet()
 
     async def sync(self, redis: Any, run: str, now: int) -> None:
         from redis.exceptions import WatchError
@@ -70,7 +73,7 @@ class SharedModel:
             for part in _PARTS:
                 if await redis.exists(old := self._connection.key(f"question:{earlier}:{part}")):
                     await redis.renamenx(old, self._key(part))
-        push = _Push(self._own, list(self.online.state.labels), frozenset(self._resets))
+        push = _Push(self._own, copy.deepcopy(self.online.state.labels), frozenset(self._resets))
         is_due = await redis.hget(self._key("state"), "revision") != self._revision
         for n_tries in range(_TRIES if is_due or self.has_news() else 0):
             try:
@@ -89,7 +92,7 @@ class SharedModel:
         await redis.hdel(self._key("state"), *(f"run:{run}" for run in runs))
 
     def has_news(self) -> bool:
-        has_labels = not self._shared_labels.issuperset(self.online.state.labels)
+        has_labels = self._shared_labels.is_behind(self.online.state.labels)
         return self._own is not self._pushed or bool(self._resets) or has_labels
 
     def collect(self) -> None:
@@ -131,10 +134,10 @@ class SharedModel:
             version, revision, labels_revision, *blobs = await pipe.hmget(state, names)
             total, stored = await asyncio.to_thread(self._decode, version, *blobs)
             labels = entries = None
-            is_known = self._shared_labels.issuperset(push.labels) and not push.resets
-            if not is_known or labels_revision != self._labels_revision:
-                contents = await pipe.lrange(listed, 0, -1)
-                labels, entries = await asyncio.to_thread(self._merge_labels, contents, push)
+            has_changes = self._shared_labels.is_behind(push.labels) or push.resets
+            if has_changes or labels_revision != self._labels_revision:
+                contents, times = await pipe.lrange(listed, 0, -1), await pipe.hget(state, "times")
+                labels, entries = await asyncio.to_thread(self._merge_labels, contents, times, push)
             if entries is None and not push.resets and stored.size == push.own.size:
                 return _Pull(revision, total, labels_revision, labels)
 
@@ -142,10 +145,12 @@ class SharedModel:
             revision = secrets.token_bytes(8)
             fields |= {"version": VERSION, "revision": revision}
             pipe.multi()
-            if entries is not None:
+            if labels is not None and entries is not None:
                 fields["lessons"] = labels_revision = revision
+                fields["times"] = encode_times(labels)
                 pipe.delete(listed)
-                pipe.rpush(listed, *entries)
+                if entries:
+                    pipe.rpush(listed, *entries)
             pipe.hset(state, mapping=fields)
             await pipe.execute()
         return _Pull(revision, total, labels_revision, labels)
@@ -167,17 +172,17 @@ class SharedModel:
         return counts
 
     def _merge_labels(
-        self, stored: list[bytes], push: _Push
+        self, stored: list[bytes], times: bytes | None, push: _Push
     ) -> tuple[LabelSet, list[bytes] | None]:
         """Merge the labels, and return what Redis should now hold if that has changed."""
         classes = self._nothing.classes
         try:
-            theirs = decode_labels(stored, classes, self._renames)
+            theirs = decode_labels(stored, times, classes, self._renames)
         except (TypeError, ValueError):
             raise StateError(f"the true labels in {self._connection.address} are damaged") from None
-        kept = [label.without(push.resets) for label in theirs] if push.resets else theirs
-        merged = LabelSet([*push.labels, *kept])
-        if set(merged) <= set(theirs):
+        kept = theirs.map(lambda label: label.without(push.resets)) if push.resets else theirs
+        merged = push.labels.merged(kept)
+        if not push.resets and not theirs.is_behind(merged):
             return merged, None
         return merged, [encode_label(label, classes) for label in merged]
 
@@ -193,14 +198,10 @@ class SharedModel:
         self._installed, self._pushed = online.named_counts(), push.own
         self._revision, self._labels_revision = pull.revision, pull.labels_revision
         if pull.labels is not None:
-            for label in pull.labels:
-                if (
-                    known := online.state.labels.find(label.ticket)
-                ) is None or known.time < label.time:
-                    self.on_label(label)
-            self._shared_labels = set(pull.labels)
-            newer = set(online.state.labels).difference(push.labels)
-            online.replace_labels(LabelSet([*pull.labels, *newer]))
+            for label in online.state.labels.newer_labels(pull.labels):
+                self.on_label(label)
+            self._shared_labels = pull.labels
+            online.replace_labels(online.state.labels.merged(pull.labels))
 
 
 def _added(
