@@ -19,6 +19,7 @@ from aggregator.cli.reading import Columns, with_reading_flags
 from aggregator.cli.samples import DEFAULT_CONFIG, MaxError
 from aggregator.cli.serve import require_service_extra
 from aggregator.config.settings import load_settings
+from aggregator.config.task import Task
 from aggregator.ensemble.labels import MOST_LABELS
 from aggregator.job.combine.run import CombineJob
 from aggregator.job.description import JobDescription
@@ -84,8 +85,8 @@ def review(
         raise ConfigError(f"there is no journal at {store}; name it with --journal")
     if config and is_of_combine(store):
         raise ConfigError(f"{store} has no configuration; give settings to `aggregator combine`")
-    if settings := load_settings(config) if config else None:  # It may have changed the classes.
-        AnswerStore(store, settings.task, background=False).close()
+    if settings := load_settings(config) if config else None:
+        _change_classes(store, settings.task)
     request = Request(
         journal=store,
         output=None if output == store else output,
@@ -127,6 +128,17 @@ def _export(project: Project, export: Path, count: int, *, overwrite: bool) -> N
     if project.job and project.job.combined:
         typer.echo("To add a class, run `aggregator combine` again with --classes.")
     typer.echo(printable(f"Then run this command with --import {export} in place of --export."))
+
+
+def _change_classes(path: Path, task: Task) -> None:
+    """A configuration may change the classes, but a review can't start a new question."""
+    with AnswerStore.reading(path) as store:
+        if new := store.find_new_questions(task):
+            raise ConfigError(
+                f"{path} has no answers to the question {new[0]!r}. Classify with this "
+                "configuration first, or leave out --config"
+            )
+    AnswerStore(path, task, background=False).close()
 
 
 def _find_store(given: Path) -> Path:

@@ -61,7 +61,11 @@ def journal_of_input(source: Path, reading: ReadOptions) -> Path | None:
 def is_for_task(journal: Path, task: Task) -> bool:
     """Say whether the journal's questions and classes can become these."""
     with AnswerStore.reading(journal) as store:
-        return store.can_become(task)
+        try:
+            store.find_new_questions(task)
+        except StateError:
+            return False
+    return True
 
 
 def copy_journal(original: Path, copy: Path) -> None:

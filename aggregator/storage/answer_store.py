@@ -142,13 +142,10 @@ class AnswerStore:
                 "run the command again"
             )
 
-    def can_become(self, task: Task) -> bool:
-        """Say whether the file's questions and classes can change to these."""
-        try:
-            self._stored.changed_to(task, 0, self.path)
-        except StateError:
-            return False
-        return True
+    def find_new_questions(self, task: Task) -> list[str]:
+        """Return the task's questions that the file has never had. Refuse a task that can't fit."""
+        changed = self._stored.changed_to(task, 0, self.path)
+        return [name for name in task.by_name if changed.ids[name] not in self._stored.ids.values()]
 
     def drop_classes(self, positions: Iterable[int]) -> None:
         """Take classes out of their question, with their labels. Open the file again afterwards."""

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from aggregator import read_recording
+from aggregator import StateError, read_recording
 from aggregator.config.task import Task
 from aggregator.storage import answer_store
 from aggregator.storage.schema import FORMAT
+from aggregator.storage.sqlite import Format
 
 HERE = Path(__file__).parent
 
@@ -74,3 +75,64 @@ def test_a_kill_midway_loses_nothing(tmp_path, step, n_done):
     np.testing.assert_equal(vars(read_recording(path)), before)
     upgrade(path)
     np.testing.assert_equal(vars(read_recording(path)), before)
+
+
+@pytest.fixture
+def with_local_answers(tmp_path):
+    """A journal of version 2, whose local model answered rows 2 to 4, and row 3 twice."""
+    path = Path(shutil.copy(HERE / "v2" / "journal.db", tmp_path))
+    first, second = np.array([[0.4, 0.3, 0.2, 0.1], [0.1, 0.2, 0.3, 0.4]])
+    answers = [(2, 1, None, None), (3, None, first.tobytes(), None), (3, None, second.tobytes(), 1)]
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("DELETE FROM outcomes WHERE item IN (2, 3)")
+        database.execute(
+            "INSERT INTO providers VALUES (9, '(local model)', x'01010101', NULL, NULL)"
+        )
+        database.executemany(
+            "INSERT INTO outcomes (provider, item, vote, vector, status) VALUES (9, ?, ?, ?, ?)",
+            [*answers, (4, 0, None, None)],
+        )
+    return path
+
+
+def test_the_local_models_answers_move_to_their_own_table(with_local_answers):
+    path = with_local_answers
+    before = read_recording(path)
+    assert before.providers == ("p0", "p1", "p2")
+    assert before.is_local.tolist() == [False, True, True, True, False]
+    assert before.local[1:4].tolist() == [[0, 1, 0, 0], [0.1, 0.2, 0.3, 0.4], [1, 0, 0, 0]]
+    assert (before.votes >= 0).all(axis=1).tolist() == [True, False, False, True, True]
+    upgrade(path)
+    np.testing.assert_equal(vars(read_recording(path)), vars(before))
+    assert rows(path, "SELECT item, unsure FROM local_answers") == [(2, 0), (3, 1), (4, 0)]
+    assert rows(path, "SELECT count(*) FROM providers") == [(3,)]
+    assert rows(path, "SELECT count(*) FROM outcomes") == [(9,)]
+
+
+def test_a_new_answer_knows_a_class_that_was_added_after_local_answers(with_local_answers):
+    path = with_local_answers
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("INSERT INTO classes SELECT 4, 'new', 0, max(id), NULL FROM outcomes")
+    with closing(answer_store.AnswerStore.for_review(path)) as store:
+        store.add_calls([(2, "p0", answer_store.CallRecord(np.eye(5)[0]))])
+        store.flush()
+        assert store.outcomes.last() > store.questions[""].classes.known_after[4] > 0
+    assert read_recording(path).local[2].tolist() == [0.1, 0.2, 0.3, 0.4, 0]
+
+
+def test_an_old_file_is_upgraded_in_one_copy_for_any_number_of_reads(tmp_path, monkeypatch):
+    path = Path(shutil.copy(HERE / "v1" / "journal.db", tmp_path))
+    before, open_copy, copies = path.read_bytes(), Format.open_copy, []
+
+    def counting(*arguments):
+        copies.append(open_copy(*arguments))
+        return copies[-1]
+
+    monkeypatch.setattr(Format, "open_copy", counting)
+    with answer_store.AnswerStore.reading(path) as store:
+        assert store.questions[""].providers() == ["p0", "p1", "p2"]
+        assert len(store.items.read().ids) == 5
+        with pytest.raises(StateError, match="readonly"):
+            store.properties.set("key", "value")
+    assert len(copies) == 1
+    assert path.read_bytes() == before

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, Item, Provider
+from aggregator.config.task import Task
 from aggregator.storage.cache import FORMAT
 from aggregator.storage.hashed_store import HashedStore
 from aggregator.storage.ledger import summarise
+from aggregator.storage.old_versions import spell_for_cache
 from tests.client.fakes import CLASSES, collect, local, remote, row
 from tests.privacy.spies import Network
 
@@ -152,3 +154,13 @@ def test_an_earlier_releases_answers_count_only_for_the_first_code_seen(tmp_path
     ask("yes", [], code=1)
     assert ask("yes", ["item"], code=2) == ["yes"]
     assert ask("yes", ["item"], code=1) == ["no"]
+
+
+@pytest.mark.parametrize("more", [[], [{}]], ids=["usual", "for labels that are split early"])
+def test_both_of_the_last_releases_spellings_for_logprobs_are_looked_up(more):
+    provider = Provider(
+        name="p", protocol="openai-chat", url="https://llm.test/", options={"model": "m"}
+    )
+    spellings = [json.loads(each) for each in spell_for_cache(provider, Task.of(["toxic", "fine"]))]
+    n_values = min(map(len, spellings))
+    assert more in [each[n_values:] for each in spellings]
