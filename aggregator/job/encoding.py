@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aggregator._errors import InputError
+from aggregator.encoders.batches import with_gaps
 from aggregator.ensemble.answers import Ints
 from aggregator.job.scan import Hash, Scan, items_at
 from aggregator.local.encoding import BATCH_SIZE, Encoding
@@ -44,17 +44,10 @@ class RowEncoder:
     def every_row(self) -> Iterator[Features]:
         """Yield the whole file's features in order, with NaN for a row that has none."""
         batches = self.batches(np.flatnonzero(self.scanned.has_item), _ROWS_AT_ONCE)
-        done = 0
         with asyncio.Runner() as runner:
-            while found := runner.run(_next(batches)):
-                rows, features = found
-                chunk = np.full((rows[-1] + 1 - done, features.shape[1]), np.nan, np.float32)
-                chunk[rows - done] = features
-                done = rows[-1] + 1
+            found = iter(lambda: runner.run(_next(batches)), None)
+            for _, chunk in with_gaps(found, len(self.scanned.has_item)):
                 yield chunk
-        if self.width is None:
-            raise InputError("--features found no row that the encoder can read")
-        yield np.full((len(self.scanned.has_item) - done, self.width), np.nan, np.float32)
 
     def _encode(self, items: dict[int, Any]) -> dict[int, Features]:
         found = {}

@@ -1,7 +1,6 @@
 """Encode a domain's items in batches, and keep different encoders' features apart."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from aggregator._errors import ConfigError, InputError
 from aggregator.encoders import Encoder, EncoderSpec
 from aggregator.encoders.base import as_features, data_of
+from aggregator.encoders.batches import in_batches
 from aggregator.encoders.default import DefaultEncoder, is_numeric
 from aggregator.ensemble.answers import Floats
 
@@ -41,21 +41,15 @@ def encode(items: Iterable[Any], encoder: Encoder, place: str) -> Floats:
 
 def encode_in_batches(items: Iterable[Any], encoder: Encoder, place: str) -> Iterator[Floats]:
     """Features keep their 64 bits here, where calling the encoder would round them to 32."""
-    remaining = map(data_of, items)
-    width = None
-    while batch := list(islice(remaining, BATCH_SIZE)):
+
+    def encode_batch(batch: list[Any]) -> Floats:
         try:
             values = encoder.encode(batch)
         except InputError as error:
             raise InputError(f"in {place}, {error}") from None
-        features = as_features(values, len(batch), place, LARGEST_FEATURE)
-        if width not in (None, features.shape[1]):
-            raise InputError(
-                f"some items of {place} have {width} features and others {features.shape[1]}; "
-                "give an encoder that returns the same number for all"
-            )
-        width = features.shape[1]
-        yield features
+        return as_features(values, len(batch), place, LARGEST_FEATURE)
+
+    return in_batches(map(data_of, items), encode_batch, BATCH_SIZE, place)
 
 
 def check_encoders(first: str, first_encoder: str, second: str, second_encoder: str) -> None:

@@ -1,7 +1,7 @@
 """Read whole columns with the `ClassReader`, each distinct cell once."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -41,8 +41,8 @@ class ColumnReader:
             found.append(k)
         return labels.mapped(found)
 
-    def read_lists(self, lists: Coded, place: Place) -> list[Ints]:
-        """For each class, return whether each row lists it: 1, 0 or `GAP`."""
+    def read_lists(self, lists: Coded, place: Place) -> Iterator[Ints]:
+        """For each class, give whether each row lists it: 1, 0 or `GAP`."""
         holds = np.zeros((len(self.classes), len(lists.values)), np.int8)
         distinct = zip(lists.values, lists.first_rows.tolist(), lists.counts, strict=True)
         for code, (value, row, count) in enumerate(distinct):
@@ -52,7 +52,7 @@ class ColumnReader:
                 self._note_gap(name_of(value), count)
             else:
                 holds[list(found), code] = 1
-        return [lists.mapped(each) for each in holds]
+        return map(lists.mapped, holds)
 
     def read_keys(self, answers: ColumnAnswers) -> list[int]:
         """Return the class that each of a provider's probabilities is for."""

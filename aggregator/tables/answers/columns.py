@@ -82,6 +82,9 @@ class Coded:
         mapped: Ints = np.append(numbers, GAP).astype(np.int64)[self.codes]
         return mapped
 
+    def at(self, row: int) -> Any:
+        return None if self.codes[row] == GAP else self.values[self.codes[row]]
+
     def first_row(self, code: int) -> int:
         return int(np.argmax(self.codes == code))
 

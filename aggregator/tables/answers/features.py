@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from aggregator._errors import InputError
 from aggregator.encoders import Encoder
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.encoders.batches import in_batches, with_gaps
+from aggregator.ensemble.answers import GAP, Bools, Floats
 from aggregator.tables.answers.cells import as_number
 from aggregator.tables.answers.columns import Coded, Columns
 from aggregator.tables.answers.reader import TableAnswers
@@ -60,43 +61,31 @@ class ItemFeatures:
         self._has_item: Bools = np.any(is_filled, axis=0)
         if not self._has_item.any():
             raise InputError(f"the columns of features are all empty: {listed(list(cells))}")
-        first = np.flatnonzero(self._has_item)[:1]
-        self.shape = len(self._has_item), self._encode(first).shape[1]
 
     def chunks(self) -> Iterator[tuple[slice, NDArray[np.float32]]]:
-        for start in range(0, self.shape[0], _ITEMS_AT_ONCE):
-            rows = slice(start, start + _ITEMS_AT_ONCE)
-            has_item = self._has_item[rows]
-            chunk = np.full((len(has_item), self.shape[1]), np.nan, np.float32)
-            if has_item.any():
-                encoded = self._encode(start + np.flatnonzero(has_item))
-                if encoded.shape[1] != self.shape[1]:
-                    raise InputError(
-                        f"one item has {self.shape[1]:,} features and another has "
-                        f"{encoded.shape[1]:,}; give every item the same number"
-                    )
-                chunk[has_item] = encoded
-            yield rows, chunk
+        """Yield every item's features in order, some at a time."""
+        rows = np.flatnonzero(self._has_item)
+        batches = in_batches(
+            map(self._item, rows.tolist()), self._encoder, _ITEMS_AT_ONCE, "the table"
+        )
+        batch_rows = np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
+        return with_gaps(zip(batch_rows, batches, strict=True), len(self._has_item))
 
     def array(self) -> NDArray[np.float32]:
-        features = np.empty(self.shape, np.float32)
         for rows, chunk in self.chunks():
+            if not rows.start:  # Joining the chunks would take twice the memory.
+                features = np.empty((len(self._has_item), chunk.shape[1]), np.float32)
             features[rows] = chunk
         return features
 
-    def _encode(self, rows: Ints) -> NDArray[np.float32]:
+    def _item(self, row: int) -> Any:
         if self._numbers is not None:
-            return self._encoder(list(self._numbers[rows]))
-        cells = [
-            [None if code == GAP else as_field(x.values[code]) for code in x.codes[rows].tolist()]
-            for x in self._coded.values()
-        ]
-        if len(cells) == 1:
-            return self._encoder(
-                [x if isinstance(x, list | dict) else as_text(x) for x in cells[0]]
-            )
-        items = zip(*cells, strict=True)
-        return self._encoder([dict(zip(self._coded, item, strict=True)) for item in items])
+            return self._numbers[row]
+        fields = {name: as_field(coded.at(row)) for name, coded in self._coded.items()}
+        if len(fields) > 1:
+            return fields
+        (cell,) = fields.values()
+        return cell if isinstance(cell, list | dict) else as_text(cell)
 
 
 def _numbers(name: str, coded: Coded) -> Floats | None:

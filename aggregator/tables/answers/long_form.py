@@ -28,12 +28,9 @@ class LongForm:
         is_for_learning: bool,
     ) -> None:
         self._columns, self._names, arguments = columns, names, columns.arguments
-        self._if_wide = (
-            f"if each provider has a column of its own, give {arguments.providers} "
-            f"in place of {arguments.long}"
-        )
-        self._in_order = (
-            f"check that {arguments.long} names the item, provider and answer, in that order"
+        self._advice = (
+            f"check that {arguments.long} names the item, provider and answer, in that order. "
+            f"If each provider has a column of its own, give {arguments.providers} in place of it"
         )
         self.items = self._ids(names[0], "item")
         written = self._ids(names[1], "provider")
@@ -43,7 +40,7 @@ class LongForm:
             self._check_ids_repeat()
         self.answers = read_column(columns, columns.position_of(names[2]), classes)
         if classes is None:
-            shapes.check_labels(self.answers, arguments, self._in_order)
+            shapes.check_labels(self.answers, arguments, self._advice)
 
     @property
     def notes(self) -> list[str]:
@@ -70,8 +67,7 @@ class LongForm:
         more = f", and there are {len(repeats):,} such repeats" if len(repeats) > 1 else ""
         advice = "keep one answer for each item and provider"
         if 4 * len(repeats) > len(rows):
-            is_wide = shapes.looks_wide(providers, self.answers.labels)
-            advice = self._if_wide if is_wide else f"{advice}, and {self._in_order}"
+            advice += f", and {self._advice}"
         raise InputError(
             f"{who} answers the same item twice, in {place(first)} and {place(second)}{more}; "
             f"{advice}"
@@ -82,7 +78,7 @@ class LongForm:
         if (ids.codes == GAP).any():
             raise InputError(
                 f"{self._columns.place(ids.first_row(GAP))} has no {what} in column {name!r}; "
-                f"fill it in or drop the row, or {self._if_wide}"
+                f"fill it in or drop the row, or {self._advice}"
             )
         return ids
 
@@ -91,12 +87,12 @@ class LongForm:
         if len(self.items.values) == n_rows >= _FEWEST_ITEMS_TO_JUDGE:
             raise InputError(
                 f"no item in column {self._names[0]!r} comes twice, so there is nothing to "
-                f"combine; {self._if_wide}"
+                f"combine; {self._advice}"
             )
         if len(self.providers.values) == n_rows >= _FEWEST_PROVIDERS_TO_JUDGE:
             raise InputError(
                 f"no provider in column {self._names[1]!r} comes twice, so it looks like an id or "
-                f"a text; {self._in_order}"
+                f"a text; {self._advice}"
             )
 
     def _look_alikes(self, ids: Coded, name: str) -> list[str]:

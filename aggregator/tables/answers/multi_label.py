@@ -1,6 +1,7 @@
 """Read answers that may name several classes, as one table of yes or no for each class."""
 
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -54,14 +55,11 @@ def read_multi_label(
             read.append(_Lists(columns, name))
     names = classes or find_classes([each.mentions() for each in read], columns)[0]
     reader = ColumnReader(check_classes(names), arguments, are_given=bool(classes))
-    for each in read:
-        each.match(reader)
+    by_class = zip(*(each.by_class(reader) for each in read), strict=True)
     ids = {name: columns.cells(name) for name in long[:2]} if long else {}
     tables = {}
-    for k, name in enumerate(names):
-        cells = dict(ids)
-        for each in read:
-            cells |= each.answers(k)
+    for name, answers in zip(names, by_class, strict=True):
+        cells = dict(ChainMap(*answers, ids))
         own = replace(columns, names=list(cells), cells_at=list(cells.values()).__getitem__)
         table = read_table(own, providers, long=long, classes=YES_OR_NO)
         tables[name] = replace(table, doubts=table.doubts + reader.notes)
@@ -93,13 +91,9 @@ class _Lists:
         check_labels(ColumnAnswers(self._name, coded), self._arguments, advice)
         return ColumnAnswers(self._name, Coded.of([]), coded.values)
 
-    def match(self, reader: ColumnReader) -> None:
-        self._by_class = reader.read_lists(self._lists, self._place)
-
-    def answers(self, k: int) -> Cells:
-        return {
-            self._name: [None if x == GAP else YES_OR_NO[x] for x in self._by_class[k].tolist()]
-        }
+    def by_class(self, reader: ColumnReader) -> Iterator[Cells]:
+        for holds in reader.read_lists(self._lists, self._place):
+            yield {self._name: [None if k == GAP else YES_OR_NO[k] for k in holds.tolist()]}
 
 
 class _Scores:
@@ -108,7 +102,6 @@ class _Scores:
     def __init__(self, columns: Columns, name: str, found: dict[int, str]) -> None:
         self._name, self._keys = name, list(found.values())
         self._scores = [read_numbers(columns, position) for position in found]
-        self._no_scores = np.full(columns.n_rows, np.nan)
         for position, scores in zip(found, self._scores, strict=True):
             if (is_wrong := (scores < 0) | (scores > 1)).any():
                 place = columns.cell(columns.names[position], int(is_wrong.argmax()))
@@ -117,9 +110,8 @@ class _Scores:
     def mentions(self) -> ColumnAnswers:
         return ColumnAnswers(self._name, Coded.of([]), self._keys)
 
-    def match(self, reader: ColumnReader) -> None:
-        self._by_class = dict(zip(reader.read_keys(self.mentions()), self._scores, strict=True))
-
-    def answers(self, k: int) -> Cells:
-        scores = self._by_class.get(k, self._no_scores)
-        return {f"{self._name}_{NO}": (1 - scores).tolist(), f"{self._name}_{YES}": scores.tolist()}
+    def by_class(self, reader: ColumnReader) -> Iterator[Cells]:
+        known = dict(zip(reader.read_keys(self.mentions()), self._scores, strict=True))
+        for k in range(len(reader.classes)):
+            yes = known.get(k, np.full_like(self._scores[0], np.nan))
+            yield {f"{self._name}_{NO}": (1 - yes).tolist(), f"{self._name}_{YES}": yes.tolist()}

@@ -11,7 +11,7 @@ from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, SUM_TOLERANCE, Floats
 from aggregator.ensemble.table import long_columns
 from aggregator.tables.answers.cells import ColumnAnswers, read_numbers
-from aggregator.tables.answers.columns import ArgumentNames, Coded, Columns
+from aggregator.tables.answers.columns import ArgumentNames, Columns
 from aggregator.tables.class_reader import is_missing
 from aggregator.tables.names import fold
 from aggregator.tables.values import name_of
@@ -117,12 +117,6 @@ def check_labels(answers: ColumnAnswers, arguments: ArgumentNames, advice: str) 
             f"column {answers.name!r} looks like an id or a text, and not labels; {advice}. "
             f"If these are labels, give {arguments.classes}"
         )
-
-
-def looks_wide(workers: Coded, labels: Coded) -> bool:
-    """Say whether the column of providers really holds labels, as the one beside it does."""
-    ours, theirs = (set(map(name_of, column.values)) for column in (workers, labels))
-    return 2 * len(ours & theirs) > len(ours | theirs)
 
 
 def _if_not_answers(arguments: ArgumentNames) -> str:
