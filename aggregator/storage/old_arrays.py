@@ -1,9 +1,9 @@
-"""Turn the array files of earlier releases into today's, before anything else reads them.
-
-Each public function is the `upgrade` of one `ArrayFormat`.
-"""
+"""Turn earlier releases' array files and Redis data into today's, before they are decoded."""
 
 import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,18 @@ def upgrade_shared_counts(stored: Arrays) -> tuple[JsonHeader, Arrays] | None:
     if "format" in header:
         return None
     return header | {"format": "smee-aggregator counts", "version": 3}, stored
+
+
+def upgrade_shared_labels(contents: list[bytes]) -> Iterator[list[Any]]:
+    """Parse the labels in Redis. Those of version 1 lacked a ticket, a time and a served label."""
+    n_seen = Counter[bytes]()
+    for content in contents:
+        fields = json.loads(content)
+        if len(fields) == 3:  # Make up a ticket, which every replica makes alike.
+            n_seen[content] += 1
+            ticket = f"{hashlib.sha256(content).hexdigest()[:16]}-{n_seen[content]}"
+            fields = [*fields, ticket, 0, None]
+        yield fields
 
 
 def _is_old_state(stored: Arrays) -> bool:

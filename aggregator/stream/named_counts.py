@@ -1,7 +1,10 @@
 """Counts by provider name, so that those of different streams can be added up."""
 
-from collections.abc import Collection, Sequence
+import copy
+import operator
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -71,27 +74,29 @@ class NamedCounts:
             counts.change_classes(positions, len(classes))
         return replace(self, classes=classes, counts=copies)
 
-    def plus(self, other: "NamedCounts", sign: int = 1) -> "NamedCounts":
-        providers = list(dict.fromkeys([*self.providers, *other.providers]))
-        ours, theirs = (
-            named_counts.over(providers, self.classes).counts for named_counts in (self, other)
-        )
-        counts = tuple(
-            PairCounts(
-                *(a + sign * b for a, b in zip(vars(x).values(), vars(y).values(), strict=True))
-            )
-            for x, y in zip(ours, theirs, strict=True)
-        )
-        n_items = self.n_items + sign * other.n_items
-        return NamedCounts(self.classes, self.coding, tuple(providers), n_items, counts)
-
-    def times(self, factor: float) -> "NamedCounts":
-        scaled = (PairCounts(*(factor * x for x in vars(each).values())) for each in self.counts)
-        return replace(self, counts=tuple(scaled))
+    def plus(self, other: "NamedCounts") -> "NamedCounts":
+        return self._combined(other, operator.add)
 
     def minus(self, other: "NamedCounts") -> "NamedCounts":
-        return self.plus(other, sign=-1)
+        return self._combined(other, operator.sub)
+
+    def times(self, factor: float) -> "NamedCounts":
+        scaled = tuple(map(copy.deepcopy, self.counts))
+        for counts in scaled:
+            counts.fade(factor)
+        return replace(self, counts=scaled)
 
     def without(self, names: Collection[str]) -> "NamedCounts":
         kept = self.over([name for name in self.providers if name not in names], self.classes)
         return replace(kept, faded_at=self.faded_at)
+
+    def _combined(
+        self, other: "NamedCounts", operation: Callable[[Any, Any], Any]
+    ) -> "NamedCounts":
+        providers = tuple(dict.fromkeys([*self.providers, *other.providers]))
+        ours, theirs = self.over(providers, self.classes), other.over(providers, self.classes)
+        counts = tuple(
+            PairCounts(*map(operation, vars(first).values(), vars(second).values()))
+            for first, second in zip(ours.counts, theirs.counts, strict=True)
+        )
+        return replace(ours, n_items=operation(self.n_items, other.n_items), counts=counts)

@@ -1,17 +1,14 @@
 """Meta-selection through the providers' APIs alone."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from aggregator._errors import AggregatorError, ConfigError, InputError
-from aggregator._validation import check_classes, check_names, suggest
+from aggregator._validation import check_classes, check_names
 from aggregator.config.provider import Provider
 from aggregator.live.aggregator import Aggregator
-
-Sample = tuple[Collection[Any], Collection[str]]
+from aggregator.transfer.sampling import MOST_READ, LabelledItems, LabelledSample, draw_labelled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +23,7 @@ class Selection:
 
 async def meta_select(
     candidates: Mapping[str, Sequence[Provider]],
-    samples: Mapping[str, Sample],
+    samples: Mapping[str, LabelledItems],
     *,
     classes: Iterable[str],
     keep: int = 5,
@@ -38,42 +35,6 @@ async def meta_select(
     `(items, labels)`. The domain that you mean to classify takes no part.
     """
     classes = check_classes(classes)
-    _check(candidates, samples, classes, keep)
-    by_name = {provider.name: provider for group in candidates.values() for provider in group}
-    accuracies: dict[str, dict[str, float]] = {name: {} for name in by_name}
-    for source, sample in samples.items():
-        visitors = [p for home, group in candidates.items() if home != source for p in group]
-        if visitors:
-            async with Aggregator(classes, visitors, method="average", deadline=deadline) as agg:
-                for name, accuracy in (await _measure(agg, source, sample)).items():
-                    accuracies[name][source] = accuracy
-    names = {home: [provider.name for provider in group] for home, group in candidates.items()}
-    kept, scores = _keep_best(names, accuracies, keep)
-    return Selection(providers=[by_name[name] for name in kept], scores=scores)
-
-
-async def _measure(aggregator: Aggregator, source: str, sample: Sample) -> dict[str, float]:
-    items, labels = sample
-    truths = iter(labels)
-    hits: Counter[str] = Counter()
-    anyone_answered, trouble = False, ""
-    async for result in aggregator.classify_many(items):
-        truth = next(truths)
-        anyone_answered |= bool(result.answers)
-        trouble = str(next(iter(result.failures.values()), result.error))
-        for name, answer in result.answers.items():
-            hits[name] += max(answer, key=answer.__getitem__) == truth
-    if not anyone_answered:
-        raise AggregatorError(f"no candidate answered any item of {source!r} (last: {trouble})")
-    return {provider.name: hits[provider.name] / len(items) for provider in aggregator.providers}
-
-
-def _check(
-    candidates: Mapping[str, Sequence[Provider]],
-    samples: Mapping[str, Sample],
-    classes: Sequence[str],
-    keep: int,
-) -> None:
     if not isinstance(keep, int) or keep < 1:
         raise ConfigError(f"keep must be a whole number, at least 1, not {keep!r}")
     check_names([p.name for group in candidates.values() for p in group], "candidates")
@@ -83,40 +44,38 @@ def _check(
                 f"the candidates of {home!r} need a sample from another source to be judged on; "
                 "add one to `samples`"
             )
-    for source, sample in samples.items():
-        is_pair = isinstance(sample, Sequence) and len(sample) == 2
-        if not is_pair or any(isinstance(p, str) or not isinstance(p, Collection) for p in sample):
-            raise InputError(f"samples[{source!r}] must be a pair of lists, (items, labels)")
-        items, labels = sample
-        if len(items) != len(labels) or len(items) == 0:
-            raise InputError(
-                f"samples[{source!r}] has {len(items)} items and {len(labels)} labels; "
-                "give at least one item, and one label for each"
-            )
-        for label in set(labels) - set(classes):
-            raise InputError(
-                f"samples[{source!r}] has the label {label!r}; {suggest(label, classes)}"
-            )
-
-
-def _keep_best(
-    candidates: Mapping[str, Sequence[str]],
-    accuracies: Mapping[str, Mapping[str, float]],
-    keep: int,
-) -> tuple[list[str], dict[str, float]]:
-    """Return the best `keep` of each source's candidates, and every candidate's score.
-
-    `accuracies[candidate][source]` is its accuracy on that source's labelled items. Its own
-    source is left out of its score: every candidate does well at home.
-    """
-    scores = {
-        name: fmean(value for source, value in accuracies[name].items() if source != home)
-        for home, names in candidates.items()
-        for name in names
+    checked = {
+        source: draw_labelled(sample, classes, MOST_READ, 0, f"samples[{source!r}]")
+        for source, sample in samples.items()
     }
-    kept = [
-        name
-        for names in candidates.values()
-        for name in sorted(names, key=lambda name: (-scores[name], name))[:keep]
-    ]
-    return kept, scores
+    accuracies: dict[str, list[float]] = {
+        p.name: [] for group in candidates.values() for p in group
+    }
+    for source, sample in checked.items():
+        # Every candidate does well at home, so its own source is left out of its score.
+        visitors = [p for home, group in candidates.items() if home != source for p in group]
+        if visitors:
+            async with Aggregator(classes, visitors, method="average", deadline=deadline) as agg:
+                for name, accuracy in (await _measure(agg, source, sample)).items():
+                    accuracies[name].append(accuracy)
+    scores = {name: fmean(values) for name, values in accuracies.items()}
+    kept = []
+    for group in candidates.values():
+        kept += sorted(group, key=lambda provider: (-scores[provider.name], provider.name))[:keep]
+    return Selection(providers=kept, scores=scores)
+
+
+async def _measure(aggregator: Aggregator, source: str, sample: LabelledSample) -> dict[str, float]:
+    labels = iter(sample.labels.tolist())
+    hits = {provider.name: 0 for provider in aggregator.providers}
+    anyone_answered, trouble = False, ""
+    async for result in aggregator.classify_many(sample.items):
+        label = aggregator.classes[next(labels)]
+        trouble = str(next(iter(result.failures.values()), result.error))
+        for name, answer in result.answers.items():
+            anyone_answered = True
+            if max(answer, key=answer.__getitem__) == label:
+                hits[name] += 1
+    if not anyone_answered:
+        raise AggregatorError(f"no candidate answered any item of {source!r} (last: {trouble})")
+    return {name: count / len(sample.items) for name, count in hits.items()}

@@ -25,16 +25,14 @@ from aggregator.transfer.comparison import (
     Scaling,
     TransportSettings,
 )
-
-Source = tuple[Iterable[Any], Iterable[Any]]
-Target = Iterable[Any]
+from aggregator.transfer.sampling import LabelledItems
 
 
 def rank_models(
     answers: Mapping[str, ArrayLike],
     *,
-    source: Source | Mapping[str, Source],
-    target: Target | Mapping[str, Target],
+    source: LabelledItems | Mapping[str, LabelledItems],
+    target: Iterable[Any] | Mapping[str, Iterable[Any]],
     classes: Iterable[str] | None = None,
     encoder: EncoderSpec = None,
     label_weight: float = 1.0,
@@ -78,7 +76,8 @@ def rank_models(
     comparison = Comparison(names, source, target, classes, settings)
     sampled = {}
     for name, table in tables.items():
-        sample = comparison.targets[place := comparison.target_of[name]]
+        place = comparison.target_of[name]
+        sample = comparison.targets[place]
         if table.n_items != sample.drawn_from:
             raise InputError(
                 f"answers[{name!r}] has {table.n_items} rows and {place} has "
@@ -97,8 +96,8 @@ def rank_models(
 async def rank_providers(
     aggregator: Aggregator,
     *,
-    source: Source | Mapping[str, Source],
-    target: Target | Mapping[str, Target],
+    source: LabelledItems | Mapping[str, LabelledItems],
+    target: Iterable[Any] | Mapping[str, Iterable[Any]],
     encoder: EncoderSpec = None,
     label_weight: float = 1.0,
     scaling: Scaling = "standard",
@@ -213,15 +212,17 @@ def _tables(
             array = np.asanyarray(given)
         except ValueError:
             array = np.empty(())
-        if array.dtype.kind not in {1: "iu", 2: "iuf"}.get(array.ndim, "") or not array.size:
+        are_votes = array.ndim == 1 and array.dtype.kind in "iu"
+        are_probabilities = array.ndim == 2 and array.dtype.kind in "iuf"
+        if not (are_votes or are_probabilities) or not array.size:
             raise InputError(
                 f"answers[{name!r}] must be probabilities shaped (items, classes) or integer "
                 "votes shaped (items,), for at least one item"
             )
-        if names is None and array.ndim == 1:
+        if names is None and are_votes:
             raise InputError(f"answers[{name!r}] holds bare votes, so give `classes` too")
         names = names or tuple(map(str, range(max(array.shape[1], 2))))
-        if array.ndim == 2 and array.shape[1] != len(names):
+        if are_probabilities and array.shape[1] != len(names):
             raise InputError(
                 f"the last axis of answers[{name!r}] has length {array.shape[1]}, but needs one "
                 f"entry for each of {len(names)} classes"

@@ -16,11 +16,13 @@ from aggregator.ensemble.answers import Bools, Ints
 # An endless iterator must end in an error, not a hang.
 MOST_READ = 10_000_000
 
+LabelledItems = tuple[Iterable[Any], Iterable[Any]]
+"""`(items, labels)`"""
 Seed = Annotated[int, Field(ge=0, strict=True)]
 
 
 @dataclass(frozen=True)
-class Sample:
+class DomainSample:
     """Items in random order, so that any prefix is a fair sample too."""
 
     items: list[Any] = field(repr=False)
@@ -45,7 +47,7 @@ def as_rows(items: Any, place: str) -> Iterable[Any]:
     return np.atleast_1d(np.asarray(items)) if hasattr(items, "__array__") else items
 
 
-def draw(items: Any, size: int, seed: int, place: str) -> Sample:
+def draw(items: Any, size: int, seed: int, place: str) -> DomainSample:
     rows = as_rows(items, place)
     rng = np.random.default_rng(seed)
     if isinstance(rows, Sequence | np.ndarray):
@@ -57,7 +59,7 @@ def draw(items: Any, size: int, seed: int, place: str) -> Sample:
         rng.shuffle(kept)
     if not kept:
         raise InputError(f"{place} is empty; give at least one item")
-    return Sample([item for _, item in kept], np.array([at for at, _ in kept]), total)
+    return DomainSample([item for _, item in kept], np.array([at for at, _ in kept]), total)
 
 
 def draw_labelled(
@@ -99,8 +101,9 @@ def _reservoir(
             raise InputError(
                 f"{place} has more than {MOST_READ:,} items; cut it short with itertools.islice"
             )
-        slot = len(kept) if len(kept) < size else int(chance() * total)
-        if slot < size:
-            # Copied, since an iterator may fill one buffer again and again.
-            kept[slot : slot + 1] = [(total - 1, deepcopy(item))]
+        # An item is copied, since an iterator may fill one buffer again and again.
+        if len(kept) < size:
+            kept.append((total - 1, deepcopy(item)))
+        elif (slot := int(chance() * total)) < size:
+            kept[slot] = total - 1, deepcopy(item)
     return kept, total

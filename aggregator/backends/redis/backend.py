@@ -1,17 +1,16 @@
-"""Share each question's model with the other replicas, as well as the limits."""
+"""Share each question's stream with the other replicas, as well as the limits."""
 
 import asyncio
 import logging
 import os
 import secrets
-from collections import deque
 from contextlib import suppress
 from typing import Any
 
 from aggregator._errors import ConfigError
 from aggregator.backends.redis.connection import Unreachable
 from aggregator.backends.redis.limits import RedisLimitsBackend
-from aggregator.backends.redis.model import MOST_MARKS, SharedModel
+from aggregator.backends.redis.shared_stream import SharedStream
 from aggregator.config.redis_address import RedisAddress
 from aggregator.config.settings import Settings
 
@@ -29,12 +28,15 @@ class RedisBackend(RedisLimitsBackend):
             )
         super().__init__(settings, address)
         self.shared = {
-            name: SharedModel(model, self.task.by_name[name], self._connection)
-            for name, model in self.models.items()
+            name: SharedStream(
+                stream,
+                self.task.by_name[name],
+                self._connection,
+                shares_marks=settings.has_lasting_key,
+            )
+            for name, stream in self.models.items()
         }
         self._run_id, self._syncing = secrets.token_hex(8), asyncio.Lock()
-        for model in self.models.values():
-            model.state.seen.newest = deque(maxlen=MOST_MARKS if settings.has_lasting_key else 0)
 
     @property
     def _run(self) -> str:
@@ -51,13 +53,13 @@ class RedisBackend(RedisLimitsBackend):
         try:
             await self._sync()
             finished, self._run_id = self._run, secrets.token_hex(8)
-            for model in self.shared.values():
-                model.begin_new_run()
+            for shared in self.shared.values():
+                shared.begin_new_run()
             with suppress(Unreachable):
                 async with self._connection.using() as redis:
                     await self._forget_runs(redis, [finished])
         except Unreachable:
-            if any(model.has_news() for model in self.shared.values()):
+            if any(shared.has_news() for shared in self.shared.values()):
                 address = self._connection.address
                 _log.error(
                     "%s is still unreachable, so what was learnt since it went down is not shared",
@@ -69,12 +71,12 @@ class RedisBackend(RedisLimitsBackend):
 
     async def _sync(self) -> None:
         async with self._syncing:
-            for model in self.shared.values():
-                model.collect()
+            for shared in self.shared.values():
+                shared.collect()
             async with self._connection.using(insist=True) as redis:
                 now = await self._beat(redis)
-                for model in self.shared.values():
-                    await model.sync(redis, self._run, now)
+                for shared in self.shared.values():
+                    await shared.sync(redis, self._run, now)
             await super().save()
 
     async def _beat(self, redis: Any) -> int:
@@ -88,6 +90,6 @@ class RedisBackend(RedisLimitsBackend):
         return now
 
     async def _forget_runs(self, redis: Any, runs: list[str]) -> None:
-        for model in self.shared.values():
-            await model.forget_runs(redis, runs)
+        for shared in self.shared.values():
+            await shared.forget_runs(redis, runs)
         await redis.zrem(self._connection.key("replicas"), *runs)

@@ -1,9 +1,8 @@
 """Counts and true labels as Redis holds them."""
 
-import hashlib
 import io
 import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from aggregator._validation import check_classes, check_names
 from aggregator.ensemble.class_changes import Renames
 from aggregator.ensemble.labels import LabelSet, TrueLabel
 from aggregator.storage.array_file import ArrayFormat, with_prefix
-from aggregator.storage.old_arrays import upgrade_shared_counts
+from aggregator.storage.old_arrays import upgrade_shared_counts, upgrade_shared_labels
 from aggregator.storage.state_format import decode_counts
 from aggregator.stream.by_name import read_answers
 from aggregator.stream.named_counts import NamedCounts
@@ -45,20 +44,18 @@ def decode_labels(
     contents: list[bytes], times: bytes | None, classes: Sequence[str], renames: Renames
 ) -> LabelSet:
     """Raise `TypeError` or `ValueError` for damage."""
-    labels, n_seen = [], Counter[bytes]()
-    for content in contents:
-        answers, label, is_random, *rest = json.loads(content)
-        n_seen[content] += 1
-        # Version 1 had no tickets. Make one up, which every replica makes alike.
-        made_up = f"{hashlib.sha256(content).hexdigest()[:16]}-{n_seen[content]}"
-        ticket, time, served = rest or (made_up, 0, None)
-        label = classes[classes.index(renames.get(label, label))]
-        for shares in answers.values() if renames else ():
-            for old in shares.keys() & renames:
-                shares[renames[old]] = shares.get(renames[old], 0) + shares.pop(old)
+    labels = []
+    for answers, label, is_random, ticket, time, served in upgrade_shared_labels(contents):
+        if renames:
+            answers = {
+                name: _renamed(dict(shares), renames) for name, shares in dict(answers).items()
+            }
+            label, served = renames.get(label, label), renames.get(served, served)
+        if label not in classes:
+            raise ValueError("the label is not a class")
         vectors = read_answers(answers, classes)
         decoded = TrueLabel.of(str(ticket), float(time), label, is_random, vectors)
-        labels.append(replace(decoded, served=served and renames.get(str(served), str(served))))
+        labels.append(replace(decoded, served=served and str(served)))
     taken_back, skipped = (
         {ticket: float(time) for ticket, time in dict(each).items()}
         for each in json.loads(times or "[{}, {}]")
@@ -90,3 +87,11 @@ def decode_named_counts(content: bytes, place: str) -> NamedCounts:
         return NamedCounts(
             classes, header["coding"], providers, int(header["n_items"]), tuple(counts)
         )
+
+
+def _renamed(shares: dict[str, float], renames: Renames) -> dict[str, float]:
+    """Classes that were merged add up their shares."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for name, share in shares.items():
+        totals[renames.get(name, name)] += share
+    return totals

@@ -78,11 +78,8 @@ class SharedLimiter:
     """Without Redis, each replica keeps to an equal share of the rate."""
 
     def __init__(self, connection: RedisConnection, name: str, rate: float) -> None:
-        self._connection, self._key, self._interval = (
-            connection,
-            connection.key(f"rate:{name}"),
-            1 / rate,
-        )
+        self._connection, self._key = connection, connection.key(f"rate:{name}")
+        self._interval = 1 / rate
         self._queue = asyncio.Lock()
 
     async def acquire(self) -> None:
@@ -123,7 +120,7 @@ class SharedBudget(Budget):
         max_cost = _NO_LIMIT if self._max_cost is None else int(self._max_cost * _UNITS_TO_ONE)
         async with self._turn():
             try:
-                if not await self._state(calls, cost, max_calls, max_cost):
+                if not await self._declare(calls, cost, max_calls, max_cost):
                     return OVER_BUDGET
             except (Unreachable, StateError):
                 return "the budget can't be checked, since Redis can't be used"
@@ -134,12 +131,13 @@ class SharedBudget(Budget):
         """Tell Redis of refunds, so that other replicas can spend them."""
         async with self._turn():
             with suppress(Unreachable, StateError):  # The next call to be reserved says so.
-                await self._state(0, Decimal(), _NO_LIMIT, _NO_LIMIT)
+                await self._declare(0, Decimal(), _NO_LIMIT, _NO_LIMIT)
 
     def _turn(self) -> asyncio.Lock:
         return self._turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
 
-    async def _state(self, more_calls: int, more_cost: Decimal, *limits: int) -> bool:
+    async def _declare(self, more_calls: int, more_cost: Decimal, *limits: int) -> bool:
+        """Tell Redis all that this replica has spent. Say whether the limits allowed that."""
         spent = self._calls + more_calls, math.ceil((self._cost + more_cost) * _UNITS_TO_ONE)
         async with self._connection.using() as redis:
             # A forked child states its own spending.

@@ -1,4 +1,4 @@
-"""Keep a model's counts and true labels in step with the other replicas'.
+"""Keep a stream's counts and true labels in step with the other replicas'.
 
 Redis holds the total, and beside it all that each running replica has put in. A push replaces the
 replica's own part and moves the total by the difference, in one transaction. So a push whose reply
@@ -11,9 +11,12 @@ import asyncio
 import copy
 import random
 import secrets
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from aggregator._errors import StateError
 from aggregator.backends.redis.connection import RedisConnection
@@ -31,8 +34,10 @@ from aggregator.storage.array_file import too_new
 from aggregator.stream.named_counts import NamedCounts
 from aggregator.stream.stream import Stream
 
-MOST_MARKS, _TRIES = 200_000, 8
-_PARTS = ("state", "lessons", "seen", "drift")
+_MOST_MARKS, _TRIES = 200_000, 8
+_LABELS = "lessons"
+"""The key of the list of labels, and the field of its revision, as the first release named them."""
+_PARTS = ("state", _LABELS, "seen", "drift")
 
 
 @dataclass(frozen=True)
@@ -51,38 +56,39 @@ class _Pull:
     """None if the shared labels have not changed."""
 
 
-class SharedModel:
-    """One question's model. `run` names this replica for as long as it runs."""
+class SharedStream:
+    """One question's stream. `run` names this replica for as long as it runs."""
 
-    def __init__(self, online: Stream, question: Question, connection: RedisConnection) -> None:
-        self.online, self._question, self._connection = online, question, connection
+    def __init__(
+        self, stream: Stream, question: Question, connection: RedisConnection, *, shares_marks: bool
+    ) -> None:
+        """Marks of the answers that were seen are worth sharing only under a lasting key."""
+        self._stream, self._question, self._connection = stream, question, connection
         self.on_label: Callable[[TrueLabel], None] = lambda _: None
         """Called with each true label that another replica was given."""
-        self._nothing = self._own = self._pushed = self._installed = self.online.named_counts()
-        """`_installed` is the model's counts at the last look. Anything more was learnt here."""
-        self._renames, self._resets = question.renamed_classes, set[str]()
+        self._nothing = stream.named_counts()
+        self._own = self._nothing
+        """All that this run has learnt."""
+        self._pushed = self._nothing
+        """How much of that Redis has."""
+        self._installed = self._nothing
+        """The stream's counts at the last look. Anything more was learnt here."""
+        self._resets: set[str] = set()
         self._n_collected = self._collected_at = self._marks_time = 0
         self._revision: bytes | None = None
         self._labels_revision: bytes | None = None
         self._shared_labels = LabelSet()
+        if shares_marks:
+            stream.state.seen.newest = deque(maxlen=_MOST_MARKS)
 
     async def sync(self, redis: Any, run: str, now: int) -> None:
-        from redis.exceptions import WatchError
-
-        if self._revision is None and (earlier := self._question.earlier_name):
-            for part in _PARTS:
-                if await redis.exists(old := self._connection.key(f"question:{earlier}:{part}")):
-                    await redis.renamenx(old, self._key(part))
-        push = _Push(self._own, copy.deepcopy(self.online.state.labels), frozenset(self._resets))
-        is_due = await redis.hget(self._key("state"), "revision") != self._revision
-        for n_tries in range(_TRIES if is_due or self.has_news() else 0):
-            try:
-                self._install(push, await self._exchange(redis, push, f"run:{run}"))
-                break
-            except WatchError:
-                await asyncio.sleep(random.uniform(0, 0.005 * 2**n_tries))
+        if self._revision is None:
+            await self._follow_new_name(redis)
+        push = _Push(self._own, copy.deepcopy(self._stream.state.labels), frozenset(self._resets))
+        if await redis.hget(self._key("state"), "revision") != self._revision or self.has_news():
+            await self._exchange_in_turn(redis, push, run)
         await self._exchange_drift(redis)
-        if self.online.state.seen.is_lasting:
+        if self._stream.state.seen.is_lasting:
             await self._exchange_marks(redis, now)
 
     def begin_new_run(self) -> None:
@@ -92,45 +98,65 @@ class SharedModel:
         await redis.hdel(self._key("state"), *(f"run:{run}" for run in runs))
 
     def has_news(self) -> bool:
-        has_labels = self._shared_labels.is_behind(self.online.state.labels)
+        has_labels = self._shared_labels.is_behind(self._stream.state.labels)
         return self._own is not self._pushed or bool(self._resets) or has_labels
 
     def collect(self) -> None:
-        online = self.online
-        if resets := {name for name, at in online.resets.items() if at > self._collected_at}:
+        stream = self._stream
+        if resets := {name for name, at in stream.resets.items() if at > self._collected_at}:
             self._installed = self._installed.without(resets)
             self._resets |= resets
-        if online.n_learnt != self._n_collected:
-            now = online.named_counts()
-            self._own, self._installed = self._own.plus(now.minus(self._installed)), now
-        self._n_collected, self._collected_at = online.n_learnt, online.revision
+        if stream.n_learnt != self._n_collected:
+            now = stream.named_counts()
+            self._own = self._own.plus(now.minus(self._installed))
+            self._installed = now
+        self._n_collected, self._collected_at = stream.n_learnt, stream.revision
 
     def _key(self, part: str) -> str:
         name = self._question.name
         return self._connection.key(f"question:{name}:{part}" if name else part)
 
+    async def _follow_new_name(self, redis: Any) -> None:
+        if not (earlier := self._question.earlier_name):
+            return
+        for part in _PARTS:
+            old_key = self._connection.key(f"question:{earlier}:{part}")
+            if await redis.exists(old_key):
+                await redis.renamenx(old_key, self._key(part))
+
+    async def _exchange_in_turn(self, redis: Any, push: _Push, run: str) -> None:
+        """If other replicas keep writing first, leave it to the next sync."""
+        from redis.exceptions import WatchError
+
+        for n_tries in range(_TRIES):
+            try:
+                self._install(push, await self._exchange(redis, push, f"run:{run}"))
+                return
+            except WatchError:
+                await asyncio.sleep(random.uniform(0, 0.005 * 2**n_tries))
+
     async def _exchange_drift(self, redis: Any) -> None:
         """The labels are shared, so all must know which of them a drift has outdated."""
-        key, ours = self._key("drift"), self.online.state.drifted_at
+        key, ours = self._key("drift"), self._stream.state.drifted_at
         if (theirs := float(await redis.get(key) or -1)) < ours:
             await redis.set(key, repr(ours))
-        self.online.note_drift(theirs)
+        self._stream.note_drift(theirs)
 
     async def _exchange_marks(self, redis: Any, now: int) -> None:
         """Share which answers were counted, so that none is counted again after a restart."""
-        key, seen = self._key("seen"), self.online.state.seen
+        key, seen = self._key("seen"), self._stream.state.seen
         seen.add_marks(b"".join(await redis.zrangebyscore(key, self._marks_time - 1, "+inf")))
         self._marks_time = now
         if marks := dict.fromkeys(seen.newest, now):
             seen.newest.clear()
             await redis.zadd(key, marks)
-            await redis.zremrangebyrank(key, 0, -MOST_MARKS - 1)
+            await redis.zremrangebyrank(key, 0, -_MOST_MARKS - 1)
 
     async def _exchange(self, redis: Any, push: _Push, run: str) -> _Pull:
-        state, listed = self._key("state"), self._key("lessons")
+        state, listed = self._key("state"), self._key(_LABELS)
         async with redis.pipeline() as pipe:
             await pipe.watch(state)
-            names = ["version", "revision", "lessons", "total", run]
+            names = ["version", "revision", _LABELS, "total", run]
             version, revision, labels_revision, *blobs = await pipe.hmget(state, names)
             total, stored = await asyncio.to_thread(self._decode, version, *blobs)
             labels = entries = None
@@ -146,7 +172,7 @@ class SharedModel:
             fields |= {"version": VERSION, "revision": revision}
             pipe.multi()
             if labels is not None and entries is not None:
-                fields["lessons"] = labels_revision = revision
+                fields[_LABELS] = labels_revision = revision
                 fields["times"] = encode_times(labels)
                 pipe.delete(listed)
                 if entries:
@@ -159,12 +185,9 @@ class SharedModel:
         place = f"the state in {self._connection.address}"
         if version not in (None, b"1", b"2", b"%d" % VERSION):
             raise too_new(place, "has a format version")
-        counts = [
-            self._nothing
-            if each is None
-            else decode_named_counts(each, place).for_classes(self._nothing.classes, self._renames)
-            for each in blobs
-        ]
+        classes, renames = self._nothing.classes, self._question.renamed_classes
+        counts = [self._nothing if x is None else decode_named_counts(x, place) for x in blobs]
+        counts = [each.for_classes(classes, renames) for each in counts]
         if mismatch := self._nothing.mismatch(counts[0]):
             raise StateError(
                 f"{place} {mismatch}; to keep a separate state, end the URL with another #name"
@@ -177,7 +200,7 @@ class SharedModel:
         """Merge the labels, and return what Redis should now hold if that has changed."""
         classes = self._nothing.classes
         try:
-            theirs = decode_labels(stored, times, classes, self._renames)
+            theirs = decode_labels(stored, times, classes, self._question.renamed_classes)
         except (TypeError, ValueError):
             raise StateError(f"the true labels in {self._connection.address} are damaged") from None
         kept = theirs.map(lambda label: label.without(push.resets)) if push.resets else theirs
@@ -187,21 +210,22 @@ class SharedModel:
         return merged, [encode_label(label, classes) for label in merged]
 
     def _install(self, push: _Push, pull: _Pull) -> None:
-        """Install the shared total, keeping what the model learnt during the exchange."""
+        """Install the shared total, keeping what the stream learnt during the exchange."""
         self._resets -= push.resets
         self.collect()
-        online, total = self.online, pull.total.plus(self._own.minus(push.own))
-        online.replace_counts(total.without(self._resets))
+        stream, total = self._stream, pull.total.plus(self._own.minus(push.own))
+        stream.replace_counts(total.without(self._resets))
         # If a provider's total is below our recent answers alone, another replica has reset it.
-        recent = online.state.recent.cells
-        recent[:, recent.any(axis=2).sum(axis=0) > online.state.counts.answers_given] = 0
-        self._installed, self._pushed = online.named_counts(), push.own
+        recent = stream.state.recent.cells
+        n_recent = np.count_nonzero(recent.any(axis=2), axis=0)
+        recent[:, n_recent > stream.state.counts.answers_given] = 0
+        self._installed, self._pushed = stream.named_counts(), push.own
         self._revision, self._labels_revision = pull.revision, pull.labels_revision
         if pull.labels is not None:
-            for label in online.state.labels.newer_labels(pull.labels):
+            for label in stream.state.labels.newer_labels(pull.labels):
                 self.on_label(label)
             self._shared_labels = pull.labels
-            online.replace_labels(online.state.labels.merged(pull.labels))
+            stream.replace_labels(stream.state.labels.merged(pull.labels))
 
 
 def _added(
