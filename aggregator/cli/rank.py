@@ -50,10 +50,10 @@ TextColumn = Annotated[
     str | None,
     typer.Option("--column", help="The table's column of text. By default, all are numbers."),
 ]
-LabelColumn = Annotated[
+LabelColumnName = Annotated[
     str, typer.Option(help="The table's column of labels, which is no feature.")
 ]
-Seed = Annotated[int, typer.Option(help="The seed that picks the sampled items.")]
+SampleSeed = Annotated[int, typer.Option(help="The seed that picks the sampled items.")]
 
 
 @with_reading_flags
@@ -63,9 +63,9 @@ def statistics(
     encoder: EncoderPath = None,
     encoder_name: EncoderName = None,
     column: TextColumn = None,
-    label_column: LabelColumn = "label",
+    label_column: LabelColumnName = "label",
     sample_size: Annotated[int, typer.Option(help="The most items to encode.")] = SUMMARY_SIZE,
-    seed: Seed = 0,
+    seed: SampleSeed = 0,
     *,
     reading: ReadOptions,
     overwrite: Overwrite = False,
@@ -113,7 +113,7 @@ def rank(
     encoder: EncoderPath = None,
     encoder_name: EncoderName = None,
     column: TextColumn = None,
-    label_column: LabelColumn = "label",
+    label_column: LabelColumnName = "label",
     label_weight: Annotated[
         float,
         typer.Option(
@@ -131,7 +131,7 @@ def rank(
             help=f"Items taken from each file: {SAMPLE_SIZE} with --config, else {SUMMARY_SIZE}."
         ),
     ] = None,
-    seed: Seed = 0,
+    seed: SampleSeed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     *,
     reading: ReadOptions,
@@ -171,14 +171,14 @@ async def _through_providers(
     files: DomainFiles,
     settings: dict[str, Any],
 ) -> Ranking:
-    for path in filter(
-        STATISTICS_FILE.recognises, [*(path for _, path in sources), *targets.values()]
-    ):
-        raise InputError(
-            f"{path} holds statistics, and providers are scored on items; "
-            "give those, or leave out --config to rank the domains"
-        )
-    check_one_question((loaded := load_settings(config)).task)
+    for path in [*(path for _, path in sources), *targets.values()]:
+        if STATISTICS_FILE.recognises(path):
+            raise InputError(
+                f"{path} holds statistics, and providers are scored on items; "
+                "give those, or leave out --config to rank the domains"
+            )
+    loaded = load_settings(config)
+    check_one_question(loaded.task)
     providers, classes, renames = loaded.providers, loaded.classes, loaded.renamed_classes
     source_of = _match(sources, providers)
     asked = [provider for provider in providers if provider.name in source_of]
@@ -208,9 +208,8 @@ def _from_statistics(
 
     if len(sources) > 1 and len(targets) > 1:
         raise ConfigError("give one --target to rank sources, or one --source to compare targets")
-    ranked, (reference,) = (
-        (sources, targets.values()) if len(targets) == 1 else (targets, sources.values())
-    )
+    ranked, others = (sources, targets) if len(targets) == 1 else (targets, sources)
+    (reference,) = others.values()
     domains = {name: summary(path) for name, path in ranked.items()}
     return rank_domains(domains, against=summary(reference))
 
@@ -253,7 +252,9 @@ def _match(
     shared = [path for pattern, path in sources if pattern is None]
     if len(shared) > 1:
         raise ConfigError("say which providers each --source is for, as in --source vendor-a=FILE")
-    return {name: path for name in names for path in shared} | source_of
+    if not shared:
+        return source_of
+    return {name: source_of.get(name, shared[0]) for name in names}
 
 
 def _figure(value: float) -> str:

@@ -8,7 +8,7 @@ import pytest
 from aggregator import Aggregator, OnlineEnsemble
 from aggregator.config.task import UNNAMED, Task
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.schema import REVIEW
+from aggregator.storage.labels import REVIEW
 from tests.client.fakes import collect, replaying, until
 from tests.simulation import class_names, simulate
 

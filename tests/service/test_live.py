@@ -10,7 +10,7 @@ import pytest
 from aggregator.config.task import UNNAMED
 from aggregator.live.learner import Learner
 from aggregator.service import live_report
-from aggregator.storage.schema import REVIEW
+from aggregator.storage.labels import REVIEW
 from tests.client.fakes import until
 from tests.report.making import Page
 from tests.service.conftest import config_text

@@ -43,7 +43,7 @@ async def test_nobody_answering_is_an_error():
         ({"films": (["x"], [])}, "1 items and 0 labels"),
         ({"films": (["x"], ["yess"])}, "did you mean 'yes'"),
         ({"films": ["x", "y", "z"]}, r"\(items, labels\)"),
-        ({"films": (iter("x"), ["yes"])}, r"\(items, labels\)"),
+        ({"films": ("x", ["yes"])}, "must be a list"),
     ],
 )
 async def test_bad_samples(samples, message):
