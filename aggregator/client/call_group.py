@@ -45,7 +45,7 @@ class CallGroup:
         self.deadline, self.is_bulk = deadline, bulk
         self._loop, self._client_for = loop, client_for
         self._budget = budget
-        self._tell = on_end
+        self._on_end = on_end
         self._enough = enough
         self._started = time.monotonic()
         self._pending: dict[Call, ProviderHandle] = {}
@@ -129,8 +129,8 @@ class CallGroup:
         call.settle(self._budget)
         if call.vector is not None:
             self.vectors[handle.name] = call.vector
-        if self._tell is not None:
-            self._tell(handle.name, call)
+        if self._on_end is not None:
+            self._on_end(handle.name, call)
         if not self._pending or self.has_enough:
             self._is_settled = True
             if self._waiter is not None and not self._waiter.done():

@@ -67,7 +67,7 @@ class Call:
         """From when it was first sent until it ended."""
         self.overran = False
         """The provider had a fair share of the deadline, and used it up."""
-        self.batch: Batch | None = None
+        self.batch: CallBatch | None = None
         self.attempts = 0
         """How often the item has left for the provider."""
         self.n_refused = 0
@@ -170,7 +170,7 @@ class Call:
         self._caller.watch(self.expires_at)
 
 
-class Batch:
+class CallBatch:
     """Calls that share a request. Its task is cancelled once nobody is waiting for it."""
 
     def __init__(self, size: int) -> None:

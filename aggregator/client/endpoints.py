@@ -1,4 +1,4 @@
-"""One attempt at one request, over HTTP or to a local function.
+"""One attempt at one request, over HTTP or to a Python function.
 
 Whatever goes wrong leaves here as a `RequestError` in our own words: the messages of httpx, of a
 protocol's bugs and of a user's function may all quote an item or a key.

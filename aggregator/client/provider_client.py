@@ -14,7 +14,7 @@ from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
 
 from aggregator._results import Failure, FailureKind
 from aggregator.client.budget import Budget
-from aggregator.client.calls import Batch, Call, still_waiting
+from aggregator.client.calls import Call, CallBatch, still_waiting
 from aggregator.client.errors import RequestError
 from aggregator.client.handle import ProviderHandle
 from aggregator.client.health import Attempt
@@ -49,8 +49,8 @@ class ProviderClient:
         self._endpoint = handle.open_endpoint(transport)
         self._secrets = handle.secrets
         self._slots = asyncio.Semaphore(handle.concurrency)
-        self._filling: Batch | None = None
-        self._batches: dict[asyncio.Task[None], Batch] = {}
+        self._filling: CallBatch | None = None
+        self._batches: dict[asyncio.Task[None], CallBatch] = {}
         self._is_refusing = False
 
     def submit(self, call: Call) -> None:
@@ -80,14 +80,14 @@ class ProviderClient:
         await self.drain()
         await self._endpoint.aclose()
 
-    def _start_batch(self, size: int) -> Batch:
-        batch = Batch(size)
+    def _start_batch(self, size: int) -> CallBatch:
+        batch = CallBatch(size)
         batch.task = self._loop.create_task(self._run(batch))
         batch.task.add_done_callback(self._finish)
         self._batches[batch.task] = batch
         return batch
 
-    async def _run(self, batch: Batch) -> None:
+    async def _run(self, batch: CallBatch) -> None:
         if not batch.is_sealed:
             await asyncio.sleep(LINGER_SECONDS)
         try:
@@ -112,7 +112,7 @@ class ProviderClient:
                 message = f"sending raised {type(error).__name__}"
                 call.end(Failure(FailureKind.CONNECTION, message) if error else _CLOSED)
 
-    async def _deliver(self, batch: Batch, calls: list[Call], *, is_split: bool) -> None:
+    async def _deliver(self, batch: CallBatch, calls: list[Call], *, is_split: bool) -> None:
         try:
             try:
                 await self._attempt(batch, calls)
@@ -123,7 +123,7 @@ class ProviderClient:
             await self._split_or_fail(error, batch, calls)
 
     async def _retry(
-        self, first_error: RequestError, batch: Batch, calls: list[Call], is_split: bool
+        self, first_error: RequestError, batch: CallBatch, calls: list[Call], is_split: bool
     ) -> None:
         """Attempt a failed request again while that is worth it, and else raise its last error."""
         health, retries_left = self._health, self._provider.retries
@@ -154,7 +154,9 @@ class ProviderClient:
         )
         await retrying(self._attempt, batch, calls)
 
-    async def _split_or_fail(self, error: RequestError, batch: Batch, calls: list[Call]) -> None:
+    async def _split_or_fail(
+        self, error: RequestError, batch: CallBatch, calls: list[Call]
+    ) -> None:
         waiting = still_waiting(calls)
         if error.blames_item and len(waiting) > 1 and not self._health.is_closed_to(calls[0]):
             # Halving finds a bad item in a few round trips, and its neighbours still get answers.
@@ -167,7 +169,7 @@ class ProviderClient:
             for call in waiting:
                 call.end(error.failure)
 
-    async def _attempt(self, batch: Batch, calls: list[Call]) -> None:
+    async def _attempt(self, batch: CallBatch, calls: list[Call]) -> None:
         """Make one attempt, and repeat it at once if the reply shows which option to change."""
         while waiting := still_waiting(calls):
             for call in waiting:
@@ -182,7 +184,7 @@ class ProviderClient:
                 finally:
                     self._health.end_turn(calls)
 
-    async def _take_turn(self, batch: Batch, calls: list[Call]) -> None:
+    async def _take_turn(self, batch: CallBatch, calls: list[Call]) -> None:
         turn_at = await self._health.wait(calls)
         batch.is_sealed = True
         if not ((waiting := still_waiting(calls)) and self._is_covered(waiting[0])):
@@ -194,7 +196,7 @@ class ProviderClient:
                 if waiting := still_waiting(calls):
                     await self._exchange(batch, waiting, turn_at)
 
-    async def _exchange(self, batch: Batch, calls: list[Call], sent_at: float) -> None:
+    async def _exchange(self, batch: CallBatch, calls: list[Call], sent_at: float) -> None:
         items, protocol = [call.payload.data for call in calls], self._handle.protocol
         request = self._endpoint.prepare(items, protocol)
         batch.sent_at = sent_at

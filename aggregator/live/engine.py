@@ -35,7 +35,7 @@ from aggregator.live.local_first import LocalFirst
 from aggregator.live.overview import overall_audit, overall_scorecard, overall_weights
 from aggregator.live.recorded_labels import RecordedLabels
 from aggregator.live.results import decide, overall_result, result_of
-from aggregator.live.session import Session
+from aggregator.live.session import LoopSession
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.stream.stream import Vectors
 
@@ -53,9 +53,9 @@ class Engine:
     transport: httpx.AsyncBaseTransport | None
     local: LocalFirst | None = None
     recorded_labels: RecordedLabels | None = None
-    _session: Session | None = None
+    _session: LoopSession | None = None
 
-    def session(self) -> Session:
+    def session(self) -> LoopSession:
         """Return the session on the running event loop, and start one if there is none."""
         session = self._session
         if session is not None and session.is_open:
@@ -68,7 +68,7 @@ class Engine:
                 )
         backend = self.backend
         client = ClientSession(self.transport, backend.budget, self.fetcher.ledger, backend.limiter)
-        self._session = Session(backend, client, self.pull_labels, self.close_files)
+        self._session = LoopSession(backend, client, self.pull_labels, self.close_files)
         return self._session
 
     async def __aenter__(self) -> Self:

@@ -165,7 +165,7 @@ class Fetcher:
             is_selective=route.is_selective,
             budget_refusal=refusal,
             fingerprint=fingerprint,
-            replaced=route.made_good(fresh),
+            replaced=route.stood_in_for(fresh),
         )
 
     def _route(

@@ -12,7 +12,7 @@ from aggregator.client.session import ClientSession
 _log = logging.getLogger("aggregator")
 
 
-class Session:
+class LoopSession:
     """Keeps the connections open and the files written.
 
     Its saving task also tidies up when `asyncio.run` cancels it, so an aggregator that was never

@@ -80,17 +80,17 @@ def written_label(text: str, labels: Sequence[str]) -> str | Failure:
         return answer
     if THOUGHT_BEGINS.match(answer) or len(answer) > _LONGEST_ANSWER:
         return unread("the model never came to an answer; add options.examples")
-    reader = _Reader(labels)
-    stated = list(reader.statements(_FENCE.sub("", answer).strip()))
+    finder = _LabelFinder(labels)
+    stated = list(finder.statements(_FENCE.sub("", answer).strip()))
     # An explicit "Answer: x" outranks the rest, even where x is no label.
     explicit = [
         value
         for key, value in stated
         if _ANSWER_KEY.search(key)
-        and (reader.label(value) or len(value.split()) <= _MOST_WORDS_IN_A_LABEL)
+        and (finder.label(value) or len(value.split()) <= _MOST_WORDS_IN_A_LABEL)
     ]
-    found = {reader.label(value) for value in explicit or (value for _, value in stated)} - {None}
-    if len(found) > 1 or (found and reader.is_taken_back(answer, found)):
+    found = {finder.label(value) for value in explicit or (value for _, value in stated)} - {None}
+    if len(found) > 1 or (found and finder.is_taken_back(answer, found)):
         return unread("the model named several labels; add options.examples")
     if label := next(iter(found), None):
         return label
@@ -101,7 +101,7 @@ def written_label(text: str, labels: Sequence[str]) -> str | Failure:
     return bare
 
 
-class _Reader:
+class _LabelFinder:
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = sorted(
             ((folded(label), label) for label in labels), key=lambda x: -len(x[0])

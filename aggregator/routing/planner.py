@@ -24,8 +24,8 @@ PriceOf = Callable[[str], float | None]
 
 
 @dataclass(frozen=True)
-class Plan:
-    era: int
+class FrugalPlan:
+    version: int
     """A plan that was begun before the providers changed or drifted is out of date."""
     order: list[str]
     stops: dict[str, list[Stop]]
@@ -52,9 +52,9 @@ class Planner:
         # Only a fresh state uses the seed, or each short run would repeat the same draws.
         self._rng = np.random.default_rng(None if self._n_items else seed)
         self._candidates: tuple[Candidate, ...] = ()
-        self._plan: Plan | None = None
+        self._plan: FrugalPlan | None = None
         self._price_of: PriceOf | None = None
-        self._plan_at = self._era = 0
+        self._plan_at = self._version = 0
 
     @property
     def _n_items(self) -> int:
@@ -78,7 +78,7 @@ class Planner:
         self._price_of = price_of
         known = {candidate.name for candidate in self._candidates}
         self._candidates, self._plan = tuple(candidates), None
-        self._era += 1
+        self._version += 1
         self._plan_at = max(WARM_UP, min(self._plan_at, self._n_learnt))
         for candidate in candidates:
             models = (self._models[question] for question in candidate.questions)
@@ -87,7 +87,7 @@ class Planner:
                 self.warm_up()
 
     def warm_up(self) -> None:
-        self._plan, self._era = None, self._era + 1
+        self._plan, self._version = None, self._version + 1
         self._plan_at = max(WARM_UP, self._n_learnt + TRUSTED_OVERLAP)
 
     def route(
@@ -126,7 +126,7 @@ class Planner:
             route.skip(route.spare, f"max_providers is {self._cap}")
         return route
 
-    def _open(self, question: str, plan: Plan, order: list[str]) -> OpenQuestion:
+    def _open(self, question: str, plan: FrugalPlan, order: list[str]) -> OpenQuestion:
         model, stops = self._models[question], plan.stops.get(question, [])
         # A provider that has just left may still be on this item's route.
         others = {each.name for each in self._candidates if question not in each.questions}
@@ -155,7 +155,7 @@ class Planner:
         early = (_RANDOM_AT_FIRST / max(self._n_items, 1)) ** 2
         return max(early, _RANDOM_SHARE_UNDER_A_CAP)
 
-    def due_work(self) -> Callable[[], Plan] | None:
+    def due_work(self) -> Callable[[], FrugalPlan] | None:
         """Return the making of a new plan, if one is due. It may run on another thread."""
         if not self._allowed:
             return None
@@ -170,19 +170,19 @@ class Planner:
             for question, model in self._models.items()
             if len(columns := np.flatnonzero([question in each.questions for each in candidates]))
         }
-        return partial(self._make_plan, self._era, candidates, recent)
+        return partial(self._make_plan, self._version, candidates, recent)
 
     def plan_if_due(self) -> None:
         if work := self.due_work():
             self.adopt(work())
 
-    def adopt(self, plan: Plan) -> None:
-        if plan.era == self._era:
+    def adopt(self, plan: FrugalPlan) -> None:
+        if plan.version == self._version:
             self._plan = plan
 
     def _make_plan(
-        self, era: int, candidates: tuple[Candidate, ...], recent: dict[str, "_Recent"]
-    ) -> Plan:
+        self, version: int, candidates: tuple[Candidate, ...], recent: dict[str, "_Recent"]
+    ) -> FrugalPlan:
         """One call answers all of a provider's questions, so they share one order of asking."""
         recent = {name: each for name, each in recent.items() if len(each.answers.votes)}
         costs, points = costs_of(candidates), np.zeros(len(candidates))
@@ -205,7 +205,7 @@ class Planner:
             )
             for name, each in recent.items()
         }
-        return Plan(era, [candidates[j].name for j in order], stops)
+        return FrugalPlan(version, [candidates[j].name for j in order], stops)
 
 
 class _Recent:

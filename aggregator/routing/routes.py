@@ -92,7 +92,7 @@ class Route:
                 self.waiting.append(stand_in)
                 del self.skipped[stand_in]
 
-    def made_good(self, answered: Collection[str]) -> list[str]:
+    def stood_in_for(self, answered: Collection[str]) -> list[str]:
         """Return those for which a stand-in answered, or that stand-in's own stand-in."""
         names: list[str] = []
         for name, stand_in in reversed(self.replaced.items()):

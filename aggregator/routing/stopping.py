@@ -107,29 +107,29 @@ class _Trial:
         features, labels = _features(probabilities)
         self.harms = (labels != final) * np.maximum(harms[labels], harms[final])
         self.size, self.savings, self.changes = size, savings, labels != final
-        self._worth = float(np.log(max(savings.mean(), 1e-300)))
+        self._log_saving = float(np.log(max(savings.mean(), 1e-300)))
         n_classes = probabilities.shape[1]
         self._fit = _fit_risk(features, labels, self.changes, n_classes)
         # Each item is judged by a fit that hasn't seen it, or the risks would look too low.
-        self.dearness = np.empty(len(final))
+        self.risk_for_saving = np.empty(len(final))
         folds = np.arange(len(final)) % 4
         for is_out in folds == np.arange(4)[:, None]:
             seen = features[~is_out], labels[~is_out], self.changes[~is_out]
             slopes, offsets = _fit_risk(*seen, n_classes)
             risks = features[is_out] @ slopes + offsets[labels[is_out]]
-            self.dearness[is_out] = risks - self._worth
+            self.risk_for_saving[is_out] = risks - self._log_saving
 
     def as_stop(self, tolerance: float) -> Stop:
-        return Stop(self.size, *self._fit, tolerance + self._worth)
+        return Stop(self.size, *self._fit, tolerance + self._log_saving)
 
 
 def _best_tolerance(trials: tuple[_Trial, ...], most_changes: float) -> tuple[float, float]:
-    dearness = np.array([trial.dearness for trial in trials])
-    tolerances = np.quantile(dearness, np.linspace(0, 1, _N_TOLERANCES)) + 1e-9
-    is_open = np.ones((len(tolerances), dearness.shape[1]), dtype=bool)
+    risk_for_saving = np.array([trial.risk_for_saving for trial in trials])
+    tolerances = np.quantile(risk_for_saving, np.linspace(0, 1, _N_TOLERANCES)) + 1e-9
+    is_open = np.ones((len(tolerances), risk_for_saving.shape[1]), dtype=bool)
     savings, changes = np.zeros(len(tolerances)), np.zeros(len(tolerances))
     for trial in trials:
-        stops = is_open & (trial.dearness <= tolerances[:, None])
+        stops = is_open & (trial.risk_for_saving <= tolerances[:, None])
         savings += stops @ trial.savings
         changes += stops @ trial.harms
         is_open &= ~stops

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from aggregator import Aggregator, Failure, FailureKind
 from aggregator.client.asking import asking
 from aggregator.client.call_group import CallGroup
-from aggregator.client.calls import Batch, Call
+from aggregator.client.calls import Call, CallBatch
 from aggregator.config.task import Task
 from tests.client.fakes import CLASSES, Gate, collect, local, row
 
@@ -57,7 +57,7 @@ async def test_answered_calls_are_freed_without_the_garbage_collector():
         try:
             results = await collect(aggregator, ["yes"] * 50)
             gc.collect()
-            in_cycles = [each for each in gc.garbage if type(each) in (Batch, Call, CallGroup)]
+            in_cycles = [each for each in gc.garbage if type(each) in (CallBatch, Call, CallGroup)]
         finally:
             gc.set_debug(0)
             gc.garbage.clear()
