@@ -11,7 +11,7 @@ from rich.table import Table
 
 from aggregator._errors import InputError
 from aggregator._items import Item
-from aggregator.cli.diagnostics import Diagnosis, check_config
+from aggregator.cli.diagnostics import UNMAPPED, Diagnosis, check_config
 from aggregator.cli.output import SOME_FAILED, plain_console, printable
 from aggregator.cli.samples import (
     DEFAULT_CONFIG,
@@ -81,13 +81,17 @@ def _example(given: str, sensitivity: int, *, is_file: bool) -> tuple[str, Item]
 
 
 def _show(diagnosis: Diagnosis, console: Console) -> None:
-    verdict, colour = ("DOUBTFUL", "yellow") if diagnosis.doubts else ("ok", "green")
-    verdict, colour = ("FAILED", "red") if diagnosis.problem else (verdict, colour)
+    if diagnosis.problem:
+        verdict, colour = "FAILED", "red"
+    elif diagnosis.doubts:
+        verdict, colour = "DOUBTFUL", "yellow"
+    else:
+        verdict, colour = "ok", "green"
     latency = "" if diagnosis.seconds is None else f" in {diagnosis.seconds * 1000:.0f} ms"
     console.print(f"{printable(diagnosis.provider)}: {verdict}{latency}", style=f"bold {colour}")
     if diagnosis.readings:
         table = Table("its label", diagnosis.kind or "", "your class", box=None)
-        readings = sorted(diagnosis.readings, key=lambda reading: reading.becomes != "(unmapped)")
+        readings = sorted(diagnosis.readings, key=lambda reading: reading.becomes != UNMAPPED)
         for reading in readings[:_MOST_LABELS_SHOWN]:
             table.add_row(reading.label, reading.value, reading.becomes)
         if len(readings) > _MOST_LABELS_SHOWN:

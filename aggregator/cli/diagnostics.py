@@ -12,18 +12,20 @@ from aggregator._errors import ConfigError
 from aggregator._items import Item
 from aggregator._results import Failure
 from aggregator._validation import suggest
-from aggregator.client.alignment import Aligner, Unusable, is_quotable
+from aggregator.client.alignment import Aligner, Unusable, is_quotable, without_numpy
+from aggregator.client.asking import ProviderConfigError
 from aggregator.client.handle import ProviderHandle
 from aggregator.client.splitting import ByClass, ByQuestion
-from aggregator.config.provider import Provider
 from aggregator.config.settings import load_settings
 from aggregator.config.task import YES, Task
 from aggregator.ensemble.answers import Floats
 from aggregator.live.assembly import build_engine
+from aggregator.live.fetch_result import FetchResult
 from aggregator.live.fetcher import FetchProgress
 
 _ONE_BY_ONE = {"providers": (), "cache": None, "frugal": None, "max_providers": None}
 _HIDDEN = "(not shown)"
+UNMAPPED = "(unmapped)"
 _MAY_BE_A_SCORE = (
     "Its answer was a number, and was read as a position in `labels`. If it is a score, set "
     'answer = "score" and `cuts`. To be sure, give an --example of each class.'
@@ -66,53 +68,58 @@ async def check_config(
     for name, _ in examples:
         if name not in task.outputs:
             raise ConfigError(f"--example: {name!r} is not a class; {suggest(name, task.outputs)}")
-    everyone = {provider.name for provider in settings.providers}
     engine = build_engine(settings.changed(**_ONE_BY_ONE), keeps_learning=False)
-    session, registry = engine.session(), engine.fetcher.registry
+    session, fetcher = engine.session(), engine.fetcher
+    items, classes = [item for _, item in examples] or [sample], [name for name, _ in examples]
 
-    async def check(provider: Provider) -> Diagnosis:
-        tried = [await ask(provider, item) for item in [each for _, each in examples] or [sample]]
-        return _judged(tried, [name for name, _ in examples], task)
-
-    async def ask(provider: Provider, sample: Item) -> Diagnosis:
-        name, progress = provider.name, FetchProgress()
-        progress.declined_by = everyone - {name}
+    async def check(name: str) -> Diagnosis:
         if name in problems:
-            return Diagnosis(name, problems[name].removeprefix(f"provider {name!r}: "))
-        fetched = await engine.fetcher.fetch(session.client, sample, bulk=True, progress=progress)
-        if name not in fetched.calls:
-            why = fetched.skipped.get(name)
-            why = fetched.shortfall(task.questions[0]) if fetched.is_over_budget else why
-            return Diagnosis(name, str(fetched.withheld.get(name) or why))
-        call, handle = fetched.calls[name], fetched.handles[name]
-        parts = _parts(call.raw, handle)
-        return Diagnosis(
-            name,
-            problem=str(call.cause) if call.cause else None,
-            seconds=call.seconds,
-            kind=handle.aligner.kind,
-            readings=[each for part in parts for each in _readings(*part, handle, task)],
-            answer={} if call.vector is None else _by_output(call.vector, handle, task),
-            doubts=[_MAY_BE_A_SCORE]
-            * any(_may_be_a_score(raw, aligner, handle) for _, raw, aligner in parts),
-        )
+            return Diagnosis(name, problems[name])
+        progress, tried = FetchProgress(), []
+        progress.not_to_ask = fetcher.registry.handles.keys() - {name}
+        for item in items:
+            fetched = await fetcher.fetch(session.client, item, bulk=True, progress=progress)
+            tried.append(_diagnose(name, fetched, task))
+        return _judged(tried, classes, task) if examples else tried[0]
 
     try:
         problems = {}
         for provider in settings.providers:
             try:
-                registry.add([provider.model_copy(update={"retries": 0})])
+                fetcher.registry.add([provider.model_copy(update={"retries": 0})])
+            except ProviderConfigError as error:
+                problems[provider.name] = error.problem
             except ConfigError as error:
                 problems[provider.name] = str(error)
-        return await asyncio.gather(*map(check, settings.providers))
+        return await asyncio.gather(*(check(provider.name) for provider in settings.providers))
     finally:
         await session.aclose()
 
 
+def _diagnose(name: str, fetched: FetchResult, task: Task) -> Diagnosis:
+    if name not in fetched.calls:
+        why = fetched.skipped.get(name)
+        if fetched.is_over_budget:
+            why = fetched.shortfall(task.questions[0])
+        return Diagnosis(name, str(fetched.withheld.get(name) or why))
+    call, handle = fetched.calls[name], fetched.handles[name]
+    parts = _parts(call.raw, handle)
+    may_be_a_score = any(_may_be_a_score(raw, aligner, handle) for _, raw, aligner in parts)
+    return Diagnosis(
+        name,
+        problem=str(call.cause) if call.cause else None,
+        seconds=call.seconds,
+        kind=handle.aligner.kind,
+        readings=[each for part in parts for each in _readings(*part, handle, task)],
+        answer={} if call.vector is None else _by_output(call.vector, handle, task),
+        doubts=[_MAY_BE_A_SCORE] if may_be_a_score else [],
+    )
+
+
 def _judged(tried: list[Diagnosis], classes: list[str], task: Task) -> Diagnosis:
     """Any provider makes mistakes, but one that misses half of the examples is being misread."""
-    if not classes or (failed := [each for each in tried if each.problem]):
-        return failed[0] if classes else tried[0]
+    if failed := [each for each in tried if each.problem]:
+        return failed[0]
     pairs = [
         (name, _rivals(name, each.answer, task))
         for name, each in zip(classes, tried, strict=True)
@@ -151,18 +158,20 @@ def _rivals(output: str, answer: dict[str, float], task: Task) -> dict[str, floa
 
 def _parts(raw: Any, handle: ProviderHandle) -> list[tuple[str, Any, Aligner | ByClass]]:
     """Return each question with its part of the reply, and what reads that."""
-    raw, aligner = raw.tolist() if hasattr(raw, "tolist") else raw, handle.aligner
+    raw, aligner = without_numpy(raw), handle.aligner
     if raw is None or isinstance(raw, Failure):
         return []
     if isinstance(aligner, ByQuestion):
-        found = [(name, aligner.find(name, raw), own) for name, own in aligner.aligners.items()]
+        found = [
+            (name, without_numpy(aligner.find(name, raw)), own)
+            for name, own in aligner.aligners.items()
+        ]
         return [part for part in found if not isinstance(part[1], Failure)]
     return [("", raw, aligner)]
 
 
 def _may_be_a_score(raw: Any, aligner: Aligner | ByClass, handle: ProviderHandle) -> bool:
-    value = raw.tolist() if hasattr(raw, "tolist") else raw
-    value = value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    value = raw[0] if isinstance(raw, list | tuple) and len(raw) == 1 else raw
     is_number = aligner.kind == "label" and type(value) in (int, float)
     if not is_number or not math.isfinite(value):
         return False
@@ -175,10 +184,11 @@ def _readings(
     question: str, raw: Any, aligner: Aligner | ByClass, handle: ProviderHandle, task: Task
 ) -> list[LabelReading]:
     own = (output for output, (name, _) in task.outputs.items() if name == question or not question)
-    outcomes, raw = [*own, "(dropped)"], raw.tolist() if hasattr(raw, "tolist") else raw
+    outcomes = [*own, "(dropped)"]
     if aligner.kind == "score" and not task.is_multi_label:
-        shown = f"{raw:.3g}" if type(raw) in (int, float) else ""
-        return [LabelReading("(one score)", shown, "by `cuts`")] if shown else []
+        if type(raw) not in (int, float):
+            return []
+        return [LabelReading("(one score)", f"{raw:.3g}", "by `cuts`")]
     readings = []
     for label, value in _pairs(raw, aligner):
         target = aligner.target_of(label)
@@ -187,7 +197,7 @@ def _readings(
             LabelReading(
                 label=str(label) if is_safe else _HIDDEN,
                 value=f"{value:.3g}" if isinstance(value, float) else "",
-                becomes="(unmapped)" if target is None else outcomes[target],
+                becomes=UNMAPPED if target is None else outcomes[target],
             )
         )
     return readings

@@ -25,18 +25,21 @@ class Unusable(Exception):
 
 
 class _Unmapped(Exception):
-    pass
+    def __init__(self, label: str) -> None:
+        self.label = label
 
 
 class LabelMap:
     """Finds the class for a provider's label. Index K stands for "dropped"."""
 
     def __init__(self, provider: Provider, classes: Sequence[str]) -> None:
-        self.dropped = len(classes)
+        self._classes, self.dropped = classes, len(classes)
         self._exact = {name: k for k, name in enumerate(classes)}
-        declared = {
-            label: self._class_index(to, classes) for label, to in provider.label_map.items()
-        }
+        declared = {}
+        for label, name in provider.label_map.items():
+            if name not in classes:
+                raise ConfigError(f"label_map: {name!r} is not a class; {suggest(name, classes)}")
+            declared[label] = classes.index(name)
         for label in provider.drop_labels:
             if label in declared:
                 raise ConfigError(f"{label!r} is in both label_map and drop_labels; keep one")
@@ -51,11 +54,14 @@ class LabelMap:
         found = self._exact.get(label)
         return self._folded.get(label.strip().casefold()) if found is None else found
 
-    @staticmethod
-    def _class_index(name: str, classes: Sequence[str]) -> int:
-        if name not in classes:
-            raise ConfigError(f"label_map: {name!r} is not a class; {suggest(name, classes)}")
-        return classes.index(name)
+    def require(self, label: str) -> int:
+        """Find the class for one of the provider's declared `labels`."""
+        if (found := self.find(label)) is None:
+            raise ConfigError(
+                f"labels: {label!r} is not a class ({suggest(label, self._classes)}); "
+                "if it is the provider's own name, add it to `label_map` or `drop_labels`"
+            )
+        return found
 
 
 def _fold(targets: Mapping[str, int]) -> dict[str, int | None]:
@@ -73,7 +79,7 @@ class Aligner:
         self.label_map = LabelMap(provider, classes)
         self._n_classes = len(classes)
         self._otherwise = self._find_otherwise(provider.otherwise, classes)
-        self._positions = self._map_declared_labels(classes)
+        self._positions = np.array([self.label_map.require(label) for label in self.labels])
         self._is_numbered = any(label.lstrip("-").isdigit() for label in self.labels)
         reached = np.bincount(self._positions, minlength=len(classes) + 1)[:-1] > 0
         if self._otherwise is not None:
@@ -104,18 +110,19 @@ class Aligner:
         """Align one answer. An error quotes a label only if it shares no word with `secrets`."""
         if isinstance(raw, Failure):
             return raw
+        raw = without_numpy(raw)
         try:
-            if hasattr(raw, "tolist"):
-                raw = raw.tolist()
-            read = {"label": self._one_hot, "score": self._between_cuts}.get(
-                self.kind, self._totals
-            )
-            totals = read(raw)
+            if self.kind == "label":
+                totals = self._one_hot(raw)
+            elif self.kind == "score":
+                totals = self._between_cuts(raw)
+            else:
+                totals = self._totals(raw)
             return self._without_dropped(totals)
         except Unusable as unusable:
             return unusable.failure
         except _Unmapped as unmapped:
-            return unmapped_label(str(unmapped), secrets)
+            return unmapped_label(unmapped.label, secrets)
 
     def target_of(self, label: Any) -> int | None:
         """Return the label's class, K if it is dropped, or None if it is unmapped."""
@@ -254,30 +261,22 @@ class Aligner:
         if isinstance(label, float) and label.is_integer():
             label = int(label)
         if not isinstance(label, str | int):
-            advice = '; for a score, set answer = "score" and `cuts`' * isinstance(label, float)
-            raise Unusable(f"expected a label, as text or a whole number{advice}")
+            message = "expected a label, as text or a whole number"
+            if isinstance(label, float):
+                message += '; for a score, set answer = "score" and `cuts`'
+            raise Unusable(message)
         target = self.label_map.find(str(label))
         # A number is a position in `labels`, unless the labels are numbers themselves.
         is_position = type(label) is int and not self._is_numbered
         if target is None and is_position and 0 <= int(label) < len(self.labels):
             return int(self._positions[int(label)])
         if target is None or (target != self.label_map.dropped and not self.covers[target]):
-            raise _Unmapped(label)
+            raise _Unmapped(str(label))
         return target
 
     def _unnamed(self, targets: Ints) -> Ints:
         is_named = np.bincount(targets, minlength=self._n_classes + 1)[:-1] > 0
         return np.flatnonzero(self.covers & ~is_named)
-
-    def _map_declared_labels(self, classes: Sequence[str]) -> Ints:
-        positions = [self.label_map.find(label) for label in self.labels]
-        if None in positions:
-            label = self.labels[positions.index(None)]
-            raise ConfigError(
-                f"labels: {label!r} is not a class ({suggest(label, classes)}); "
-                "if it is the provider's own name, add it to `label_map` or `drop_labels`"
-            )
-        return np.array(positions)
 
     def _find_otherwise(self, name: str | None, classes: Sequence[str]) -> int | None:
         if name is None:
@@ -308,6 +307,11 @@ class Aligner:
         if self.kind == "label" and provider.scale:
             raise ConfigError('`scale` divides numbers, so it does nothing for answer = "label"')
         return cuts
+
+
+def without_numpy(raw: Any) -> Any:
+    """Turn an array or a tensor into lists, and leave anything else as it is."""
+    return raw.tolist() if hasattr(raw, "tolist") else raw
 
 
 def _is_named_pair(raw: list[Any]) -> bool:

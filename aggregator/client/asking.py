@@ -20,6 +20,15 @@ AnyAligner = Aligner | ByClass | ByQuestion
 _FOR_ONE_QUESTION = ("labels", "otherwise", "cuts")
 
 
+class ProviderConfigError(ConfigError):
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(name, problem)
+        self.name, self.problem = name, problem
+
+    def __str__(self) -> str:
+        return f"provider {self.name!r}: {self.problem}"
+
+
 class Asking(NamedTuple):
     protocol: Protocol | None
     aligner: AnyAligner
@@ -34,12 +43,18 @@ def asking(provider: Provider, task: Task) -> Asking:
                 "`questions` goes with [[questions]] tables. "
                 "To say which classes this provider knows, use `labels`"
             )
-        build = _single if task.is_single else _by_class if task.is_multi_label else _by_question
-        protocol, aligner = build(provider, task)
+        aligner: AnyAligner
+        if task.is_single:  # The whole reply is the answer, so there is nothing to split.
+            protocol = protocol_of(provider)
+            aligner = _aligner(provider, task.questions[0], protocol)
+        elif task.is_multi_label:
+            protocol, aligner = _by_class(provider, task)
+        else:
+            protocol, aligner = _by_question(provider, task)
         if protocol is not None:
             protocol.check_labels(aligner.labels)
     except ConfigError as error:
-        raise ConfigError(f"provider {provider.name!r}: {error}") from None
+        raise ProviderConfigError(provider.name, str(error)) from None
     covers = {name: aligner.covers[span] for name, span in task.spans.items()}
     return Asking(protocol, aligner, {name: mask for name, mask in covers.items() if mask.any()})
 
@@ -48,16 +63,12 @@ def providers_by_question(providers: Iterable[Provider], task: Task) -> dict[str
     """Refuse a question that too few of these providers answer."""
     covers = {provider.name: asking(provider, task).covers for provider in providers}
     found = {name: [each for each in covers if name in covers[each]] for name in task.by_name}
-    for question in task.questions if covers else ():
-        if (count := len(found[question.name])) < question.min_answers:
+    for question in task.questions:
+        count = len(found[question.name])
+        if covers and count < question.min_answers:
             problem = f"{count} providers answer it, and min_answers is {question.min_answers}"
             raise ConfigError(question.about(f"{problem}; add a provider that does"))
     return found
-
-
-def _single(provider: Provider, task: Task) -> tuple[Protocol | None, AnyAligner]:
-    protocol = protocol_of(provider)
-    return protocol, _aligner(provider, task.questions[0], protocol)
 
 
 def _by_class(provider: Provider, task: Task) -> tuple[Protocol | None, AnyAligner]:
@@ -73,18 +84,20 @@ def _by_class(provider: Provider, task: Task) -> tuple[Protocol | None, AnyAlign
 
 def _by_question(provider: Provider, task: Task) -> tuple[Protocol | None, AnyAligner]:
     readings = provider.questions or dict.fromkeys(task.by_name, Reading())
-    for name in readings.keys() - task.by_name:
-        raise ConfigError(f"questions: {name!r} is not a question; {suggest(name, task.by_name)}")
+    for name in readings:
+        if name not in task.by_name:
+            hint = suggest(name, task.by_name)
+            raise ConfigError(f"questions: {name!r} is not a question; {hint}")
     questions = [question for question in task.questions if question.name in readings]
     if len(questions) > 1 or readings[questions[0].name].path:
         changes = by_category(provider.preset, dict(provider))
         provider = provider.model_copy(update=changes)
-        for name in _FOR_ONE_QUESTION if len(questions) > 1 and not changes else ():
-            if getattr(provider, name) is not None:
-                raise ConfigError(
-                    f"`{name}` can describe only one question. Move it into `questions`, or if "
-                    'this provider answers only one, name that with questions = ["NAME"]'
-                )
+        given = [name for name in _FOR_ONE_QUESTION if getattr(provider, name) is not None]
+        if given and len(questions) > 1 and not changes:
+            raise ConfigError(
+                f"`{given[0]}` can describe only one question. Move it into `questions`, or if "
+                'this provider answers only one, name that with questions = ["NAME"]'
+            )
     protocol = protocol_of(provider)
     if isinstance(protocol, Prompted):
         protocol = _prompted(protocol, questions, readings)

@@ -70,10 +70,12 @@ class Budget:
             self._has_settled.set()
 
     async def _take(self, charges: Sequence[Charge]) -> str | None:
-        if (self._max_calls is not None and self._calls + len(charges) > self._max_calls) or (
-            self._max_cost is not None and self._cost + total_of(charges) > self._max_cost
-        ):
-            return OVER_BUDGET if charges else None
+        if not charges:
+            return None
+        if self._max_calls is not None and self._calls + len(charges) > self._max_calls:
+            return OVER_BUDGET
+        if self._max_cost is not None and self._cost + total_of(charges) > self._max_cost:
+            return OVER_BUDGET
         self._count(charges)
         return None
 
@@ -83,7 +85,8 @@ class Budget:
         for amount, is_estimate in charges:
             if amount:
                 self._cost += amount
-                self._estimated += amount * is_estimate
+            if is_estimate:
+                self._estimated += amount
 
     def _queue(self) -> asyncio.Lock:
         return self._queues.setdefault(asyncio.get_running_loop(), asyncio.Lock())

@@ -14,7 +14,7 @@ from aggregator.ensemble.answers import Floats
 from aggregator.privacy.payload import Payload
 
 IsEnough = Callable[[Mapping[str, Floats]], bool]
-_TOO_DEAR = Failure(
+_TOO_COSTLY = Failure(
     FailureKind.BUDGET,
     "this item alone could cost more than `max_cost`; raise that, or shorten the item",
 )
@@ -77,7 +77,7 @@ class CallGroup:
         charges = {each: each.pricing.charge_for(payloads[each].data) for each in payloads}
         unsent: dict[ProviderHandle, Failure] = {}
         if self._budget.could_never_afford([*charges.values()]):
-            unsent = dict.fromkeys(charges, _TOO_DEAR)
+            unsent = dict.fromkeys(charges, _TOO_COSTLY)
         elif refusal := await self._budget.reserve([*charges.values()]):
             # A provider that is failing would probably cost nothing, so it must not end the work.
             unsent = {each: _NO_ROOM for each in charges if each.health.n_lost}
@@ -88,7 +88,8 @@ class CallGroup:
         time_left = self.time_left
         calls = {Call(payloads[each], self, time_left, charges[each]): each for each in payloads}
         self._pending |= calls
-        self._is_settled &= not calls
+        if calls:
+            self._is_settled = False
         for call, handle in calls.items():
             self.calls[handle.name] = call
             call.n_earlier_failures = n_failures.get(handle.name, 0)

@@ -126,7 +126,8 @@ class Call:
         """Settle the charge. A sent attempt of unknown cost is charged all that was reserved."""
         if (charge := self.charge) is None:
             return
-        cost = charge.amount if cost is None or not charge.is_estimate else cost
+        if cost is None or not charge.is_estimate:
+            cost = charge.amount
         self.charge = None
         budget.settle(charge, None if self.is_paid_for else cost)
         if cost and not self.is_paid_for:

@@ -145,9 +145,11 @@ def error_from_status(
     should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
     transient = (kind in _TRANSIENT or status == 409) if should_retry is None else should_retry
     place = f"error {status} inside a reply" if is_inner else f"HTTP {status}"
+    if meant != status:
+        place += f", around a {meant}"
     return RequestError(
         kind,
-        f"{place}{f', around a {meant}' * (meant != status)}: {advice}",
+        f"{place}: {advice}",
         status=status,
         transient=transient and kind is not FailureKind.QUOTA,
         # MLServer, KServe and llama-server answer bad input with a 500.
@@ -162,12 +164,10 @@ def error_inside(reply: Any, headers: httpx.Headers, request: Any) -> RequestErr
     if not isinstance(reply, dict):
         return None
     choices = reply.get("choices")
-    choice = (
-        choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
-    )
-    if not (
-        error := reply.get("error") or choice.get("error") or choice.get("finish_reason") == "error"
-    ):
+    has_choice = isinstance(choices, list) and choices and isinstance(choices[0], dict)
+    choice = reply["choices"][0] if has_choice else {}
+    error = reply.get("error") or choice.get("error") or choice.get("finish_reason") == "error"
+    if not error:
         return None
     text = json.dumps({"error": error})[:_SEARCHED_BYTES]
     codes = re.findall(r'"(?:code|status|status_code)": "?([45]\d\d)\b', text)
@@ -200,22 +200,25 @@ def _kind_of(status: int, text: bytes) -> FailureKind:
 
 def _refused_parameter(body: bytes, request: Any) -> str | None:
     """Return the first of the request's own parameters that the error names."""
-    ours, text = set(_names_in(request)), body.decode(errors="replace")
-    said = re.findall(r'"param":\s*"(\w+)', text) or re.findall(
-        r"\w+", text[:_SEARCHED_FOR_A_PARAMETER]
-    )
+    text = body.decode(errors="replace")
+    words = re.findall(r'"param":\s*"(\w+)', text)
+    if not words:
+        words = re.findall(r"\w+", text[:_SEARCHED_FOR_A_PARAMETER])
     # Google's errors write max_output_tokens where its requests have maxOutputTokens.
-    plain = {name.replace("_", "").lower(): name for name in ours}
-    named = [plain[key] for word in said if (key := word.replace("_", "").lower()) in plain]
-    tables = {name for name in named if isinstance(request.get(name), dict)}
-    return next((name for name in named if name not in tables), None) or next(iter(named), None)
+    plain = {name.replace("_", "").lower(): name for name in _names_in(request)}
+    named = [plain[key] for word in words if (key := word.replace("_", "").lower()) in plain]
+    # A single setting says more than the table that holds it.
+    return min(named, key=lambda name: isinstance(request.get(name), dict), default=None)
 
 
 def _names_in(request: Any) -> Iterator[str]:
-    for name, value in request.items() if isinstance(request, dict) else ():
+    if not isinstance(request, dict):
+        return
+    for name, value in request.items():
         if name not in _CONTENT:
             yield name
-            yield from () if "schema" in name.lower() else _names_in(value)
+            if "schema" not in name.lower():
+                yield from _names_in(value)
 
 
 def requested_wait(headers: httpx.Headers, body: bytes) -> float | None:

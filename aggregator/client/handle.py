@@ -6,7 +6,7 @@ from itertools import compress
 import httpx
 
 from aggregator._errors import ConfigError
-from aggregator.client.asking import asking
+from aggregator.client.asking import ProviderConfigError, asking
 from aggregator.client.credentials import resolve_address
 from aggregator.client.endpoints import Endpoint, FunctionEndpoint, HttpEndpoint, is_async
 from aggregator.client.health import Health
@@ -46,7 +46,7 @@ class ProviderHandle:
                 self._address = resolve_address(provider, self.protocol)
             self.pricing = Pricing(provider, self.protocol, self.aligner.labels)
         except ConfigError as error:
-            raise ConfigError(f"provider {provider.name!r}: {error}") from None
+            raise ProviderConfigError(provider.name, str(error)) from None
 
     @property
     def secrets(self) -> list[str]:

@@ -42,23 +42,22 @@ class Pricing:
 
     def measure(self, protocol: Protocol | None) -> None:
         """Note what these options add to every item."""
-        if isinstance(self.price, TokenPrice) and protocol is not None:
-            with suppress(InputError):
-                request = protocol.build_request([""], self._labels)
-                self._prompt = tokens_in(json.dumps(request, ensure_ascii=False, default=str))
-                limit = (
-                    protocol.output_limit(self._labels) if isinstance(protocol, Prompted) else None
-                )
-                self._most_output = _limit_in(request) or limit or ROOM_TO_THINK
+        if not isinstance(self.price, TokenPrice) or protocol is None:
+            return
+        with suppress(InputError):
+            request = protocol.build_request([""], self._labels)
+            self._prompt = tokens_in(json.dumps(request, ensure_ascii=False, default=str))
+            limit = protocol.output_limit(self._labels) if isinstance(protocol, Prompted) else None
+            self._most_output = _limit_in(request) or limit or ROOM_TO_THINK
 
     @property
     def per_call(self) -> float | None:
         """The price for comparing providers. If by the token, it is the mean so far, or a guess."""
         if not isinstance(self.price, TokenPrice):
             return self.price
-        return float(
-            self._settled / self._n_settled if self._n_settled else self.likely(_USUAL_ITEM_TOKENS)
-        )
+        if self._n_settled:
+            return float(self._settled / self._n_settled)
+        return float(self.likely(_USUAL_ITEM_TOKENS))
 
     def charge_for(self, item: Any) -> Charge:
         if not isinstance(self.price, TokenPrice):

@@ -192,7 +192,7 @@ class ProviderClient:
         if self._ledger is None:
             await self._exchange(batch, waiting, turn_at)
         else:
-            async with _on_the_record(self._ledger, self._provider, waiting):
+            async with _in_ledger(self._ledger, self._provider, waiting):
                 if waiting := still_waiting(calls):
                     await self._exchange(batch, waiting, turn_at)
 
@@ -242,11 +242,8 @@ class ProviderClient:
         the token is never batched.
         """
         charge = call.charge
-        if (
-            charge
-            and charge.is_estimate
-            and charge != self._handle.pricing.charge_for(call.payload.data)
-        ):
+        pricing = self._handle.pricing
+        if charge and charge.is_estimate and charge != pricing.charge_for(call.payload.data):
             call.settle(self._budget)
             call.is_paid_for = False
         return call.is_paid_for
@@ -293,9 +290,7 @@ class ProviderClient:
 
 
 @asynccontextmanager
-async def _on_the_record(
-    ledger: Ledger, provider: Provider, calls: list[Call]
-) -> AsyncIterator[None]:
+async def _in_ledger(ledger: Ledger, provider: Provider, calls: list[Call]) -> AsyncIterator[None]:
     """Enter the calls in the ledger before the block may send them, and their outcomes after."""
     entries = ledger.draft(provider, [call.payload for call in calls])
     attempts_before = [call.attempts for call in calls]

@@ -13,7 +13,6 @@ from jmespath.exceptions import JMESPathError
 
 from aggregator._errors import ConfigError
 from aggregator._results import Failure, FailureKind
-from aggregator._validation import suggest
 from aggregator.client.alignment import (
     Aligner,
     LabelMap,
@@ -21,6 +20,7 @@ from aggregator.client.alignment import (
     as_numbers,
     require_between_zero_and_one,
     unmapped_label,
+    without_numpy,
 )
 from aggregator.client.calls import PartialAnswer
 from aggregator.config.provider import Provider
@@ -89,7 +89,7 @@ class ByQuestion(Splitter):
             self.covers[task.spans[name]] = aligner.covers
 
     def parts(self, raw: Any, secrets: object) -> Parts:
-        raw = raw.tolist() if hasattr(raw, "tolist") else raw
+        raw = without_numpy(raw)
         return {name: self._read(name, self.find(name, raw), secrets) for name in self.aligners}
 
     def find(self, name: str, raw: Any) -> Any:
@@ -109,11 +109,12 @@ class ByQuestion(Splitter):
 
     def _read(self, name: str, part: Any, secrets: object) -> Floats | Failure:
         aligner = self.aligners[name]
-        if name in self._takes_one_number and isinstance(part, Real | np.bool_):
-            shares = _yes_or_no(part, aligner.kind, aligner.scale, ())
-            is_reversed = self._task.by_name[name].classes[0] == YES
-            return shares[::-1] if is_reversed and not isinstance(shares, Failure) else shares
-        return aligner.align(part, secrets)
+        if not (name in self._takes_one_number and isinstance(part, Real | np.bool_)):
+            return aligner.align(part, secrets)
+        shares = _yes_or_no(part, aligner.kind, aligner.scale, ())
+        if isinstance(shares, Failure) or self._task.by_name[name].classes[0] == NO:
+            return shares
+        return shares[::-1]
 
 
 class ByClass(Splitter):
@@ -126,18 +127,14 @@ class ByClass(Splitter):
         self.label_map = LabelMap(provider, classes)
         self._is_declared = provider.labels is not None
         self._scale, self._cuts = provider.scale or 1, provider.cuts or ()
-        if (kind == "score") != (len(self._cuts) == 1) or len(self._cuts) > 1:
+        if len(self._cuts) != (1 if kind == "score" else 0):
             raise ConfigError(
                 'with multi_label, answer = "score" needs exactly one number in `cuts`, '
                 "and other kinds of answer take no `cuts`"
             )
         self._known: list[str] = []
         for label in self.labels:
-            if (k := self.label_map.find(label)) is None:
-                raise ConfigError(
-                    f"labels: {label!r} is not a class ({suggest(label, classes)}); "
-                    "if it is the provider's own name, add it to `label_map` or `drop_labels`"
-                )
+            k = self.label_map.require(label)
             if k != self.label_map.dropped and classes[k] not in self._known:
                 self._known.append(classes[k])
                 self.covers[task.spans[classes[k]]] = True
@@ -175,7 +172,7 @@ class ByClass(Splitter):
 
     def pairs(self, raw: Any) -> list[tuple[Any, Any]]:
         """Return each label in the reply, with what the provider said of it."""
-        raw = raw.tolist() if hasattr(raw, "tolist") else raw
+        raw = without_numpy(raw)
         if isinstance(raw, Mapping):
             return list(raw.items())
         values = list(raw) if isinstance(raw, list | tuple | set | frozenset) else [raw]

@@ -28,9 +28,9 @@ class Backlog:
     def has_room(self) -> bool:
         """Say whether to read on, which is worth it while some provider is short of work."""
         waiting = self._waiting.items()
-        if self.n_rows >= self._most_rows() or (
-            not self._may_defer and any(n >= self._too_many[name] for name, n in waiting)
-        ):
+        if self.n_rows >= self._most_rows():
+            return False
+        if not self._may_defer and any(n >= self._too_many[name] for name, n in waiting):
             return False
         return not self.n_rows or any(
             n < self._enough[name] and self.n_due[name] for name, n in waiting
@@ -52,7 +52,8 @@ class Backlog:
             if self._waiting[name] < self._too_many[name]:
                 self._waiting[name] += 1
                 taken.add(name)
-        self.n_rows += bool(taken)
+        if taken:
+            self.n_rows += 1
         return taken
 
     def call_ended(self, name: str) -> None:

@@ -55,9 +55,9 @@ class Passes:
                     writer.is_due_again[row] = True
                 if taken:
                     item = self._scanned.fingerprint_of(row)
-                    so_far = RowProgress(writer, backlog, row, taken, answers, item)
-                    so_far.is_random = is_random
-                    self._client.spawn(self._fetch(row, data, so_far))
+                    row_progress = RowProgress(writer, backlog, row, taken, answers, item)
+                    row_progress.is_random = is_random
+                    self._client.spawn(self._fetch(row, data, row_progress))
         await backlog.wait_until(lambda: self._errors or not backlog.n_rows)
         if self._errors:
             raise self._errors[0]
@@ -67,15 +67,16 @@ class Passes:
             return min(self._engine.fetcher.window(), self._n_fitting)
         return self._n_fitting
 
-    async def _fetch(self, row: int, data: Any, so_far: RowProgress) -> None:
+    async def _fetch(self, row: int, data: Any, row_progress: RowProgress) -> None:
         item, progress = Item(data, sensitivity=self._sensitivity), self._writer.progress
         try:
             fetched = await self._engine.fetcher.fetch(
-                self._client, item, bulk=True, progress=so_far
+                self._client, item, bulk=True, progress=row_progress
             )
-            so_far.finish(fetched)
+            row_progress.finish(fetched)
             progress.budget_refusal = progress.budget_refusal or fetched.budget_refusal
-            progress.rows_done += not (fetched.is_over_budget or self._writer.is_due_again[row])
+            if not (fetched.is_over_budget or self._writer.is_due_again[row]):
+                progress.rows_done += 1
             if self.is_choosing:
                 await self._engine.learn(fetched.by_question(self._engine.settings.task))
         except Exception as error:

@@ -126,10 +126,14 @@ class JournalWriter:
         kind, cell = failure.kind, (row, self.columns[name])
         is_final = is_abstention(failure)
         self.note(row, name, CallStatus.DECLINED if is_final else CallStatus.FAILED)
-        is_worth_it = kind in _WORTH_ANOTHER_TRY and self.providers[name].retries
-        self.n_failures[cell] += kind in MAY_BE_THE_ITEMS and self.n_failures[cell] < _MOST_COUNTED
-        self.n_tries[cell] += (not is_excused) if is_worth_it else TRIES_A_RUN
-        self.is_due_again[row] |= self.n_tries[cell] < TRIES_A_RUN
+        if kind in MAY_BE_THE_ITEMS and self.n_failures[cell] < _MOST_COUNTED:
+            self.n_failures[cell] += 1
+        if kind not in _WORTH_ANOTHER_TRY or not self.providers[name].retries:
+            self.n_tries[cell] += TRIES_A_RUN
+        elif not is_excused:
+            self.n_tries[cell] += 1
+        if self.n_tries[cell] < TRIES_A_RUN:
+            self.is_due_again[row] = True
         self.progress.note(name, failure)
         if self._is_strict and kind in (FailureKind.AUTH, FailureKind.QUOTA):
             self._stop(StoppedError(f"provider {name!r} failed with {failure}"))
@@ -177,7 +181,7 @@ class RowProgress(FetchProgress):
         """Only the providers in `names` may be asked now."""
         self._writer, self._backlog, self._row, self._names = writer, backlog, row, names
         self.answers, self.fingerprint = answers, fingerprint
-        self.declined_by = writer.providers.keys() - names
+        self.not_to_ask = writer.providers.keys() - names
         if writer.is_capped:
             history = writer.history
             self.seen_by = set(compress(history.viewers, history.has_seen[row].tolist()))

@@ -107,7 +107,7 @@ class FetchResult:
 
     def by_question(self, task: Task) -> dict[str, "FetchResult"]:
         """Return what each question got from the providers that answer it."""
-        if task.is_single:
+        if task.is_single:  # This only saves the CPU of a copy.
             return dict.fromkeys(task.by_name, self)
         return {name: self._part(task, name) for name in task.by_name}
 

@@ -39,8 +39,8 @@ class FetchProgress:
     fingerprint: bytes | None = None
     seen_by: Set[str] | None = None
     """Who has had the item before. If it is None, the fetcher goes by its own memory."""
-    declined_by: Set[str] = frozenset()
-    """These are not to be asked: they would give no vote either, or their turn comes later."""
+    not_to_ask: Set[str] = frozenset()
+    """These have already declined to vote, or their turn comes later."""
     n_failures: Mapping[str, int] = MappingProxyType({})
     deadline: float | None = None
     """In place of the settings' own."""
@@ -124,17 +124,14 @@ class Fetcher:
     ) -> FetchResult | None:
         """Return None, having sent nothing, if a provider left while the item was being cleaned."""
         handles, seconds = self.registry.handles, group.step_timeout
-        done = [n for n in handles if n in progress.answers or n in progress.declined_by]
+        done = [n for n in handles if n in progress.answers or n in progress.not_to_ask]
         providers = [handle.provider for name, handle in handles.items() if name not in done]
         item_hash = None if self.ledger is None else self.ledger.hash_of(item.data)
         verdicts = await self.privacy_filter.apply(item, providers, item_hash, seconds)
         payloads = {n: v for n, v in verdicts.items() if isinstance(v, Payload)}
         fingerprint = progress.fingerprint or self._key.hash(as_bytes(item.data, exact=True))[:8]
-        if (
-            self._asks_everyone
-            and len(payloads) == len(handles)
-            and handles is self.registry.handles
-        ):
+        is_for_everyone = self._asks_everyone and len(payloads) == len(handles)
+        if is_for_everyone and handles is self.registry.handles:
             return await self._ask_everyone(group, item, payloads, progress, fingerprint)
         requests = ((handles[name].provider, payload.data) for name, payload in payloads.items())
         claim = self._cache and self._cache.claim(requests, group.step_timeout)
@@ -249,17 +246,14 @@ class Fetcher:
             progress.sending(names, route.is_selective)
             is_settled = await group.settle(group.step_timeout if route.waiting else None)
             if route.spare:
-                replace(
-                    [n for n, call in group.calls.items() if call.failure and not call.attempts]
-                )
+                calls = group.calls.items()
+                replace([name for name, call in calls if call.failure and not call.attempts])
         route.skip(route.waiting, _ENOUGH)
         await group.settle()
         return None
 
     def _has_enough(self, vectors: Mapping[str, Floats]) -> bool:
         task, enough = self._settings.task, self._settings.enough_answers or 0
-        if task.is_single:
-            return len(vectors) >= enough
         # A question that fewer providers answer needs only those.
         return all(
             len(task.vectors_for(name, vectors)) >= min(enough, len(self.registry.answering(name)))

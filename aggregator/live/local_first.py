@@ -53,12 +53,12 @@ class LocalFirst:
     ) -> FetchResult:
         fetcher, progress, clock = self._fetcher, FetchProgress(), asyncio.get_running_loop().time
         spared = self._optional_for(item) if encoded.is_sure and not encoded.is_random else set()
-        progress.is_random, progress.declined_by = encoded.is_random, spared
+        progress.is_random, progress.not_to_ask = encoded.is_random, spared
         ends_at = clock() + self._settings.deadline
         fetched = await fetcher.fetch(client, item, bulk=bulk, progress=progress)
         if spared and self._is_disputed(local, fetched):
             spared = set()
-            progress.answers, progress.declined_by = fetched.vectors, set(fetched.failures)
+            progress.answers, progress.not_to_ask = fetched.vectors, set(fetched.failures)
             if not bulk:
                 progress.deadline = max(ends_at - clock(), _LEAST_SECONDS)
             rest = await fetcher.fetch(client, item, bulk=bulk, progress=progress)

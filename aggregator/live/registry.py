@@ -73,24 +73,11 @@ class ProviderRegistry:
             model.activate(answering := self.answering(question), exclusively=True)
             for name, handle in answering.items():
                 model.describe(name, handle.covers[question], handle.provider.family)
-            if not any(
-                model.weights().values()
-            ):  # There would be nothing to decide with meanwhile.
+            # With no weights, there would be nothing to decide with until the next refit.
+            if not any(model.weights().values()):
                 model.refit_if_due()
-        providers = [handle.provider for handle in handles.values()]
-        self._planner.set_candidates(
-            [
-                Candidate(
-                    p.name,
-                    handles[p.name].pricing.per_call,
-                    p.url is None if p.local is None else p.local,
-                    p.required,
-                    tuple(handles[p.name].covers),
-                )
-                for p in providers
-            ],
-            lambda name: handles[name].pricing.per_call,
-        )
+        candidates = [_as_candidate(handle) for handle in handles.values()]
+        self._planner.set_candidates(candidates, lambda name: handles[name].pricing.per_call)
 
     def _check(self, provider: Provider, others: Sequence[Provider]) -> None:
         if self._settings.max_cost is not None and provider.price is None and provider.url:
@@ -113,3 +100,14 @@ class ProviderRegistry:
                     f"providers {other.name!r} and {provider.name!r} share the account "
                     f"{provider.account!r}; give them the same rate_limit"
                 )
+
+
+def _as_candidate(handle: ProviderHandle) -> Candidate:
+    provider = handle.provider
+    return Candidate(
+        name=provider.name,
+        price=handle.pricing.per_call,
+        is_self_hosted=provider.url is None if provider.local is None else provider.local,
+        required=provider.required,
+        questions=tuple(handle.covers),
+    )

@@ -5,13 +5,7 @@ from typing import Any, ClassVar
 
 from aggregator._errors import ReplyError
 from aggregator._results import unread
-from aggregator.protocols.prompting import (
-    REFUSED,
-    Prompted,
-    as_image,
-    as_text,
-    as_written,
-)
+from aggregator.protocols.prompting import REFUSED, Prompted, as_image, as_text, as_written
 
 _CUTS = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from aggregator._errors import ReplyError
-from aggregator._results import unread
 from aggregator.protocols.prompting import (
     REFUSED,
+    UNFINISHED,
     Prompted,
     as_image,
     as_text,
@@ -44,10 +44,9 @@ class BedrockConverse(Prompted):
         if (ending := reply.get("stopReason")) in ("content_filtered", "guardrail_intervened"):
             return [REFUSED]
         if ending == "malformed_model_output":
-            return [unread("the model stopped before it had finished")]
-        if not isinstance(
-            blocks := reply.get("output", {}).get("message", {}).get("content"), list
-        ):
+            return [UNFINISHED]
+        blocks = reply.get("output", {}).get("message", {}).get("content")
+        if not isinstance(blocks, list):
             raise ReplyError("the reply has no 'output.message'; check `protocol` and `url`")
         text = "".join(block.get("text", "") for block in blocks)
         was_cut = ending in ("max_tokens", "model_context_window_exceeded")

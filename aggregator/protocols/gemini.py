@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from aggregator._errors import ReplyError
-from aggregator._results import unread
 from aggregator.protocols.prompting import (
     REFUSED,
+    UNFINISHED,
     Prompted,
     as_image,
     as_text,
@@ -52,7 +52,7 @@ class Gemini(Prompted):
         if (ending := candidates[0].get("finishReason", "STOP")) in _BLOCKS:
             return [REFUSED]
         if ending not in ("STOP", "MAX_TOKENS"):
-            return [unread("the model stopped before it had finished")]
+            return [UNFINISHED]
         parts = candidates[0].get("content", {}).get("parts", [])
         text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
         return [self.read_answer(text, labels, was_cut=ending == "MAX_TOKENS")]

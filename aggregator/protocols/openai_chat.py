@@ -54,9 +54,12 @@ class OpenAIChat(Prompted):
 
     def usual_limit(self, labels: Sequence[str]) -> int:
         """A token is at least a byte, and the spare ones allow for decoration."""
-        longest = max(len(reply.encode()) for reply in self._replies(labels).values())
-        longest = self._questionnaire.longest_reply() if self._questionnaire else longest
-        return ROOM_TO_THINK if self.reasoning else 8 + longest + 16 * self.asks_for_json
+        if self.reasoning:
+            return ROOM_TO_THINK
+        spare = 24 if self.asks_for_json else 8
+        if self._questionnaire:
+            return spare + self._questionnaire.longest_reply()
+        return spare + max(len(reply.encode()) for reply in self._replies(labels).values())
 
     def without(self, parameter: str) -> Self | None:
         if parameter == "reasoning_effort" and self.reasoning_effort == "none":

@@ -18,6 +18,7 @@ from aggregator.protocols.written import written_label
 ROOM_TO_THINK = 4096
 _ROOM_TO_EXPLAIN = 512
 REFUSED = Failure(FailureKind.NO_VOTE, "the model refused")
+UNFINISHED = unread("the model stopped before it had finished")
 CUT_OFF = unread(
     "the model ran out of tokens; raise options.max_tokens, or turn down its reasoning"
 )
@@ -94,11 +95,9 @@ class Prompted(Protocol):
         def answer(label: Any) -> str:
             if self._questionnaire:
                 return self._questionnaire.written(label)
-            return (
-                json.dumps({"label": label}, ensure_ascii=False)
-                if self.asks_for_json
-                else replies[label]
-            )
+            if self.asks_for_json:
+                return json.dumps({"label": label}, ensure_ascii=False)
+            return replies[label]
 
         return [
             {"role": role, "content": content}
@@ -118,9 +117,9 @@ class Prompted(Protocol):
     def read_answer(self, text: str, labels: Sequence[str], *, was_cut: bool) -> Any:
         if was_cut:
             return CUT_OFF
-        return (
-            self._questionnaire.read(text) if self._questionnaire else written_label(text, labels)
-        )
+        if self._questionnaire:
+            return self._questionnaire.read(text)
+        return written_label(text, labels)
 
     @property
     def asks_for_json(self) -> bool:

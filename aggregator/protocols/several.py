@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 from aggregator._errors import ConfigError
 from aggregator._results import Failure, unread
 from aggregator._validation import suggest
-from aggregator.protocols.written import THOUGHT_BEGINS, after_thinking, folded, written_label
+from aggregator.protocols.written import (
+    NO_ANSWER,
+    THOUGHT_BEGINS,
+    after_thinking,
+    folded,
+    written_label,
+)
 
 _LEFT_OUT = unread("the model left this question out; add options.examples")
 _UNREADABLE = unread("the model's answer could not be read; add options.examples")
@@ -83,7 +89,7 @@ class Questionnaire:
     def read(self, text: str) -> dict[str, str | Failure] | Failure:
         answer = after_thinking(text)
         if THOUGHT_BEGINS.match(answer) or len(answer) > _LONGEST_ANSWER:
-            return unread("the model never came to an answer; add options.examples")
+            return NO_ANSWER
         said: dict[str, list[Any]] = {}
         for key, value in self._pairs(answer):
             said.setdefault(key, []).append(value)
@@ -127,7 +133,9 @@ def _json_in(answer: str) -> Any:
 
 def _label(values: Sequence[Any], labels: Sequence[str]) -> str | Failure:
     found = {_read_value(value, labels) for value in values}
-    return found.pop() if len(found) == 1 else _SEVERAL if found else _LEFT_OUT
+    if len(found) > 1:
+        return _SEVERAL
+    return found.pop() if found else _LEFT_OUT
 
 
 def _read_value(value: Any, labels: Sequence[str]) -> str | Failure:

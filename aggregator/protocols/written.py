@@ -39,6 +39,7 @@ _UNDOES_IT = re.compile(
 _SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction|rather(?! than)|should be)\b")
 _FLAG = re.compile(r"flag|violat|detect|present|appl")
 _UNTICKED, _BULLET = re.compile(r"\[ \]|☐"), re.compile(r"^\W*\[x\]|^\s*\d[.)] +(?=\D)")
+NO_ANSWER = unread("the model never came to an answer; add options.examples")
 _LONGEST_ANSWER, _LONGEST_KEY, _MOST_WORDS_IN_A_LABEL = 20_000, 40, 3
 
 
@@ -79,7 +80,7 @@ def written_label(text: str, labels: Sequence[str]) -> str | Failure:
     if answer in labels:
         return answer
     if THOUGHT_BEGINS.match(answer) or len(answer) > _LONGEST_ANSWER:
-        return unread("the model never came to an answer; add options.examples")
+        return NO_ANSWER
     finder = _LabelFinder(labels)
     stated = list(finder.statements(_FENCE.sub("", answer).strip()))
     # An explicit "Answer: x" outranks the rest, even where x is no label.
@@ -112,10 +113,13 @@ class _LabelFinder:
         plain, fits = folded(text), list[tuple[str, str]]()
         for name, label in self._labels:
             before, found, after = plain.partition(name)
-            changes_it = re.match(r"[#%?]", after) or "?" in after or before.endswith("!")
-            changes_it = changes_it or (name[0].isdigit() and before.endswith(("-", ".", ",")))
-            if found and is_decoration(before + after) and not changes_it:
-                fits += [(name, label)] if not fits or fits[0][0] == name else []
+            if not (found and is_decoration(before + after)):
+                continue
+            is_altered = after.startswith(("#", "%")) or "?" in after or before.endswith("!")
+            is_part_of_a_number = name[0].isdigit() and before.endswith(("-", ".", ","))
+            is_longest = not fits or fits[0][0] == name
+            if is_longest and not (is_altered or is_part_of_a_number):
+                fits.append((name, label))
         exact = [label for _, label in fits if len(fits) == 1 or label in text]
         return exact[0] if len(exact) == 1 else None
 
@@ -176,7 +180,8 @@ class _LabelFinder:
         plain, found = folded(text), set[str | None]()
         for name, label in self._labels:
             plain, count = re.subn(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", "\0", plain)
-            found |= {label} if count else set()
+            if count:
+                found.add(label)
         return found
 
 
@@ -188,7 +193,8 @@ def _json_in(answer: str) -> tuple[list[tuple[str, str]], str]:
             parsed = json.loads(answer[start:end])
             # In the middle of a sentence, it is something that the model quotes.
             is_answer = _ends_its_line(answer, end) and (opening == "{" or start == 0)
-            return list(_values("", parsed)) * is_answer, f"{answer[:start]}{answer[end:]}"
+            values = list(_values("", parsed))
+            return values if is_answer else [], answer[:start] + answer[end:]
     return [], answer
 
 

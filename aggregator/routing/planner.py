@@ -139,7 +139,7 @@ class Planner:
                 model.probabilities(model.as_answers([parts]))[0]
             ),
             span=self._task.spans[question],
-            n_failed=int(actual[:first] != planned[:first]),
+            n_failed=0 if actual[:first] == planned[:first] else 1,
         )
 
     def _covering_first(self, names: Sequence[str]) -> list[str]:
