@@ -25,7 +25,7 @@ from aggregator.live.engine import Engine
 from aggregator.service import open_inference
 from aggregator.service.admission import Queue
 from aggregator.service.classify import ClassifyRequest, classify_batch
-from aggregator.service.errors import Problem, Refusal, invalid
+from aggregator.service.errors import ErrorReply, Refusal, invalid
 from aggregator.service.examples import examples
 from aggregator.service.labels import LabelsRequest, Suggestion, teach
 from aggregator.service.limits import Limits
@@ -164,7 +164,7 @@ class HttpService:
             static_url="/docs/static",
             swagger_ui_parameters={"validatorUrl": None},
             redirect_slashes=False,
-            responses={"4XX": {"model": Problem, "description": "The request was refused."}},
+            responses={"4XX": {"model": ErrorReply, "description": "The request was refused."}},
             exception_handlers={HTTPException: _no_such_route},
             telemetry=NO_TELEMETRY,
         )

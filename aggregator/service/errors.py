@@ -12,7 +12,7 @@ INTERNAL = "the service failed; its log says where"
 _log = logging.getLogger("aggregator")
 
 
-class Problem(BaseModel):
+class ErrorReply(BaseModel):
     """The body of every error."""
 
     error: str

@@ -22,7 +22,7 @@ from aggregator.stream.stream import Vectors
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
 
 
-class TrueLabel(Message):
+class GivenLabel(Message):
     answers: Annotated[
         dict[str, Any] | None, WithJsonSchema({"type": "object", "additionalProperties": _ANSWER})
     ] = Field(None, description="The result's `answers`, unchanged. A recording can supply them.")
@@ -43,7 +43,7 @@ class TrueLabel(Message):
 
 
 class LabelsRequest(Message):
-    labels: Listed[TrueLabel]
+    labels: Listed[GivenLabel]
 
 
 class Suggestion(BaseModel):
@@ -61,7 +61,7 @@ class _RecordedItem(NamedTuple):
     """How the item was chosen, if it was suggested or labelled before."""
 
 
-async def teach(engine: Engine, labels: list[TrueLabel]) -> None:
+async def teach(engine: Engine, labels: list[GivenLabel]) -> None:
     """Learn all of them or none, so that a corrected request counts nothing twice."""
     items: list[_RecordedItem | None] = [None] * len(labels)
     if engine.store is not None:
@@ -96,13 +96,13 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
         ]
 
 
-def _look_up(store: AnswerStore, labels: list[TrueLabel]) -> list[_RecordedItem | None]:
+def _look_up(store: AnswerStore, labels: list[GivenLabel]) -> list[_RecordedItem | None]:
     # A failed flush is already logged, and labels that bring their own answers can still teach.
     with suppress(StateError):
         store.flush()
     reviews = store.labels.reviews()
 
-    def look_up(given: TrueLabel) -> _RecordedItem | None:
+    def look_up(given: GivenLabel) -> _RecordedItem | None:
         item = store.items.find(given.ticket) if given.ticket else None
         if item is None:
             return None
@@ -114,14 +114,14 @@ def _look_up(store: AnswerStore, labels: list[TrueLabel]) -> list[_RecordedItem 
     return [look_up(given) for given in labels]
 
 
-def _is_random(given: TrueLabel, item: _RecordedItem | None) -> bool:
+def _is_random(given: GivenLabel, item: _RecordedItem | None) -> bool:
     if "chosen_at_random" in given.model_fields_set or item is None or item.is_random is None:
         return given.chosen_at_random
     return item.is_random
 
 
 def _checked(
-    engine: Engine, given: TrueLabel, item: _RecordedItem | None, place: str
+    engine: Engine, given: GivenLabel, item: _RecordedItem | None, place: str
 ) -> tuple[dict[str, Vectors], dict[str, str]]:
     """Return the answers and the true class, by question. `place` names the label in an error."""
     is_unrecorded = engine.store is not None and given.ticket is not None and item is None
