@@ -69,7 +69,7 @@ def test_a_provider_that_was_reset_is_learnt_again_from_the_same_items():
 def test_without_a_cache_the_state_holds_nothing_derived_from_items(tmp_path):
     ask(range(10), state=tmp_path / "state.npz")
     with np.load(tmp_path / "state.npz") as archive:
-        assert archive["seen"].size == 0
+        assert archive["0/seen"].size == 0
     assert OnlineEnsemble.load(tmp_path / "state.npz").scorecard().items == 10
 
 
