@@ -159,22 +159,22 @@ class StoredTask:
         if not found or [row[0] for row in found] != list(range(len(found))):
             raise ValueError("the classes are numbered from 0")
         rows = tuple(
-            _Class(question, name, name if into is None else found[into][1], added_after)
+            _Class(question, name, name if into is None else found[into][1], int(added_after))
             for _, name, question, into, added_after in found
         )
         query = "SELECT coalesce(name, ''), id FROM questions"
         ids = dict(database.execute(query).fetchall())
         about = json.loads(get_property(database, _PROPERTY) or "{}")
-        questions = tuple(
-            Question(
-                name=name,
-                classes=order or _successors(rows, ids[name]),
-                learning=LearningSettings(ordinal=bool(order)),
-            )
-            for name in about.get("questions", [UNNAMED])
-            for order in [about.get("grades", {}).get(name)]
-        )
-        task = Task(questions=questions, is_multi_label=about.get("multi_label", False))
+        questions = []
+        for name in about.get("questions", [UNNAMED]):
+            classes = _successors(rows, ids[name])
+            if not classes:
+                raise ValueError("a question has classes")
+            if grades := about.get("grades", {}).get(name):
+                classes = tuple(sorted(classes, key=grades.index))
+            learning = LearningSettings(ordinal=bool(grades))
+            questions.append(Question(name=name, classes=classes, learning=learning))
+        task = Task(questions=tuple(questions), is_multi_label=about.get("multi_label", False))
         return cls(task, ids, rows)
 
     @cached_property

@@ -62,6 +62,9 @@ class StoredItems:
             *self._database.columns(f"{_SELECT} WHERE ticket IN ({tickets})", _TYPES)
         )
 
+    def have_given_ids(self) -> bool:
+        return bool(self._database.value("SELECT 1 FROM items WHERE given_id NOT NULL"))
+
     def given_ids(self) -> NDArray[Any]:
         """Return the user's own id, or None, for each item that `read` returns."""
         return self._database.columns("SELECT given_id FROM items ORDER BY id", [object])[0]

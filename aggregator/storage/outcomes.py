@@ -64,7 +64,7 @@ class StoredOutcomes:
         is_every_item: bool = False,
     ) -> dict[str, NDArray[Any]]:
         """Return arrays of the exchange layout. Reading every current item at once is quicker."""
-        known = self._providers.ids()
+        known, covers = self._providers.ids(), self._providers.describe(names, classes).covers
         providers = [known.get(name, _NO_PROVIDER) for name in names]
         arrays = OutcomeArrays(holders, providers, classes, dense=not votes_only)
         if is_every_item:
@@ -83,7 +83,7 @@ class StoredOutcomes:
                 )
                 for columns in in_columns(cursor, step):
                     arrays.add(*columns)
-        return arrays.finish(self._providers.describe(names, classes).covers)
+            return arrays.finish(covers)
 
     def last(self) -> int:
         """Return the id of the latest outcome, or 0."""

@@ -91,7 +91,7 @@ def recording_of(stored: StoredQuestion) -> tuple[Recording, NDArray[np.bytes_]]
     is_drawn = has_label & labels.is_random
     is_drawn &= is_unmarked | ~find_repeats(fingerprints, is_drawn.astype(int), repeated)
     is_picked = has_label & ~is_drawn
-    served, ids = store.labels.served(stored.name, items.ids), store.items.given_ids()[order]
+    served = store.labels.served(stored.name, items.ids)
     recording = replace(
         recording,
         ordinal=store.task.by_name[stored.name].learning.ordinal,
@@ -100,7 +100,7 @@ def recording_of(stored: StoredQuestion) -> tuple[Recording, NDArray[np.bytes_]]
         chosen_at_random=~is_picked if is_picked.any() else None,
         selective=_if_any(selective),
         repeated=_if_any(repeated),
-        ids=tuple(ids) if any(each is not None for each in ids) else None,
+        ids=tuple(store.items.given_ids()[order]) if store.items.have_given_ids() else None,
     )
     return recording, fingerprints
 

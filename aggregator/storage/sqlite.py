@@ -128,7 +128,9 @@ class Format:
             yield
         except OSError as error:
             raise StateError(f"cannot {verb} the {self.name} {path}: {error.strerror}") from None
-        except (sqlite3.Error, UnicodeError) as error:
+        except UnicodeDecodeError:
+            raise self.damaged(path) from None
+        except (sqlite3.Error, UnicodeEncodeError) as error:
             if _code_of(error) == sqlite3.SQLITE_NOTADB:
                 raise NotSQLiteError(f"{path} is not a SQLite {self.name}. {LEFT_ALONE}") from None
             if _code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
