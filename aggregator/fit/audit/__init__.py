@@ -1,1 +1,0 @@
-"""Measure the decisions against random true labels, each scored by a model that left it out."""

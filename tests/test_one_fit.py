@@ -1,0 +1,371 @@
+"""The same answers, true labels and settings give the same results in every front end."""
+
+import json
+import re
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from aggregator import OnlineEnsemble, TableFit, combine, combine_table
+from aggregator._display import as_json
+
+pd = pytest.importorskip("pandas")
+service = pytest.importorskip("tests.service.conftest")
+start, config, vendors = service.start, service.config, service.vendors
+
+CLASSES = ["a", "b", "c"]
+JOURNAL = "out.csv.journal.db"
+N_KNOWN = 120
+SERVED = {}
+"""The answers that the providers of `aggregator classify` give, by provider and item."""
+
+
+@dataclass
+class Case:
+    settings: dict = field(default_factory=dict)
+    n_items: int = 400
+    accuracies: tuple = (0.9, 0.9, 0.9, 0.7)
+    """The first three providers copy a shared, poor opinion this often."""
+    gaps: float = 0
+    has_probabilities: bool = False
+    has_features: bool = False
+    teaches: bool = True
+    seed: int = 0
+
+    def __post_init__(self):
+        rng, n = np.random.default_rng(self.seed), self.n_items
+        self.providers = [f"p{j}" for j in range(len(self.accuracies))]
+        self.truth = rng.choice(3, n, p=[0.6, 0.25, 0.15])
+        shared = _noisy(rng, self.truth, 0.6)
+        self.votes = np.column_stack(
+            [_noisy(rng, shared if j < 3 else self.truth, x) for j, x in enumerate(self.accuracies)]
+        )
+        noise = rng.random((*self.votes.shape, 3)) + 1.5 * np.eye(3)[self.votes]
+        self.probabilities = noise / noise.sum(axis=2, keepdims=True)
+        is_gap = rng.random(self.votes.shape) < self.gaps
+        is_gap[np.arange(n), rng.integers(len(self.providers), size=n)] = False
+        self.votes[is_gap], self.probabilities[is_gap] = -1, np.nan
+        self.sizes = (self.truth + rng.normal(0, 0.3, n)).round(3)
+        self.known = np.where(np.arange(n) < N_KNOWN, self.truth, -1)
+        self.is_crowd = len(self.providers) >= 20
+
+    def frame(self):
+        columns = {"id": [f"{self.seed}-{n}" for n in range(self.n_items)], "size": self.sizes}
+        columns["gold"] = [CLASSES[k] if k >= 0 else None for k in self.known]
+        for j, name in enumerate(self.providers):
+            if self.has_probabilities:
+                columns |= {f"{name}_{x}": self.probabilities[:, j, k] for k, x in enumerate("abc")}
+            else:
+                columns[name] = [CLASSES[k] if k >= 0 else None for k in self.votes[:, j]]
+        return pd.DataFrame(columns)
+
+    @property
+    def label_flags(self):
+        if self.teaches:
+            return ["--labels-column", "gold", "--chosen-at-random"]
+        return ["--truth-column", "gold"]
+
+
+def _noisy(rng, classes, share_kept):
+    others = rng.integers(3, size=len(classes))
+    return np.where(rng.random(len(classes)) < share_kept, classes, others)
+
+
+CASES = {
+    "plain": Case(),
+    "probabilities": Case({"method": "refined"}, has_probabilities=True),
+    "truth column": Case(teaches=False),
+    "class shares": Case({"class_shares": {"a": 0.6, "b": 0.25, "c": 0.15}}, teaches=False),
+    "features": Case({"max_error": 0.2}, has_features=True),
+    "ties": Case({"method": "vote", "review_below": 0.6}),
+    "gaps": Case(gaps=0.3),
+    "max_error": Case({"max_error": 0.25}, has_probabilities=True),
+    "tiny": Case(n_items=3, accuracies=(0.5,) * 5, teaches=False, seed=1),
+    "crowd": Case(accuracies=(0.7,) * 30, gaps=0.9),
+    "grades": Case({"ordinal": True}),
+}
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+@dataclass
+class Said:
+    """What one front end says. It leaves empty whatever it doesn't show."""
+
+    rows: list | None = None
+    """Each row's label, its confidence and whether it needs review."""
+    weights: dict | None = None
+    audit: dict | None = None
+
+
+def assert_same(ours, theirs):
+    if ours.rows and theirs.rows:
+        assert [row[::2] for row in ours.rows] == [row[::2] for row in theirs.rows]
+        assert [row[1] for row in ours.rows] == pytest.approx([row[1] for row in theirs.rows])
+    if ours.weights and theirs.weights:
+        assert ours.weights == pytest.approx(theirs.weights)
+    if ours.audit and theirs.audit:
+        assert dict(_leaves(ours.audit)) == pytest.approx(dict(_leaves(theirs.audit)))
+
+
+def _leaves(tree, path=""):
+    if isinstance(tree, dict | list):
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _leaves(branch, f"{path}/{key}")
+    else:
+        yield path, tree
+
+
+def rows_of(frame):
+    needs_review = frame.get("needs_review", pd.Series(False, frame.index))
+    return list(zip(frame["label"], frame["confidence"], needs_review, strict=True))
+
+
+def by_arrays(case):
+    settings = dict(case.settings)
+    if shares := settings.get("class_shares"):
+        settings["class_shares"] = list(shares.values())
+    fit = combine(
+        case.probabilities if case.has_probabilities else case.votes,
+        n_classes=3,
+        labels=case.known if case.teaches else None,
+        features=case.sizes[:, None].astype(np.float32) if case.has_features else None,
+        **settings,
+    )
+    return Said(
+        list(zip(np.array(CLASSES)[fit.labels], fit.confidence, fit.needs_review, strict=True)),
+        dict(zip(case.providers, fit.weights, strict=True)),
+        as_json(fit.audit(case.providers, CLASSES)) if case.teaches else None,
+    )
+
+
+def by_frame(case, **more):
+    fit = combine_table(
+        case.frame(),
+        case.providers,
+        classes=CLASSES,
+        labels="gold" if case.teaches else None,
+        features="size" if case.has_features else None,
+        **case.settings,
+        **more,
+    )
+    return Said(rows_of(fit.frame), fit.weights, as_json(fit.audit()) if case.teaches else None)
+
+
+def run_combine(run, case, *more, source="in.csv", output="out.csv"):
+    case.frame().to_csv(source, index=False)
+    flags = ["--providers", ",".join(case.providers), "--classes", "a,b,c", *case.label_flags]
+    for name, value in case.settings.items():
+        flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    if case.has_features:
+        flags += ["--features", "size"]
+    return _succeeded(run("combine", source, "--output", output, *flags, *more))
+
+
+def __getattr__(name):
+    if not re.fullmatch(r"p\d+", name):
+        raise AttributeError(name)
+    return lambda items: [SERVED[name][item] for item in items]
+
+
+def encode(items):
+    return [[SERVED["size"][item]] if isinstance(item, str) else item for item in items]
+
+
+def configure(case, head=""):
+    frame = case.frame()
+    frame.to_csv("in.csv", index=False)
+    answers = case.probabilities if case.has_probabilities else np.eye(3)[case.votes]
+    SERVED["size"] = dict(zip(frame["id"], case.sizes, strict=True))
+    lines = [f"classes = {CLASSES}", f'encoder = "{__name__}:encode"', head]
+    lines += [f"{k} = {json.dumps(x).replace(':', ' =')}" for k, x in case.settings.items()]
+    for j, name in enumerate(case.providers):
+        SERVED[name] = dict(zip(frame["id"], answers[:, j], strict=True))
+        lines += ["[[providers]]", f'name = "{name}"', f'batch_function = "{__name__}:{name}"']
+        lines.append("batch_size = 256")
+    Path("providers.toml").write_text("\n".join(lines))
+
+
+def run_classify(run, case, *more):
+    flags = [*case.label_flags, *(["--features"] if case.has_features else []), *more]
+    return _succeeded(run("classify", "in.csv", "--column", "id", "--output", "out.csv", *flags))
+
+
+def _succeeded(outcome):
+    code, printed = outcome
+    assert code == 0, printed
+    return " ".join(printed.split())
+
+
+def by_evaluate(run, *more):
+    printed = _succeeded(run("evaluate", JOURNAL, "--json", *more))
+    found = json.loads(printed[printed.index("{") :])
+    return Said(weights=found.get("weights"), audit=found["audit"])
+
+
+@contextmanager
+def review_page(monkeypatch, run, *flags):
+    """Start `aggregator review`, and yield what it says at first and after each of `steps`."""
+    from starlette.testclient import TestClient
+
+    from aggregator.service import server
+
+    steps, said = [], []
+
+    class Server:
+        def __init__(self, app, deadline):
+            self.app = app
+
+        def run(self, listeners):
+            root = self.app.routes[0].path.removesuffix("about")
+            with TestClient(self.app, base_url=f"http://127.0.0.1{root}") as client:
+                said.extend(step(client) for step in steps)
+
+    monkeypatch.setattr(server, "http_server", Server)
+    yield steps, said
+    _succeeded(run("review", "out.csv", "--no-browser", *flags))
+
+
+def by_page(monkeypatch, run, *flags):
+    with review_page(monkeypatch, run, *flags) as (steps, said):
+        steps.append(lambda client: client.get("progress").json())
+    return said[0]
+
+
+def check_every_view(monkeypatch, run, summary):
+    """The summary, `evaluate`, the report and the review page describe the output alike."""
+    said, progress = by_evaluate(run), by_page(monkeypatch, run)
+    _succeeded(run("report", JOURNAL, "--output", "report.html"))
+    report = " ".join(re.sub("<[^>]+>", "", Path("report.html").read_text()).split())
+    output, audit = pd.read_csv("out.csv"), said.audit
+    for name, weight in re.findall(r"(p\d+) (-?\d\.\d\d)\b", summary.partition("Weights:")[2]):
+        assert f"{said.weights[name]:.2f}" == weight
+        assert f"{said.weights[name]:.3f}" in report
+    if audit["accepted"] is not None:
+        assert progress["doubtful"] == output.filter(like="needs_review").any(axis=1).sum()
+    assert progress["accuracy"] == (audit["accuracy"] and pytest.approx(audit["accuracy"]))
+    if accuracy := audit["accuracy"]:
+        for text in summary, report:
+            assert f"right {accuracy['value']:.1%}" in text
+            assert "{low:.1%} to {high:.1%}".format(**accuracy) in text
+    if best := audit["best_provider"]:
+        for text in summary, " ".join(progress["findings"]):
+            assert f"best provider, '{best}', is {100 * audit['lead']['value']:+.1f}" in text
+        assert f"best single provider is {best}," in report
+    return Said(rows_of(output) if "label" in output else None, said.weights, audit)
+
+
+@every_case
+def test_arrays_and_frames_agree(case):
+    # `combine` is the papers' methods on an array, so it never pools a crowd.
+    assert_same(by_arrays(case), by_frame(case, pool=False))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "class shares"])
+def test_the_combine_command_and_its_views_agree_with_python(run, monkeypatch, name):
+    summary = run_combine(run, CASES[name])
+    assert_same(check_every_view(monkeypatch, run, summary), by_frame(CASES[name]))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not CASES[name].gaps])
+def test_the_classify_command_and_its_views_agree_with_python(run, monkeypatch, name):
+    configure(CASES[name])
+    summary = run_classify(run, CASES[name])
+    assert_same(check_every_view(monkeypatch, run, summary), by_arrays(CASES[name]))
+
+
+@pytest.mark.parametrize("name", ["truth column", "class shares", "ties"])
+def test_the_accuracy_is_that_of_the_labels_that_were_given(run, name):
+    case = Case(CASES[name].settings, teaches=False)
+    case.known = case.truth
+    configure(case)
+    run_classify(run, case)
+    is_right = pd.read_csv("out.csv").eval("label == gold")
+    assert by_evaluate(run).audit["accuracy"]["value"] == pytest.approx(is_right.mean())
+
+
+@pytest.mark.parametrize("name", ["plain", "crowd", "features"])
+def test_earlier_files_count_in_every_view(run, monkeypatch, name):
+    earlier = Case(**{key: vars(CASES[name])[key] for key in ("accuracies", "gaps")}, seed=5)
+    run_combine(run, earlier, source="old.csv", output="old.out.csv")
+    alone = run_combine(run, CASES[name], output="alone.csv")
+    summary = run_combine(run, CASES[name], "--learn-from", "old.out.csv.journal.db")
+    assert summary.partition("Labels:")[2][:200] != alone.partition("Labels:")[2][:200]
+    check_every_view(monkeypatch, run, summary)
+
+
+def test_the_local_model_counts_in_every_view(run, monkeypatch):
+    case = Case({"max_error": 0.2}, n_items=1200, accuracies=(1, 1, 1, 1))
+    case.votes[:] = case.truth[:, None]
+    case.sizes = case.truth + np.random.default_rng(0).normal(0, 0.2, 1200)
+    configure(case, "local_model = true")
+    summary = run_classify(run, case)
+    assert pd.read_csv("out.csv")["local"].sum() > 300
+    check_every_view(monkeypatch, run, summary)
+
+
+def test_several_questions_agree_with_each_alone(run, monkeypatch):
+    case = CASES["plain"]
+    flags = ["--multi-label", "--max-error", "0.2"]
+    said = check_every_view(monkeypatch, run, run_combine(run, case, *flags))
+    output = pd.read_csv("out.csv")
+    for k, name in enumerate(CLASSES):
+        known = np.where(case.known < 0, -1, case.known == k)
+        alone = combine((case.votes == k) * 1, labels=known, max_error=0.2)
+        assert output[f"p_{name}"].tolist() == pytest.approx(alone.probabilities[:, 1])
+        audit = as_json(alone.audit(case.providers, ["no", "yes"])) | {"cheapest": None}
+        assert_same(Said(audit=said.audit["questions"][name]), Said(audit=audit))
+
+
+@pytest.mark.parametrize("name", ["plain", "probabilities", "ties", "gaps", "crowd", "grades"])
+def test_a_saved_state_decides_the_jobs_rows_as_the_job_did(run, name):
+    # These are more items than a stream keeps, so a refit would decide a little differently.
+    given = {key: vars(CASES[name])[key] for key in Case.__dataclass_fields__}
+    case = Case(**given | {"n_items": 4500})
+    run_combine(run, case, "--save-state", "state.npz")
+    again = TableFit.predict_saved("state.npz", case.frame(), case.providers)
+    # A state holds no items, so it can't give a reviewed row its true label.
+    written = rows_of(pd.read_csv("out.csv"))[N_KNOWN:]
+    assert_same(Said(rows_of(again)[N_KNOWN:]), Said(written))
+    if not case.is_crowd and not case.gaps:
+        stream = OnlineEnsemble.load("state.npz")
+        answers = case.probabilities if case.has_probabilities else np.eye(3)[case.votes]
+        items = (dict(zip(case.providers, item, strict=True)) for item in answers[N_KNOWN:500])
+        rows = [(x.label, x.confidence, x.needs_review) for x in map(stream.predict, items)]
+        assert_same(Said(rows, stream.weights), Said(written[: len(rows)], by_evaluate(run).weights))
+
+
+async def serve_and_label(client, case):
+    """Return what the service served for the labelled items, its audit and its scorecard."""
+    results = await client.classify(*case.frame()["id"])
+    labels = [
+        {"ticket": result["ticket"], "label": CLASSES[k]}
+        for result, k in zip(results, case.truth[:N_KNOWN], strict=False)
+    ]
+    await client.post("/labels", json={"labels": labels})
+    figures = [(await client.get(route)).json() for route in ("/audit", "/scorecard")]
+    return [result["label"] for result in results[:N_KNOWN]], *figures
+
+
+@pytest.mark.parametrize("name", ["plain", "probabilities", "ties", "class shares", "grades"])
+async def test_the_service_measures_what_it_served(run, start, name):
+    case = CASES[name]
+    configure(case, 'record = "out.csv.journal.db"')
+    client = await start(Path("providers.toml").read_text())
+    served, audit, card = await serve_and_label(client, case)
+    # A stream decides each item by what it knew then. So the labels that it served differ from a
+    # whole file's, and its audit scores those. The providers are measured just as in a file.
+    is_right = np.array(served) == np.array(CLASSES)[case.truth[:N_KNOWN]]
+    assert audit["accuracy"]["value"] == pytest.approx(is_right.mean())
+    whole = by_arrays(Case(case.settings, has_probabilities=case.has_probabilities)).audit
+    recorded = by_evaluate(run).audit
+    for key in "labels", "provider_accuracy", "best_provider":
+        assert_same(Said(audit={key: audit[key]}), Said(audit={key: whole[key]}))
+    for key in "labels", "provider_accuracy", "best_provider", "lead":
+        assert_same(Said(audit={key: audit[key]}), Said(audit={key: recorded[key]}))
+    assert recorded["accuracy"]["value"] == audit["accuracy"]["value"]
+    for provider, measured in audit["provider_accuracy"].items():
+        interval = card["providers"][provider]["accuracy_interval"]
+        assert interval == pytest.approx([measured["low"], measured["high"]])
