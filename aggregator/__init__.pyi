@@ -17,8 +17,8 @@ from ._results import Scorecard as Scorecard
 from ._results import Spending as Spending
 from ._results import TooFewAnswersError as TooFewAnswersError
 from .config.provider import Provider as Provider
-from .fit.arrays import Fit as Fit
 from .fit.arrays import combine as combine
+from .fit.fit import Fit as Fit
 from .frames.fit import TableFit as TableFit
 from .frames.fit import combine_table as combine_table
 from .live.aggregator import Aggregator as Aggregator

@@ -4,15 +4,14 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from common import Recording, is_dense, labelled_recordings, markdown, mean_of_families
 from ppi_py import ppi_mean_ci
 
 from aggregator import combine
-from aggregator.fit.audit import estimates
-from aggregator.fit.audit.intervals import proportion, quantile
+from aggregator.fit.audit import make_audit
+from aggregator.fit.intervals import proportion, quantile
 
 FEWEST_ITEMS, MOST_ITEMS, N_LABELS, MAX_ERROR = 1000, 3000, 300, 0.1
 
@@ -24,8 +23,7 @@ def one_run(recording: Recording, method: str, seed: int) -> Iterator[tuple[str,
     labels = dict(enumerate(truth[:N_LABELS]))
     fit = combine(answers, method, n_classes=k, labels=labels, max_error=MAX_ERROR)
     # Trying smaller sets of providers takes most of the time, and changes no interval.
-    with patch.object(estimates, "_with_alternatives", lambda audit, *_: audit):
-        audit, is_right = fit.audit(), (fit.labels == truth)[N_LABELS:]
+    audit, is_right = make_audit(fit, tries_fewer=False), (fit.labels == truth)[N_LABELS:]
     is_accepted = ~fit.needs_review[N_LABELS:]
     yield f"Rows accepted at `max_error = {MAX_ERROR}`", is_accepted.mean()
     yield (

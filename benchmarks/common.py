@@ -8,8 +8,9 @@ from statistics import fmean
 
 import numpy as np
 
+from aggregator import Fit, combine
 from aggregator.ensemble.answers import Floats
-from aggregator.report.comparison import Scores, fit_recording, score
+from aggregator.report.comparison import Scores, score
 from aggregator.storage.reader import read_recording
 from aggregator.storage.recording import Recording
 
@@ -46,6 +47,19 @@ def labelled_recordings(
             print(f"Left out {path.name}, which has no true labels.\n")
         else:
             yield path.stem if stems.count(path.stem) == 1 else path.name, recording
+
+
+def fit_recording(recording: Recording, method: str) -> Fit:
+    """The method never sees the truth."""
+    return combine(
+        recording.answers,
+        method,
+        n_classes=len(recording.classes),
+        covers=recording.covers,
+        families=recording.families,
+        learn_from=recording.learn_from,
+        ordinal=recording.ordinal,
+    )
 
 
 def is_dense(recording: Recording, fewest_items: int) -> bool:

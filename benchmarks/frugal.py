@@ -6,8 +6,10 @@ from statistics import fmean
 
 from common import labelled_recordings, markdown
 
+from aggregator.config.learning import LearningSettings
 from aggregator.report.frugal import replay_frugally
 from aggregator.routing.planner import USUAL_CHANGE_RATE
+from aggregator.storage.dataset import dataset_of
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path)
@@ -21,7 +23,8 @@ for method in arguments.methods:
     for name, recording in labelled_recordings(arguments.folder):
         if len(recording.votes) < arguments.fewest_items:
             continue
-        report = replay_frugally(recording, method, arguments.change_rate)
+        settings = LearningSettings(method=method)
+        report = replay_frugally(dataset_of(recording), settings, arguments.change_rate)
         lost = report.accuracy_asking_all - report.accuracy
         figures.append([100 * report.share_of_calls, 100 * lost, 100 * report.change_rate])
         figures[-1].append(report.mean_rounds)

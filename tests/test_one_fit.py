@@ -2,25 +2,31 @@
 
 import json
 import re
-from contextlib import contextmanager
+import shutil
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from aggregator import OnlineEnsemble, TableFit, combine, combine_table
+from aggregator import OnlineEnsemble, TableFit, combine, combine_table, read_recording
 from aggregator._display import as_json
+from tests.review.sitting import give_labels, on_page
 
 pd = pytest.importorskip("pandas")
 service = pytest.importorskip("tests.service.conftest")
 start, config, vendors = service.start, service.config, service.vendors
+
+pytestmark = pytest.mark.slow
 
 CLASSES = ["a", "b", "c"]
 JOURNAL = "out.csv.journal.db"
 N_KNOWN = 120
 SERVED = {}
 """The answers that the providers of `aggregator classify` give, by provider and item."""
+DOUBLED = []
+"""The items that the encoder `doubled` has been given."""
 
 
 @dataclass
@@ -174,6 +180,11 @@ def encode(items):
     return [[SERVED["size"][item]] if isinstance(item, str) else item for item in items]
 
 
+def doubled(items):
+    DOUBLED.extend(items)
+    return 2 * np.array(items)
+
+
 def configure(case, head=""):
     frame = case.frame()
     frame.to_csv("in.csv", index=False)
@@ -186,6 +197,7 @@ def configure(case, head=""):
         lines += ["[[providers]]", f'name = "{name}"', f'batch_function = "{__name__}:{name}"']
         lines.append("batch_size = 256")
     Path("providers.toml").write_text("\n".join(lines))
+    return "\n".join(lines)
 
 
 def run_classify(run, case, *more):
@@ -201,48 +213,24 @@ def _succeeded(outcome):
 
 def by_evaluate(run, *more):
     printed = _succeeded(run("evaluate", JOURNAL, "--json", *more))
-    found = json.loads(printed[printed.index("{") :])
+    found, _ = json.JSONDecoder().raw_decode(printed)  # Any caveat follows the JSON.
     return Said(weights=found.get("weights"), audit=found["audit"])
 
 
-@contextmanager
-def review_page(monkeypatch, run, *flags):
-    """Start `aggregator review`, and yield what it says at first and after each of `steps`."""
-    from starlette.testclient import TestClient
-
-    from aggregator.service import server
-
-    steps, said = [], []
-
-    class Server:
-        def __init__(self, app, deadline):
-            self.app = app
-
-        def run(self, listeners):
-            root = self.app.routes[0].path.removesuffix("about")
-            with TestClient(self.app, base_url=f"http://127.0.0.1{root}") as client:
-                said.extend(step(client) for step in steps)
-
-    monkeypatch.setattr(server, "http_server", Server)
-    yield steps, said
-    _succeeded(run("review", "out.csv", "--no-browser", *flags))
+def by_page(run, *flags):
+    return on_page(run, lambda client: client.get("progress").json(), *flags)[0]
 
 
-def by_page(monkeypatch, run, *flags):
-    with review_page(monkeypatch, run, *flags) as (steps, said):
-        steps.append(lambda client: client.get("progress").json())
-    return said[0]
-
-
-def check_every_view(monkeypatch, run, summary):
+def check_every_view(run, summary):
     """The summary, `evaluate`, the report and the review page describe the output alike."""
-    said, progress = by_evaluate(run), by_page(monkeypatch, run)
+    said, progress = by_evaluate(run), by_page(run)
     _succeeded(run("report", JOURNAL, "--output", "report.html"))
     report = " ".join(re.sub("<[^>]+>", "", Path("report.html").read_text()).split())
     output, audit = pd.read_csv("out.csv"), said.audit
     for name, weight in re.findall(r"(p\d+) (-?\d\.\d\d)\b", summary.partition("Weights:")[2]):
         assert f"{said.weights[name]:.2f}" == weight
-        assert f"{said.weights[name]:.3f}" in report
+        # With several questions, the report shows each one's weights and not their mean.
+        assert "questions" in audit or f"{said.weights[name]:.3f}" in report
     if audit["accepted"] is not None:
         assert progress["doubtful"] == output.filter(like="needs_review").any(axis=1).sum()
     assert progress["accuracy"] == (audit["accuracy"] and pytest.approx(audit["accuracy"]))
@@ -264,16 +252,16 @@ def test_arrays_and_frames_agree(case):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "class shares"])
-def test_the_combine_command_and_its_views_agree_with_python(run, monkeypatch, name):
+def test_the_combine_command_and_its_views_agree_with_python(run, name):
     summary = run_combine(run, CASES[name])
-    assert_same(check_every_view(monkeypatch, run, summary), by_frame(CASES[name]))
+    assert_same(check_every_view(run, summary), by_frame(CASES[name]))
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not CASES[name].gaps])
-def test_the_classify_command_and_its_views_agree_with_python(run, monkeypatch, name):
+def test_the_classify_command_and_its_views_agree_with_python(run, name):
     configure(CASES[name])
     summary = run_classify(run, CASES[name])
-    assert_same(check_every_view(monkeypatch, run, summary), by_arrays(CASES[name]))
+    assert_same(check_every_view(run, summary), by_arrays(CASES[name]))
 
 
 @pytest.mark.parametrize("name", ["truth column", "class shares", "ties"])
@@ -287,29 +275,154 @@ def test_the_accuracy_is_that_of_the_labels_that_were_given(run, name):
 
 
 @pytest.mark.parametrize("name", ["plain", "crowd", "features"])
-def test_earlier_files_count_in_every_view(run, monkeypatch, name):
+def test_earlier_files_count_in_every_view(run, name):
     earlier = Case(**{key: vars(CASES[name])[key] for key in ("accuracies", "gaps")}, seed=5)
     run_combine(run, earlier, source="old.csv", output="old.out.csv")
     alone = run_combine(run, CASES[name], output="alone.csv")
     summary = run_combine(run, CASES[name], "--learn-from", "old.out.csv.journal.db")
     assert summary.partition("Labels:")[2][:200] != alone.partition("Labels:")[2][:200]
-    check_every_view(monkeypatch, run, summary)
+    check_every_view(run, summary)
 
 
-def test_the_local_model_counts_in_every_view(run, monkeypatch):
+def easy_to_learn():
+    """The local model can tell most of these items' classes from their sizes."""
     case = Case({"max_error": 0.2}, n_items=1200, accuracies=(1, 1, 1, 1))
     case.votes[:] = case.truth[:, None]
     case.sizes = case.truth + np.random.default_rng(0).normal(0, 0.2, 1200)
-    configure(case, "local_model = true")
+    return case
+
+
+def test_the_local_model_counts_in_every_view(run):
+    configure(case := easy_to_learn(), "local_model = true")
     summary = run_classify(run, case)
     assert pd.read_csv("out.csv")["local"].sum() > 300
-    check_every_view(monkeypatch, run, summary)
+    check_every_view(run, summary)
 
 
-def test_several_questions_agree_with_each_alone(run, monkeypatch):
+@pytest.mark.parametrize("kind", ["features", "local model", "earlier files", "crowd"])
+def test_after_new_labels_the_page_says_what_the_next_run_will(run, kind):
+    case = easy_to_learn() if kind == "local model" else Case(has_features=kind == "features")
+    case, flags = Case(accuracies=(0.7,) * 30, gaps=0.9) if kind == "crowd" else case, []
+    case.known[:] = -1
+    # The reviewer disagrees with the providers about one class, so the labels change the fit.
+    given = np.where(case.truth == 2, 1, case.truth)
+    if kind == "earlier files":
+        run_combine(run, Case(seed=5), source="old.csv", output="old.out.csv")
+        flags = ["--learn-from", "old.out.csv.journal.db"]
+    configure(case, "local_model = true" if kind == "local model" else "")
+    run_job = run_combine if kind == "crowd" else run_classify
+    run_job(run, case, *flags)
+    before = read_recording(JOURNAL).local
+    progress, _ = on_page(run, lambda client: give_labels(client, lambda n: CLASSES[given[n]], 90))
+    if kind == "local model":
+        assert not np.allclose(before, read_recording(JOURNAL).local, equal_nan=True)
+    said = check_every_view(run, run_job(run, case, *flags))
+    assert progress["accuracy"] == pytest.approx(said.audit["accuracy"])
+
+
+def test_a_report_needs_nothing_but_the_journal(run):
+    run_combine(run, Case(seed=5), source="old.csv", output="old.out.csv")
+    run_combine(run, CASES["features"], "--learn-from", "old.out.csv.journal.db")
+    before = by_evaluate(run)
+    for path in Path().iterdir():
+        if path.name != JOURNAL:
+            path.unlink()
+    assert by_evaluate(run) == before
+
+
+def test_with_features_a_report_measures_the_output_until_the_job_runs_again(run):
+    case = Case(has_features=True)
+    case.known[:] = -1
+    run_combine(run, case)
+    written = pd.read_csv("out.csv")["label"]
+    run("review", "out.csv", "--export", "sheet.csv", "--count", "20")
+    sheet = pd.read_csv("sheet.csv")
+    rows = sheet["id"].str.removeprefix("0-").astype(int).to_numpy()
+    truth = np.array(CLASSES)[case.truth[rows]]
+    sheet.assign(true_label=truth).to_csv("sheet.csv", index=False)
+    run("review", "out.csv", "--import", "sheet.csv")
+    assert by_evaluate(run).audit["accuracy"]["value"] == np.mean(written[rows] == truth)
+    assert "as it was written" in run("evaluate", JOURNAL)[1]
+    run_combine(run, case)
+    assert "as it was written" not in run("evaluate", JOURNAL)[1]
+
+
+def test_a_flag_replaces_one_setting_and_another_method_is_shown_apart(run):
+    configure(case := CASES["class shares"])
+    run_classify(run, case)
+    own = by_evaluate(run).audit["accuracy"]["value"]
+    other = by_evaluate(run, "--method", "vote", "--max-error", "0.3")
+    text = _succeeded(run("evaluate", JOURNAL, "--method", "vote"))
+    _succeeded(run("report", JOURNAL, "--method", "vote", "--output", "report.html"))
+    assert own != other.audit["accuracy"]["value"]
+    assert re.search(r"right (\S+)", text)[1] == f"{own:.1%}"
+    assert f"<dt>Accuracy</dt><dd>{own:.1%}" in Path("report.html").read_text()
+    assert by_evaluate(run, "--method", "vote", "--method", "sml").audit["accuracy"]["value"] == own
+    run_classify(run, case, "--method", "vote", "--max-error", "0.3")
+    assert_same(other, by_evaluate(run))
+
+
+@pytest.mark.parametrize("run_job", [run_classify, run_combine])
+def test_a_limit_that_is_given_to_review_is_kept_until_a_flag_replaces_it(run, run_job):
+    configure(case := CASES["plain"])
+    run_job(run, case)
+    assert run("review", "out.csv", "--max-error", "7", "--export", "sheet.csv")[0] == 2
+    on_page(run, lambda client: client.post("output").raise_for_status(), "--max-error", "0.4")
+    expected = by_arrays(Case({"max_error": 0.4}))
+    assert_same(by_evaluate(run), expected)
+    for _ in range(2):
+        summary = run_job(run, case)
+        assert "keeps the --max-error of 0.4" in summary
+    assert_same(check_every_view(run, summary), expected)
+    assert "keeps the --max-error" not in run_job(run, case, "--max-error", "0.3")
+    assert_same(by_evaluate(run), by_arrays(Case({"max_error": 0.3})))
+
+
+def test_the_page_uses_a_named_encoder_unless_the_journal_came_from_elsewhere(run, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    spec = f"{__name__}:doubled"
+    summary = run_combine(run, CASES["features"], "--encoder", spec)
+    check_every_view(run, summary)
+    written = Path("out.csv").read_bytes()
+
+    def write(client):
+        Path("out.csv").unlink(missing_ok=True)
+        return client.post("output")
+
+    assert on_page(run, write)[0].is_success
+    assert Path("out.csv").read_bytes() == written
+    Path(shutil.copy(JOURNAL, "copy.db")).replace(JOURNAL)
+    DOUBLED.clear()
+    assert "name it with --encoder" in on_page(run, write)[0].text
+    assert not DOUBLED
+    assert on_page(run, write, "--encoder", spec)[0].is_success
+    assert Path("out.csv").read_bytes() == written
+
+
+def test_an_export_keeps_a_truth_column_from_teaching(run):
+    run_combine(run, CASES["truth column"])
+    run("export", JOURNAL, "--output", "answers.npz")
+    exported = json.loads(run("evaluate", "answers.npz", "--json")[1])
+    assert_same(Said(weights=exported["weights"], audit=exported["audit"]), by_evaluate(run))
+
+
+@pytest.mark.parametrize("states_votes", [False, True])
+def test_a_provider_whose_probabilities_tie_has_one_accuracy(run, states_votes):
+    case = Case(has_probabilities=True)
+    case.probabilities[:, 3] = 1 / 3
+    arrays = {"probs": case.probabilities, "truth": case.truth}
+    arrays |= {"votes": case.votes} if states_votes else {}
+    np.savez("answers.npz", providers=case.providers, classes=CLASSES, **arrays)
+    found = json.loads(run("evaluate", "answers.npz", "--json", "--method", "sml")[1])
+    right = np.mean(case.truth == (case.votes[:, 3] if states_votes else 0))
+    assert found["by_provider"]["p3"]["accuracy"] == right
+    assert found["audit"]["provider_accuracy"]["p3"]["value"] == right
+
+
+def test_several_questions_agree_with_each_alone(run):
     case = CASES["plain"]
     flags = ["--multi-label", "--max-error", "0.2"]
-    said = check_every_view(monkeypatch, run, run_combine(run, case, *flags))
+    said = check_every_view(run, run_combine(run, case, *flags))
     output = pd.read_csv("out.csv")
     for k, name in enumerate(CLASSES):
         known = np.where(case.known < 0, -1, case.known == k)
@@ -334,7 +447,9 @@ def test_a_saved_state_decides_the_jobs_rows_as_the_job_did(run, name):
         answers = case.probabilities if case.has_probabilities else np.eye(3)[case.votes]
         items = (dict(zip(case.providers, item, strict=True)) for item in answers[N_KNOWN:500])
         rows = [(x.label, x.confidence, x.needs_review) for x in map(stream.predict, items)]
-        assert_same(Said(rows, stream.weights), Said(written[: len(rows)], by_evaluate(run).weights))
+        assert_same(
+            Said(rows, stream.weights), Said(written[: len(rows)], by_evaluate(run).weights)
+        )
 
 
 async def serve_and_label(client, case):
@@ -352,8 +467,7 @@ async def serve_and_label(client, case):
 @pytest.mark.parametrize("name", ["plain", "probabilities", "ties", "class shares", "grades"])
 async def test_the_service_measures_what_it_served(run, start, name):
     case = CASES[name]
-    configure(case, 'record = "out.csv.journal.db"')
-    client = await start(Path("providers.toml").read_text())
+    client = await start(configure(case, f'record = "{JOURNAL}"'), max_batch=1000)
     served, audit, card = await serve_and_label(client, case)
     # A stream decides each item by what it knew then. So the labels that it served differ from a
     # whole file's, and its audit scores those. The providers are measured just as in a file.
@@ -363,9 +477,26 @@ async def test_the_service_measures_what_it_served(run, start, name):
     recorded = by_evaluate(run).audit
     for key in "labels", "provider_accuracy", "best_provider":
         assert_same(Said(audit={key: audit[key]}), Said(audit={key: whole[key]}))
-    for key in "labels", "provider_accuracy", "best_provider", "lead":
+    for key in "labels", "accuracy", "recall", "provider_accuracy", "best_provider", "lead":
         assert_same(Said(audit={key: audit[key]}), Said(audit={key: recorded[key]}))
-    assert recorded["accuracy"]["value"] == audit["accuracy"]["value"]
+    evaluated = json.loads(run("evaluate", JOURNAL, "--json")[1])
+    assert evaluated["method"] == case.settings.get("method", "sml")
     for provider, measured in audit["provider_accuracy"].items():
         interval = card["providers"][provider]["accuracy_interval"]
         assert interval == pytest.approx([measured["low"], measured["high"]])
+
+
+async def test_the_live_scorecard_counts_a_reviewers_labels_before_any_audit(run, start):
+    case = CASES["plain"]
+    client = await start(configure(case, f'record = "{JOURNAL}"'), max_batch=1000)
+    ids = case.frame()["id"].tolist()
+    await client.classify(*ids, ids=ids)
+    await client.get("/report")  # It writes out whatever has yet to be recorded.
+    flags = "--input", "in.csv", "--id-column", "id", "--column", "id"
+
+    def label(page):
+        return give_labels(page, lambda n: CLASSES[case.truth[n]], 20)
+
+    progress, _ = on_page(run, label, *flags, output=JOURNAL)
+    assert (await client.get("/scorecard")).json()["labels"] == 20
+    assert (await client.get("/audit")).json()["accuracy"] == pytest.approx(progress["accuracy"])

@@ -36,7 +36,7 @@ COMMANDS = {
     "ledger": ("ledger", "Summarise what went to whom. Given a sample, say who saw that item."),
     "evaluate": (
         "evaluate",
-        "Compare the methods and the providers on recorded answers, with no calls.",
+        "Audit a job or a recording, and compare the methods and the providers, with no calls.",
     ),
     "report": ("report", "Show what happened in a recording, on one page that works offline."),
     "export": ("export", "Write a recording as NumPy arrays, to share or to analyse."),

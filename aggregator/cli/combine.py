@@ -17,7 +17,7 @@ from aggregator.cli.classify import (
     OutputFormat,
     SaveState,
 )
-from aggregator.cli.encoder import EncoderPath, load_encoder
+from aggregator.cli.encoder import EncoderPath, look_in_current_folder
 from aggregator.cli.job_display import JobDisplay
 from aggregator.cli.output import Overwrite
 from aggregator.cli.reading import with_reading_flags
@@ -97,6 +97,8 @@ def combine(
     """Combine the answers that a file already holds, with no configuration."""
     if encoder is not None and features is None:
         raise ConfigError("--encoder reads the columns that --features names; name those too")
+    if encoder is not None:
+        look_in_current_folder()
     display = JobDisplay()
     job = CombineJob(
         options=AnswerOptions(
@@ -106,7 +108,7 @@ def combine(
             multi_label=multi_label,
         ),
         features=_names(features, "--features") or (),
-        encoder=None if encoder is None else load_encoder(encoder),
+        encoder=encoder,
         overrides={
             "method": method,
             "max_error": max_error,

@@ -20,6 +20,10 @@ EncoderPath = Annotated[
 
 def load_encoder(spec: str | None) -> Encoder:
     if spec is not None:
-        # An installed command doesn't look in the current folder, where a user's module usually is.
-        sys.path.append(str(Path.cwd()))
+        look_in_current_folder()
     return make_encoder(spec)
+
+
+def look_in_current_folder() -> None:
+    """An installed command doesn't import from there, though a user's module usually is there."""
+    sys.path.append(str(Path.cwd()))

@@ -263,9 +263,6 @@ def _next_steps(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     elif outcome.cannot_accept:
         yield f"To give more labels, run: {review}"
     report = ["aggregator", "report", str(job.journal), "--output", "report.html"]
-    methods = {question.learning.method for question in outcome.task.questions}
-    if len(methods) == 1 and methods != {"sml"}:
-        report += ["--method", *methods]
     yield f"See more with: {shlex.join(report)}"
 
 

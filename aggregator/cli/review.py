@@ -4,26 +4,29 @@ import os
 import sys
 import threading
 import webbrowser
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from aggregator._errors import ConfigError
+from aggregator.cli.encoder import look_in_current_folder
 from aggregator.cli.job_display import JobDisplay, summary
 from aggregator.cli.output import printable
 from aggregator.cli.reading import Columns, with_reading_flags
 from aggregator.cli.samples import DEFAULT_CONFIG, MaxError
 from aggregator.cli.serve import require_service_extra
+from aggregator.config.learning import LearningSettings
 from aggregator.config.settings import load_settings
 from aggregator.config.task import Task
 from aggregator.ensemble.labels import MOST_LABELS
 from aggregator.job.combine.run import CombineJob
 from aggregator.job.description import JobDescription
 from aggregator.job.features import FeatureSource
+from aggregator.job.files import FileJob
 from aggregator.job.journal import is_of_combine, journal_beside
 from aggregator.job.run import Job
 from aggregator.review.edited_output import import_corrections, is_output
@@ -59,6 +62,10 @@ def review(
     config: Annotated[
         Path | None, typer.Option(help="A configuration to use in place of the job's.")
     ] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="For a copied journal: the encoder that `combine` used."),
+    ] = None,
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="The page's port. By default, a free one.")
     ] = 0,
@@ -87,6 +94,9 @@ def review(
         raise ConfigError(f"{store} has no configuration; give settings to `aggregator combine`")
     if settings := load_settings(config) if config else None:
         _change_classes(store, settings.task)
+    if max_error is not None:
+        _keep_setting(store, max_error)
+    look_in_current_folder()
     request = Request(
         journal=store,
         output=None if output == store else output,
@@ -95,6 +105,7 @@ def review(
         id_column=id_column,
         settings=settings,
         max_error=max_error,
+        encoder=encoder,
     )
     if sheet_to_import is not None:
         if export is not None:
@@ -103,11 +114,13 @@ def review(
         return
     if export is None:
         require_service_extra("the review page", "or review in a spreadsheet, with --export")
-    with open_project(request) as project:
+    with open_project(request, with_features=export is None) as project:
         for note in project.notes:
             typer.echo(printable(note), err=True)
         if export is None:
-            _serve(project, _writer(project, request, config), port, opens_browser=not no_browser)
+            _serve(
+                project, _job_again(project, request, config), port, opens_browser=not no_browser
+            )
         else:
             _export(project, export, count, overwrite=overwrite)
 
@@ -165,8 +178,8 @@ def _import(request: Request, path: Path, *, overwrite: bool) -> None:
         _say_what_next(job)
 
 
-def _writer(project: Project, request: Request, config: Path | None) -> Callable[[], str] | None:
-    """Return what the page's button does, if the job can be run again."""
+def _job_again(project: Project, request: Request, config: Path | None) -> FileJob | None:
+    """Return the job as its last run described it, if its input is still at hand."""
     if (described := project.job) is None:
         return None
     source, reading = described.source, described.reading
@@ -175,49 +188,53 @@ def _writer(project: Project, request: Request, config: Path | None) -> Callable
         source, reading = request.source if project.is_whole else None, project.reading
     if source is None or source == request.output:
         return None
-    # Only the user may name an encoder, since it can be any function.
-    if (features := FeatureSource.read(request.journal)).has_own_encoder:
-        return None
-    limit = {} if request.max_error is None else {"max_error": request.max_error}
+    features, overrides = FeatureSource.of(project.store), described.overrides
     shared: dict[str, Any] = {
-        "overrides": described.overrides | limit,
+        "overrides": {k: x for k, x in overrides.items() if k not in described.from_review},
         "source": str(source),
         "reading": reading,
         "output": request.output or described.output,
         "writing": described.writing,
         "journal": request.journal,
         "learn_from": described.learn_from,
+        "watcher": JobDisplay(),
     }
-
-    def write() -> str:
-        job: Job | CombineJob
-        shared["watcher"] = display = JobDisplay()
-        if described.combined:
-            job = CombineJob.again(described.combined, features=features.columns, **shared)
-            outcome = job.run()
-        else:  # A new job reads the configuration again.
-            path = config or described.config or DEFAULT_CONFIG
-            job = Job(config=path, uses_features=features.is_used, **shared)
-            outcome = job.run(makes_calls=False)
-        lines = [printable(line) for line in summary(outcome, job)]
-        typer.echo("\n".join(lines))
-        return " ".join([lines[0], *display.notices])
-
-    return write
+    if described.combined:
+        return CombineJob.again(
+            described.combined, features=features.columns, encoder=request.encoder, **shared
+        )
+    path = config or described.config or DEFAULT_CONFIG
+    return Job(config=path, uses_features=features.is_used, **shared)
 
 
-def _serve(
-    project: Project, write: Callable[[], str] | None, port: int, *, opens_browser: bool
-) -> None:
+def _write_output(last: FileJob, store: AnswerStore) -> str:
+    """Do what the page's button asks. A new job reads the configuration again."""
+    display = JobDisplay()
+    job = replace(last, watcher=display)
+    if isinstance(job, CombineJob):
+        encoder = job.encoder or FeatureSource.of(store).trusted_encoder(job.journal)
+        outcome = replace(job, encoder=encoder).run()
+    else:
+        assert isinstance(job, Job)
+        outcome = job.run(makes_calls=False)
+    lines = [printable(line) for line in summary(outcome, job)]
+    typer.echo("\n".join(lines))
+    return " ".join([lines[0], *display.notices])
+
+
+def _serve(project: Project, job: FileJob | None, port: int, *, opens_browser: bool) -> None:
     from aggregator.review.app import ReviewApp
     from aggregator.service.server import http_server, listen
 
+    retrain = None
+    if isinstance(job, Job) and project.worklist.has_local_answers:
+        retrain = job.retrain_local_model
     with (
         listen("127.0.0.1", port) as listener,
         closing(AnswerStore.for_review(project.store.path)) as store,
-        closing(Session(project, store)) as session,
+        closing(Session(project, store, retrain)) as session,
     ):
-        page = ReviewApp(session, write)
+        page = ReviewApp(session, partial(_write_output, job, store) if job else None)
         link = f"http://127.0.0.1:{listener.getsockname()[1]}{page.path}"
         typer.echo(f"Review at {link}\nEach label is saved as you give it. Press Ctrl-C to stop.")
         # Without a display, Python may start a browser inside this terminal.
@@ -227,6 +244,15 @@ def _serve(
             http_server(page.app, deadline=0).run([listener])
     if project.job:
         _say_what_next(project.job)
+
+
+def _keep_setting(journal: Path, max_error: float) -> None:
+    """Have the job's later runs, and its report, use the limit that its review was given."""
+    LearningSettings(max_error=max_error)
+    if job := JobDescription.read(journal):
+        job.from_review["max_error"] = max_error
+        with closing(AnswerStore.for_review(journal)) as store:
+            job.write(store)
 
 
 def _say_what_next(job: JobDescription) -> None:

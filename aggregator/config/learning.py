@@ -34,6 +34,10 @@ class LearningSettings(Validated):
     ordinal: StrictBool = False
     """Whether the classes are grades, listed in order."""
 
+    @property
+    def has_review_limit(self) -> bool:
+        return self.review_below is not None or self.max_error is not None
+
     @field_validator("method", mode="before")
     @classmethod
     def _check_method(cls, method: Any) -> Any:

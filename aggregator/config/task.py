@@ -35,6 +35,11 @@ _log = logging.getLogger("aggregator")
 _OWN = ("name", "classes", "instruction", "renamed_classes", "min_answers")
 
 
+def has_enough(n_answers: Any, n_required_missing: Any, min_answers: int) -> Any:
+    """The rule for whether an item's answers make a label. It takes numbers or arrays."""
+    return (n_answers >= min_answers) & (n_required_missing == 0)
+
+
 class Question(Validated):
     """A job's journal stores these fields by name."""
 
@@ -54,8 +59,7 @@ class Question(Validated):
             raise ValueError("with ordinal, list the classes in the order of their numbers")
 
     def has_enough(self, n_answers: Any, n_required_missing: Any) -> Any:
-        """The rule for whether an item's answers make a label. It takes numbers or arrays."""
-        return (n_answers >= self.min_answers) & (n_required_missing == 0)
+        return has_enough(n_answers, n_required_missing, self.min_answers)
 
     def about(self, message: str) -> str:
         return f"question {self.name!r}: {message}" if self.name else message

@@ -14,7 +14,8 @@ import numpy as np
 from aggregator.ensemble.answers import Bools, Floats, Ints
 
 RISK = 0.1
-NONE_ACCEPTED = 2.0
+ALWAYS_REVIEW = 2.0
+"""A threshold that no confidence reaches."""
 DRIFTED = "a provider has drifted, so only labels given since then count"
 _N_STEPS = 40
 
@@ -27,6 +28,14 @@ class Acceptance:
     usual_providers: tuple[int, ...] = ()
     """The providers that answered nearly all of the labelled items."""
 
+    def after_drift(self) -> "Acceptance":
+        return Acceptance(self.least_confidence, f"{DRIFTED}: {self.problem}")
+
+
+def least_confidence(acceptance: Acceptance | None, review_below: float | None) -> float:
+    """An item with less confidence than this needs review."""
+    return max(acceptance.least_confidence if acceptance else 0.0, review_below or 0.0)
+
 
 def find_acceptance(confidence: Floats, is_wrong: Bools, max_error: float) -> Acceptance:
     order, n_labels = np.argsort(-confidence, kind="stable"), len(confidence)
@@ -34,7 +43,7 @@ def find_acceptance(confidence: Floats, is_wrong: Bools, max_error: float) -> Ac
     fewest = math.ceil(math.log(RISK) / math.log1p(-max_error))
     if n_labels < fewest:
         return Acceptance(
-            NONE_ACCEPTED,
+            ALWAYS_REVIEW,
             f"every item needs review, since {n_labels} random labels can't show max_error = "
             f"{max_error:g}; that takes {fewest} if all come out right, and usually {5 * fewest}",
         )
@@ -44,7 +53,7 @@ def find_acceptance(confidence: Floats, is_wrong: Bools, max_error: float) -> Ac
     passes = np.array([_chance(int(n_wrong[n - 1]), int(n), max_error) <= RISK for n in ends])
     expected = np.cumsum(1 - ranked)[ends - 1] / ends
     if not passes[np.argmax((max_error - expected) * np.sqrt(ends))]:
-        return Acceptance(NONE_ACCEPTED, _problem(ends, n_wrong, max_error))
+        return Acceptance(ALWAYS_REVIEW, _problem(ends, n_wrong, max_error))
     most = ends[passes][-1]
     return Acceptance(0.0 if most == n_labels else float(ranked[most - 1]) - 1e-9)
 

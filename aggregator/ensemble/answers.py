@@ -159,10 +159,3 @@ def softmax(scores: Floats, axis: int = -1) -> Floats:
     powers = np.exp(np.maximum(scores - scores.max(axis, keepdims=True), -80))
     shares: Floats = powers / powers.sum(axis, keepdims=True)
     return shares
-
-
-def credit(probabilities: Floats, truth: Ints) -> Floats:
-    """A true class in a t-way tie for the top earns 1/t, and a row of zeros earns nothing."""
-    is_top = top_class(probabilities) & (probabilities > 0)
-    earned: Floats = is_top[np.arange(len(truth)), truth] / np.maximum(is_top.sum(axis=1), 1)
-    return earned

@@ -1,14 +1,14 @@
 """Check what `combine` is told besides the answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from aggregator._errors import InputError
+from aggregator._validation import check_names
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.near_copies import declared_groups
 
 
 def read_covers(covers: ArrayLike | None, n_providers: int, n_classes: int) -> Bools:
@@ -21,13 +21,22 @@ def read_covers(covers: ArrayLike | None, n_providers: int, n_classes: int) -> B
     return mask.copy()
 
 
-def read_families(families: Sequence[str | None] | None, n_providers: int) -> Ints:
+def read_families(
+    families: Sequence[str | None] | None, n_providers: int
+) -> tuple[str | None, ...]:
     if families is None:
-        return np.arange(n_providers)
+        return (None,) * n_providers
     names = list(families) if isinstance(families, list | tuple | np.ndarray) else []
     if len(names) != n_providers or not all(isinstance(name, str | None) for name in names):
         raise InputError(f"families must list a name, or None, for each of {n_providers} providers")
-    return declared_groups([name or None for name in names])
+    return tuple(name or None for name in names)
+
+
+def read_names(given: Iterable[str] | None, usual: tuple[str, ...], what: str) -> tuple[str, ...]:
+    names = usual if given is None else check_names(given, what)
+    if len(names) != len(usual):
+        raise InputError(f"{what} has {len(names)} names; give {len(usual)}")
+    return names
 
 
 def read_labels(labels: ArrayLike | Mapping[int, int] | None, n_items: int, n_classes: int) -> Ints:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aggregator.ensemble.answers import Floats
+from aggregator.ensemble.answers import Floats, Ints
 
+Counts = Floats | Ints
 ByClass = dict[str, float | None]
 
 
 def class_scores(
-    hits: Floats, n_named: Floats, n_true: Floats, classes: Sequence[str], least: float = 1e-9
+    hits: Counts, n_named: Counts, n_true: Counts, classes: Sequence[str], least: float = 1e-9
 ) -> dict[str, ByClass]:
     """Take three (K,) counts of items. A figure that rests on under `least` items is None."""
     fractions = {

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from aggregator.ensemble.answers import Floats, Ints, softmax
+from aggregator.ensemble.methods import find_method
 from aggregator.ensemble.methods.base import Method, with_doubt
 from aggregator.ensemble.near_copies import group_weights_of
 from aggregator.ensemble.sparse import SparseAnswers
@@ -63,6 +64,12 @@ class Crowd:
         weights: Floats = self.skills[:-1] / (np.abs(self.skills[:-1]).sum() or 1)
         return weights
 
+    @property
+    def note(self) -> str:
+        plain = "a vote" if self.takes_votes else "averaging"
+        how = plain if self.log_prior is None else "Dawid-Skene"
+        return f"the {len(self.weights):,} providers were treated as a crowd, and pooled by {how}"
+
     def pool(self, answers: SparseAnswers, workers: Ints | None = None) -> Floats:
         """Return (N, K) probabilities, which are NaN where nobody answered.
 
@@ -108,9 +115,9 @@ def fit_crowd(answers: SparseAnswers, method: Method, families: Ints) -> Crowd:
     return crowd
 
 
-def method_after_pooling(method: Method) -> str:
-    """Name the method for the pooled answers. A second vote would make every label certain."""
-    return "sml" if method.learns else "average"
+def method_after_pooling(method: Method) -> Method:
+    """Return the method for the pooled answers. A second vote would make every label certain."""
+    return find_method("sml" if method.learns else "average", ordinal=method.ordinal)
 
 
 def _with_accuracies(matrix: Any, beliefs: Floats, say: Floats) -> Crowd:

@@ -46,8 +46,6 @@ class FitData:
     """The tree of the classes, for a method's codes."""
     class_shares: Floats | None = None
     """(K,): what the user says, or NaN for a class that was left out."""
-    max_error: float | None = None
-    drifted_at: float = -1
     is_warming_up: bool = False
     ordinal: bool = False
     graph: Graph | None = None

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from aggregator.ensemble import class_shares
-from aggregator.ensemble.acceptance import DRIFTED, Acceptance, find_acceptance
 from aggregator.ensemble.alignment import levels_of
 from aggregator.ensemble.answers import Answers, Floats, Ints, top_class
 from aggregator.ensemble.features.neighbours import fit_neighbours
@@ -23,7 +22,7 @@ from aggregator.ensemble.supervised.selection import (
     stand_ins,
 )
 
-_MOST_PRESUMED, _NEARLY_ALL = 2000, 0.8
+_MOST_PRESUMED = 2000
 
 
 def fit_model(method: Method, data: FitData) -> Model:
@@ -38,15 +37,8 @@ def fit_model(method: Method, data: FitData) -> Model:
     model = replace(model, class_biases=_class_biases(method, model, data))
     if is_learning and (correction := _correction(method, model, data)):
         model = replace(model, correction=correction, fallback=None)
-    if data.max_error is not None:
-        model = replace(model, acceptance=acceptance_of(method, model, data, data.max_error))
     has_other_weights = model.correction or (model.parameters and not method.ordinal)
     return _weighted_by_skill(model, method, data) if has_other_weights else model
-
-
-def without_features(method: Method, model: Model, data: FitData) -> Model:
-    """Return a model that can be saved, and can decide items that it has not seen."""
-    return model if data.graph is None else fit_model(method, replace(data, graph=None))
 
 
 def left_out(method: Method, model: Model, data: FitData) -> Floats:
@@ -54,18 +46,6 @@ def left_out(method: Method, model: Model, data: FitData) -> Floats:
     if model.correction is not None and model.correction.left_out is not None:
         return model.correction.left_out
     return method.predict(replace(model, correction=None), data.labelled.answers, data.covers)[0]
-
-
-def acceptance_of(method: Method, model: Model, data: FitData, max_error: float) -> Acceptance:
-    labelled = data.labelled
-    is_fair = labelled.is_random & (labelled.times > data.drifted_at)
-    decided = method.topped(left_out(method, model, data)[is_fair])
-    is_wrong = top_class(decided).argmax(axis=1) != labelled.truth[is_fair]
-    found = find_acceptance(decided.max(axis=1), is_wrong, max_error)
-    if found.problem and data.drifted_at >= 0:
-        return replace(found, problem=f"{DRIFTED}: {found.problem}")
-    is_usual = labelled.answers.answered[is_fair].sum(axis=0) > _NEARLY_ALL * is_fair.sum()
-    return replace(found, usual_providers=tuple(np.flatnonzero(is_usual).tolist()))
 
 
 def labels_are_not_random(method: Method, model: Model, data: FitData) -> bool:

@@ -1,16 +1,14 @@
 """True labels, each with the answers that its item got."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aggregator._results import LOCAL_MODEL
-from aggregator._tickets import issued_at, item_key, was_selective
-from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
-from aggregator.ensemble.window import as_answers
+from aggregator._tickets import item_key
+from aggregator.ensemble.answers import Answers, Bools, Floats, Ints
 
 MOST_LABELS, FEWEST_TO_LEARN = 20_000, 5
 _MOST_CELLS, _ALWAYS_ROOM_FOR = 1 << 23, 1000
@@ -32,20 +30,18 @@ class LabelledAnswers:
     """Only items chosen at random can measure a provider's accuracy."""
     served: Ints
     """The class that the user was given for the item, or `GAP` if that is not known."""
-    is_selective: Bools
-    """Its first answers decided who else was asked."""
-    times: Floats
-    """When it was answered, or if that is unknown, labelled."""
 
     @classmethod
-    def of(cls, answers: Answers, truth: Ints, is_random: Bools) -> Self:
-        zeros = np.zeros(len(truth))
-        return cls(answers, truth, is_random, np.full(len(truth), GAP), zeros > 0, zeros)
+    def none(cls, n_providers: int, n_classes: int) -> Self:
+        no_rows = np.zeros(0, np.int64)
+        answers = Answers(np.zeros((0, n_providers), np.int64), None, n_classes, no_rows)
+        return cls(answers, no_rows, np.zeros(0, bool), no_rows)
 
     def of_items(self, is_kept: Bools) -> "LabelledAnswers":
         rows = np.flatnonzero(is_kept)
-        parts = {name: part[rows] for name, part in vars(self).items() if name != "answers"}
-        return LabelledAnswers(self.answers.of_items(rows), **parts)
+        return LabelledAnswers(
+            self.answers.of_items(rows), self.truth[rows], self.is_random[rows], self.served[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,35 +156,6 @@ class LabelSet:
         label = self._by_item.get(key)
         return label.time if label else self.taken_back.get(key, _NEVER)
 
-    def answered_by(
-        self, providers: Sequence[str], classes: Sequence[str], *, votes_only: bool = False
-    ) -> LabelledAnswers:
-        """Leave out the other providers, and the items that none of these answered.
-
-        Only with `votes_only` is there sure to be room for every label.
-        """
-        columns = {name: j for j, name in enumerate(providers)}
-        most = most_to_fit(len(providers), len(classes))
-        labels = [label for label in self if not columns.keys().isdisjoint(label.providers)]
-        # The local model's items count as its own, even if a required provider answered too.
-        if LOCAL_MODEL not in columns:
-            labels = [label for label in labels if LOCAL_MODEL not in label.providers]
-        if votes_only:
-            parts = [labels[start : start + most] for start in range(0, len(labels) + 1, most)]
-            votes = [_answers_of(part, columns, len(classes)).votes for part in parts]
-            answers = Answers(np.concatenate(votes), None, len(classes))
-        else:
-            answers = _answers_of(labels := labels[-most:], columns, len(classes))
-        positions = {name: k for k, name in enumerate(classes)}
-        return LabelledAnswers(
-            answers,
-            np.array([positions[label.label] for label in labels], np.int64),
-            np.array([label.is_random for label in labels], bool),
-            np.array([positions.get(label.served or "", GAP) for label in labels], np.int64),
-            np.array([was_selective(label.ticket) for label in labels], bool),
-            np.array([issued_at(label.ticket) or label.time for label in labels], float),
-        )
-
 
 def _latest_by_item(times: Mapping[str, float]) -> dict[str, float]:
     in_order = sorted(times.items(), key=lambda pair: (pair[1], pair[0]))
@@ -197,11 +164,3 @@ def _latest_by_item(times: Mapping[str, float]) -> dict[str, float]:
 
 def _later(times: Mapping[str, float], than: Mapping[str, float]) -> dict[str, float]:
     return {key: time for key, time in times.items() if time > than.get(key, _NEVER)}
-
-
-def _answers_of(labels: Sequence[TrueLabel], columns: Mapping[str, int], n_classes: int) -> Answers:
-    # The spare column takes the other providers' answers.
-    cells = np.zeros((len(labels), len(columns) + 1, n_classes), np.float32)
-    for row, label in zip(cells, labels, strict=True):
-        row[[columns.get(name, -1) for name in label.providers]] = label.vectors
-    return as_answers(cells[:, :-1])

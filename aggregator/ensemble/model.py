@@ -50,10 +50,6 @@ class Model:
         weights = weights / (np.abs(weights).sum() or 1)
         return cls(weights, weights, fallback)
 
-    def least_confidence(self, review_below: float | None) -> float:
-        """An item with less confidence than this needs review."""
-        return max(review_below or 0, self.acceptance.least_confidence if self.acceptance else 0)
-
     def is_unmeasured(self, answers: Answers) -> Bools:
         """Mark the items that lack answers which the promise of `max_error` was measured with.
 
@@ -64,12 +60,6 @@ class Model:
         weights = np.abs(self.weights[usual])
         is_lacking: Bools = ~answers.answered[:, usual] @ weights > _SPARE_WEIGHT * weights.sum()
         return is_lacking
-
-    @property
-    def notes(self) -> list[str]:
-        """Why `max_error` accepts nothing, and how far similar items were trusted."""
-        refusal = self.acceptance.problem if self.acceptance else None
-        return [*filter(None, [refusal, self.neighbours.note if self.neighbours else None])]
 
     @property
     def has_later_stages(self) -> bool:

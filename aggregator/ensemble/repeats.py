@@ -6,7 +6,7 @@ that are all in hand, and `SeenAnswers` applies it to a stream.
 
 import hashlib
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +24,16 @@ def find_repeats(fingerprints: NDArray[Any], n_answers: NDArray[Any], selective:
     is_repeat = np.zeros(len(order), bool)
     is_repeat[order[1:]] = fingerprints[order[1:]] == fingerprints[order[:-1]]
     return is_repeat & (n_answers > 0)
+
+
+def first_of_each(keys: NDArray[Any], prefer: Sequence[NDArray[Any]]) -> Ints:
+    """Return one place for each distinct key, in order.
+
+    It is the one that is highest in the first array of `prefer`, then in the second, and so on.
+    """
+    order = np.lexsort((*(-values.astype(np.int64) for values in reversed(prefer)), keys))
+    _, firsts = np.unique(keys[order], return_index=True)
+    return np.sort(order[firsts])
 
 
 def find_among(wanted: NDArray[Any], known: NDArray[Any]) -> Ints:

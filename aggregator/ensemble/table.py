@@ -1,7 +1,7 @@
 """Many items' answers, read in chunks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import Any
 
@@ -13,7 +13,6 @@ from aggregator.ensemble.answers import (
     GAP,
     SUM_TOLERANCE,
     Answers,
-    Bools,
     Floats,
     Ints,
     probability_problem,
@@ -48,49 +47,59 @@ class AnswerSource(ABC):
     n_items: int
     n_providers: int
     n_classes: int
-    covers: Bools
     has_probabilities = True
 
     @abstractmethod
-    def cells(self, items: slice | Ints) -> NDArray[Any]:
+    def cells(self, items: Ints) -> NDArray[Any]:
         """Return these items in either of the forms that `combine` takes."""
 
-    def chunks(self, *, dense: bool, scored: bool = True) -> Iterator[tuple[slice, Answers]]:
+    def rows(self, items: Ints) -> Answers:
+        cells = self.cells(items)
+        if cells.ndim == 2:
+            return Answers(cells.astype(np.int64), None, self.n_classes, items)
+        return Answers.of_probabilities(_normalised(cells, items), items)
+
+    def probabilities(self, items: Ints) -> Floats:
+        """Return (N, M, K), in which a bare vote is one-hot and a gap is NaN."""
+        cells = self.cells(items)
+        if cells.ndim == 3:
+            return cells
+        votes = cells[..., None]
+        return np.where(votes == GAP, np.nan, votes == np.arange(self.n_classes))
+
+    def chunks(self, *, dense: bool, scored: bool = True) -> Iterator[tuple[Ints, Answers]]:
         """`dense` leaves room to expand bare votes, and `scored` room for each item's scores."""
         m, k = self.n_providers, self.n_classes
-        dense = dense or self.has_probabilities or not self.covers.all()
-        step = max(1, CELLS_PER_CHUNK // (m * k if dense else m + (k if scored else k // 16)))
+        width = m * k if dense or self.has_probabilities else m + (k if scored else k // 16)
+        step = max(1, CELLS_PER_CHUNK // width)
         for start in range(0, self.n_items, step):
-            rows = slice(start, start + step)
-            yield rows, self._read(self.cells(rows), range(self.n_items)[rows])
+            rows = np.arange(start, min(start + step, self.n_items))
+            yield rows, self.rows(rows)
 
-    def rows(self, items: Ints) -> Answers:
-        return self._read(self.cells(items), items)
-
-    def votes(self, items: Ints) -> Ints:
-        n_chunks = 1 + len(items) * self.n_providers * self.n_classes // CELLS_PER_CHUNK
-        return np.concatenate([self.rows(part).votes for part in np.array_split(items, n_chunks)])
+    def split(self, items: Ints) -> list[Ints]:
+        """Cut these items into one or more parts, each small enough to hold as probabilities."""
+        n_parts = 1 + len(items) * self.n_providers * self.n_classes // CELLS_PER_CHUNK
+        return np.array_split(items, n_parts)
 
     def some_of(self, items: Ints, most: int, fewest: int = 100) -> Ints:
         """Return a seeded sample, in order, that is small enough to work on as probabilities."""
-        count = min(most, max(CELLS_PER_SAMPLE // (self.n_providers * self.n_classes), fewest))
+        count = min(
+            most, max(CELLS_PER_SAMPLE // (max(self.n_providers * self.n_classes, 1)), fewest)
+        )
         if len(items) <= count:
             return items
         return np.sort(np.random.default_rng(0).choice(items, count, replace=False))
 
-    def _read(self, chunk: NDArray[Any], items: range | Ints) -> Answers:
-        positions = np.arange(items.start, items.stop) if isinstance(items, range) else items
-        if chunk.ndim == 2:
-            answers = Answers(chunk.astype(np.int64), None, self.n_classes, positions)
-        else:
-            answers = Answers.of_probabilities(_normalised(chunk, items), positions)
-        if not self.covers.all():
-            for item, provider, k in np.argwhere((answers.dense() > 0) & ~self.covers):
-                raise InputError(
-                    f"answers[{items[item]}, {provider}] gives class {k} a share, but `covers` "
-                    "says that this provider doesn't know it"
-                )
-        return answers
+
+class LazyAnswers(AnswerSource):
+    """Answers that a function reads as they are needed, as probabilities with NaN for a gap."""
+
+    def __init__(self, read: Callable[[Ints], NDArray[Any]], shape: tuple[int, ...]) -> None:
+        self._read = read
+        self.n_items, self.n_providers, self.n_classes = shape
+
+    def cells(self, items: Ints) -> NDArray[Any]:
+        return self._read(items)
 
 
 class AnswerTable(AnswerSource):
@@ -111,8 +120,21 @@ class AnswerTable(AnswerSource):
         if not self.has_probabilities:  # A copy in the narrowest type takes little memory.
             self._array = self._array.astype(np.min_scalar_type(-self.n_classes))
 
-    def cells(self, items: slice | Ints) -> NDArray[Any]:
-        return self._array[items]
+    def cells(self, items: Ints) -> NDArray[Any]:
+        return self._array.take(items, axis=0)
+
+    def chunks(self, *, dense: bool, scored: bool = True) -> Iterator[tuple[Ints, Answers]]:
+        return super().chunks(dense=dense or not self.covers.all(), scored=scored)
+
+    def rows(self, items: Ints) -> Answers:
+        answers = super().rows(items)
+        if not self.covers.all():
+            for item, provider, k in np.argwhere((answers.dense() > 0) & ~self.covers):
+                raise InputError(
+                    f"answers[{items[item]}, {provider}] gives class {k} a share, but `covers` "
+                    "says that this provider doesn't know it"
+                )
+        return answers
 
 
 def long_columns(cells: NDArray[Any]) -> tuple[int, int, int] | None:
@@ -199,8 +221,8 @@ def _count_classes(array: NDArray[Any], n_classes: int | None) -> int:
     return count
 
 
-def _normalised(chunk: NDArray[Any], items: range | Ints) -> Floats:
-    rows = chunk.astype(np.float64)
+def _normalised(chunk: NDArray[Any], items: Ints) -> Floats:
+    rows = chunk.astype(np.float64, copy=False)  # Reading some items has already copied them.
     # Reducing a short axis is slow, so each row is looked at only where there is cause.
     totals = np.einsum("nmk->nm", rows)
     gaps, valid = np.isnan(totals), np.abs(totals - 1) <= SUM_TOLERANCE

@@ -63,7 +63,7 @@ class Window:
         return Window.holding(wider, notes)
 
 
-def as_answers(cells: NDArray[np.float32]) -> Answers:
+def as_answers(cells: NDArray[np.float32], positions: Ints | None = None) -> Answers:
     rows = cells.astype(np.float64)
     rows /= np.maximum(rows.sum(axis=2, keepdims=True), 1e-9)
-    return Answers.of_probabilities(rows)
+    return Answers.of_probabilities(rows, positions)

@@ -1,18 +1,21 @@
 """What asking fewer providers would change."""
 
-from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aggregator._audit import Alternative, Estimate
-from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, credit
-from aggregator.ensemble.fit_data import FitData, Sample
+from aggregator._audit import Alternative, Audit, Estimate
+from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
+from aggregator.ensemble.fit_data import Sample
 from aggregator.ensemble.fitting import fit_model, left_out
-from aggregator.ensemble.grades import usual_step
-from aggregator.ensemble.labels import LabelledAnswers
-from aggregator.ensemble.methods.base import Method
-from aggregator.fit.audit.intervals import mean_difference, mean_error, proportion, quantile
+from aggregator.ensemble.grades import grades_of, usual_step
+from aggregator.fit.intervals import mean_difference, mean_error, proportion, quantile
+from aggregator.fit.measures import votes_in
+from aggregator.fit.roles import FEWEST_LABELS
+
+if TYPE_CHECKING:
+    from aggregator.fit.fit import Fit
 
 _MOST_ITEMS, _MOST_LABELS, _MOST_TO_REFIT, _MOST_CELLS_TO_REFIT = 2000, 500, 35, 500
 # A subset is as good as all the providers if its likely and its worst loss are within these.
@@ -21,56 +24,81 @@ _LIKELY_LOSS, _WORST_LOSS = 0.005, 0.025
 _RARE, _FEWEST_OF_A_CLASS, _LEAST_F1 = 0.25, 5, 0.8
 
 
+def with_alternatives(audit: Audit, fit: "Fit") -> Audit:
+    data = fit.data
+    if (stored := data.predictions) is not None:
+        return replace(audit, without=dict(stored.without), cheapest=stored.cheapest)
+    # An item that frugal mode thinned out can't show what the other providers would have said.
+    random = fit.roles.random
+    fair = random[~(data.is_selective | data.is_local)[random]]
+    can_tell = len(fair) >= FEWEST_LABELS
+    search = _SubsetSearch(fit, fair, audit.level if can_tell else None)
+    without = search.without_each()
+    return replace(audit, without=without, cheapest=search.cheapest(without) if can_tell else None)
+
+
+def _costs(fit: "Fit") -> Floats:
+    """Return what each provider's calls cost in all, in some unit. An unknown price is the mean."""
+    data, prices = fit.data, fit.data.panel.prices
+    known = prices[np.isfinite(prices)]
+    prices = np.nan_to_num(prices, nan=known.mean()) if known.any() else np.ones(len(prices))
+    n_calls = fit.evidence.unlabelled.counts.answers_given
+    random = fit.roles.random[~data.is_local[fit.roles.random]]
+    if data.is_selective[random].any():  # The counts are only of the items that went to everyone.
+        n_calls = np.bincount(votes_in(data, random).providers, minlength=len(prices)).astype(float)
+    costs: Floats = prices / prices.max() * (n_calls if n_calls.any() else 1)
+    return costs
+
+
 @dataclass(frozen=True)
-class _Outcome:
+class _Labelling:
+    """The labels that one set of providers gives, with `GAP` where none of them answered."""
+
     labels: Ints
-    """The labels of the sampled items."""
-    credit: Floats
-    """For each random label, whether it was matched."""
+    """Those of the sampled items."""
     given: Ints
-    """For each random label, the class that its item got, or `GAP`."""
+    """Those of the items that have a random true label."""
 
 
-class Alternatives:
+class _SubsetSearch:
     """Each set of providers is fitted afresh, on a part of the items and labels."""
 
-    def __init__(
-        self,
-        method: Method,
-        data: FitData,
-        names: Sequence[str],
-        costs: Floats,
-        level: float | None,
-        grades: Floats | None = None,
-    ) -> None:
-        """`level` is None if there are too few random labels to compare accuracies."""
-        self._method, self._names, self._costs, self._level = method, names, costs, level
-        self._grades = grades
-        # An item that frugal mode thinned out can't show what the other providers would have said.
-        rng, labelled = np.random.default_rng(0), data.labelled
-        labelled = replace(labelled, is_random=labelled.is_random & ~labelled.is_selective)
+    def __init__(self, fit: "Fit", fair: Ints, level: float | None) -> None:
+        """The `fair` rows measure. `level` is None if they are too few to compare accuracies."""
+        roles, data, rng = fit.roles, fit.evidence.unlabelled, np.random.default_rng(0)
+        self._method, self._names, self._level = fit.method, fit.data.panel.names, level
+        self._costs = _costs(fit)
+        self._grades = grades_of(fit.data.classes) if fit.method.ordinal else None
         rows = np.sort(rng.permutation(len(data.sample.importance))[:_MOST_ITEMS])
         sample = Sample(data.sample.answers.of_items(rows), data.sample.importance[rows])
-        sample = sample if len(rows) else Sample.of(labelled.answers)
+        if not len(rows):
+            sample = Sample.of(roles.taught_data.labelled.answers)
+
         # With very many providers, one fit on half the labels serves for all the sets.
-        self._refits = len(names) <= _MOST_TO_REFIT and data.covers.size <= _MOST_CELLS_TO_REFIT
-        most = _MOST_LABELS if self._refits else min(_MOST_LABELS, len(labelled.truth) // 2)
-        teaches = rng.permutation(len(labelled.truth)) < most
-        self._data = replace(
-            data, labelled=labelled.of_items(teaches), draw_sample=lambda: sample, max_error=None
+        self._refits = (
+            len(self._names) <= _MOST_TO_REFIT and data.covers.size <= _MOST_CELLS_TO_REFIT
         )
+        taught = roles.since_drift(roles.taught)
+        most = _MOST_LABELS if self._refits else min(_MOST_LABELS, len(taught) // 2)
+        taught = taught[rng.permutation(len(taught)) < most]
+        labelled = replace(roles.labelled_answers(taught), is_random=np.isin(taught, fair))
+        self._data = replace(data, labelled=labelled, draw_sample=lambda: sample)
         if not self._refits:  # Similar items would bring back a dropped provider's answers.
             self._data = replace(self._data, graph=None)
-        self._held_out = labelled.of_items(~teaches & labelled.is_random)
-        self._model = fit_model(method, self._data)
-        self._everyone = np.ones(len(names), bool)
-        self._all = self._outcome(self._everyone)
+
+        self._is_left_out = labelled.is_random & self._refits
+        held_out = roles.as_many_as_fit(np.setdiff1d(fair, taught))
+        self._scored = [labelled.of_items(self._is_left_out), roles.labelled_answers(held_out)]
+        self._truth = np.concatenate([part.truth for part in self._scored])
+        self._model = fit_model(self._method, self._data)
+        self._everyone = np.ones(len(self._names), bool)
+        self._all = self._labelling(self._everyone)
 
     def without_each(self) -> dict[str, Alternative]:
         masks = ~np.eye(len(self._names), dtype=bool)
         pairs = zip(self._names, masks, strict=True)
         return {
-            name: self._compared(mask, self._outcome(mask)) for name, mask in pairs if mask.any()
+            name: self._compared(mask, self._labelling(mask)) for name, mask in pairs if mask.any()
         }
 
     def cheapest(self, without: dict[str, Alternative]) -> Alternative:
@@ -81,26 +109,23 @@ class Alternatives:
             fewer = is_kept & (np.arange(len(is_kept)) != j)
             if not fewer.any() or _change(without[self._names[j]]) < -_WORST_LOSS:
                 continue
-            if trial := self._if_as_good(fewer, self._outcome(fewer)):
+            if trial := self._if_as_good(fewer, self._labelling(fewer)):
                 is_kept, best = fewer, trial
         singles = filter(None, map(self._alone, range(len(is_kept))))
         return max([best, *singles], key=lambda each: (round(each.cost_saved, 9), _change(each)))
 
     def _alone(self, provider: int) -> Alternative | None:
         """Judge one provider alone. If subsets aren't refitted, its own votes are the labels."""
-        is_kept, taught = np.arange(len(self._names)) == provider, self._taught()
+        is_kept = np.arange(len(self._names)) == provider
         if self._refits:
-            return self._if_as_good(is_kept, self._outcome(is_kept))
-        votes = np.concatenate([part.answers.votes[:, provider] for part in taught])
-        truth = np.concatenate([part.truth for part in taught])
-        outcome = _Outcome(
-            self._data.sample.answers.votes[:, provider], (votes == truth).astype(float), votes
-        )
-        return self._if_as_good(is_kept, outcome)
+            return self._if_as_good(is_kept, self._labelling(is_kept))
+        votes = np.concatenate([part.answers.votes[:, provider] for part in self._scored])
+        sampled = self._data.sample.answers.votes[:, provider]
+        return self._if_as_good(is_kept, _Labelling(sampled, votes))
 
-    def _if_as_good(self, is_kept: Bools, outcome: _Outcome) -> Alternative | None:
+    def _if_as_good(self, is_kept: Bools, subset: _Labelling) -> Alternative | None:
         """Return the subset if it is as good. The interval allows for the many subsets tried."""
-        found = self._compared(is_kept, outcome, n_tried=len(is_kept))
+        found = self._compared(is_kept, subset, n_tried=len(is_kept))
         change = found.accuracy_change
         if change is None or change.value < -_LIKELY_LOSS or change.low < -_WORST_LOSS:
             return None
@@ -109,19 +134,17 @@ class Alternatives:
             if rise.value > _LIKELY_LOSS * step or rise.high > _WORST_LOSS * step:
                 return None
         # A rare class hardly shows in the accuracy, so its items must keep their labels.
-        before, after, k = self._all.labels, outcome.labels, self._data.covers.shape[1]
+        before, after, k = self._all.labels, subset.labels, self._data.covers.shape[1]
         counted = before, after, before[before == after]
         n_before, n_after, n_same = (np.bincount(x[x != GAP], minlength=k) for x in counted)
         is_rare = (n_before >= _FEWEST_OF_A_CLASS) & (n_before < _RARE * len(before) / k)
         return None if (2 * n_same < _LEAST_F1 * (n_before + n_after))[is_rare].any() else found
 
-    def _taught(self) -> list[LabelledAnswers]:
-        labelled = self._data.labelled
-        return [labelled.of_items(labelled.is_random & self._refits), self._held_out]
-
-    def _compared(self, is_kept: Bools, outcome: _Outcome, n_tried: int = 1) -> Alternative:
+    def _compared(self, is_kept: Bools, subset: _Labelling, n_tried: int = 1) -> Alternative:
         z = self._level and quantile(1 - (1 - self._level) / n_tried)
-        changes, differences = outcome.labels != self._all.labels, outcome.credit - self._all.credit
+        changes = subset.labels != self._all.labels
+        is_right, was_right = subset.given == self._truth, self._all.given == self._truth
+        differences = is_right.astype(float) - was_right
         changed, change = proportion(changes.sum(), len(changes), z or 1), None
         if z and len(differences):
             # Accuracy can move no more than the labels do, which is known from far more items.
@@ -136,10 +159,10 @@ class Alternatives:
             labels_changed=changed.value if changed else 0.0,
             cost_saved=float(self._costs[~is_kept].sum() / (self._costs.sum() or 1)),
             accuracy_change=change,
-            error_change=self._error_change(outcome, z) if z and len(differences) else None,
+            error_change=self._error_change(subset, z) if z and len(differences) else None,
         )
 
-    def _error_change(self, outcome: _Outcome, z: float) -> Estimate | None:
+    def _error_change(self, subset: _Labelling, z: float) -> Estimate | None:
         if (grades := self._grades) is None:
             return None
 
@@ -148,40 +171,34 @@ class Alternatives:
             apart = np.abs(grades[first] - grades[second])
             return np.where((first == GAP) != (second == GAP), np.ptp(grades), apart)
 
-        truth, step = np.concatenate([part.truth for part in self._taught()]), usual_step(grades)
-        rises = distances(outcome.given, truth) - distances(self._all.given, truth)
+        truth, step = self._truth, usual_step(grades)
+        rises = distances(subset.given, truth) - distances(self._all.given, truth)
         # The error can move no further than the labels do.
-        most = mean_error(distances(outcome.labels, self._all.labels), z, step).high
+        most = mean_error(distances(subset.labels, self._all.labels), z, step).high
         bounded = np.clip(astuple(mean_error(rises, z, step, least=-np.inf)), -most, most)
         return Estimate(*bounded.tolist())
 
-    def _outcome(self, is_kept: Bools) -> _Outcome:
-        data, model, columns = self._data, self._model, np.flatnonzero(is_kept)
+    def _labelling(self, is_kept: Bools) -> _Labelling:
+        method, data, model, columns = (
+            self._method,
+            self._data,
+            self._model,
+            np.flatnonzero(is_kept),
+        )
         if self._refits and not is_kept.all():
             data = data.of_providers(columns)
-            model = fit_model(self._method, data)
+            model = fit_model(method, data)
 
-        def decide(answers: Answers) -> Floats:
-            """An item that nobody answers any more gets no class."""
+        def labels_of(answers: Answers, probabilities: Floats | None = None) -> Ints:
             fewer = answers.of_providers(columns) if self._refits else answers.masked(is_kept)
-            decided = self._method.topped(self._method.predict(model, fewer, data.covers)[0])
-            decided[fewer.answered.sum(axis=1) == 0] = 0
-            return decided
+            if probabilities is None:
+                probabilities = method.predict(model, fewer, data.covers)[0]
+            return np.where(fewer.answered.any(axis=1), method.labels(probabilities), GAP)
 
-        own, held_out = self._taught()
-        is_scored = self._data.labelled.is_random & self._refits
-        scored = self._method.topped(left_out(self._method, model, data)[is_scored])
-        scored *= own.answers.answered[:, columns].sum(axis=1, keepdims=True) > 0
-        scored = np.concatenate([scored, decide(held_out.answers)])
-        return _Outcome(
-            _labels(decide(self._data.sample.answers)),
-            credit(scored, np.concatenate([own.truth, held_out.truth])),
-            _labels(scored),
-        )
-
-
-def _labels(decided: Floats) -> Ints:
-    return np.where(decided.any(axis=1), decided.argmax(axis=1), GAP)
+        taught, held_out = self._scored
+        of_taught = labels_of(taught.answers, left_out(method, model, data)[self._is_left_out])
+        given = np.concatenate([of_taught, labels_of(held_out.answers)])
+        return _Labelling(labels_of(self._data.sample.answers), given)
 
 
 def _change(alternative: Alternative) -> float:

@@ -1,24 +1,20 @@
-"""Put an `Audit` together."""
+"""Measure a fit's decisions against the random true labels. No decision has seen its own label."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import astuple, replace
-from typing import Annotated
+from dataclasses import astuple, dataclass, replace
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field
 
 from aggregator._audit import Audit, Estimate
 from aggregator._validation import Validated
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints, credit, top_class
-from aggregator.ensemble.fit_data import FitData
-from aggregator.ensemble.fitting import labels_are_not_random, left_out
+from aggregator.ensemble.answers import GAP, Floats, Ints
+from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.grades import grades_of, usual_step
-from aggregator.ensemble.labels import LabelledAnswers
-from aggregator.ensemble.methods.base import Method
-from aggregator.ensemble.model import Model
-from aggregator.fit.audit.alternatives import Alternatives
-from aggregator.fit.audit.intervals import (
+from aggregator.fit.alternatives import with_alternatives
+from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
+from aggregator.fit.intervals import (
     class_share,
     mean_difference,
     mean_error,
@@ -26,9 +22,12 @@ from aggregator.fit.audit.intervals import (
     quantile,
     spearman,
 )
-from aggregator.fit.local_answers import LocalAnswers
+from aggregator.fit.measures import ProviderTally
+from aggregator.fit.roles import FEWEST_LABELS
 
-FEWEST_LABELS = 20
+if TYPE_CHECKING:
+    from aggregator.fit.fit import Fit
+
 # Left-out scores depend on each other through the labels that they share, so their mean varies more
 # than a binomial's.
 _LEFT_OUT_SPREAD = 1.15
@@ -39,133 +38,114 @@ class _Level(Validated):
     level: Annotated[float, Field(ge=0.5, lt=1, strict=True)]
 
 
-def make_audit(
-    method: Method,
-    model: Model,
-    data: FitData,
-    *,
-    names: Sequence[str],
-    classes: Sequence[str],
-    prices: Floats | None,
-    level: float,
-    unlabelled: Floats | None = None,
-    is_whole: bool = False,
-    as_served: bool = False,
-    local: LocalAnswers | None = None,
-) -> Audit:
-    """`model` must have been fitted to `data`, and `prices` is NaN where unknown.
+@dataclass(frozen=True)
+class _Checked:
+    """The rows that measure, each with its true class and what the fit made of it."""
 
-    Without `prices`, no set of providers is tried. `unlabelled` holds the probabilities of a
-    table's other items, and `is_whole` says that those are all. A stream has only its sample.
+    rows: Ints
+    truth: Ints
+    probabilities: Floats
+    labels: Ints
+
+
+def make_audit(
+    fit: "Fit", level: float = 0.9, *, as_served: bool = True, tries_fewer: bool = True
+) -> Audit:
+    """With `as_served`, score the labels that a stream gave at the time, where those are known.
+
+    With `tries_fewer`, also try smaller sets of providers, which takes a fit for each set.
     """
-    z, labelled = quantile(_Level(level=level).level), data.labelled
-    all_left_out = left_out(method, model, data) if names else np.zeros((0, len(classes)))
-    if local is not None:
-        labelled, all_left_out = local.joined_to(labelled, all_left_out)
-    is_random = labelled.is_random & (labelled.times > data.drifted_at)
-    # With too few labels since a drift, still measure what was served, but advise no change.
-    is_past = as_served and is_random.sum() < FEWEST_LABELS
-    is_random = labelled.is_random if is_past else is_random
-    problem = _problem(method, data, int(is_random.sum()))
-    audit = Audit(level=level, labels=int(is_random.sum()), cannot_tell=problem)
-    if not names:
+    data, z = fit.data, quantile(_Level(level=level).level)
+    rows = fit.roles.random_or_past if as_served else fit.roles.random
+    audit = Audit(
+        level=level,
+        labels=len(rows),
+        skipped=data.labels.n_skipped,
+        cannot_tell=_why_unchecked(fit, len(rows)),
+    )
+    if not data.panel.names:
         return audit
-    decided = unlabelled
-    if decided is None:
-        decided = method.predict(model, data.sample.answers, data.covers)[0]
-    if model.acceptance is not None:
-        is_accepted = method.topped(decided).max(axis=1) >= model.acceptance.least_confidence
-        is_accepted &= unlabelled is not None or ~model.is_unmeasured(data.sample.answers)
-        audit = _with_acceptance(audit, is_accepted, model.acceptance.problem, method, local)
-    grades = grades_of(classes) if method.ordinal else None
-    if prices is not None:
-        current = replace(
-            data,
-            labelled=data.labelled.of_items(data.labelled.times > data.drifted_at),
-            draw_sample=lambda: data.sample,
-        )
-        audit = _with_alternatives(audit, method, current, names, prices, grades)
+    if tries_fewer and fit.evidence.panel.names != (POOLED,):
+        audit = with_alternatives(audit, fit)
+    if audit.cannot_tell and fit.settings.max_error is None:
+        return audit
+
+    is_unlabelled = (data.labels.classes == GAP) & (data.labels.kept == GAP)
+    unlabelled = np.flatnonzero(is_unlabelled & data.is_own & ~data.is_repeat & fit.roles.has_label)
+    others = fit.decide(fit.evidence.answers.some_of(unlabelled, MOST_SAMPLED_ITEMS))
+    if fit.settings.max_error is not None:
+        accepted = float(np.mean(~others.needs_review)) if len(others.labels) else None
+        audit = replace(audit, accepted=accepted, cannot_accept=fit.cannot_accept)
     if audit.cannot_tell:
         return audit
 
-    random = labelled.of_items(is_random)
-    decided = decided if local is None else np.concatenate([decided, local.unlabelled])
-    predicted = all_left_out[is_random]
-    given = method.topped(predicted)
-    if as_served:
-        is_served = random.served[:, None] != GAP
-        given = np.where(is_served, random.served[:, None] == np.arange(len(classes)), given)
-    right = credit(given, random.truth)
-    everywhere = np.concatenate([decided, predicted]) if is_whole or not len(decided) else decided
-    # Hand-picked items are outside the random draw's population, and their classes are known.
-    picked = np.bincount(labelled.truth[~is_random], minlength=len(classes)) * is_whole
+    probabilities = fit.predict(rows)
+    labels = fit.method.labels(probabilities)
+    is_served = (data.labels.served[rows] != GAP) & as_served
+    labels = np.where(is_served, data.labels.served[rows], labels)
+    checked = _Checked(rows, data.labels.classes[rows], probabilities, labels)
+    has_earlier_labels = not data.is_own[fit.roles.taught].all()
+    # Served labels are a stream's, and stand for its traffic and not only for the recorded items.
+    is_sample = len(others.labels) < len(unlabelled) or has_earlier_labels or is_served.any()
+    is_whole = data.is_whole and not is_sample
+    # The accuracy is that of the other rows, which have their own luck if they are few.
+    n_others = len(unlabelled) if is_whole and len(unlabelled) >= len(rows) / 2 else math.inf
+    is_left_out = fit.model.correction is not None and not is_served.any()
+    wider_z = z * _LEFT_OUT_SPREAD if is_left_out else z
 
-    def share_of(k: int) -> Estimate:
-        is_true = (random.truth == k).astype(float)
-        rest = class_share(is_true, predicted[:, k], everywhere[:, k], z, is_whole=is_whole)
-        counts = len(everywhere) * np.array(astuple(rest)) + picked[k]
-        return Estimate(*(counts / (len(everywhere) + picked.sum())).tolist())
+    audit = _with_accuracy(audit, checked, data.classes, wider_z, n_others)
+    if fit.method.ordinal:
+        audit = _with_grades(audit, checked, fit, wider_z, n_others)
+    shares = _class_shares(checked, others.probabilities, fit, z, is_whole=is_whole)
+    return _with_providers(replace(audit, class_shares=shares), checked, fit, z)
 
-    hits = np.bincount(random.truth, right, len(classes))
-    n_named = np.bincount(given.argmax(axis=1), minlength=len(classes))
-    n_true = np.bincount(random.truth, minlength=len(classes))
-    n_others = len(decided) if is_whole and len(decided) >= len(right) / 2 else math.inf
 
-    wider = z * (1 if as_served or model.correction is None else _LEFT_OUT_SPREAD)
-
-    def by_class(trials: Ints) -> dict[str, Estimate | None]:
-        return {
-            name: proportion(min(hit, count), count, wider, n_others * max(count, 1) / len(right))
-            for name, hit, count in zip(classes, hits, trials, strict=True)
-        }
-
-    audit = _with_grades(audit, grades, given, predicted, random, wider, n_others, model)
-    return replace(
-        _with_providers(audit, random, right, names, z),
-        accuracy=proportion(right.sum(), len(right), wider, n_others),
-        class_shares={name: share_of(k) for k, name in enumerate(classes)},
-        precision=by_class(n_named),
-        recall=by_class(n_true),
-        labels_to_halve=3 * len(right),
+def _why_unchecked(fit: "Fit", n_labels: int) -> str | None:
+    if n_labels >= FEWEST_LABELS:
+        return None
+    if fit.roles.look_like_corrections:
+        return f"the accuracy is unchecked, since the labels look like corrections; {_HOW}"
+    since = " for items answered since a provider drifted" if fit.roles.has_drifted else ""
+    return (
+        f"the accuracy is unchecked, since there are {n_labels} random labels{since} and at "
+        f"least {FEWEST_LABELS} are needed; {_HOW}, about 100 of them"
     )
 
 
-def _with_acceptance(
-    audit: Audit,
-    is_accepted: Bools,
-    problem: str | None,
-    method: Method,
-    local: LocalAnswers | None,
+def _with_accuracy(
+    audit: Audit, checked: _Checked, classes: tuple[str, ...], z: float, n_others: float
 ) -> Audit:
-    if local is not None and local.acceptance is not None and len(local.unlabelled):
-        is_sure = method.topped(local.unlabelled).max(axis=1) >= local.acceptance.least_confidence
-        is_accepted, problem = np.append(is_accepted, is_sure), problem or local.acceptance.problem
-    accepted = float(is_accepted.mean()) if len(is_accepted) else None
-    return replace(audit, accepted=accepted, cannot_accept=problem)
+    n_labels, is_right = len(checked.rows), checked.labels == checked.truth
+    n_right = np.bincount(checked.truth[is_right], minlength=len(classes))
+
+    def by_class(counted: Ints) -> dict[str, Estimate | None]:
+        counts = np.bincount(counted, minlength=len(classes))
+        return {
+            name: proportion(hits, trials, z, n_others * max(trials, 1) / n_labels)
+            for name, hits, trials in zip(classes, n_right, counts, strict=True)
+        }
+
+    return replace(
+        audit,
+        accuracy=proportion(is_right.sum(), n_labels, z, n_others),
+        precision=by_class(checked.labels),
+        recall=by_class(checked.truth),
+        labels_to_halve=3 * n_labels,
+    )
 
 
-def _with_grades(
-    audit: Audit,
-    grades: Floats | None,
-    given: Floats,
-    predicted: Floats,
-    random: LabelledAnswers,
-    z: float,
-    n_others: float,
-    model: Model,
-) -> Audit:
-    """The top class of `given` is the label, and `predicted` holds the probabilities."""
-    if grades is None:
-        return audit
-    truth, answers = grades[random.truth], random.answers.dense()
-    errors = np.abs(grades[top_class(given).argmax(axis=1)] - truth)
+def _with_grades(audit: Audit, checked: _Checked, fit: "Fit", z: float, n_others: float) -> Audit:
+    grades = grades_of(fit.data.classes)
+    truth, scores = grades[checked.truth], checked.probabilities @ grades
     # Items with the same answers get the same score. Leaving out each one's label breaks that tie,
     # and always against the truth, so they share their mean. Features leave no such ties.
-    is_local = ~random.answers.answered.any(axis=1, keepdims=True)
-    rows = np.hstack([answers.reshape(len(truth), -1), predicted * is_local])
-    _, kinds = np.unique(rows, axis=0, return_inverse=True)
-    kinds = kinds.ravel() if model.neighbours is None else np.arange(len(truth))
-    scores = (np.bincount(kinds, predicted @ grades) / np.bincount(kinds))[kinds]
+    if not fit.data.uses_items:
+        answers = fit.evidence.answers.rows(checked.rows).dense().reshape(len(truth), -1)
+        local_scores = np.where(fit.data.is_local[checked.rows], scores, 0)
+        _, kinds = np.unique(np.column_stack([answers, local_scores]), axis=0, return_inverse=True)
+        kinds = kinds.ravel()
+        scores = (np.bincount(kinds, scores) / np.bincount(kinds))[kinds]
+    errors = np.abs(grades[checked.labels] - truth)
     return replace(
         audit,
         mean_absolute_error=mean_error(errors, z, usual_step(grades), n_others),
@@ -173,54 +153,39 @@ def _with_grades(
     )
 
 
-def _with_alternatives(
-    audit: Audit,
-    method: Method,
-    data: FitData,
-    names: Sequence[str],
-    prices: Floats,
-    grades: Floats | None,
-) -> Audit:
-    known = prices[np.isfinite(prices)]
-    costs = np.nan_to_num(prices, nan=known.mean()) if known.any() else np.ones(len(names))
-    random, n_calls = data.labelled.of_items(data.labelled.is_random), data.counts.answers_given
-    if random.is_selective.any():  # The counts are only of the items that went to everyone.
-        n_calls = random.answers.answered.sum(axis=0)
-    costs = costs / costs.max() * (n_calls if n_calls.any() else 1)
-    can_tell = not audit.cannot_tell and np.sum(~random.is_selective) >= FEWEST_LABELS
-    alternatives = Alternatives(
-        method, data, names, costs, audit.level if can_tell else None, grades
-    )
-    without = alternatives.without_each()
-    cheapest = alternatives.cheapest(without) if can_tell else None
-    return replace(audit, without=without, cheapest=cheapest)
+def _class_shares(
+    checked: _Checked, others: Floats, fit: "Fit", z: float, *, is_whole: bool
+) -> dict[str, Estimate]:
+    """`others` holds the probabilities of the rows that have no true label."""
+    data, n_picked = fit.data, np.zeros(len(fit.data.classes))
+    if is_whole or not len(others):
+        others = np.concatenate([others, checked.probabilities])
+    if is_whole:
+        # Picked items are outside the random draw's population, and their classes are known.
+        is_picked = (data.labels.classes != GAP) & data.is_own & fit.roles.has_label
+        is_picked[checked.rows] = False
+        n_picked += np.bincount(data.labels.classes[is_picked], minlength=len(n_picked))
+    shares = {}
+    for k, name in enumerate(data.classes):
+        is_true = (checked.truth == k).astype(float)
+        rest = class_share(is_true, checked.probabilities[:, k], others[:, k], z, is_whole=is_whole)
+        counts = len(others) * np.array(astuple(rest)) + n_picked[k]
+        shares[name] = Estimate(*(counts / (len(others) + n_picked.sum())).tolist())
+    return shares
 
 
-def _problem(method: Method, data: FitData, count: int) -> str | None:
-    if count < FEWEST_LABELS:
-        since = " for items answered since a provider drifted" * (data.drifted_at >= 0)
-        return (
-            f"the accuracy is unchecked, since there are {count} random labels{since} and at "
-            f"least {FEWEST_LABELS} are needed; {_HOW}, about 100 of them"
-        )
-    if labels_are_not_random(method, method.fit(data), data):
-        return f"the accuracy is unchecked, since the labels look like corrections; {_HOW}"
-    return None
-
-
-def _with_providers(
-    audit: Audit, random: LabelledAnswers, right: Floats, names: Sequence[str], z: float
-) -> Audit:
-    answers = random.answers
-    hits = answers.votes == random.truth[:, None]
-    # Frugal mode asks some providers only about hard items, which would be held against them.
-    is_judged = answers.answered & ~random.is_selective[:, None]
-    counts = zip(names, (hits & is_judged).sum(axis=0), is_judged.sum(axis=0), strict=True)
-    audit = replace(audit, provider_accuracy={name: proportion(h, n, z) for name, h, n in counts})
-    n_judged = is_judged.sum(axis=0)
-    if not (is_rival := n_judged >= max(np.sum(~random.is_selective) / 5, FEWEST_LABELS)).any():
+def _with_providers(audit: Audit, checked: _Checked, fit: "Fit", z: float) -> Audit:
+    names, tally = fit.data.panel.names, ProviderTally.of(fit.data, checked.rows)
+    audit = replace(audit, provider_accuracy=dict(zip(names, tally.accuracies(z), strict=True)))
+    is_rival = tally.trials >= max(len(tally.rows) / 5, FEWEST_LABELS)
+    # Each worker of a crowd has too few labels of its own for a fair comparison.
+    if fit.evidence.panel.names == (POOLED,) or not is_rival.any():
         return audit
-    best = int(np.argmax((hits & is_judged).sum(axis=0) / np.maximum(n_judged, 1) - ~is_rival))
-    lead = mean_difference((right - hits[:, best])[is_judged[:, best]], z)
+    best = int(np.argmax(np.where(is_rival, tally.hits / tally.trials.clip(1), -1)))
+    is_its_vote = tally.votes.providers == best
+    places = np.searchsorted(checked.rows, tally.rows[tally.votes.items[is_its_vote]])
+    ours = checked.labels[places] == checked.truth[places]
+    theirs = tally.votes.given[is_its_vote] == checked.truth[places]
+    lead = mean_difference(ours.astype(float) - theirs, z)
     verdict = None if lead.low <= 0 <= lead.high else lead.low > 0
     return replace(audit, best_provider=names[best], lead=lead, beats_best_provider=verdict)

@@ -1,7 +1,11 @@
 """Combine the answers in a data frame."""
 
 import logging
+import secrets
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,16 +13,23 @@ from typing import Any
 import numpy as np
 
 from aggregator._audit import Audit
+from aggregator._errors import ConfigError, InputError
 from aggregator._results import Scorecard
+from aggregator._validation import suggest
 from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.ensemble.arguments import read_families
 from aggregator.ensemble.class_shares import read_class_shares
-from aggregator.frames.decisions import decide
-from aggregator.frames.learning import Learnt
+from aggregator.ensemble.crowd import is_too_large, needs_pooling
+from aggregator.ensemble.features.space import read_features
+from aggregator.fit.dataset import Dataset, Labels, Panel
+from aggregator.fit.fit import Fit, fit
+from aggregator.frames.decisions import decide_by_state, result_columns
 from aggregator.frames.native import Frame
 from aggregator.storage.state import load_states, only_state, save_states, state_lock
+from aggregator.stream.seeding import state_of, taught_labels
 from aggregator.stream.state import ModelState
 from aggregator.tables.answers import truth
 from aggregator.tables.answers.columns import Columns, cells_by_item
@@ -32,26 +43,30 @@ _log = logging.getLogger("aggregator")
 class TableFit:
     """The outcome of `combine_table`."""
 
-    def __init__(self, frame: Any, table: TableAnswers, learnt: Learnt) -> None:
-        self._table, self._learnt = table, learnt
+    def __init__(self, frame: Any, table: TableAnswers, fitted: Fit) -> None:
+        self._table, self._fit = table, fitted
         self.frame: Any = frame
         """A frame of the kind that you gave, with each item's label and probabilities."""
         self.classes: tuple[Any, ...] = table.values
         """The classes, in the type that the table's labels have."""
         self.weights: dict[str, float] = dict(
-            zip(table.providers, learnt.weights.tolist(), strict=True)
+            zip(table.providers, fitted.weights.tolist(), strict=True)
         )
         """Each provider's weight, by its name. Their absolute values sum to 1."""
-        self.fallback: str | None = learnt.fallback
+        crowd = fitted.evidence.crowd
+        self.fallback: str | None = crowd.note if crowd else fitted.fallback
         """What was used in place of the method and why, if anything was."""
 
     def scorecard(self) -> Scorecard:
         """Rank the providers, and say how far to believe it."""
-        return self._learnt.scorecard()
+        card = self._fit.scorecard()
+        return replace(card, warnings=[*self._table.notes, *card.warnings])
 
     def audit(self, *, prices: Mapping[Any, float] | None = None, level: float = 0.9) -> Audit:
         """Measure the labels against the random true ones. `prices` is by provider."""
-        return self._learnt.audit(prices, level)
+        return self._fit.audit(
+            prices=_by_provider(prices, "prices", self._table, np.nan), level=level
+        )
 
     def predict(
         self,
@@ -63,12 +78,12 @@ class TableFit:
         """Decide new rows, and learn nothing from them. The columns are as before, unless named."""
         if providers is None and long is None:
             long = self._table.long
-        return _predict(self._learnt.state, frame, providers, long, self.classes)
+        return _predict(self._state, frame, providers, long, self.classes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a state file atomically. Only state for the same classes is ever overwritten."""
         with state_lock(Path(path)):
-            save_states({UNNAMED: self._learnt.state}, Path(path))
+            save_states({UNNAMED: self._state}, Path(path))
 
     @staticmethod
     def predict_saved(
@@ -81,6 +96,12 @@ class TableFit:
         """Decide new rows by a state file, whether a table, a job or a stream wrote it."""
         state = only_state(load_states(Path(path)), Path(path), "predict_saved")
         return _predict(state, frame, providers, long, None)
+
+    @cached_property
+    def _state(self) -> ModelState:
+        # An item's id may be its text, so no ticket is made from it.
+        tickets = [secrets.token_hex(8) for _ in self._fit.roles.taught]
+        return state_of(self._fit, taught_labels(self._fit, tickets, time.time()))
 
     def __repr__(self) -> str:
         answers = self._table.answers
@@ -144,19 +165,47 @@ def combine_table(
     learning = learning.model_copy(update={"class_shares": _shares(class_shares, table)})
     known, is_random = _truth(labels, source, table), _marks(chosen_at_random, source, table)
     _warn(table)
-    learnt = Learnt(
-        table,
-        learning,
-        truth=known,
-        is_random=is_random,
-        families=families,
-        pool=pool,
-        features=_encoded(source.columns, named, table, labels) if named else features,
+    answers = table.answers
+    if named:
+        features = _encoded(source.columns, named, table, labels)
+    by_provider = read_families(
+        _by_provider(families, "families", table, None), answers.n_providers
     )
-    others = learnt.decisions.columns(table.classes, learning)
-    return TableFit(
-        source.output(table, table.values, learnt.decisions.labels, others), table, learnt
+    data = Dataset.of(
+        answers,
+        table.classes,
+        Panel.of(table.providers, answers.n_classes, families=by_provider),
+        labels=Labels.of(known, is_random=is_random),
+        is_crowd=_is_crowd(table, pool),
+        features=None if features is None else read_features(features, answers.n_items),
     )
+    fitted = fit(data, learning)
+    others = result_columns(fitted.decisions, table.classes, learning)
+    return TableFit(source.output(table, table.values, fitted.labels, others), table, fitted)
+
+
+def _is_crowd(table: TableAnswers, pool: bool | None) -> bool:
+    if not isinstance(pool, bool | None):
+        raise ConfigError(f"pool must be True, False or None, not {pool!r}")
+    if pool is False and is_too_large(table.answers):
+        raise ConfigError(
+            f"{len(table.providers):,} providers are too many to combine without pooling; "
+            "leave `pool` unset, or use fewer providers"
+        )
+    return needs_pooling(table.answers) if pool is None else pool
+
+
+def _by_provider(
+    given: Mapping[Any, Any] | None, what: str, table: TableAnswers, default: Any
+) -> list[Any]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{what} must be a mapping by provider, not a {type(given).__name__}")
+    found = dict.fromkeys(table.providers, default)
+    for key, value in (given or {}).items():
+        if (name := key if key in found else name_of(key)) not in found:
+            raise InputError(f"{what}: there is no provider {name!r}; {suggest(name, found)}")
+        found[name] = value
+    return list(found.values())
 
 
 def _predict(
@@ -175,8 +224,8 @@ def _predict(
         source.columns, providers, long=long, classes=state.classes, is_for_learning=False
     )
     _warn(table)
-    decisions = decide(state, table)
-    others = decisions.columns(state.classes, state.learning)
+    decisions = decide_by_state(state, table)
+    others = result_columns(decisions, state.classes, state.learning)
     return source.output(table, values or table.values, decisions.labels, others)
 
 

@@ -14,7 +14,6 @@ from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"
 _PATHS = ("source", "output", "config", "key_file")
-_LISTS_OF_PATHS = ("learn_from", "unrelated")
 
 
 class AnswerOptions(BaseModel):
@@ -65,19 +64,21 @@ class JobDescription(BaseModel):
     learn_from: list[Path]
     combined: Combined | None = None
     """Only `aggregator combine` has this, and it has no `config`."""
-    unrelated: list[Path] = []
-    """Those files to learn from whose items only have the same ids as this table's."""
     sensitivity: int | None = None
     """None if an earlier release, which didn't keep it, last ran the job."""
+    required: list[str] = []
+    """The providers without whose answer a row gets no label."""
+    from_review: dict[str, Any] = {}
+    """The settings that `aggregator review` was given. They hold until a run's flag replaces them.
+    """
     keeps_answers: bool = False
     """The files to learn from count whole, whatever settings their answers were given under."""
 
     def write(self, store: AnswerStore) -> None:
         folder, fields = store.path.resolve().parent, dict(self)
-        stored = self.model_dump(mode="json", exclude={*_PATHS, *_LISTS_OF_PATHS})
+        stored = self.model_dump(mode="json", exclude={*_PATHS, "learn_from"})
         stored |= {name: fields[name] and _relative(fields[name], folder) for name in _PATHS}
-        for name in _LISTS_OF_PATHS:
-            stored[name] = [_relative(path, folder) for path in fields[name]]
+        stored["learn_from"] = [_relative(path, folder) for path in self.learn_from]
         store.properties.set(_PROPERTY, json.dumps(stored))
 
     @classmethod
@@ -87,8 +88,7 @@ class JobDescription(BaseModel):
         def decode(text: str) -> JobDescription:
             folder, stored = journal.resolve().parent, json.loads(text)
             stored |= {name: stored[name] and _shown(folder / stored[name]) for name in _PATHS}
-            for name in _LISTS_OF_PATHS:
-                stored[name] = [_shown(folder / path) for path in stored.get(name, ())]
+            stored["learn_from"] = [_shown(folder / path) for path in stored["learn_from"]]
             return cls.model_validate(stored)
 
         job: Self | None = read_property(journal, _PROPERTY, decode)

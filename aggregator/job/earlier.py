@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +13,21 @@ from numpy.typing import NDArray
 from aggregator._errors import ConfigError, StateError
 from aggregator.config.task import Question, Task
 from aggregator.config.versions import Version, differences
-from aggregator.ensemble.answers import GAP, Answers, Bools, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.class_changes import mismatch, new_positions, regrouped
 from aggregator.ensemble.labels import most_to_fit
-from aggregator.ensemble.repeats import answer_hashes, find_among, find_repeats
-from aggregator.ensemble.table import AnswerTable
-from aggregator.fit.arrays import MOST_SAMPLED_ITEMS
+from aggregator.ensemble.repeats import answer_hashes, find_among, first_of_each
+from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
 from aggregator.job.description import JobDescription
 from aggregator.job.scan import Hash, Scan
+from aggregator.storage.dataset import dataset_of
 from aggregator.storage.hashed_store import KEY_CHECK, read_key
 from aggregator.storage.properties import read_property
 from aggregator.storage.reader import read_task, read_versions, read_with_fingerprints
 
 # A service keeps only this much of a fingerprint.
-_SHORT = np.dtype("S8")
+SHORT_FINGERPRINT = np.dtype("S8")
+_BY_ROW = ("answers", "truth", "is_random", "is_selective", "fingerprints")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,117 +73,144 @@ def _hash_with(key_file: Path, check: bytes | None) -> Hash | None:
     return None
 
 
-class Earlier:
-    """Each file's labelled rows and a sample of the others, for our providers and classes."""
+@dataclass(frozen=True, kw_only=True)
+class EarlierRows:
+    """The earlier files' labelled rows and a sample of their others, for one question."""
+
+    answers: Floats
+    """(earlier rows, our providers, our classes), with NaN for a gap."""
+    truth: Ints
+    is_random: Bools
+    is_selective: Bools
+    fingerprints: NDArray[np.bytes_]
+    places: Ints
+    """For each of our own rows, the earlier row that holds the same item, or -1."""
+    inherited: Ints
+    """For each of our own rows, its item's true class in the earlier files, or `GAP`."""
+
+    @classmethod
+    def none(cls, n_rows: int, n_providers: int, n_classes: int) -> Self:
+        return cls(
+            answers=np.zeros((0, n_providers, n_classes)),
+            truth=np.zeros(0, np.int64),
+            is_random=np.zeros(0, bool),
+            is_selective=np.zeros(0, bool),
+            fingerprints=np.zeros(0, SHORT_FINGERPRINT),
+            places=np.full(n_rows, -1),
+            inherited=np.full(n_rows, GAP),
+        )
+
+    def for_rows(self, rows: Ints) -> Self:
+        """Describe these of our own rows, where -1 stands for a row that is new."""
+        places, inherited = np.append(self.places, -1), np.append(self.inherited, GAP)
+        return replace(self, places=places[rows], inherited=inherited[rows])
+
+
+class EarlierAnswers:
+    """Reads the files for one question, before our own items are known."""
 
     def __init__(
         self, files: Mapping[EarlierFile, str], providers: Sequence[str], question: Question
     ) -> None:
         """`files` gives each file's name for the question."""
-        classes, renames = question.classes, question.renamed_classes
-        self.providers, self._classes, self._renames = providers, classes, renames
-        self.answers = np.zeros((0, len(providers), len(classes)))
-        self.truth: Ints = np.zeros(0, np.int64)
-        self.is_random: Bools = np.zeros(0, bool)
-        self.is_selective: Bools = np.zeros(0, bool)
-        self.fingerprints = np.zeros(0, _SHORT)
-        self._answer_hashes = np.zeros(0, "S16")
+        self._providers, self._question = providers, question
         self._labels: list[tuple[NDArray[np.bytes_], Ints]] = []
         """Each file's labelled items and their classes, including those that are not fitted on."""
-        for file, name in files.items():
-            self._add(file, name)
+        none = EarlierRows.none(0, len(providers), len(question.classes))
+        parts = [none, *(self._read(file, name, none) for file, name in files.items())]
+        joined = {name: np.concatenate([vars(part)[name] for part in parts]) for name in _BY_ROW}
+        hashes = np.array([each for part in parts for each in answer_hashes(part.answers)], "S16")
         # Files may share items. The last file's label then stands.
-        merit = 1 + (self.truth != GAP) * np.arange(1, len(self.truth) + 1)
-        never = np.zeros(len(merit), bool)
-        is_kept = ~find_repeats(self.fingerprints, merit, never)
-        is_kept &= ~find_repeats(self._answer_hashes, merit * (self._answer_hashes != b""), never)
-        for name in ("answers", "truth", "is_random", "is_selective", "fingerprints"):
-            setattr(self, name, getattr(self, name)[is_kept])
+        rows = np.arange(len(hashes))
+        prefer = [np.where(joined["truth"] == GAP, -1, rows)]
+        by_answers = np.union1d(first_of_each(hashes, prefer), rows[hashes == b""])
+        kept = np.intersect1d(first_of_each(joined["fingerprints"], prefer), by_answers)
+        self._rows = replace(none, **{name: values[kept] for name, values in joined.items()})
 
-    def match(self, scanned: Scan) -> Ints:
-        """Return where each scanned item is among these rows, or -1. A labelled row comes first.
+    def match(self, scanned: Scan) -> EarlierRows:
+        """Find each scanned item among the earlier rows. A labelled row comes first.
 
         The scan also shows which rows of different files are one item, and all but one are retired.
         """
-        found, has_label = np.full(len(scanned.problems), -1), np.append(self.truth != GAP, False)
-        if not len(self.truth):
-            return found
-        matched = np.zeros(len(has_label), bool)
-        for fingerprints in (scanned.fingerprints, *scanned.under_other_keys):
-            places = find_among(fingerprints.astype(_SHORT), self.fingerprints)
+        rows, spellings = self._rows, (scanned.fingerprints, *scanned.under_other_keys)
+        found, has_label = np.full(len(scanned.problems), -1), np.append(rows.truth != GAP, False)
+        is_retired = np.zeros(len(has_label), bool)
+        for fingerprints in spellings:
+            places = find_among(fingerprints.astype(SHORT_FINGERPRINT), rows.fingerprints)
             places[~scanned.has_item] = -1
-            found, matched[places] = np.where(has_label[places] | (found < 0), places, found), True
-        matched[found] = False
-        self.truth[matched[:-1]], self.is_selective[matched[:-1]] = GAP, True
-        return found
-
-    def labels_of(self, scanned: Scan) -> Ints:
-        """Return each scanned item's true class, or `GAP`. The last file that has one decides."""
-        found = np.full(len(scanned.problems), GAP)
-        for known, classes in self._labels:
-            for fingerprints in (scanned.fingerprints, *scanned.under_other_keys):
-                places = find_among(fingerprints.astype(_SHORT), known)
+            found = np.where(has_label[places] | (found < 0), places, found)
+            is_retired[places] = True
+        is_retired[found] = False
+        inherited = np.full(len(found), GAP)
+        for known, classes in self._labels:  # The last file that has a label decides.
+            for fingerprints in spellings:
+                places = find_among(fingerprints.astype(SHORT_FINGERPRINT), known)
                 is_found = (places >= 0) & scanned.has_item
-                found[is_found] = classes[places[is_found]]
-        return found
+                inherited[is_found] = classes[places[is_found]]
+        return replace(
+            rows,
+            truth=np.where(is_retired[:-1], GAP, rows.truth),
+            is_selective=rows.is_selective | is_retired[:-1],
+            places=found,
+            inherited=inherited,
+        )
 
-    def _add(self, file: EarlierFile, question: str) -> None:
-        path = file.path
+    def _read(self, file: EarlierFile, question: str, none: EarlierRows) -> EarlierRows:
+        path, providers, classes = file.path, self._providers, self._question.classes
         recording, fingerprints = read_with_fingerprints(path, question)
-        if (positions := new_positions(recording.classes, self._classes, self._renames)) is None:
-            raise ConfigError(f"{path} is for {mismatch(recording.classes, self._classes)}")
-        ours = [j for j, name in enumerate(self.providers) if name in recording.providers]
-        theirs = [recording.providers.index(self.providers[j]) for j in ours]
+        positions = new_positions(recording.classes, classes, self._question.renamed_classes)
+        if positions is None:
+            raise ConfigError(f"{path} is for {mismatch(recording.classes, classes)}")
+        ours = [j for j, name in enumerate(providers) if name in recording.providers]
+        theirs = [recording.providers.index(providers[j]) for j in ours]
         has_answer = (recording.votes[:, theirs] != GAP) & ~recording.is_local[:, None]
         if not has_answer.any():
             raise ConfigError(
                 f"{path} has no answers from any of these providers, so it can teach nothing. "
                 f"Providers are matched by name, and it has {list(recording.providers)}"
             )
-        is_current = np.array([self.providers[j] not in file.outdated for j in ours])
+        is_current = np.array([providers[j] not in file.outdated for j in ours])
         is_answered = has_answer[:, is_current].any(axis=1)
-        table, n = AnswerTable(recording.answers, len(recording.classes)), len(is_answered)
-        truth = np.full(n, GAP) if recording.truth is None else recording.truth
-        if (is_labelled := truth != GAP).any() and file.has_lost_key:
+        data = dataset_of(recording)
+        table, truth = data.answers, np.append(positions, GAP)[data.labels.classes]
+        is_labelled = truth != GAP
+        if is_labelled.any() and file.has_lost_key:
             raise StateError(
                 f"{path} holds true labels, which can't be matched to this file's items without "
                 f"its key. Put the key beside it, as {path}.key. To learn from it without "
                 "matching, run `aggregator export` on it, and give that file to --learn-from"
             )
         self._labels.append(
-            (fingerprints[is_labelled].astype(_SHORT), np.array(positions)[truth[is_labelled]])
+            (fingerprints[is_labelled].astype(SHORT_FINGERPRINT), truth[is_labelled])
         )
-        most = most_to_fit(len(self.providers), len(self._classes))
+        most = most_to_fit(len(providers), len(classes))
         rows = np.union1d(
-            table.some_of(np.flatnonzero(is_answered & (truth != GAP)), most, fewest=most),
-            table.some_of(np.flatnonzero(is_answered & recording.learn_from), MOST_SAMPLED_ITEMS),
+            table.some_of(np.flatnonzero(is_answered & is_labelled), most, fewest=most),
+            table.some_of(np.flatnonzero(is_answered & data.is_learnt), MOST_SAMPLED_ITEMS),
         )
-        given: Answers = table.rows(rows).of_providers(np.array(theirs))
-        answers = np.full((len(rows), *self.answers.shape[1:]), np.nan)
-        answers[:, ours] = regrouped(given.dense(), positions, len(self._classes))
+        given = table.rows(rows).of_providers(np.array(theirs))
+        answers = np.full((len(rows), len(providers), len(classes)), np.nan)
+        answers[:, ours] = regrouped(given.dense(), positions, len(classes))
         answers[~answers.any(axis=2)] = np.nan
         answers[:, np.array(ours)[~is_current]] = np.nan
         # Where a file has no fingerprints, a copy of it must still count only once.
         start = hashlib.sha256(recording.votes.tobytes()).digest()
         made_up = [hashlib.sha256(start + row.tobytes()).digest() for row in rows]
-        known = np.where(fingerprints[rows] == b"", made_up, fingerprints[rows]).astype(_SHORT)
-
-        def flags(mask: Bools | None, usually: bool) -> Bools:
-            return np.full(len(rows), usually) if mask is None else mask[rows]
-
-        self.answers = np.concatenate([self.answers, answers])
-        self.truth = np.append(self.truth, np.append(positions, GAP)[truth[rows]])
-        # Without the rows that a local model kept, the others are no fair sample.
-        is_fair = flags(recording.chosen_at_random, True) & (not recording.is_local.any())
-        self.is_random = np.append(self.is_random, is_fair)
-        self.is_selective = np.append(self.is_selective, flags(recording.selective, False))
-        self.fingerprints = np.append(self.fingerprints, known)
-        self._answer_hashes = np.append(self._answer_hashes, answer_hashes(answers))
+        known = np.where(fingerprints[rows] == b"", made_up, fingerprints[rows])
+        return replace(
+            none,
+            answers=answers,
+            truth=truth[rows],
+            # Without the rows that a local model kept, the others are no fair sample.
+            is_random=data.labels.is_random[rows] & (data.local is None),
+            is_selective=data.is_selective[rows],
+            fingerprints=known.astype(SHORT_FINGERPRINT),
+        )
 
 
 def read_earlier(
     files: Iterable[EarlierFile], task: Task, providers: Mapping[str, Sequence[str]]
-) -> dict[str, Earlier]:
+) -> dict[str, EarlierAnswers]:
     """Both `providers` and the result are by question. A file may hold only some of them."""
     names: dict[str, dict[EarlierFile, str]] = {name: {} for name in task.by_name}
     for file in files:
@@ -190,7 +219,9 @@ def read_earlier(
             raise ConfigError(f"{file.path} is for {theirs.describe()}, not {task.describe()}")
         for name, their_name in found.items():
             names[name][file] = their_name
-    return {name: Earlier(names[name], providers[name], task.by_name[name]) for name in names}
+    return {
+        name: EarlierAnswers(names[name], providers[name], task.by_name[name]) for name in names
+    }
 
 
 def hashes_of(files: Iterable[EarlierFile]) -> list[Hash]:

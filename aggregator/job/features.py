@@ -1,39 +1,58 @@
 """Keep a job's features out of memory, and tell its journal where they came from."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from aggregator._errors import StateError
+from aggregator._errors import ConfigError, StateError
+from aggregator.encoders import make_encoder
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.properties import read_property
+from aggregator.tables.answers.features import ItemFeatures
 
 _PROPERTY = "features"
-WITHOUT_FEATURES = (
-    "The job's output was decided with --features, which a journal doesn't keep. These figures "
-    "are for the answers alone, so they may differ from the output's."
-)
 
 
 class FeatureSource(BaseModel):
-    """Its field names are stored. The encoder's name isn't: a journal must not say what to run."""
+    """Its field names are stored."""
 
     is_used: bool = False
     columns: list[str] = []
     """Only `aggregator combine` names these. `classify` encodes the items themselves."""
     has_own_encoder: bool = False
+    encoder: str | None = None
+    """What --encoder named. It may be any function, so read it through `trusted_encoder`."""
+    inode: int | None = None
+    """That of the journal. A copy of the file, such as one that somebody sent, has another."""
 
     def write(self, store: AnswerStore) -> None:
-        store.properties.set(_PROPERTY, self.model_dump_json())
+        here = self.model_copy(update={"inode": store.path.stat().st_ino})
+        store.properties.set(_PROPERTY, here.model_dump_json())
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        return read_property(path.expanduser(), _PROPERTY, cls.model_validate_json) or cls()
+    def of(cls, store: AnswerStore) -> Self:
+        return store.properties.get(_PROPERTY, cls.model_validate_json) or cls()
+
+    def trusted_encoder(self, journal: Path) -> str | None:
+        """Return the job's --encoder. A journal that was made elsewhere can't say what to run."""
+        if self.has_own_encoder and not (self.inode and self.inode == journal.stat().st_ino):
+            raise ConfigError(
+                f"{journal} was copied or is from an earlier release, so the encoder that its job "
+                "used is not run unasked; name it with --encoder"
+            )
+        return self.encoder
+
+
+def features_of_cells(
+    cells: Mapping[str, Sequence[Any]], encoder: str | None, folder: Path
+) -> NDArray[np.float32]:
+    """Encode a table's items, given by column."""
+    chunks = ItemFeatures(cells, make_encoder(encoder)).chunks()
+    return on_disk((chunk for _, chunk in chunks), folder)
 
 
 def on_disk(chunks: Iterable[NDArray[np.float32]], folder: Path) -> NDArray[np.float32]:

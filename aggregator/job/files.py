@@ -9,13 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from aggregator._errors import ConfigError
+from aggregator.config.task import Task
+from aggregator.fit.fit import Fit
+from aggregator.job.columns import OutputColumns
 from aggregator.job.description import JobDescription
 from aggregator.job.fetch import Watcher
-from aggregator.job.fit import JobFit
 from aggregator.job.journal import Changes, Journal, journal_beside, journals_in
+from aggregator.job.output import JobSummary, summarise, write_output
+from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
+from aggregator.job.state import states_to_save
+from aggregator.job.stored import store_predictions
 from aggregator.storage.guard import Target
-from aggregator.tables import ReadOptions, WriteOptions, output_format
+from aggregator.storage.state import dump_states, state_lock
+from aggregator.tables import ReadOptions, Table, WriteOptions, output_format
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,8 +140,63 @@ class FileJob:
             changes.refuse_to_lose_reviews(self.journal)
         return changes
 
-    def _say_what_features_did(self, fits: Mapping[str, JobFit]) -> None:
-        notes = [f.rows.question.about(x.note) for f in fits.values() if (x := f.model.neighbours)]
+    @cached_property
+    def _from_review(self) -> dict[str, Any]:
+        """The settings that `aggregator review` was given, but for those that a flag replaces."""
+        last = JobDescription.read(self.journal)
+        given = last.from_review if last else {}
+        kept = {name: value for name, value in given.items() if self.overrides.get(name) is None}
+        for name, value in kept.items():
+            self.watcher.notice(
+                f"The job keeps the --{name.replace('_', '-')} of {value:g} that its review was "
+                "given. To change that, give the flag another value."
+            )
+        return kept
+
+    def _describe(self, journal: Journal, **details: Any) -> None:
+        JobDescription(
+            source=None if self.source == "-" else Path(self.source),
+            reading=self.reading,
+            output=self.output,
+            writing=self.writing,
+            overrides=self.overrides,
+            from_review=self._from_review,
+            learn_from=self._earlier_paths(),
+            **details,
+        ).write(journal.store)
+
+    def _finish(
+        self,
+        journal: Journal,
+        task: Task,
+        rows: Mapping[str, Rows],
+        fits: Mapping[str, Fit],
+        scanned: Scan,
+        table: Table,
+        why_unasked: str,
+        *,
+        has_local: bool = False,
+    ) -> JobSummary:
+        """Write the output and any state, and sum the job up."""
+        store = journal.store
+        for name, fit in fits.items():
+            if fit.data.features is not None:
+                store_predictions(rows[name], fit)
+        self._say_what_features_did(task, fits)
+        columns = OutputColumns(task, rows, fits, scanned, has_local=has_local)
+        renamed = write_output(
+            self._output_target, store, self.writing, table, columns, why_unasked
+        )
+        if (target := self._state_target) is not None:
+            with state_lock(target.path):
+                states = states_to_save(task, rows, fits, target)
+                with target.writing(store) as file:
+                    dump_states(states, file)
+        return summarise(task, fits, scanned, columns, renamed)
+
+    def _say_what_features_did(self, task: Task, fits: Mapping[str, Fit]) -> None:
+        found = {name: fit.model.neighbours for name, fit in fits.items()}
+        notes = [task.by_name[name].about(each.note) for name, each in found.items() if each]
         if notes and self.save_state:
             notes.append("The state holds no features, so it decides by the answers alone.")
         for note in notes:

@@ -5,18 +5,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from aggregator._audit import Audit
 from aggregator.config.task import Task
-from aggregator.fit.audit.estimates import FEWEST_LABELS
-from aggregator.job.decide import Decider
+from aggregator.fit.fit import Fit
+from aggregator.fit.overview import audit_of, first_problem, overall_weights, weights_by_name
+from aggregator.fit.roles import FEWEST_LABELS
+from aggregator.job.columns import OutputColumns
 from aggregator.job.fed_back import own_columns
-from aggregator.job.fit import JobFit
 from aggregator.job.pending import Gaps
 from aggregator.job.scan import Scan
 from aggregator.job.writer import Progress
-from aggregator.live.overview import first_problem, overall_audit, overall_weights
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
 from aggregator.tables import Problem, Table, WriteOptions, write_table
@@ -63,7 +61,7 @@ def write_output(
     store: AnswerStore,
     writing: WriteOptions,
     table: Table,
-    decider: Decider,
+    columns: OutputColumns,
     why_unasked: str,
 ) -> dict[str, str]:
     """Return the new names of the input's columns that made way."""
@@ -71,7 +69,7 @@ def write_output(
     def rows() -> Iterator[list[Any]]:
         table.check_unchanged()
         for row, added in zip(
-            table.rows(with_items=False), decider.rows(why_unasked), strict=False
+            table.rows(with_items=False), columns.rows(why_unasked), strict=False
         ):
             yield [*row.cells, *added]
         table.check_unchanged()
@@ -82,44 +80,33 @@ def write_output(
     stale = [name for name in earlier if name.endswith(("needs_review", "reviewed"))]
     stale = [name for name in stale if not name.startswith("input_")]
     with target.writing(store) as file:
-        return write_table(file, target.path, writing, table, decider.columns, rows(), stale)
+        return write_table(file, target.path, writing, table, columns.columns, rows(), stale)
 
 
 def summarise(
     task: Task,
-    fits: Mapping[str, JobFit],
+    fits: Mapping[str, Fit],
     scanned: Scan,
-    decider: Decider,
+    columns: OutputColumns,
     renamed: dict[str, str],
-    prices: Mapping[str, float | None],
 ) -> JobSummary:
-    """Call it once the decider's rows have been written."""
-    audit = None
-    if any(fit.n_random >= FEWEST_LABELS for fit in fits.values()):
-        audits = {
-            name: fit.audit(np.array([prices[each] for each in fit.rows.providers], float))
-            for name, fit in fits.items()
-        }
-        audit = overall_audit(task, audits, prices)
-    models = {name: fit.model for name, fit in fits.items()}
+    """Call it once the rows have been written."""
+    can_measure = any(len(fit.roles.random) >= FEWEST_LABELS for fit in fits.values())
     problems = {name: fit.cannot_accept for name, fit in fits.items()}
     return JobSummary(
         task=task,
         n_rows=len(scanned.problems),
-        n_unlabelled=decider.n_unlabelled,
-        labels=decider.labels,
-        unsent=scanned.count_reasons(~decider.is_reviewed),
-        weights=overall_weights(
-            dict(zip(fit.rows.providers, fit.model.weights.tolist(), strict=True))
-            for fit in fits.values()
-        ),
-        fallback=first_problem(task, {name: each.fallback for name, each in models.items()}),
+        n_unlabelled=columns.n_unlabelled,
+        labels=columns.labels,
+        unsent=scanned.count_reasons(~columns.is_reviewed),
+        weights=overall_weights(map(weights_by_name, fits.values())),
+        fallback=first_problem(task, {name: fit.fallback for name, fit in fits.items()}),
         renamed=renamed,
-        n_to_review=decider.n_to_review,
-        n_lacking=int(decider.is_lacking.sum()),
-        cannot_accept=first_problem(task, problems) if decider.n_to_review else None,
-        n_reviewed=int(decider.is_reviewed.sum()),
-        n_local=int(decider.is_local.sum()),
-        audit=audit,
-        is_measured_by_earlier=any(fit.is_measured_by_earlier for fit in fits.values()),
+        n_to_review=columns.n_to_review,
+        n_lacking=int(columns.is_lacking.sum()),
+        cannot_accept=first_problem(task, problems) if columns.n_to_review else None,
+        n_reviewed=int(columns.is_reviewed.sum()),
+        n_local=int(columns.is_local.sum()),
+        audit=audit_of(task, fits) if can_measure else None,
+        is_measured_by_earlier=any(fit.roles.is_measured_by_earlier for fit in fits.values()),
     )

@@ -1,6 +1,6 @@
-"""The rows that a model is fitted on: a job's, or a recording's."""
+"""A store's rows as a `Dataset`. Jobs, the review page and reports all make theirs here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,122 +9,178 @@ from numpy.typing import NDArray
 
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.repeats import find_among, find_repeats
-from aggregator.job.earlier import Earlier
-from aggregator.job.journal import Journal
-from aggregator.job.scan import Scan
+from aggregator.ensemble.features.space import read_features
+from aggregator.ensemble.repeats import find_among, first_of_each
+from aggregator.ensemble.table import CELLS_PER_CHUNK, AnswerSource, LazyAnswers
+from aggregator.fit.dataset import Dataset, Labels, LocalAnswers, MissingAnswers, Panel, Predictions
+from aggregator.fit.fit import Fit, fit
+from aggregator.job.earlier import EarlierRows
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.items import FINGERPRINT
 from aggregator.storage.question import StoredQuestion
-
-_BY_ROW = (
-    "ids",
-    "fingerprints",
-    "has_item",
-    "is_selective",
-    "is_repeat",
-    "earlier_row",
-    "earlier_truth",
-)
+from aggregator.storage.reader import find_repeated
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rows:
-    """One question's side of them."""
+    """One question's side of them. In the dataset, the earlier files' rows follow these."""
 
     question: Question
     stored: StoredQuestion
-    earlier: Earlier
+    providers: Sequence[str]
     ids: Ints
     fingerprints: NDArray[np.bytes_]
     has_item: Bools
     is_selective: Bools
     is_repeat: Bools
-    """Another row holds the same item, and is the one to learn from."""
-    earlier_row: Ints
-    """Where the earlier files hold the same item, or -1."""
-    earlier_truth: Ints
-    """Each row's true class in the earlier files, or `GAP`."""
+    earlier: EarlierRows
+    required: Collection[str] = ()
+    is_crowd: bool = False
     is_whole: bool = True
+    held_answers: AnswerSource | None = None
+    """The same answers as the store's, if the caller has them in memory."""
+    features: NDArray[Any] | None = None
+    predictions: Predictions | None = None
 
     @classmethod
-    def of_journal(
-        cls, journal: Journal, scanned: Scan, task: Task, earlier: Mapping[str, Earlier]
-    ) -> dict[str, Self]:
-        fingerprints, selective = scanned.fingerprints, journal.selective()
-        is_repeat = np.zeros(len(selective), bool)
-        if len(np.unique(fingerprints)) < len(fingerprints):  # Otherwise spare the journal a pass.
-            is_repeat = find_repeats(fingerprints, journal.count_answers(), selective)
-        has_item = scanned.has_item & (journal.ids > 0)
-        return {
-            name: cls(
-                question=question,
-                stored=journal.store.questions[name],
-                earlier=earlier[name],
-                ids=journal.ids,
-                fingerprints=fingerprints,
-                has_item=has_item,
-                is_selective=selective,
-                is_repeat=is_repeat,
-                earlier_row=earlier[name].match(scanned),
-                earlier_truth=earlier[name].labels_of(scanned),
-            )
-            for name, question in task.by_name.items()
-        }
-
-    @classmethod
-    def of_recording(
+    def by_question(
         cls,
         store: AnswerStore,
         task: Task,
         providers: Mapping[str, Sequence[str]],
-        identities: Ints | None = None,
+        ids: Ints,
+        fingerprints: NDArray[np.bytes_],
+        earlier: Mapping[str, EarlierRows] | None = None,
+        **shared: Any,
     ) -> dict[str, Self]:
-        """Without a lasting key, only `identities` can show that two runs saw the same item."""
-        items = store.items.read()
-        ids, fingerprints = items.ids, items.identities
-        selective = store.items.are_selective(ids)
-        if identities is not None:  # The recording may have grown since they were found.
-            ids, selective = ids[: len(identities)], selective[: len(identities)]
-            fingerprints = identities.astype(FINGERPRINT)
-        is_repeat = find_repeats(fingerprints, np.ones(len(ids), int), selective)
+        """`shared` gives any of the other fields, for every question."""
+        is_selective = store.items.are_selective(store.items.holders(ids))
+        shared.setdefault("has_item", np.ones(len(ids), bool))
+        shared["is_repeat"] = find_repeated(store, ids, fingerprints)
         return {
             name: cls(
                 question=question,
                 stored=store.questions[name],
-                earlier=Earlier({}, providers[name], question),
+                providers=providers[name],
                 ids=ids,
                 fingerprints=fingerprints,
-                has_item=np.ones(len(ids), bool),
-                is_selective=selective,
-                is_repeat=is_repeat,
-                earlier_row=np.full(len(ids), -1),
-                earlier_truth=np.full(len(ids), GAP),
+                is_selective=is_selective,
+                earlier=(earlier or {}).get(name)
+                or EarlierRows.none(len(ids), len(providers[name]), len(question.classes)),
+                **shared,
             )
             for name, question in task.by_name.items()
         }
 
-    @property
-    def providers(self) -> Sequence[str]:
-        return self.earlier.providers
-
     def __len__(self) -> int:
         return len(self.ids)
 
-    def some(self, rows: Ints, *, is_whole: bool) -> "Rows":
-        return replace(self, is_whole=is_whole, **{n: getattr(self, n)[rows] for n in _BY_ROW})
+    def sample(self, rows: Ints, features: NDArray[Any] | None) -> "Rows":
+        """Keep only these rows, whose `features` are given if they are to be used."""
+        by_row = ("ids", "fingerprints", "has_item", "is_selective", "is_repeat")
+        parts = {name: getattr(self, name)[rows] for name in by_row}
+        earlier = self.earlier.for_rows(rows)
+        return replace(self, **parts, earlier=earlier, features=features, is_whole=False)
 
-    def answers(self, rows: slice | Ints) -> NDArray[Any]:
-        return self.stored.read(self.ids[rows], self.providers)["probs"]
+    def fit(self) -> Fit:
+        return fit(self.dataset(), self.question.learning)
+
+    def dataset(self) -> Dataset:
+        earlier, classes = self.earlier, self.question.classes
+        covers, families, prices = self.stored.describe(self.providers)
+        if np.isnan(prices).any():  # A price by the token is known only from what was paid.
+            paid = self.stored.store.outcomes.mean_costs(self.providers)
+            prices = np.where(np.isnan(prices), paid, prices)
+        is_here = np.isin(np.arange(len(earlier.truth)), earlier.places)
+        return Dataset(
+            classes=classes,
+            panel=Panel.of(
+                self.providers,
+                len(classes),
+                covers=covers | (earlier.answers > 0).any(axis=0),
+                families=tuple(families),
+                prices=prices,
+                is_required=np.array([name in self.required for name in self.providers]),
+            ),
+            answers=self._answers(),
+            labels=self.labels(),
+            is_own=self._padded(np.ones(len(self), bool), False),
+            is_selective=np.append(self.is_selective, earlier.is_selective),
+            is_repeat=np.append(self.is_repeat, is_here),
+            is_whole=self.is_whole,
+            is_crowd=self.is_crowd,
+            min_answers=self.question.min_answers,
+            gaps=self._gaps(),
+            local=self._local(),
+            features=None if self.features is None else read_features(self.features, len(self)),
+            predictions=self.predictions,
+        )
+
+    def labels(self) -> Labels:
+        """Read the true labels as they are now, and give each item only one."""
+        own, earlier = self.stored.true_labels(self.ids), self.earlier
+        kept = self.spread(own.classes, own.is_reviewed)
+        kept = np.where(kept == GAP, self.spread(own.classes, own.teaches), kept)
+        kept = np.where(kept == GAP, earlier.inherited, kept)
+
+        labelled = np.flatnonzero(own.classes != GAP)
+        prefer = (mask[labelled] for mask in (own.is_reviewed, own.teaches, own.is_random))
+        chosen = labelled[first_of_each(self.fingerprints[labelled], prefer=tuple(prefer))]
+        classes = np.full(len(self), GAP)
+        classes[chosen] = own.classes[chosen]
+        # A label that taught, even from an earlier file, leaves its item nothing to measure.
+        classes[~own.teaches & (kept != GAP)] = GAP
+        is_replaced = np.isin(np.arange(len(earlier.truth)), earlier.places[own.teaches])
+        return Labels.of(
+            np.append(classes, np.where(is_replaced, GAP, earlier.truth)),
+            is_random=np.append(own.is_random, earlier.is_random),
+            teaches=self._padded(own.teaches, True),
+            kept=self._padded(kept, GAP),
+            served=self._padded(self.stored.store.labels.served(self.stored.name, self.ids), GAP),
+            n_skipped=int(np.sum(own.is_skipped & own.is_random)),
+        )
+
+    def spread(self, values: Ints, is_given: Bools) -> Ints:
+        """Give a row's value to the other rows that hold the same item. The rest get `GAP`."""
+        known = np.flatnonzero(is_given & self.has_item)
+        places = find_among(self.fingerprints, self.fingerprints[known])
+        return np.where(is_given, values, np.append(values[known], GAP)[places])
 
     def local_answers(self, rows: Ints) -> Floats:
         """Return (rows, classes). The local model must have answered each of these rows."""
-        if not len(rows):
-            return np.zeros((0, len(self.question.classes)))
         return np.nan_to_num(self.stored.local_answers(self.ids[rows]))
 
-    def spread(self, values: Ints, is_given: Bools, otherwise: int) -> Ints:
-        """Give a row's value to the other rows that hold the same item and have none."""
-        known = np.flatnonzero(is_given & self.has_item)
-        places = find_among(self.fingerprints, self.fingerprints[known])
-        return np.where(is_given, values, np.append(values[known], otherwise)[places])
+    def _answers(self) -> AnswerSource:
+        shape = len(self.providers), len(self.question.classes)
+
+        def read_stored(rows: Ints) -> Floats:
+            probabilities: Floats = self.stored.read(self.ids[rows], self.providers)["probs"]
+            return probabilities
+
+        own = self.held_answers or LazyAnswers(read_stored, (len(self), *shape))
+        if self.held_answers is None and len(self) * shape[0] * shape[1] <= CELLS_PER_CHUNK:
+            own = LazyAnswers(read_stored(np.arange(len(self))).__getitem__, (len(self), *shape))
+        if not len(self.earlier.truth):
+            return own
+
+        def read_both(rows: Ints) -> Floats:
+            is_own, cells = rows < len(self), np.empty((len(rows), *shape))
+            cells[is_own] = own.probabilities(rows[is_own])
+            cells[~is_own] = self.earlier.answers[rows[~is_own] - len(self)]
+            return cells
+
+        return LazyAnswers(read_both, (len(self) + len(self.earlier.truth), *shape))
+
+    def _gaps(self) -> MissingAnswers | None:
+        masks = self.stored.gaps(self.ids, self.providers)
+        if not any(mask.any() for mask in masks):
+            return None
+        return MissingAnswers(*(self._padded(mask, False) for mask in masks))
+
+    def _local(self) -> LocalAnswers | None:
+        is_local, is_unsure = (self._padded(mask, False) for mask in self.stored.local(self.ids))
+        return LocalAnswers(is_local, is_unsure, self.local_answers) if is_local.any() else None
+
+    def _padded(self, values: NDArray[Any], filling: int) -> NDArray[Any]:
+        """Add an entry for each of the earlier files' rows."""
+        shape = len(self.earlier.truth), *values.shape[1:]
+        return np.concatenate([values, np.full(shape, filling, values.dtype)])

@@ -1,24 +1,31 @@
 """One run of a job, from the input to the output."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
-from aggregator.config.provider import TokenPrice
 from aggregator.config.settings import Settings, load_settings
 from aggregator.config.versions import version_of
 from aggregator.ensemble.answers import Bools
 from aggregator.job.column_labels import store_column_labels
-from aggregator.job.decide import Decider, added_columns
+from aggregator.job.columns import added_columns
 from aggregator.job.description import JobDescription
-from aggregator.job.earlier import Earlier, EarlierFile, hashes_of, open_earlier, read_earlier
+from aggregator.job.earlier import (
+    EarlierAnswers,
+    EarlierFile,
+    EarlierRows,
+    hashes_of,
+    open_earlier,
+    read_earlier,
+)
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, on_disk
 from aggregator.job.fed_back import (
@@ -30,12 +37,11 @@ from aggregator.job.fed_back import (
 )
 from aggregator.job.fetch import JobFetcher
 from aggregator.job.files import FileJob
-from aggregator.job.fit import JobFit
 from aggregator.job.history import CallHistory
 from aggregator.job.journal import Journal, open_journal
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
-from aggregator.job.output import JobSummary, summarise, write_output
+from aggregator.job.output import JobSummary
 from aggregator.job.pending import (
     CostEstimate,
     Gaps,
@@ -47,10 +53,11 @@ from aggregator.job.pending import (
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
-from aggregator.job.state import save_fits
+from aggregator.job.stored import store_earlier
 from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
 from aggregator.live.local_first import local_parts
+from aggregator.local.file import ModelFile
 from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table, open_table
 from aggregator.tables.label_columns import LabelColumn, label_columns
@@ -69,7 +76,7 @@ class Job(FileJob):
 
     @cached_property
     def settings(self) -> Settings:
-        return load_settings(self.config).changed(**self.overrides)
+        return load_settings(self.config).changed(**self.overrides | self._from_review)
 
     def estimate(self) -> CostEstimate:
         """Needs no provider's key, and writes no file."""
@@ -104,40 +111,81 @@ class Job(FileJob):
                 self._refuse_outdated_answers(table)
             scanned = self._scan(table, journal)
             self._adopt(scanned, journal, asks=makes_calls, replaces=bool(outdated))
-            self._describe(table, scanned, journal)
-            read_rows, local = partial(Rows.of_journal, journal, scanned, task, earlier), None
-            features = None
+            self._store_job(table, scanned, journal)
+            matched = {name: each.match(scanned) for name, each in earlier.items()}
+            read_rows = partial(self._rows, journal, scanned, matched)
+            store_earlier(journal.store, read_rows())
+            features = local = None
             if parts is not None:
                 encoder = RowEncoder(table, scanned, journal.key.hash, parts[0])
                 if self.uses_features:  # An encoder that fails must do so before any call.
                     features = on_disk(encoder.every_row(), self.output.parent)
-                if own := settings.local_model:
-                    local = LocalRounds(
-                        settings,
-                        own,
-                        journal,
-                        encoder,
-                        parts[1],
-                        read_rows,
-                        makes_calls=makes_calls,
-                        uses_features=self.uses_features,
-                    )
+                local = self._local_rounds(journal, encoder, parts[1], read_rows, makes_calls)
             gaps = self._ask(fetcher, table, scanned, journal, local)
-            fits = {name: JobFit(each, features) for name, each in read_rows().items()}
-            self._say_what_features_did(fits)
-            required = [provider.name for provider in settings.providers if provider.required]
-            decider = Decider(task, fits, scanned, required, has_local=local is not None)
-            progress, store = fetcher.progress if fetcher else None, journal.store
-            why = self._why_unasked(progress)
-            renamed = write_output(self._output_target, store, self.writing, table, decider, why)
-            if self._state_target is not None:
-                save_fits(fits, task, self._state_target, store)
-            return replace(
-                summarise(task, fits, scanned, decider, renamed, self._prices(journal)),
-                gaps=gaps,
-                progress=progress,
-                local_problem=local.problem if local else None,
+            rows = read_rows(features=features)
+            fits = {name: each.fit() for name, each in rows.items()}
+            progress = fetcher.progress if fetcher else None
+            why, has_local = self._why_unasked(progress), local is not None
+            summary = self._finish(
+                journal, task, rows, fits, scanned, table, why, has_local=has_local
             )
+            problem = local.problem if local else None
+            return replace(summary, gaps=gaps, progress=progress, local_problem=problem)
+
+    def retrain_local_model(self) -> None:
+        """Do what the next run would do to the local model's answers, and write no output."""
+        encoding, file = local_parts(self.settings, self._local_model_file)
+        with self._open_table() as table, self._open_journal() as journal:
+            scanned = scan(table, journal.key.hash, hashes_of(self._earlier))
+            changes = journal.match(scanned)
+            if changes is None or changes.added or changes.removed:
+                return
+            matched = {name: each.match(scanned) for name, each in self._read_earlier().items()}
+            encoder = RowEncoder(table, scanned, journal.key.hash, encoding)
+            read_rows = partial(self._rows, journal, scanned, matched)
+            if local := self._local_rounds(journal, encoder, file, read_rows, makes_calls=False):
+                asyncio.run(local.run(None))
+
+    def _local_rounds(
+        self,
+        journal: Journal,
+        encoder: RowEncoder,
+        file: ModelFile | None,
+        read_rows: Callable[[], dict[str, Rows]],
+        makes_calls: bool,
+    ) -> LocalRounds | None:
+        if (own := self.settings.local_model) is None:
+            return None
+        return LocalRounds(
+            self.settings,
+            own,
+            journal,
+            encoder,
+            file,
+            read_rows,
+            makes_calls=makes_calls,
+            uses_features=self.uses_features,
+        )
+
+    def _rows(
+        self, journal: Journal, scanned: Scan, earlier: dict[str, EarlierRows], **more: Any
+    ) -> dict[str, Rows]:
+        task = self.settings.task
+        return Rows.by_question(
+            journal.store,
+            task,
+            providers_by_question(self.settings.providers, task),
+            journal.ids,
+            scanned.fingerprints,
+            earlier,
+            has_item=scanned.has_item,
+            required=self._required,
+            **more,
+        )
+
+    @property
+    def _required(self) -> list[str]:
+        return [provider.name for provider in self.settings.providers if provider.required]
 
     @property
     def _names(self) -> list[str]:
@@ -222,7 +270,7 @@ class Job(FileJob):
                 )
         return files
 
-    def _read_earlier(self) -> dict[str, Earlier]:
+    def _read_earlier(self) -> dict[str, EarlierAnswers]:
         providers, task = self.settings.providers, self.settings.task
         return read_earlier(self._earlier, task, providers_by_question(providers, task))
 
@@ -297,23 +345,19 @@ class Job(FileJob):
             LocalJournal(journal).forget()
         adopt_versions(journal, settings, keep=self.keep_answers, ask_again=self.ask_again)
 
-    def _describe(self, table: Table, scanned: Scan, journal: Journal) -> None:
+    def _store_job(self, table: Table, scanned: Scan, journal: Journal) -> None:
         """Tell the journal of this job, and of the true labels in the input."""
         settings = self.settings
-        JobDescription(
-            source=None if self.source == "-" else Path(self.source),
-            reading=self.reading,
-            output=self.output,
-            writing=self.writing,
+        self._describe(
+            journal,
             config=self.config,
-            overrides=self.overrides,
             task=settings.task,
             providers=self._names,
+            required=self._required,
             key_file=settings.key_file,
-            learn_from=self._earlier_paths(),
             sensitivity=self._sensitivity,
             keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
-        ).write(journal.store)
+        )
         FeatureSource(is_used=self.uses_features).write(journal.store)
         notice, in_output = self.watcher.notice, {}
         if not has_other_item_columns(Path(self.source), self.reading):
@@ -378,11 +422,3 @@ class Job(FileJob):
         if progress is not None and self.settings.max_providers is not None:
             return "max_providers lets no other provider see the item"
         return "the others weren't asked"
-
-    def _prices(self, journal: Journal) -> dict[str, float | None]:
-        return {
-            p.name: journal.store.outcomes.mean_cost(p.name)
-            if isinstance(p.price, TokenPrice)
-            else p.price
-            for p in self.settings.providers
-        }

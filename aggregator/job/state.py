@@ -10,44 +10,36 @@ from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.ensemble.labels import LabelSet
 from aggregator.ensemble.repeats import answer_hashes
-from aggregator.job.fit import JobFit
-from aggregator.storage.answer_store import AnswerStore
+from aggregator.fit.fit import Fit
+from aggregator.job.earlier import SHORT_FINGERPRINT
+from aggregator.job.rows import Rows
 from aggregator.storage.guard import Target
-from aggregator.storage.state import States, dump_states, load_states, state_lock
-from aggregator.stream.seeding import seeded_stream, true_labels
+from aggregator.storage.state import States, load_states
+from aggregator.stream.seeding import state_of, taught_labels
 from aggregator.stream.state import ModelState
 
 
-def save_fits(fits: Mapping[str, JobFit], task: Task, target: Target, store: AnswerStore) -> None:
+def states_to_save(
+    task: Task, rows: Mapping[str, Rows], fits: Mapping[str, Fit], target: Target
+) -> States:
     """Replace the file's counts, so that saving twice counts nothing twice. Keep its labels."""
-    with state_lock(target.path):
-        states = _saved_states(target, task)
-        for name, fit in fits.items():
-            states[name] = state_of(fit, states[name].labels if name in states else LabelSet())
-        with target.writing(store) as file:
-            dump_states(states, file)
-
-
-def save_crowds(states: States, target: Target, store: AnswerStore) -> None:
-    with state_lock(target.path), target.writing(store) as file:
-        dump_states(states, file)
-
-
-def _saved_states(target: Target, task: Task) -> States:
-    """A file that is no state for this task is replaced whole, since the target keeps a copy."""
+    states: States = {}
+    # A crowd's file, or any that is no state for this task, is replaced whole. A copy is kept.
     with suppress(StateError):
-        return load_states(target.path, task)
-    return {}
+        if not any(fit.evidence.crowd for fit in fits.values()):
+            states = load_states(target.path, task)
+    for name, fit in fits.items():
+        states[name] = _state(
+            rows[name], fit, states[name].labels if name in states else LabelSet()
+        )
+    return states
 
 
-def state_of(fit: JobFit, saved: LabelSet) -> ModelState:
-    data, names, classes = fit.data, tuple(fit.rows.providers), fit.rows.question.classes
-    online = seeded_stream(data, names, fit.families, classes, fit.learning)
-    earlier = fit.rows.earlier
+def _state(rows: Rows, fit: Fit, saved: LabelSet) -> ModelState:
     # These are the keys that a stream gives the same items, if it has the same `key_file`.
-    keys = np.append(fit.rows.fingerprints.astype(earlier.fingerprints.dtype), earlier.fingerprints)
-    tickets = (keys[row : row + 1].tobytes().hex() for row in fit.taught)
-    ours = true_labels(data.labelled, tickets, time.time(), names, classes)
+    keys = np.append(rows.fingerprints.astype(SHORT_FINGERPRINT), rows.earlier.fingerprints)
+    tickets = (keys[row : row + 1].tobytes().hex() for row in fit.roles.taught)
+    ours = taught_labels(fit, tickets, time.time())
     # A label that an earlier run of this job saved may since have been taken back.
     own = {key.ljust(8, b"\0").hex() for key in keys.tolist()} if saved else set()
     others = [label for label in saved if label.ticket not in own]
@@ -55,6 +47,4 @@ def state_of(fit: JobFit, saved: LabelSet) -> ModelState:
     same = set(answer_hashes(label.vectors for label in ours)) - {b""}
     hashes = answer_hashes(label.vectors for label in others)
     kept = [label for label, each in zip(others, hashes, strict=True) if each not in same]
-    online.replace_labels(LabelSet([*kept, *ours]))
-    online.refit_if_due()
-    return online.state
+    return state_of(fit, ours, kept)

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggregator.ensemble.answers import GAP, Floats, Ints
-from aggregator.ensemble.labels import MOST_LABELS
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.repeats import first_of_each
 from aggregator.ensemble.supervised.suggestions import (
     MOST_CANDIDATES,
     in_turns,
     is_random_next,
-    most_worth_labelling,
 )
-from aggregator.fit.arrays import MOST_SAMPLED_ITEMS
-from aggregator.job.fit import JobFit
+from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
+from aggregator.fit.fit import Fit
 from aggregator.job.rows import Rows
 from aggregator.storage.labels import OFFERED, Review
 
@@ -26,7 +25,7 @@ _FEWEST_DRAWN = 500
 class Plan:
     """Rows that have no label yet, by their positions, in the order in which to label them."""
 
-    fits: dict[str, JobFit]
+    fits: dict[str, Fit]
     random: list[int]
     suggested: list[int]
     doubtful: list[int]
@@ -57,81 +56,91 @@ class Plan:
 
 
 class Worklist:
-    """It fits on a bounded sample and the labelled rows, however many rows there are."""
+    """It reads all the answers once. After that, a plan costs the same however many rows there are.
 
-    def __init__(self, by_question: Mapping[str, Rows]) -> None:
+    `can_show` marks the rows whose items are at hand. By default, all of them are.
+    """
+
+    def __init__(self, by_question: Mapping[str, Rows], can_show: Bools | None = None) -> None:
         self._by_question, rows = by_question, next(iter(by_question.values()))
         self.ids = rows.ids
+        self._fits: dict[str, Fit] = {}
         # The orders outlast a restart. There are two, because picks that came from the head of the
         # random order would leave only its easy rows to measure with.
         seed = zlib.crc32(str(rows.stored.store.items.first_ticket()).encode())
-        distinct = np.flatnonzero(rows.has_item & ~rows.is_repeat)
-        draws = np.random.default_rng(seed).random((rows.ids.max(initial=0) + 1, 2))[
-            rows.ids[distinct]
+        shown = np.arange(len(rows)) if can_show is None else np.flatnonzero(can_show)
+        distinct = shown[first_of_each(rows.fingerprints[shown], prefer=[~rows.is_repeat[shown]])]
+        draws = np.random.default_rng(seed).random((rows.ids.max(initial=0) + 1, 2))
+        self._random_order, self._sample_order = distinct[
+            draws[rows.ids[distinct]].T.argsort(axis=1)
         ]
-        self._random_order, self._sample_order = distinct[draws.T.argsort(axis=1)]
 
     def plan(self, count: int) -> Plan:
         """Prepare for `count` more labels."""
-        is_done, has_word = np.ones(len(self.ids), bool), np.zeros(len(self.ids), bool)
-        is_skipped = has_word.copy()
-        for rows in self._by_question.values():
-            truths = rows.stored.true_labels(rows.ids)
-            is_said = (truths.classes != GAP) | truths.is_skipped
-            is_inherited = rows.earlier_truth != GAP
-            is_done &= (rows.spread(is_said.astype(np.int64), is_said, 0) > 0) | is_inherited
-            has_word, is_skipped = has_word | is_said, is_skipped | truths.is_skipped
-        drawn, sampled = (
-            order[~is_done[order]] for order in (self._random_order, self._sample_order)
-        )
-        n_drawn = max(2 * count, _FEWEST_DRAWN)
-        n_open = len(drawn)
-        labelled = np.flatnonzero(has_word)
-        later = np.append(drawn[: 2 * n_drawn], sampled[: MOST_SAMPLED_ITEMS + n_drawn])
-        drawn, sampled = drawn[:n_drawn], sampled[:MOST_SAMPLED_ITEMS]
-        is_whole = len(sampled) == n_open and len(labelled) <= MOST_LABELS
-        labelled = np.random.default_rng(0).permutation(labelled)[:MOST_LABELS]
-        fitted = np.unique(np.concatenate([drawn, sampled, labelled]))
-        fits = {
-            name: JobFit(rows.some(fitted, is_whole=is_whole))
+        fits = self._fits = {
+            name: self._fits[name].with_labels(rows.labels()) if self._fits else rows.fit()
             for name, rows in self._by_question.items()
         }
+        is_done, is_skipped = self._progress()
+        has_label = np.any([fit.roles.has_label[: len(self.ids)] for fit in fits.values()], axis=0)
+        drawn = self._random_order[(has_label & ~is_done)[self._random_order]]
+        still_open = self._sample_order[~is_done[self._sample_order]]
+        n_drawn = max(2 * count, _FEWEST_DRAWN)
 
-        widest = max((fit.source for fit in fits.values()), key=lambda source: source.covers.size)
-        places = widest.some_of(np.searchsorted(fitted, sampled), len(sampled), MOST_CANDIDATES)
-        sampled = fitted[places]
-        skipped = np.searchsorted(fitted, labelled[is_skipped[labelled]])
-        margins, has_limit = _margins(fits, np.append(places, skipped))
-        order = np.argsort(margins[: len(places)], kind="stable")
-        order = order[margins[order] < 0] if has_limit else order
-        n_skipped = int(np.sum(margins[len(places) :] < 0))
-        is_answered = np.any([fit.has_label for fit in fits.values()], axis=0)
-        picks = [sampled[_suggestions(fit, places, count)].tolist() for fit in fits.values()]
-        n_doubtful = round(len(order) * n_open / max(len(sampled), 1)) + n_skipped
+        sources = (fit.evidence.answers for fit in fits.values())
+        widest = max(sources, key=lambda source: source.n_providers * source.n_classes)
+        sampled = widest.some_of(
+            still_open[:MOST_SAMPLED_ITEMS], MOST_SAMPLED_ITEMS, MOST_CANDIDATES
+        )
+        margins = _margins(fits, sampled)
+        order, n_doubtful = np.argsort(margins, kind="stable"), None
+        if any(map(_has_review_limit, fits.values())):
+            order = order[margins[order] < 0]
+            n_doubtful = round(len(order) * len(still_open) / max(len(sampled), 1))
+            n_doubtful += int(np.sum(_margins(fits, np.flatnonzero(is_skipped)) < 0))
+        picks = [_suggestions(fit, sampled, count).tolist() for fit in fits.values()]
         return Plan(
             fits=fits,
-            random=drawn[is_answered[np.searchsorted(fitted, drawn)]].tolist(),
+            random=drawn[:n_drawn].tolist(),
             suggested=in_turns(picks)[:count],
             doubtful=sampled[order].tolist(),
-            n_doubtful=n_doubtful if has_limit else None,
-            later=later,
+            n_doubtful=n_doubtful,
+            later=np.append(drawn[: 2 * n_drawn], still_open[: MOST_SAMPLED_ITEMS + n_drawn]),
         )
 
+    @property
+    def has_local_answers(self) -> bool:
+        rows = next(iter(self._by_question.values()))
+        return bool(rows.stored.local(rows.ids)[0].any())
 
-def _suggestions(fit: JobFit, places: Ints, count: int) -> Ints:
-    candidates = np.flatnonzero(fit.is_answered[places] & ~fit.is_local[places])[:MOST_CANDIDATES]
-    answers = fit.source.rows(places[candidates])
-    decided = fit.method.topped(fit.probabilities(answers))
-    return candidates[most_worth_labelling(answers, decided, fit.data.labelled.answers, count)]
+    def forget_answers(self) -> None:
+        """Have the next plan read the answers again."""
+        self._fits = {}
+
+    def _progress(self) -> tuple[Bools, Bools]:
+        """Mark the rows that need nothing more from a reviewer, and those that one skipped."""
+        is_done, is_skipped = np.ones(len(self.ids), bool), np.zeros(len(self.ids), bool)
+        for rows in self._by_question.values():
+            labels = rows.stored.true_labels(rows.ids)
+            was_seen = (labels.classes != GAP) | labels.is_skipped
+            was_seen = rows.spread(np.zeros(len(rows), np.int64), was_seen) != GAP
+            is_done &= was_seen | (rows.earlier.inherited != GAP)
+            is_skipped |= labels.is_skipped
+        return is_done, is_skipped
 
 
-def _margins(fits: Mapping[str, JobFit], places: Ints) -> tuple[Floats, bool]:
-    """Return how far each row's weakest label is above what needs review, if any setting says."""
-    margins, has_limit = [], False
-    for fit in fits.values():
-        probabilities, least = fit.decide(places, fit.source.rows(places))
-        margins.append(fit.method.topped(probabilities).max(axis=1) * fit.has_label[places] - least)
-        below = fit.learning.review_below
-        has_limit |= bool(fit.local and fit.local.least_confidence(below))
-        has_limit |= bool(fit.is_unsure.any() or fit.model.least_confidence(below))
-    return np.min(margins, axis=0), has_limit
+def _suggestions(fit: Fit, rows: Ints, count: int) -> Ints:
+    candidates = rows[(fit.evidence.is_answered & ~fit.data.is_local)[rows]]
+    return fit.most_worth_labelling(candidates[:MOST_CANDIDATES], count)
+
+
+def _margins(fits: Mapping[str, Fit], rows: Ints) -> Floats:
+    """Return how far each row's weakest label is above the confidence that needs review."""
+    by_question = (fit.decide(rows) for fit in fits.values())
+    margins: Floats = np.min([each.confidence - each.threshold for each in by_question], axis=0)
+    return margins
+
+
+def _has_review_limit(fit: Fit) -> bool:
+    local = fit.data.local
+    return fit.settings.has_review_limit or bool(local and local.is_unsure.any())

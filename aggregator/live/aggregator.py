@@ -28,9 +28,9 @@ from aggregator.config.settings import SETTING_NAMES, Settings, blaming, load_se
 from aggregator.encoders import EncoderSpec
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.supervised.suggestions import in_turns
+from aggregator.fit.overview import overall_weights
 from aggregator.live.assembly import build_engine
 from aggregator.live.learner import OnDrift
-from aggregator.live.overview import overall_weights
 from aggregator.privacy.redaction import Redactor
 from aggregator.stream.by_name import read_answers
 

@@ -27,17 +27,17 @@ from aggregator.client.session import ClientSession
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.config.task import UNNAMED
+from aggregator.fit.overview import overall_audit, overall_scorecard, overall_weights
 from aggregator.live.concurrency import InOrder, check_iterable
 from aggregator.live.fetch_result import FetchResult
 from aggregator.live.fetcher import Fetcher
 from aggregator.live.learner import Learner
 from aggregator.live.local_first import LocalFirst
-from aggregator.live.overview import overall_audit, overall_scorecard, overall_weights
 from aggregator.live.recorded_labels import RecordedLabels
 from aggregator.live.results import decide, overall_result, result_of
 from aggregator.live.session import LoopSession
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.stream.stream import Vectors
+from aggregator.stream.dataset import Vectors
 
 
 @dataclass
@@ -245,11 +245,14 @@ class Engine:
 
     def auditor(self, level: float, *, as_served: bool) -> Callable[[Learner], Audit]:
         """Return what audits one question's learner, or a copy of it on another thread."""
-        prices = self.prices
-        recent = {name: self.local.recent(name) for name in self.learners} if self.local else {}
+        prices, latest = self.prices, self.latest_answers()
         return lambda learner: learner.audit(
-            level, prices, as_served=as_served, recent=recent.get(learner.question)
+            level, prices, as_served=as_served, latest=latest[learner.question]
         )
+
+    def latest_answers(self) -> dict[str, list[Vectors]]:
+        """With a local model, return the answers of the latest items of every kind, by question."""
+        return {name: self.local.latest(name) if self.local else [] for name in self.learners}
 
     def audit(self, audits: dict[str, Audit]) -> Audit:
         return overall_audit(self.settings.task, audits, self.prices)

@@ -6,23 +6,25 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from aggregator._audit import Audit
 from aggregator._errors import ConfigError, InputError
-from aggregator._results import LOCAL_MODEL, Decision, DriftAlert, Scorecard
+from aggregator._results import Decision, DriftAlert, Scorecard
 from aggregator._tickets import new_ticket, served_label
 from aggregator._validation import check_count, check_names, suggest
-from aggregator.ensemble.answers import Answers, Floats
+from aggregator.ensemble.acceptance import ALWAYS_REVIEW
+from aggregator.ensemble.answers import Floats, Ints
 from aggregator.ensemble.arguments import read_amounts
-from aggregator.ensemble.fitting import fit_model
 from aggregator.ensemble.labels import TrueLabel
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
-from aggregator.fit.audit.estimates import make_audit
-from aggregator.fit.local_answers import LocalAnswers
-from aggregator.fit.scorecard import score_providers
-from aggregator.stream.stream import Stream, Vectors
+from aggregator.fit.audit import make_audit
+from aggregator.fit.fit import Fit, fit
+from aggregator.fit.scorecard import make_scorecard
+from aggregator.stream.dataset import Vectors, stream_dataset
+from aggregator.stream.stream import Stream
 
 OnDrift = Callable[[DriftAlert], object]
 
@@ -40,7 +42,7 @@ class Learner:
         self.online, self.question = online, question
         self._on_drift = on_drift
         self._latest_items: deque[bytes] = deque(maxlen=100)
-        self._least_locally: tuple[object, float] = None, 0
+        self._local_threshold: tuple[object, float] = None, 0
         self._refitting: asyncio.Task[None] | None = None
 
     def weights(self) -> dict[str, float]:
@@ -117,26 +119,23 @@ class Learner:
             return []
         positions = np.sort(np.random.default_rng(0).permutation(positions)[:MOST_CANDIDATES])
         candidates = online.as_answers([known[position] for position in positions])
-        everyone = np.arange(len(online.state.providers))
-        taught = online.fit_data(everyone, with_items=False).labelled.answers
-        decided = online.method.topped(online.probabilities(candidates)[0])
-        picks = most_worth_labelling(candidates, decided, taught, count)
+        taught = self.fit(with_window=False, slots=np.arange(len(online.state.providers)))
+        decided = online.method.topped(online.rule.predict(candidates)[0])
+        picks = most_worth_labelling(
+            candidates, decided, taught.roles.taught_data.labelled.answers, count
+        )
         chosen: list[int] = positions[picks].tolist()
         return chosen
 
+    def fit(self, *, slots: Ints | None = None, **options: Any) -> Fit:
+        """Fit afresh, by default among the active providers. `options` are for `stream_dataset`."""
+        state = self.online.state
+        slots = np.flatnonzero(state.active) if slots is None else slots
+        return fit(stream_dataset(state, slots, **options), state.learning)
+
     def scorecard(self) -> Scorecard:
         state, weights = self.online.state, self.weights()
-        data = self.online.fit_data(np.flatnonzero(state.active), since_drift=True)
-        card = score_providers(
-            data,
-            state.labels.answered_by(list(weights), state.classes, votes_only=True),
-            names=list(weights),
-            classes=state.classes,
-            weights=np.array(list(weights.values())),
-            availability=_share_answered(data.sample.answers),
-            n_items=state.n_items,
-            is_stream=True,
-        )
+        card = make_scorecard(self.fit(since_drift=True), np.array(list(weights.values())))
         alerts = {name: alert for name, alert in state.alerts.items() if name in weights}
         refusal = state.model.acceptance.problem if state.model.acceptance else None
         return replace(
@@ -145,20 +144,16 @@ class Learner:
             warnings=[*map(str, alerts.values()), *card.warnings, *filter(None, [refusal])],
         )
 
-    def local_answers(self, unlabelled: Floats) -> LocalAnswers:
-        state = self.online.state
-        labelled = state.labels.answered_by([LOCAL_MODEL], state.classes)
-        limit, method = state.learning.max_error, self.online.method
-        return LocalAnswers.of(labelled, unlabelled, method, limit, state.drifted_at)
-
     def decide_locally(self, probabilities: Floats, caveat: str | None, is_sure: bool) -> Decision:
         """Make a decision of the local model's probabilities."""
         online, state = self.online, self.online.state
         mark = state.labels, state.labels.revision, state.drifted_at
-        if mark != self._least_locally[0]:
-            local = self.local_answers(np.zeros((0, len(state.classes))))
-            self._least_locally = mark, local.least_confidence(state.learning.review_below)
-        return online.decision(probabilities, self._least_locally[1] if is_sure else np.inf, caveat)
+        if mark != self._local_threshold[0]:
+            of_local_model = self.fit(slots=np.zeros(0, np.int64), with_window=False)
+            self._local_threshold = mark, of_local_model.local_threshold
+        threshold = np.array([self._local_threshold[1] if is_sure else ALWAYS_REVIEW])
+        decisions = online.rule.conclude(probabilities[None], threshold, np.zeros(1, bool))
+        return online.by_name(decisions, caveat)
 
     def audit(
         self,
@@ -166,28 +161,10 @@ class Learner:
         prices: Mapping[str, float | None],
         *,
         as_served: bool,
-        recent: tuple[Floats, Floats] | None = None,
+        latest: Sequence[Vectors] = (),
     ) -> Audit:
-        """It fits afresh, since the model in use doesn't keep its left-out predictions.
-
-        With a local model, `recent` has the probabilities of the latest results. Those that the
-        providers decided come first, and then those that the local model answered.
-        """
-        online, state = self.online, self.online.state
-        data, names = online.fit_data(np.flatnonzero(state.active)), list(online.weights())
-        audit = make_audit(
-            online.method,
-            fit_model(online.method, data) if names else state.model,
-            data,
-            names=names,
-            classes=state.classes,
-            prices=np.array([prices.get(name) for name in names], float),
-            level=level,
-            as_served=as_served,
-            unlabelled=recent[0] if recent else None,
-            local=self.local_answers(recent[1]) if recent else None,
-        )
-        return replace(audit, skipped=state.labels.n_skipped)
+        """It fits afresh, since the model in use doesn't keep its left-out predictions."""
+        return make_audit(self.fit(prices=prices, latest=latest), level, as_served=as_served)
 
     async def snapshot(self) -> "Learner":
         """Return a copy that a thread can work on, while the stream goes on."""
@@ -217,10 +194,3 @@ class Learner:
     async def _refit_on_a_thread(self) -> None:
         refit = self.online.plan_refit(await asyncio.to_thread(self.online.make_buffers))
         self.online.adopt(refit, await asyncio.to_thread(refit.run))
-
-
-def _share_answered(answers: Answers) -> Floats:
-    """Count from each provider's first answer, so that joining late isn't held against it."""
-    n_since_first = np.count_nonzero(answers.answered.cumsum(axis=0), axis=0)
-    shares: Floats = answers.answered.sum(axis=0) / np.maximum(n_since_first, 1)
-    return shares if len(answers.votes) else shares * np.nan

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from aggregator._items import Item
-from aggregator._results import Decision
+from aggregator._results import LOCAL_MODEL, Decision
 from aggregator.client.session import ClientSession
 from aggregator.config.settings import Settings
 from aggregator.encoders import make_encoder
@@ -18,6 +18,7 @@ from aggregator.local.encoding import Encoding
 from aggregator.local.file import ModelFile
 from aggregator.local.policy import is_disputed
 from aggregator.local.stream import EncodedItem, LocalStream
+from aggregator.stream.dataset import Vectors
 
 _WAS_SURE = "the local model was sure"
 _LEAST_SECONDS = 0.01
@@ -103,13 +104,13 @@ class LocalFirst:
         self.stream.note(fetched.fingerprint.hex(), item, labels)
         await self.stream.train_if_due(waits=bulk)
 
-    def recent(self, question: str) -> tuple[Floats, Floats]:
-        """Return the latest results' probabilities: the providers', and the local model's."""
-        span = self._settings.task.spans[question]
-        asked: list[Floats] = []
-        local: list[Floats] = []
-        for item in list(self.stream.recent.values()):
-            if item.served is not None:
-                (local if item.is_local else asked).append(item.served[span])
-        shape = -1, span.stop - span.start
-        return np.reshape(asked, shape), np.reshape(local, shape)
+    def latest(self, question: str) -> list[Vectors]:
+        """Return the answers of the latest items that got a label, the local model's among them."""
+        task = self._settings.task
+        return [
+            task.vectors_for(
+                question, {LOCAL_MODEL: seen.served} if seen.is_local else seen.vectors
+            )
+            for seen in self.stream.recent.values()
+            if seen.served is not None
+        ]

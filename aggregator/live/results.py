@@ -7,9 +7,9 @@ from aggregator._errors import InputError
 from aggregator._results import LOCAL_MODEL, Decision, Result, no_decision
 from aggregator.config.task import NO, UNNAMED, YES, Question, Task
 from aggregator.ensemble.answers import Floats
+from aggregator.fit.overview import overall_weights
 from aggregator.live.fetch_result import FetchResult
 from aggregator.live.learner import Learner
-from aggregator.live.overview import overall_weights
 from aggregator.stream.by_name import read_answers
 
 _NOBODY_MAY_SEE = "no provider may see this item, so the local model answered"

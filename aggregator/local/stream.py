@@ -31,7 +31,8 @@ from aggregator.local.policy import (
     still_learning,
 )
 from aggregator.local.regression import Features
-from aggregator.stream.stream import Stream, Vectors
+from aggregator.stream.dataset import Vectors
+from aggregator.stream.stream import Stream
 
 _ITEMS_A_LABEL_IS_WORTH, _MOST_CELLS = 5, 1 << 23
 _EXAMPLES_BEFORE_WARNING = 1000

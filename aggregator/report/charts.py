@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aggregator.report.data import Grid, History
+from aggregator.report.data import Grid, WeightHistory
 
 COLOURS, SHADES = 6, 8
 
@@ -36,7 +36,7 @@ class HeatMap:
         return min(int(SHADES * (share - self.low) / (self.high - self.low)), SHADES - 1)
 
 
-def line_chart(history: History, most: int) -> LineChart:
+def line_chart(history: WeightHistory, most: int) -> LineChart:
     """Draw the `most` heaviest providers, and colour a few from the top and the bottom."""
     weights, end = history.weights, history.items[-1]
     heaviest = sorted(weights, key=lambda name: -abs(weights[name][-1]))[:most]

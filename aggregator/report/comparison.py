@@ -1,22 +1,25 @@
-"""Compare methods and providers on recorded answers. Only the scoring sees the truth."""
+"""Score the providers, and what each method would give if no true label taught it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from aggregator._display import OPTIONAL
-from aggregator._errors import InputError
+from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints, top_class
 from aggregator.ensemble.class_scores import ByClass, class_scores
 from aggregator.ensemble.grades import grades_of, rank_correlation, topped_by_median
-from aggregator.ensemble.methods import METHODS, find_method
-from aggregator.fit.arrays import Fit, combine
-from aggregator.storage.recording import UNKNOWN, Recording
+from aggregator.ensemble.sparse import as_sparse
+from aggregator.ensemble.table import AnswerTable
+from aggregator.fit.agreement import ratio
+from aggregator.fit.dataset import Dataset, Labels
+from aggregator.fit.fit import Fit, fit
+from aggregator.fit.measures import ProviderTally, votes_in
+from aggregator.fit.scorecard import known
 
 CALIBRATION_BINS = 15
-MOST_CELLS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -59,94 +62,103 @@ class ProviderReport(_ClassScores):
     rank_correlation: float | None = field(default=None, metadata=OPTIONAL)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    items: int
-    labelled: int
-    labelled_at_random: int
-    unanswered: int
-    local: int | None = field(default=None, metadata=OPTIONAL)
-    """The items that the local model answered. They score no method and no provider."""
-    providers: tuple[str, ...]
-    classes: tuple[str, ...]
-    methods: dict[str, MethodReport]
-    by_provider: dict[str, ProviderReport]
-
-
-def evaluate_recording(recording: Recording, methods: Iterable[str] | None = None) -> Evaluation:
-    """Run `methods`, or all of them, on the recorded answers."""
-    names = list(dict.fromkeys(METHODS if methods is None else methods))
-    for name in names:
-        find_method(name)
-    _check_workable(recording)
-    labels, outcomes, truth = {}, {}, random_truth(recording)
-    grades = grades_in(recording)
-    for name in names:  # Each fit's probabilities are let go before the next is made.
-        fit = fit_recording(recording, name)
-        labels[name] = fit.labels
-        outcomes[name] = score(fit.probabilities, truth, grades), fit.weights, fit.fallback
-        del fit
-    votes = dict(zip(recording.providers, recording.votes.T, strict=True))
+def compare_methods(
+    fitted: Fit, methods: Iterable[str], most_items: int | None = None
+) -> dict[str, MethodReport]:
+    """Run the methods with the fit's other settings. A longer dataset is cut to `most_items`."""
+    data, truth = fitted.data, random_truth(fitted.data)
+    data = replace(data, labels=Labels.of(np.full(len(truth), GAP)), predictions=None)
+    if most_items is not None and data.is_own.sum() > most_items:
+        shuffled = np.random.default_rng(0).permutation(np.flatnonzero(data.is_own))
+        labelled_first = shuffled[np.argsort(truth[shuffled] == GAP, kind="stable")]
+        rows = np.sort(labelled_first[:most_items])
+        data, truth = _of_rows(data, rows), truth[rows]
+    grades = grades_of(data.classes) if fitted.method.ordinal else None
+    is_scored = data.is_own & ~data.is_local
+    labels, outcomes = {}, {}
+    for name in methods:
+        settings = LearningSettings(**dict(fitted.settings) | {"method": name, "max_error": None})
+        other = fit(data, settings)
+        labels[name] = np.where(is_scored, other.labels, GAP)
+        outcomes[name] = score(other.probabilities, truth, grades), other.weights, other.fallback
+        del other  # Its probabilities are let go before the next are made.
+    with_providers = _agreement_with_providers(data, labels)
 
     def report(name: str) -> MethodReport:
         scores, weights, fallback = outcomes[name]
-        with_providers = {key: _agreement(labels[name], theirs) for key, theirs in votes.items()}
+        shares = [share for share in with_providers[name].values() if share is not None]
         return MethodReport(
             **vars(scores),
-            **_by_class(labels[name], truth, recording.classes),
-            agreement=_mean([share for share in with_providers.values() if share is not None]),
-            agreement_with_providers=with_providers,
+            **_by_class(labels[name], truth, data.classes),
+            agreement=sum(shares) / len(shares) if shares else None,
+            agreement_with_providers=with_providers[name],
             agreement_with_methods={
-                other: _agreement(labels[name], labels[other]) for other in names if other != name
+                other: _agreement(labels[name], labels[other]) for other in labels if other != name
             },
-            weights=dict(zip(recording.providers, weights.tolist(), strict=True)),
+            weights=dict(zip(data.panel.names, weights.tolist(), strict=True)),
             fallback=fallback,
         )
 
-    return Evaluation(
-        items=len(recording.votes),
-        labelled=0
-        if recording.truth is None
-        else int(np.sum(recording.truth[~recording.is_local] != UNKNOWN)),
-        labelled_at_random=0 if truth is None else int(np.sum(truth != UNKNOWN)),
-        unanswered=count_unanswered(recording),
-        local=int(recording.is_local.sum()) or None,
-        providers=recording.providers,
-        classes=recording.classes,
-        methods={name: report(name) for name in names},
-        by_provider={
-            name: _judge(recording, j, truth) for j, name in enumerate(recording.providers)
-        },
+    return {name: report(name) for name in labels}
+
+
+def score_providers(
+    fitted: Fit, tally: ProviderTally, n_answers: Ints
+) -> dict[str, ProviderReport]:
+    data, reports = fitted.data, {}
+    grades, votes = grades_of(data.classes), tally.votes
+    if fitted.method.ordinal:
+        truth, answers = data.labels.classes[tally.rows], as_sparse(data.answers, tally.rows)
+        expected = answers.given @ grades if answers.has_probabilities else grades[answers.given]
+    for j, name in enumerate(data.panel.names):
+        n_right, n_true, by_order = tally.n_right[j], tally.n_true[j], {}
+        if fitted.method.ordinal and n_true.any():
+            own = votes.providers == j
+            by_order = _by_order(
+                grades[votes.given[own]], expected[own], grades[truth[votes.items[own]]]
+            )
+        by_class: dict[str, Any] = class_scores(n_right, tally.n_named[j], n_true, data.classes)
+        reports[name] = ProviderReport(
+            answered=float(n_answers[j] / max(data.is_own.sum(), 1)),
+            accuracy=float(n_right.sum() / n_true.sum()) if n_true.any() else None,
+            balanced_accuracy=float(np.nanmean(ratio(n_right, n_true))) if n_true.any() else None,
+            **by_order,
+            **by_class,
+        )
+    return reports
+
+
+def random_truth(data: Dataset) -> Ints:
+    """Return the labels that score a method. Items picked for being doubtful are no fair sample."""
+    return np.where(data.labels.is_random & data.is_own & ~data.is_local, data.labels.classes, GAP)
+
+
+def _of_rows(data: Dataset, rows: Ints) -> Dataset:
+    return Dataset.of(
+        AnswerTable(data.answers.cells(rows), len(data.classes)),
+        data.classes,
+        data.panel,
+        is_selective=~data.is_learnt[rows],
+        is_crowd=data.is_crowd,
     )
 
 
-def count_unanswered(recording: Recording) -> int:
-    return int(np.sum((recording.votes == GAP).all(axis=1) & ~recording.is_local))
-
-
-def random_truth(recording: Recording) -> Ints | None:
-    """Return the labels that may measure. Items picked for being doubtful are no fair sample."""
-    if recording.truth is None:
-        return None
-    is_random = True if recording.chosen_at_random is None else recording.chosen_at_random
-    truth = np.where(is_random & ~recording.is_local, recording.truth, UNKNOWN)
-    return truth if (truth != UNKNOWN).any() else None
-
-
-def grades_in(recording: Recording) -> Floats | None:
-    return grades_of(recording.classes) if recording.ordinal else None
-
-
-def fit_recording(recording: Recording, method: str) -> Fit:
-    return combine(
-        recording.answers,
-        method,
-        n_classes=len(recording.classes),
-        covers=recording.covers,
-        families=recording.families,
-        learn_from=recording.learn_from,
-        ordinal=recording.ordinal,
-    )
+def _agreement_with_providers(
+    data: Dataset, labels: dict[str, Ints]
+) -> dict[str, dict[str, float | None]]:
+    """Return, for each method and provider, the share of equal labels where both gave one."""
+    names = data.panel.names
+    counts = {method: np.zeros((2, len(names))) for method in labels}
+    for rows in data.answers.split(np.flatnonzero(data.is_own)):
+        votes = votes_in(data, rows)
+        for method, (n_same, n_both) in counts.items():
+            ours = labels[method][rows][votes.items]
+            n_same += np.bincount(votes.providers, ours == votes.given, len(names))
+            n_both += np.bincount(votes.providers, ours != GAP, len(names))
+    return {
+        method: dict(zip(names, map(known, ratio(*each)), strict=True))
+        for method, each in counts.items()
+    }
 
 
 def score(probabilities: Floats, truth: Ints | None, grades: Floats | None = None) -> Scores:
@@ -154,17 +166,17 @@ def score(probabilities: Floats, truth: Ints | None, grades: Floats | None = Non
 
     With `grades`, the classes are in order, and the label is the median.
     """
-    if truth is None or not (known := truth != UNKNOWN).any():
+    if truth is None or not (is_known := truth != GAP).any():
         return Scores()
     topped = probabilities if grades is None else topped_by_median(probabilities)
-    is_top: Bools = top_class(topped)[known]
-    classes = truth[known]
+    is_top: Bools = top_class(topped)[is_known]
+    classes = truth[is_known]
     credit = is_top[np.arange(len(classes)), classes] / is_top.sum(axis=1)
-    confidence = topped.max(axis=1)[known]
+    confidence = topped.max(axis=1)[is_known]
     by_order = {}
     if grades is not None:
         given = grades[is_top.argmax(axis=1)]
-        by_order = _by_order(given, probabilities[known] @ grades, grades[classes])
+        by_order = _by_order(given, probabilities[is_known] @ grades, grades[classes])
     return Scores(
         float(credit.mean()),
         _balanced(credit, classes),
@@ -192,54 +204,13 @@ def _calibration_error(confidence: Floats, credit: Floats) -> float:
     return float(np.abs(np.bincount(bins, confidence - credit)).sum() / len(credit))
 
 
-def _by_class(labels: Ints, truth: Ints | None, classes: Sequence[str]) -> dict[str, Any]:
-    truth = np.full(len(labels), UNKNOWN) if truth is None else truth
-    known = (labels != GAP) & (truth != UNKNOWN)
-    counted = truth[known & (labels == truth)], labels[known], truth[known]
-    hits, n_named, n_true = (
-        np.bincount(x, minlength=len(classes)).astype(np.float64) for x in counted
-    )
-    return class_scores(hits, n_named, n_true, classes)
-
-
-def _judge(recording: Recording, provider: int, truth: Ints | None) -> ProviderReport:
-    votes, by_order = recording.votes[:, provider].astype(np.int64), {}
-    answered = votes != GAP
-    accuracy = balanced = None
-    if truth is not None and (judged := answered & (truth != UNKNOWN)).any():
-        credit = (votes == truth)[judged].astype(np.float64)
-        accuracy, balanced = float(credit.mean()), _balanced(credit, truth[judged])
-        if (grades := grades_in(recording)) is not None:
-            given = expected = grades[votes[judged]]
-            if recording.probabilities is not None:
-                rows = recording.probabilities[judged, provider]
-                expected = rows @ grades / rows.sum(axis=1)
-            by_order = _by_order(given, expected, grades[truth[judged]])
-    return ProviderReport(
-        answered=float(answered.mean()),
-        accuracy=accuracy,
-        balanced_accuracy=balanced,
-        **by_order,
-        **_by_class(votes, truth, recording.classes),
-    )
+def _by_class(labels: Ints, truth: Ints, classes: Sequence[str]) -> dict[str, Any]:
+    has_both = (labels != GAP) & (truth != GAP)
+    counted = truth[has_both & (labels == truth)], labels[has_both], truth[has_both]
+    n_right, n_named, n_true = (np.bincount(each, minlength=len(classes)) for each in counted)
+    return class_scores(n_right, n_named, n_true, classes)
 
 
 def _agreement(ours: Ints, theirs: Ints) -> float | None:
     both = (ours != GAP) & (theirs != GAP)
     return float(np.mean((ours == theirs)[both])) if both.any() else None
-
-
-def _mean(values: list[float]) -> float | None:
-    return sum(values) / len(values) if values else None
-
-
-def _check_workable(recording: Recording) -> None:
-    """A small file of votes can still name enough classes or providers to exhaust memory."""
-    if not (recording.votes != GAP).any():
-        raise InputError("the recording holds no answers yet, so there is nothing to evaluate")
-    (n, m), k = recording.votes.shape, len(recording.classes)
-    if k * max(n, m * m, m * k) > MOST_CELLS:
-        raise InputError(
-            f"{n} items, {m} providers and {k} classes are too many to evaluate at once; "
-            "see the limits in docs/reference/formats.md"
-        )

@@ -1,10 +1,11 @@
-"""All that the page says. It doesn't grow with the items, and what is unknown is left empty."""
+"""All that a report says, as text, JSON or a page. Whatever is unknown is left empty."""
 
 from dataclasses import dataclass, field
 
 from aggregator._audit import Audit
 from aggregator._results import DriftAlert, Failure, Scorecard
-from aggregator.report.comparison import Scores
+from aggregator.report.comparison import MethodReport, ProviderReport
+from aggregator.report.frugal import FrugalReport
 
 Grid = dict[str, dict[str, float | None]]
 """Shares by row and column, with None where there is too little to go on."""
@@ -12,7 +13,7 @@ Grid = dict[str, dict[str, float | None]]
 
 @dataclass(frozen=True)
 class HitRate:
-    right: float = 0
+    right: int = 0
     out_of: int = 0
 
     @property
@@ -21,7 +22,7 @@ class HitRate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Service:
+class Calls:
     """How one provider's calls went. An item that it wasn't asked about counts nowhere."""
 
     answers: int
@@ -41,7 +42,7 @@ class Service:
 
 
 @dataclass(frozen=True)
-class History:
+class WeightHistory:
     """Each provider's `sml` weight after so many items."""
 
     items: list[int]
@@ -80,27 +81,35 @@ class Report:
     source: str
     method: str
     items: int
-    classes: int
-    services: dict[str, Service]
+    classes: tuple[str, ...]
+    calls: dict[str, Calls]
     """How the calls went, for every provider."""
     unanswered: int = 0
     local: int = 0
     """The items that the local model answered."""
-    local_among: int | None = None
-    """The number of items that `local` was counted among, if that differs from `items`."""
     selective: int = 0
     knows_failures: bool = False
     is_cost_estimated: bool = False
-    caveat: str | None = None
-    """A warning that applies to the whole page."""
+    caveats: list[str] = field(default_factory=list)
+    """Warnings that apply to the whole report."""
 
     live: Live | None = None
     audit: Audit | None = None
     is_as_served: bool = False
+    is_job: bool = False
+    """The audit describes the labels in a job's output."""
+    job_method: str | None = None
+    """The job's own method, if a flag has asked what another would give."""
+    job_audit: Audit | None = None
+    """The audit of that job's own labels."""
+    weights: dict[str, float] = field(default_factory=dict)
+    prices: dict[str, float] = field(default_factory=dict)
     scorecard: Scorecard | None = None
-    """Made without the truth. None if nothing was answered."""
+    """Only the page has it, and only if something was answered."""
+    n_taught: int = 0
+    """How many true labels the method has learnt from."""
     fallback: str | None = None
-    history: History | None = None
+    history: WeightHistory | None = None
     agreement: Grid = field(default_factory=dict)
     strengths: Grid = field(default_factory=dict)
     """By provider, for the commonest classes."""
@@ -110,11 +119,13 @@ class Report:
     labelled: int = 0
     """The number of random labels. The `not_random` ones can't measure accuracy."""
     not_random: int = 0
-    accuracy: float | None = None
     measured: dict[str, HitRate] = field(default_factory=dict)
     """Each provider's votes against the truth."""
-    methods: dict[str, Scores] = field(default_factory=dict)
+    by_provider: dict[str, ProviderReport] = field(default_factory=dict)
+    methods: dict[str, MethodReport] = field(default_factory=dict)
+    """What each would give if no true label taught it."""
     compared_on: int = 0
     """How many items `methods` were run on."""
+    frugal: FrugalReport | None = None
     questions: dict[str, "Report"] = field(default_factory=dict)
     """With several questions, each one's own report."""

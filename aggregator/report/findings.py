@@ -1,11 +1,11 @@
 """Pick what the reader should conclude. The page puts it into words."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
 from aggregator._results import ProviderScore
-from aggregator.fit.scorecard import FEWEST_LABELS
+from aggregator.fit.intervals import proportion, quantile
+from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.report.data import Report
 
 _TOO_CLOSE = 0.02
@@ -20,10 +20,8 @@ class Findings:
     """Every provider: by measured accuracy if there is enough to measure, and else as ranked."""
     ranks: dict[str, int]
     is_measured: bool
-    behind_best: float | None
-    """How far the method trails the best provider, clearly, when no label teaches it."""
     better_method: str | None
-    """The most accurate method, if it leads the chosen one by more than the margin."""
+    """The most accurate method, if it clearly leads the chosen one."""
     doubtful: int
     """Decisions with a confidence under one half."""
     failure_kinds: list[tuple[str, int]]
@@ -41,7 +39,7 @@ def find(report: Report) -> Findings:
         if hits.out_of >= FEWEST_LABELS
     }
     order = sorted((s.name for s in scores), key=lambda name: -measured.get(name, -1))
-    services = report.services.values()
+    services = report.calls.values()
     kinds: Counter[str] = Counter()
     for service in services:
         kinds.update(service.failures)
@@ -53,7 +51,6 @@ def find(report: Report) -> Findings:
         ranks={name: 1 + sum(x > measured[name] for x in measured.values()) for name in measured}
         or {score.name: score.rank for score in scores if score.rank is not None},
         is_measured=bool(measured),
-        behind_best=_behind_best(report),
         better_method=_better_method(report),
         doubtful=sum(band.items for band in report.confidence[: len(report.confidence) // 2]),
         failure_kinds=kinds.most_common(),
@@ -62,30 +59,15 @@ def find(report: Report) -> Findings:
     )
 
 
-def _behind_best(report: Report) -> float | None:
-    best = report.audit and report.measured.get(report.audit.best_provider or "")
-    if not best or report.accuracy is None or report.is_as_served:
-        return None
-    gap = (best.share or 0) - report.accuracy
-    return gap if gap > (_margin(report.accuracy, report.labelled) or 1) else None
-
-
-def _margin(accuracy: float | None, n_labels: int) -> float | None:
-    """Return Agresti and Coull's margin, which stays above zero even if every label was right."""
-    if accuracy is None or n_labels < FEWEST_LABELS:
-        return None
-    middle = (accuracy * n_labels + 2) / (n_labels + 4)
-    return 1.96 * math.sqrt(middle * (1 - middle) / (n_labels + 4))
-
-
 def _better_method(report: Report) -> str | None:
     accuracies = {name: scores.accuracy or 0 for name, scores in report.methods.items()}
-    chosen = accuracies.get(report.method)
-    margin = _margin(chosen, min(report.labelled, report.compared_on))
-    if chosen is None or margin is None:
+    n_labels = min(report.labelled, report.compared_on)
+    if report.method not in accuracies or n_labels < FEWEST_LABELS:
         return None
+    chosen = accuracies[report.method]
     # Also compare with the accuracy after true labels have taught.
     if report.audit and report.audit.accuracy:
         chosen = max(chosen, report.audit.accuracy.value)
     best = max(accuracies, key=accuracies.__getitem__)
-    return best if accuracies[best] - chosen > margin else None
+    interval = proportion(chosen * n_labels, n_labels, quantile(0.95))
+    return best if interval and accuracies[best] > interval.high else None

@@ -9,14 +9,13 @@ from aggregator._validation import ChangeRate, Validated
 from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.answers import Floats
-from aggregator.ensemble.table import AnswerTable
-from aggregator.report.audit import prices_of
+from aggregator.fit.dataset import Dataset
 from aggregator.report.comparison import random_truth, score
 from aggregator.routing.planner import Planner
 from aggregator.routing.routes import Candidate
-from aggregator.storage.recording import Recording
-from aggregator.stream.state import ModelState
-from aggregator.stream.stream import Stream, Vectors
+from aggregator.stream.dataset import Vectors
+from aggregator.stream.seeding import new_stream
+from aggregator.stream.stream import Stream
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,19 +39,16 @@ class _Dial(Validated):
 
 
 def replay_frugally(
-    recording: Recording, method: str, change_rate: float, seed: int = 0
+    data: Dataset, settings: LearningSettings, change_rate: float, seed: int = 0
 ) -> FrugalReport:
     """A gap in the recording plays as a call that failed, and is counted as a call.
 
     Repeats are left out, and so are items that frugal mode has already thinned out.
     """
-    names, k = recording.providers, len(recording.classes)
-    frugal, full = _new_model(recording, method), _new_model(recording, method)
-    prices = np.full(len(names), np.nan) if recording.prices is None else recording.prices
-    # Fill in prices by the token from the recorded costs.
-    prices = np.where(np.isnan(prices), prices_of(recording), prices)
+    names, prices, k = data.panel.names, data.panel.prices, len(data.classes)
+    frugal, full = (new_stream(data.classes, data.panel, settings) for _ in range(2))
     planner = Planner(
-        Task.of(recording.classes),
+        Task.of(data.classes),
         {UNNAMED: frugal},
         _Dial(change_rate=change_rate).change_rate,
         seed=seed,
@@ -60,16 +56,15 @@ def replay_frugally(
     planner.set_candidates(
         [Candidate(n, None if np.isnan(p) else p) for n, p in zip(names, prices, strict=True)]
     )
-    table = AnswerTable(recording.answers, k)
-    rows = np.random.default_rng(seed).permutation(table.n_items)
-    rows = rows[recording.learn_from[rows]]
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.is_own))
+    rows = rows[data.is_learnt[rows]]
     if not (n_items := len(rows)):
         raise InputError("the recording has no item that went to every provider")
-    truth = None if (known := random_truth(recording)) is None else known[rows]
+    truth = random_truth(data)[rows]
     n_rounds, calls = 0, dict.fromkeys(names, 0)
     ours, theirs = np.full((2, n_items, k), 1 / k)
     for n, row in enumerate(rows):
-        item = table.rows(np.array([row])).dense()[0]
+        item = data.answers.rows(np.array([row])).dense()[0]
         recorded = {name: vector for name, vector in zip(names, item, strict=True) if vector.any()}
         route, vectors = planner.route(names), dict[str, Floats]()
         while asked := route.next_round(vectors):
@@ -83,7 +78,7 @@ def replay_frugally(
         planner.plan_if_due()
     counts, is_priced = np.array(list(calls.values())), not np.isnan(prices).all()
     return FrugalReport(
-        method=method,
+        method=settings.method,
         items=n_items,
         allowed_change_rate=change_rate,
         share_of_calls=float(counts.mean() / n_items),
@@ -96,24 +91,11 @@ def replay_frugally(
     )
 
 
-def _new_model(recording: Recording, method: str) -> Stream:
-    online = Stream(
-        ModelState.empty(
-            recording.classes, LearningSettings(method=method, ordinal=recording.ordinal)
-        )
-    )
-    online.activate(recording.providers)
-    for j, name in enumerate(recording.providers):
-        covers = online.state.covers[j] if recording.covers is None else recording.covers[j]
-        online.describe(name, covers, recording.families[j] if recording.families else None)
-    return online
-
-
 def _conclude(online: Stream, vectors: Vectors, *, learns: bool) -> Floats:
     if learns:
         online.learn(vectors)
     online.refit_if_due()
     probabilities: Floats = online.method.topped(
-        online.probabilities(online.as_answers([vectors]))[0]
+        online.rule.predict(online.as_answers([vectors]))[0]
     )[0]
     return probabilities

@@ -10,7 +10,8 @@ from markupsafe import Markup
 
 from aggregator._results import ESTIMATES_NOTE
 from aggregator.ensemble.assumptions import CHECK_ADVICE
-from aggregator.fit.scorecard import FEWEST_ANSWERS, FEWEST_LABELS
+from aggregator.fit.agreement import FEWEST_ANSWERS
+from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.report import charts, text
 from aggregator.report.data import Report
 from aggregator.report.findings import find

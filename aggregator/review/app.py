@@ -103,7 +103,7 @@ class ReviewApp:
     def write(self) -> Response:
         if self._write_output is None:
             raise Refusal(404, "not_found", "there is no job whose output could be written")
-        return _json(self._write_output())
+        return _json(self._session.write_output(self._write_output))
 
     def static(self, name: str) -> Response:
         if name not in _FILES:

@@ -1,33 +1,33 @@
 """Open a journal or a recording together with the user's own file, since a store holds no items."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from aggregator._errors import ConfigError, InputError
-from aggregator.config.learning import LearningSettings
-from aggregator.config.settings import Settings
+from aggregator._errors import AggregatorError, ConfigError, InputError
+from aggregator.config.settings import Settings, load_settings
 from aggregator.config.task import Task
+from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import Ints
-from aggregator.ensemble.crowd import POOLED
+from aggregator.ensemble.repeats import find_among
 from aggregator.job.combine.items import ItemRows
-from aggregator.job.combine.pooling import pool_rows
 from aggregator.job.combine.reading import open_answers, read_columns
 from aggregator.job.combine.recognition import recognise
-from aggregator.job.combine.reused_ids import find_in_earlier
 from aggregator.job.description import JobDescription
-from aggregator.job.earlier import hashes_of, open_earlier, read_earlier
-from aggregator.job.features import WITHOUT_FEATURES, FeatureSource
+from aggregator.job.encoding import RowEncoder
+from aggregator.job.features import FeatureSource, features_of_cells, on_disk
 from aggregator.job.journal import Journal
 from aggregator.job.rows import Rows
-from aggregator.job.scan import item_of, scan
+from aggregator.job.scan import Scan, item_of, scan
+from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Worklist
+from aggregator.local.encoding import Encoding
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.reader import read_versions
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.values import as_text
@@ -44,6 +44,7 @@ class Request:
     id_column: str | None
     settings: Settings | None
     max_error: float | None
+    encoder: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ class Project:
     table: Table
     reading: ReadOptions
     positions: Ints
-    """For each of the worklist's rows, its place in the table."""
+    """For each of the worklist's rows, its place in the table, or -1."""
     is_whole: bool
     """The table holds every row of the job."""
     worklist: Worklist
@@ -61,95 +62,161 @@ class Project:
     notes: list[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Match:
+    """The store's rows, and where the table has their items."""
+
+    table: Table
+    ids: Ints
+    fingerprints: NDArray[Any]
+    positions: Ints
+    n_items: int
+    """How many items there are to match."""
+    is_whole: bool = False
+    encode: Callable[[], NDArray[Any]] | None = None
+    """It returns the rows' features. Only a table that has just the job's rows can give them."""
+
+
 @contextmanager
-def open_project(request: Request) -> Iterator[Project]:
+def open_project(request: Request, *, with_features: bool = False) -> Iterator[Project]:
+    """`with_features`, the items are encoded if the job's were, which may take a while."""
     with ExitStack() as stack:
         store = stack.enter_context(closing(AnswerStore.for_review(request.journal)))
         job, settings = JobDescription.read(request.journal), request.settings
         job, notes = _as_it_stands(job, request.output) if job else (None, [])
-        is_journal = store.is_journal
-        source, reading = _source(request, job, is_journal)
-        combined = job.combined if job else None
-        if combined:
-            with open_answers(source, reading, combined.options) as table:
-                items = ItemRows(table, read_columns(table), combined.layout.item)
-            table = items.for_review(combined.layout, request.reading.columns)
+        source, reading = _source(request, job, store.is_journal)
+        if job and job.combined:
+            match = _match_answers(request, job, store, source, reading)
         else:
             table = stack.enter_context(open_table(source, reading))
-        named = [p.name for p in settings.providers] if settings else job.providers if job else []
-        task = _task(store.task, settings.task if settings else job.task if job else None, request)
-        known = {name: stored.providers() for name, stored in store.questions.items()}
-        providers = {
-            q: [name for name in named if name in all_] or all_ for q, all_ in known.items()
-        }
-        if is_journal:
-            key_file = described.key_file if (described := settings or job) else None
-            versions = {} if job and job.keeps_answers else read_versions(request.journal)
-            files = open_earlier(job.learn_from if job else [], task, versions, key_file)
-            earlier, journal = read_earlier(files, task, providers), Journal(store, key_file)
-            if combined:
-                scanned, _ = recognise(items, combined.layout, journal)
-                related = [x for x in files if job and x.path not in job.unrelated]
-                scanned = find_in_earlier(scanned, items, combined.layout, related)
-            else:
-                scanned = scan(table, journal.key.hash, hashes_of(files))
-            is_whole = not ((changes := journal.match(scanned)) and changes.removed)
-            by_question = Rows.of_journal(journal, scanned, task, earlier)
-            positions, n_wanted = np.arange(len(journal.ids)), int(scanned.has_item.sum())
-        else:
-            is_whole = False
-            positions = _by_id(table, str(request.id_column), store)
-            by_question, n_wanted = (
-                Rows.of_recording(store, task, providers, positions),
-                len(positions),
-            )
-        rows = next(iter(by_question.values()))
-        if not len(found := np.flatnonzero(rows.has_item & (positions >= 0))):
+            match = (_match_items if store.is_journal else _match_ids)(request, job, store, table)
+        can_show = match.positions >= 0
+        if not can_show.any():
             raise InputError(
                 f"{source} holds none of the items of {request.journal}. "
                 "Name their file with --input, and their column with --column"
             )
-        left_out = (
-            f"Only {len(found):,} of {n_wanted:,} items are in both {source} and {request.journal}."
-        )
-        by_question = {name: x.some(found, is_whole=True) for name, x in by_question.items()}
-        if job and combined and combined.is_pooled:
-            notes.append("The workers' answers were pooled, and the figures are for the pool.")
-            if list(rows.providers) != [POOLED]:
-                by_question, _ = pool_rows(by_question, job.overrides["method"])
-        if FeatureSource.read(request.journal).is_used:
-            notes.append(WITHOUT_FEATURES)
+        if can_show.sum() < match.n_items:
+            notes.append(
+                f"Only {can_show.sum():,} of {match.n_items:,} items are in both {source} and "
+                f"{request.journal}."
+            )
+
+        stored = StoredJob(store, job)
+        task = stored.task(settings.task if settings else None, max_error=request.max_error)
+        named = [provider.name for provider in settings.providers] if settings else None
+        rows = stored.rows(task, match.ids, match.fingerprints, named)
+        if with_features and match.encode and FeatureSource.of(store).is_used:
+            rows = _with_features(rows, match.encode, notes)
         yield Project(
             store=store,
             task=task,
-            table=table,
+            table=match.table,
             reading=reading,
-            positions=positions[found],
-            is_whole=is_whole,
-            worklist=Worklist(by_question),
+            positions=match.positions,
+            is_whole=match.is_whole,
+            worklist=Worklist(rows, can_show),
             job=job,
-            notes=notes + [left_out] * (len(found) < n_wanted),
+            notes=notes + stored.caveats(rows) if with_features else notes,
         )
 
 
-def _task(stored: Task, described: Task | None, request: Request) -> Task:
-    """The store knows the classes as they are now, and the job or the configuration the rest."""
-    questions = []
-    for question in stored.questions:
-        own = described.by_name.get(question.name, question) if described else question
-        limit = {} if request.max_error is None else {"max_error": request.max_error}
-        changes = {
-            "classes": question.classes,
-            "learning": LearningSettings(**dict(own.learning) | limit),
-        }
-        questions.append(own.model_copy(update=changes))
-    return Task(questions=tuple(questions), is_multi_label=stored.is_multi_label)
+def _with_features(
+    rows: dict[str, Rows], encode: Callable[[], NDArray[Any]], notes: list[str]
+) -> dict[str, Rows]:
+    """A review can go on without them, by what the job predicted."""
+    try:
+        features = encode()
+    except AggregatorError as error:
+        notes.append(f"The figures won't learn from new labels, since {error}.")
+        return rows
+    return {name: replace(x, features=features, predictions=None) for name, x in rows.items()}
+
+
+def _match_answers(
+    request: Request, job: JobDescription, store: AnswerStore, source: Path, reading: ReadOptions
+) -> _Match:
+    """For `aggregator combine`."""
+    assert job.combined is not None
+    layout, journal = job.combined.layout, Journal(store, None)
+    with open_answers(source, reading, job.combined.options) as table:
+        items = ItemRows(table, read_columns(table), layout.item)
+
+    def encode() -> NDArray[Any]:
+        features = FeatureSource.of(store)
+        encoder = request.encoder or features.trusted_encoder(request.journal)
+        cells = {name: items.cells(name) for name in features.columns}
+        return features_of_cells(cells, encoder, request.journal.parent)
+
+    scanned, _ = recognise(items, layout, journal)
+    return _match_journal(
+        journal, scanned, items.for_review(layout, request.reading.columns), encode
+    )
+
+
+def _match_items(
+    request: Request, job: JobDescription | None, store: AnswerStore, table: Table
+) -> _Match:
+    """For `aggregator classify`."""
+    described = request.settings or job
+    journal = Journal(store, described.key_file if described else None)
+    scanned = scan(table, journal.key.hash)
+
+    def encode() -> NDArray[Any]:
+        settings = request.settings or load_settings(job.config if job and job.config else Path())
+        encoder = RowEncoder(
+            table, scanned, journal.key.hash, Encoding(make_encoder(settings.encoder))
+        )
+        return on_disk(encoder.every_row(), request.journal.parent)
+
+    return _match_journal(journal, scanned, table, encode)
+
+
+def _match_journal(
+    journal: Journal, scanned: Scan, table: Table, encode: Callable[[], NDArray[Any]]
+) -> _Match:
+    """The figures describe the job's last run, even if the table has only some of its rows."""
+    changes, items = journal.match(scanned), journal.store.items.current()
+    ids, fingerprints = items.ids, items.identities
+    shown = np.where(scanned.has_item, journal.ids, 0)
+    if not np.isin(shown[shown > 0], ids).all():  # The journal has since served another file.
+        ids, fingerprints = shown[shown > 0], scanned.fingerprints[shown > 0]
+    return _Match(
+        table=table,
+        ids=ids,
+        fingerprints=fingerprints,
+        positions=find_among(ids, shown),
+        n_items=int(scanned.has_item.sum()),
+        is_whole=not (changes and changes.removed),
+        encode=encode if np.array_equal(ids, journal.ids) else None,
+    )
+
+
+def _match_ids(
+    request: Request, job: JobDescription | None, store: AnswerStore, table: Table
+) -> _Match:
+    """For a stream's recording. Without a lasting key, only ids show that two rows are one item."""
+    items = store.items.read()
+    positions = _by_id(table, str(request.id_column), store.items.given_ids(items.ids))
+    identities = np.where(
+        positions >= 0, np.char.add(b"row ", positions.astype("S12")), items.identities
+    )
+    return _Match(
+        table=table,
+        ids=items.ids,
+        fingerprints=identities,
+        positions=positions,
+        n_items=len(positions),
+    )
 
 
 def _as_it_stands(job: JobDescription, output: Path | None) -> tuple[JobDescription, list[str]]:
     """Leave out of the description what no longer holds, and say so."""
     lost = [path for path in job.learn_from if not path.is_file()]
-    notes = [f"The job learnt from {path}, which is gone and is left out." for path in lost]
+    notes = [
+        f"The job learnt from {path}, which is gone. Writing the output leaves it out."
+        for path in lost
+    ]
     changes: dict[str, Any] = {"learn_from": [p for p in job.learn_from if p not in lost]}
     # One journal may have served several files, and describes only the last.
     if output and job.output.exists() and output.resolve() != job.output.resolve():
@@ -188,7 +255,7 @@ def _source(
     return request.output, ReadOptions(**written | given)
 
 
-def _by_id(table: Table, column: str, store: AnswerStore) -> Ints:
+def _by_id(table: Table, column: str, given_ids: NDArray[Any]) -> Ints:
     """Return each recorded item's place in the table, or -1."""
     place, places, spellings = table.position_of(column), dict[str, int](), dict[str, int]()
     for position, row in enumerate(table.rows()):
@@ -200,4 +267,4 @@ def _by_id(table: Table, column: str, store: AnswerStore) -> Ints:
                     f"data rows {places[given_id] + 1} and {position + 1} have the same id but "
                     "different items; give each item an id of its own"
                 )
-    return np.array([places.get(as_text(x).strip(), -1) for x in store.items.given_ids()], int)
+    return np.array([places.get(as_text(x).strip(), -1) for x in given_ids], int)

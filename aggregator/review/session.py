@@ -5,6 +5,7 @@ The journal is the only record of the labels, so every tab and process sees the 
 
 import logging
 import threading
+from collections.abc import Callable
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -14,9 +15,10 @@ import numpy as np
 from aggregator._audit import Audit, findings
 from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
-from aggregator.fit.audit.estimates import FEWEST_LABELS
+from aggregator.fit.audit import make_audit
+from aggregator.fit.overview import overall_audit
+from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.job.worklist import Plan
-from aggregator.live.overview import overall_audit
 from aggregator.review.items import ShownItems
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
@@ -31,14 +33,20 @@ _log = logging.getLogger("aggregator")
 
 
 class Session:
-    def __init__(self, project: Project, store: AnswerStore) -> None:
-        """`store` is a connection of its own, so that a label never waits for a refit's reading."""
+    def __init__(
+        self, project: Project, store: AnswerStore, retrain: Callable[[], None] | None = None
+    ) -> None:
+        """`store` is a connection of its own, so that a label never waits for a refit's reading.
+
+        `retrain` lets the job's local model learn the latest labels, and answer its rows again.
+        """
+        self._retrain = retrain
         self.project, self.items = project, ShownItems(project.table, project.positions)
         self._store, self._task, self._ids = store, project.task, project.worklist.ids
         self._by_id = np.argsort(self._ids)
         self._is_random: dict[int, bool] = {}
         """How each row that has been shown was chosen."""
-        self._lock, self._planning = threading.Lock(), threading.Lock()
+        self._lock, self._planning = threading.Lock(), threading.RLock()
         self._is_due, self._is_closed = threading.Event(), False
         self._replan()
         self._thread = threading.Thread(target=self._keep_planning, name="review", daemon=True)
@@ -135,6 +143,14 @@ class Session:
             "is_stale": is_stale,
         }
 
+    def write_output(self, write: Callable[[], str]) -> str:
+        """The job needs its journal to itself, and may change the answers in it."""
+        with self._planning:
+            message = write()
+            self.project.worklist.forget_answers()
+            self._replan()
+        return message
+
     def _choose(self, reviews: dict[int, Review], doubtful: bool) -> tuple[int, bool] | None:
         done = {row for row, review in reviews.items() if self._is_done(review)}
         if doubtful:
@@ -181,10 +197,18 @@ class Session:
 
     def _replan(self) -> None:
         with self._planning:
-            reviews, plan = self._reviews(), self.project.worklist.plan(_PLANNED)
+            reviews = self._reviews()
+            if self._retrain is not None:
+                try:
+                    self._retrain()
+                except AggregatorError as error:
+                    _log.error("The local model has not learnt the latest labels: %s", error)
+                self.project.worklist.forget_answers()
+            plan = self.project.worklist.plan(_PLANNED)
             soon = [*plan.random[:_PLANNED], *plan.suggested, *plan.doubtful[:_PLANNED], *reviews]
             self.items.load(soon, plan.later)
-            audit = overall_audit(self._task, {n: fit.audit() for n, fit in plan.fits.items()}, {})
+            audits = {name: make_audit(fit, tries_fewer=False) for name, fit in plan.fits.items()}
+            audit = overall_audit(self._task, audits, {})
             self._plan, self._audit, self._planned_for = plan, audit, reviews
 
     def _keep_planning(self) -> None:
@@ -203,13 +227,12 @@ def _findings(plan: Plan, audit: Audit) -> list[str]:
     if audit.cannot_tell:
         return [_sentence(audit.cannot_tell)]
     caveat = "This counts earlier files' labels, so it holds only if this file is like them."
-    return findings(audit) + [caveat] * any(
-        fit.is_measured_by_earlier for fit in plan.fits.values()
-    )
+    is_by_earlier = any(fit.roles.is_measured_by_earlier for fit in plan.fits.values())
+    return [*findings(audit), caveat] if is_by_earlier else findings(audit)
 
 
 def _promise(plan: Plan, audit: Audit) -> str | None:
-    if not (limits := {fit.learning.max_error or 0 for fit in plan.fits.values()} - {0}):
+    if not (limits := {fit.settings.max_error or 0 for fit in plan.fits.values()} - {0}):
         return None
     if audit.cannot_accept:
         return _sentence(audit.cannot_accept)

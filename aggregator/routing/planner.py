@@ -136,7 +136,7 @@ class Planner:
             providers=set(actual),
             stops=stops,
             decide=lambda parts: model.method.topped(
-                model.probabilities(model.as_answers([parts]))[0]
+                model.rule.predict(model.as_answers([parts]))[0]
             ),
             span=self._task.spans[question],
             n_failed=0 if actual[:first] == planned[:first] else 1,

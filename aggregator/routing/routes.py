@@ -7,7 +7,7 @@ from itertools import compress
 from aggregator.config.task import UNNAMED
 from aggregator.ensemble.answers import Floats
 from aggregator.routing.stopping import Stop
-from aggregator.stream.stream import Vectors
+from aggregator.stream.dataset import Vectors
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from aggregator.live.results import vectors_by_question
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.stream.stream import Vectors
+from aggregator.stream.dataset import Vectors
 
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
 
@@ -83,9 +83,10 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
     with closing(AnswerStore(engine.store.path, engine.settings.task, background=False)) as store:
         task, registry = engine.settings.task, engine.fetcher.registry
         providers = {name: list(registry.answering(name)) for name in task.by_name}
-        worklist = Worklist(Rows.of_recording(store, task, providers))
-        if not len(worklist.ids):
+        items = store.items.read()
+        if not len(items.ids):
             return []
+        worklist = Worklist(Rows.by_question(store, task, providers, items.ids, items.identities))
         mixed = islice(worklist.plan(count).mixed(store.labels.reviews(), ()), count)
         picks = [(int(worklist.ids[row]), is_random) for row, is_random in mixed]
         store.labels.offer(picks)

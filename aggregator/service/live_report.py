@@ -3,24 +3,20 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
-
-import numpy as np
 
 from aggregator._audit import Audit
 from aggregator._results import Scorecard
-from aggregator.ensemble.window import as_answers
+from aggregator.fit.fit import Fit
 from aggregator.live.engine import Engine
 from aggregator.live.learner import Learner
 from aggregator.report.data import Live, Report, Status
-from aggregator.report.from_recording import overall_report, summarise
+from aggregator.report.figures import for_page, overall_report
 from aggregator.report.page import render
+from aggregator.report.source import Subject, open_subjects
 from aggregator.service.labels import Suggestion, suggestions
-from aggregator.storage.reader import read_recording
-from aggregator.storage.recording import Recording
-from aggregator.stream.state import ModelState
 
 T = TypeVar("T")
 _SLOW_SECONDS, _REST_FACTOR = 1.0, 10
@@ -39,7 +35,6 @@ class LiveFigures:
         return self._engine.scorecard(await self._on_copies(Learner.scorecard))
 
     async def audit(self, level: float = 0.9) -> Audit:
-        await self._engine.pull_labels()
         return self._engine.audit(
             await self._on_copies(self._engine.auditor(level, as_served=True))
         )
@@ -68,6 +63,7 @@ class LiveFigures:
         return await asyncio.to_thread(render, replace(report, live=live))
 
     async def _on_copies(self, work: Callable[[Learner], T]) -> dict[str, T]:
+        await self._engine.pull_labels()
         async with self._turn:  # One at a time, so that callers can't take up every thread.
             return {
                 name: await asyncio.to_thread(work, await learner.snapshot())
@@ -75,45 +71,38 @@ class LiveFigures:
             }
 
     async def _summarise(self) -> tuple[Report, float]:
-        store, task, reports = self._engine.store, self._engine.settings.task, {}
-        began, served = time.time(), await self.audit()
-        source = "Recent answers" if store is None else store.path.name
-        if store is not None:
-            await asyncio.to_thread(store.flush)
-        for name, model in self._engine.backend.models.items():
-            read = partial(read_recording, store.path, name) if store else _recent(model.state)
-            method, audit = model.state.learning.method, served.questions.get(name, served)
-            recording = await asyncio.to_thread(read)
-            reports[name] = await asyncio.to_thread(
-                summarise, recording, source, method, None, audit
-            )
-        report = overall_report(task, reports, served)
-        if store is None and self._engine.local is not None:
-            latest = self._engine.local.stream.recent.values()
-            report = replace(report, local=sum(x.is_local for x in latest), local_among=len(latest))
+        engine, began = self._engine, time.time()
+        audit, scorecard = await self.audit(), await self.scorecard()
+        subjects = None
+        if engine.store is None:
+            latest = engine.latest_answers()
+            fits = await self._on_copies(lambda each: each.fit(latest=latest[each.question]))
+            subjects = [_unrecorded(fit) for fit in fits.values()]
+        report = await asyncio.to_thread(self._report, subjects, audit, scorecard)
         # A page that reloads itself must not keep a core busy with a long recording.
         if (seconds := time.time() - began) > _SLOW_SECONDS:
             self._is_fresh_until = time.time() + _REST_FACTOR * seconds
         return report, began
 
+    def _report(self, subjects: list[Subject] | None, audit: Audit, scorecard: Scorecard) -> Report:
+        store, task = self._engine.store, self._engine.settings.task
+        with ExitStack() as stack:
+            source, each_one = "Recent answers", iter(subjects or ())
+            if store is not None:
+                store.flush()
+                source = store.path.name
+                _, each_one = stack.enter_context(open_subjects(store.path, described=task))
+            reports = {
+                name: for_page(
+                    subject,
+                    source,
+                    audit.questions.get(name, audit),
+                    scorecard.questions.get(name, scorecard),
+                )
+                for name, subject in zip(task.by_name, each_one, strict=True)
+            }
+        return overall_report(task, reports, audit)
 
-def _recent(state: ModelState) -> Callable[[], Recording]:
-    """Copy now, since the stream goes on, and leave the arithmetic for a thread."""
-    slots = np.flatnonzero(state.active)
-    cells, covers, classes = state.recent.contents(slots)[0], state.covers[slots], state.classes
-    providers = tuple(state.providers[slot] for slot in slots)
-    families = tuple(state.families[slot] for slot in slots)
 
-    def read() -> Recording:
-        answers = as_answers(cells[cells.any(axis=(1, 2))])
-        return Recording(
-            providers=providers,
-            classes=classes,
-            votes=answers.votes,
-            probabilities=np.where(answers.answered[..., None], answers.dense(), np.nan),
-            covers=covers,
-            families=families,
-            ordinal=state.learning.ordinal,
-        )
-
-    return read
+def _unrecorded(fit: Fit) -> Subject:
+    return Subject(recording=None, fit=fit if fit.data.answers.n_items else None)

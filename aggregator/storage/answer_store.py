@@ -22,6 +22,7 @@ from aggregator.storage.items import StoredItems
 from aggregator.storage.labels import StoredLabels
 from aggregator.storage.local_answers import StoredLocalAnswers
 from aggregator.storage.outcomes import StoredOutcomes
+from aggregator.storage.predictions import StoredPredictions
 from aggregator.storage.properties import StoredProperties
 from aggregator.storage.providers import StoredProviders
 from aggregator.storage.question import StoredQuestion
@@ -48,6 +49,7 @@ _ADD_CALLS = f"""WITH new (item, name, {_CALL}) AS ({{}})
 _ADD_LOCAL_ANSWERS = """WITH new (ticket, vote, vector, time) AS ({})
     INSERT OR REPLACE INTO local_answers (item, vote, vector, unsure, time)
     SELECT id, vote, vector, false, time FROM new CROSS JOIN items USING (ticket)"""
+_STREAM_TASK = "stream task"
 
 
 class CallRecord(NamedTuple):
@@ -95,6 +97,7 @@ class AnswerStore:
         self.providers = StoredProviders(database)
         self.outcomes = StoredOutcomes(database, self.providers)
         self.local_answers = StoredLocalAnswers(database, self._stored)
+        self.predictions = StoredPredictions(database)
         self.labels = StoredLabels(database, self._stored.classes)
 
     @classmethod
@@ -122,6 +125,14 @@ class AnswerStore:
     @property
     def is_journal(self) -> bool:
         return self.properties.get(KEY_CHECK) is not None
+
+    def stream_task(self) -> Task | None:
+        """Return the task, with its settings, of the latest stream that recorded here."""
+        task: Task | None = self.properties.get(_STREAM_TASK, Task.model_validate_json)
+        return task
+
+    def set_stream_task(self, task: Task) -> None:
+        self.properties.set(_STREAM_TASK, task.model_dump_json())
 
     def journal_key(self, key_file: Path | None) -> Key:
         """Return the key of the journal's fingerprints. An empty store becomes a journal."""

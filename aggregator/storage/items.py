@@ -55,6 +55,12 @@ class StoredItems:
         """Return every item, in the order of their ids."""
         return ItemColumns(*self._database.columns(f"{_SELECT} ORDER BY id", _TYPES))
 
+    def current(self) -> ItemColumns:
+        """Return a journal's items in the order of its input, or all of a stream's."""
+        every = self.read()
+        order = np.argsort(every.positions, kind="stable")
+        return every.where(order[every.positions[order] != GONE])
+
     def reviewed(self) -> ItemColumns:
         """Return the items that a reviewer has labelled."""
         tickets = f"SELECT ticket FROM truths WHERE source = '{REVIEW}' AND class NOT NULL"
@@ -65,9 +71,11 @@ class StoredItems:
     def have_given_ids(self) -> bool:
         return bool(self._database.value("SELECT 1 FROM items WHERE given_id NOT NULL"))
 
-    def given_ids(self) -> NDArray[Any]:
-        """Return the user's own id, or None, for each item that `read` returns."""
-        return self._database.columns("SELECT given_id FROM items ORDER BY id", [object])[0]
+    def given_ids(self, items: Ints) -> NDArray[Any]:
+        """Return the user's own id, or None, for each of these items."""
+        query = "SELECT id, given_id FROM items ORDER BY id"
+        ids, given = self._database.columns(query, [np.int64, object])
+        return given[np.searchsorted(ids, items)]
 
     def are_selective(self, items: Ints) -> Bools:
         return np.isin(items, self._database.ids("SELECT id FROM items WHERE selective"))

@@ -17,7 +17,7 @@ from aggregator.config.redaction import RedactionSettings
 from aggregator.config.settings import Settings
 from aggregator.config.task import Task
 from aggregator.config.versions import spell_classes
-from aggregator.ensemble.answers import Bools
+from aggregator.ensemble.answers import Bools, Ints
 from aggregator.protocols.openai_chat import OpenAIChat
 from aggregator.protocols.prompting import Prompted
 from aggregator.storage.hashed_store import Key
@@ -65,6 +65,9 @@ _FROM_2_TO_3 = [
     """CREATE TABLE local_answers (
         item INTEGER PRIMARY KEY, vote INTEGER, vector BLOB, unsure INTEGER NOT NULL, time REAL
     )""",
+    """CREATE TABLE predictions (
+        question TEXT, item INTEGER, vector BLOB NOT NULL, PRIMARY KEY (question, item)
+    )""",
     f"""INSERT OR REPLACE INTO local_answers
         SELECT item, vote, vector, status IS 1, time FROM outcomes
         WHERE {_OF_LOCAL_MODEL} ORDER BY id""",
@@ -98,16 +101,22 @@ def last_unclear_abstention(store: "AnswerStore", provider: Provider) -> int:
     return store.properties.get(_LAST_OF_VERSION_1, int) or 0
 
 
-def find_cached_copies(answers: NDArray[Any], is_cached: Bools) -> Bools:
+def find_cached_copies(store: "AnswerStore", ids: Ints, identities: NDArray[np.bytes_]) -> Bools:
     """Mark the rows that got all of an earlier, fresh row's answers from the cache.
 
     Version 1 kept no fingerprints, so nothing else shows that an item was repeated.
     """
-    if not is_cached.any():
-        return is_cached
-    rows = np.nan_to_num(answers).reshape(len(answers), -1)
-    _, firsts, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    is_copy: Bools = is_cached & ~is_cached[firsts][groups.ravel()]
+    is_copy = np.zeros(len(ids), bool)
+    if store.is_journal or not len(
+        rows := np.flatnonzero(identities == ids.astype(identities.dtype))
+    ):
+        return is_copy
+    if (is_cached := store.outcomes.are_cached(ids[rows])).any():
+        stored = next(iter(store.questions.values()))
+        answers = np.nan_to_num(stored.read(ids[rows], stored.providers())["probs"])
+        by_row = answers.reshape(len(rows), -1)
+        _, firsts, groups = np.unique(by_row, axis=0, return_index=True, return_inverse=True)
+        is_copy[rows] = is_cached & ~is_cached[firsts][groups.ravel()]
     return is_copy
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._results import FailureKind
-from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database
 from aggregator.storage.items import GONE
@@ -99,11 +99,14 @@ class StoredOutcomes:
     def has_answered(self, name: str) -> bool:
         return bool(self._database.value(f"SELECT 1 {_OF_PROVIDER} AND {_ANSWERED}", name))
 
-    def mean_cost(self, name: str) -> float | None:
-        """Return what one of the provider's answers has cost, with the failed calls beside it."""
-        query = f"SELECT sum(cost) / sum({_ANSWERED} AND NOT cached) {_OF_PROVIDER}"
-        cost: float | None = self._database.value(query, name)
-        return cost
+    def mean_costs(self, names: Sequence[str]) -> Floats:
+        """Return what each provider's answer has cost, with the failed calls beside it, or NaN."""
+        query = (
+            f"SELECT provider, sum(cost) / sum({_ANSWERED} AND NOT cached) FROM outcomes "
+            "WHERE cost NOT NULL GROUP BY provider"
+        )
+        costs, ids = dict(self._database.rows(query)), self._providers.ids()
+        return np.array([costs.get(ids.get(name)) for name in names], float)
 
     def count_answers(self, holders: Ints) -> Ints:
         """Return how many providers have answered each item."""

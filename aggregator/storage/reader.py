@@ -2,7 +2,7 @@
 
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -15,10 +15,10 @@ from aggregator._errors import StateError
 from aggregator._validation import suggest
 from aggregator.config.task import UNNAMED, Task
 from aggregator.config.versions import Version
-from aggregator.ensemble.answers import GAP, Bools
+from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.repeats import find_repeats
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.items import FINGERPRINT, GONE, ItemColumns
+from aggregator.storage.items import FINGERPRINT, ItemColumns
 from aggregator.storage.old_versions import find_cached_copies
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.recording import Recording, assemble, check_size, load_npz
@@ -35,13 +35,16 @@ def read_recording(path: str | PathLike[str], question: str | None = None) -> Re
     return read_with_fingerprints(path, question)[0]
 
 
-def read_questions(path: Path, question: str | None = None) -> tuple[Task, Iterator[Recording]]:
-    """Return a recording's task, and each question's recording in turn, or only the one named."""
-    task = read_task(path)
-    if task is None or task.is_single or question is not None:
-        recording = read_recording(path, question)
-        return Task.of(recording.classes), iter([recording])
-    return task, (read_recording(path, name) for name in task.by_name)
+@contextmanager
+def open_recording(path: str | PathLike[str]) -> Iterator[AnswerStore | Recording]:
+    """Open a SQLite recording for reading, or load an `.npz` one."""
+    source = _checked(path)
+    try:
+        reading = AnswerStore.reading(source)
+    except NotSQLiteError:
+        reading = None
+    with reading or nullcontext(load_npz(source)) as opened:
+        yield opened
 
 
 def read_task(path: str | PathLike[str]) -> Task | None:
@@ -62,47 +65,47 @@ def read_with_fingerprints(
     path: str | PathLike[str], question: str | None = None
 ) -> tuple[Recording, NDArray[np.bytes_]]:
     """A fingerprint is empty where the file has none."""
-    source = _checked(path)
-    with suppress(NotSQLiteError), AnswerStore.reading(source) as store:
-        _check_question(question, list(store.questions), source)
-        return recording_of(store.questions[question or UNNAMED])
-    _check_question(question, [UNNAMED], source)
-    recording = load_npz(source)
-    return recording, np.zeros(len(recording.votes), FINGERPRINT)
+    with open_recording(path) as opened:
+        if isinstance(opened, Recording):
+            check_question(question, [UNNAMED], Path(path))
+            return opened, np.zeros(len(opened.votes), FINGERPRINT)
+        check_question(question, list(opened.questions), Path(path))
+        items = opened.items.current()
+        return recording_of(opened.questions[question or UNNAMED], items), items.fingerprints
 
 
-def recording_of(stored: StoredQuestion) -> tuple[Recording, NDArray[np.bytes_]]:
-    """Read one question of an open store whole. Also return its items' fingerprints."""
-    store = stored.store
-    every = store.items.read()
-    order = np.argsort(every.positions, kind="stable")
-    order = order[every.positions[order] != GONE]
-    items = every.where(order)
-    labels = stored.true_labels(items.ids)
+def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
+    """Read one question of an open store whole. `items` are the store's current ones."""
+    store, labels = stored.store, stored.true_labels(items.ids)
     recording = assemble(_arrays(stored, items) | {"truth": labels.classes}, store.path)
-
-    fingerprints, has_label = items.fingerprints, labels.classes != GAP
-    selective = store.items.are_selective(items.holders)
-    repeated = find_repeats(fingerprints, (recording.votes != GAP).sum(axis=1), selective)
-    if (is_unmarked := fingerprints == b"").any():
-        copies = find_cached_copies(recording.answers, store.outcomes.are_cached(items.holders))
-        repeated[is_unmarked] = copies[is_unmarked]
+    has_label, identities = labels.classes != GAP, items.identities
+    repeated = find_repeated(store, items.ids, identities)
     # An item's label is one random draw, however many rows hold it.
     is_drawn = has_label & labels.is_random
-    is_drawn &= is_unmarked | ~find_repeats(fingerprints, is_drawn.astype(int), repeated)
-    is_picked = has_label & ~is_drawn
+    is_drawn &= ~find_repeats(identities, is_drawn.astype(int), repeated)
+    is_picked, only_measures = has_label & ~is_drawn, has_label & ~labels.teaches
     served = store.labels.served(stored.name, items.ids)
-    recording = replace(
+    return replace(
         recording,
         ordinal=store.task.by_name[stored.name].learning.ordinal,
         skipped=_if_any(labels.is_skipped & labels.is_random),
         served=served if (served != GAP).any() else None,
         chosen_at_random=~is_picked if is_picked.any() else None,
-        selective=_if_any(selective),
+        teaches=~only_measures if only_measures.any() else None,
+        selective=_if_any(store.items.are_selective(items.holders)),
         repeated=_if_any(repeated),
-        ids=tuple(store.items.given_ids()[order]) if store.items.have_given_ids() else None,
+        ids=tuple(store.items.given_ids(items.ids)) if store.items.have_given_ids() else None,
     )
-    return recording, fingerprints
+
+
+def find_repeated(store: AnswerStore, ids: Ints, identities: NDArray[np.bytes_]) -> Bools:
+    """Mark the answered rows of each item, but for the one that is best to learn from."""
+    repeated = np.zeros(len(ids), bool)
+    if len(np.unique(identities)) < len(ids):  # Otherwise spare the store a pass.
+        holders = store.items.holders(ids)
+        n_answers = store.outcomes.count_answers(holders)
+        repeated = find_repeats(identities, n_answers, store.items.are_selective(holders))
+    return repeated | find_cached_copies(store, ids, identities)
 
 
 def _checked(path: str | PathLike[str]) -> Path:
@@ -115,7 +118,7 @@ def _checked(path: str | PathLike[str]) -> Path:
     return source
 
 
-def _check_question(question: str | None, names: list[str], path: Path) -> None:
+def check_question(question: str | None, names: list[str], path: Path) -> None:
     if (question or "") in names:
         return
     if names == [""]:

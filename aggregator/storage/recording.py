@@ -33,6 +33,7 @@ _LAYOUT = {
     "local": ("f", "NK"),
     "truth": ("iu", "N"),
     "chosen_at_random": ("b", "N"),
+    "teaches": ("b", "N"),
     "served": ("iu", "N"),
     "skipped": ("b", "N"),
     "selective": ("b", "N"),
@@ -48,7 +49,7 @@ _LAYOUT = {
     "statuses": ("iu", "NM"),
 }
 _AS_STORED = ["chosen_at_random", "selective", "repeated", "served", "covers", "prices"]
-_AS_STORED += ["local", "skipped", "seconds", "cost", "failures", "statuses"]
+_AS_STORED += ["local", "teaches", "skipped", "seconds", "cost", "failures", "statuses"]
 _AXES = {"N": "items", "M": "providers", "K": "classes", "F": "kinds"}
 _KINDS = {"U": "text", "i": "integers", "f": "numbers", "b": "booleans"}
 
@@ -72,6 +73,8 @@ class Recording:
     """(N,): each item's true class, or -1 where it is unknown."""
     chosen_at_random: Bools | None = None
     """(N,): False where the labelled item was picked on purpose. Such a label measures nothing."""
+    teaches: Bools | None = None
+    """(N,): False where the label only measures, as one from `--truth-column` does."""
     served: Ints | None = None
     """(N,): for an item with a true label, the class that the live aggregator gave, or -1."""
     skipped: Bools | None = None

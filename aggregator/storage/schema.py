@@ -30,6 +30,9 @@ FORMAT = Format(
         """CREATE TABLE local_answers (
             item INTEGER PRIMARY KEY, vote INTEGER, vector BLOB, unsure INTEGER NOT NULL, time REAL
         )""",
+        """CREATE TABLE predictions (
+            question TEXT, item INTEGER, vector BLOB NOT NULL, PRIMARY KEY (question, item)
+        )""",
         """CREATE TABLE truths (
             ticket TEXT NOT NULL, class INTEGER, chosen_at_random INTEGER NOT NULL,
             question INTEGER NOT NULL DEFAULT 0, source TEXT, time REAL, taken_back REAL,

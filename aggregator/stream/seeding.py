@@ -1,55 +1,59 @@
 """Start a stream from what was learnt on answers that were all in hand."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from aggregator.config.learning import LearningSettings
-from aggregator.ensemble.fit_data import FitData
-from aggregator.ensemble.labels import LabelledAnswers, TrueLabel
+from aggregator.ensemble.labels import LabelSet, TrueLabel
+from aggregator.fit.dataset import Panel
+from aggregator.fit.fit import Fit, fit
 from aggregator.stream.named_counts import NamedCounts
 from aggregator.stream.state import ModelState
 from aggregator.stream.stream import Stream
 
 
-def seeded_stream(
-    data: FitData,
-    names: tuple[str, ...],
-    families: Sequence[str | None],
-    classes: tuple[str, ...],
-    learning: LearningSettings,
-) -> Stream:
-    """Return a stream with the counts and a sample of the items. It has no labels or model yet."""
-    online = Stream(ModelState.empty(classes, learning))
-    online.activate(names)
-    for name, covers, family in zip(names, data.covers, families, strict=True):
-        online.describe(name, covers, family)
+def new_stream(classes: tuple[str, ...], panel: Panel, learning: LearningSettings) -> Stream:
+    stream = Stream(ModelState.empty(classes, learning))
+    stream.activate(panel.names)
+    for name, covers, family in zip(panel.names, panel.covers, panel.families, strict=True):
+        stream.describe(name, covers, family)
+    return stream
+
+
+def taught_labels(fitted: Fit, tickets: Iterable[str], now: float) -> list[TrueLabel]:
+    """Return the labels that taught, as a stream keeps them. `tickets` has one for each."""
+    labelled, names = fitted.roles.taught_data.labelled, fitted.evidence.panel.names
+    labels = []
+    for ticket, k, is_random, item in zip(
+        tickets, labelled.truth, labelled.is_random, labelled.answers.dense(), strict=True
+    ):
+        answers = {name: vector for name, vector in zip(names, item, strict=True) if vector.any()}
+        labels.append(TrueLabel.of(ticket, now, fitted.data.classes[k], is_random, answers))
+    return labels
+
+
+def state_of(
+    fitted: Fit, labels: Sequence[TrueLabel], other_labels: Sequence[TrueLabel] = ()
+) -> ModelState:
+    """Return a state that decides as the fit does, unless there are `other_labels` to learn."""
+    if fitted.data.features is not None:  # A state decides items that it has never seen.
+        fitted = fit(replace(fitted.data, features=None), fitted.settings)
+    evidence, classes = fitted.evidence, fitted.data.classes
+    panel, data = evidence.panel, evidence.unlabelled
+    learning = fitted.settings.model_copy(update={"method": fitted.method.name})
+    stream = new_stream(classes, panel, learning)
     counts = (data.counts, data.coded_counts) if data.coded_counts else (data.counts,)
     n_items = int(data.counts.items)
-    online.replace_counts(NamedCounts(classes, online.method.coding, names, n_items, counts))
+    stream.replace_counts(NamedCounts(classes, stream.method.coding, panel.names, n_items, counts))
     # The items may be sorted by class, and a stream keeps only its latest ones.
     for item in np.random.default_rng(0).permutation(data.sample.answers.dense()):
-        online.state.recent.add(item, n_items)
-    return online
-
-
-def true_labels(
-    labelled: LabelledAnswers,
-    tickets: Iterable[str],
-    time: float,
-    names: Sequence[str],
-    classes: Sequence[str],
-) -> list[TrueLabel]:
-    """Return the labels as a stream keeps them, each under its ticket."""
-    return [
-        TrueLabel.of(
-            ticket,
-            time,
-            classes[k],
-            is_random,
-            {name: vector for name, vector in zip(names, item, strict=True) if vector.any()},
-        )
-        for ticket, k, is_random, item in zip(
-            tickets, labelled.truth, labelled.is_random, labelled.answers.dense(), strict=True
-        )
-    ]
+        stream.state.recent.add(item, n_items)
+    stream.replace_labels(LabelSet([*other_labels, *labels]))
+    # A refit sees fewer items than the fit did, and so decides a little differently.
+    refit = stream.plan_refit()
+    stream.adopt(refit, refit.run() if other_labels else fitted.model)
+    if evidence.crowd is not None:
+        stream.state.crowd, stream.state.workers = evidence.crowd, fitted.data.panel.names
+    return stream.state

@@ -1,7 +1,7 @@
 """All that a stream has learnt, and the settings that it learns by."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -78,6 +78,10 @@ class ModelState:
     @property
     def all_counts(self) -> list[PairCounts]:
         return [self.counts] if self.coded_counts is None else [self.counts, self.coded_counts]
+
+    def fading(self, n_items: Any) -> Any:
+        """Return how much an item still counts after so many more."""
+        return 0.5 ** (n_items / (self.learning.half_life or np.inf))
 
     def add_providers(self, names: list[str]) -> None:
         """Give each a slot, with no weight yet."""

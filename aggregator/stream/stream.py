@@ -9,9 +9,8 @@ Learning only marks a refit as due. The caller runs it, here or on another threa
 
 import copy
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,19 +18,17 @@ from aggregator._errors import ConfigError
 from aggregator._results import Decision, DriftAlert
 from aggregator._validation import suggest
 from aggregator.config.learning import LearningSettings, method_for
-from aggregator.ensemble.acceptance import DRIFTED, NONE_ACCEPTED, Acceptance
-from aggregator.ensemble.answers import Answers, Bools, Floats, Ints, top_class
-from aggregator.ensemble.class_shares import as_array
+from aggregator.ensemble.acceptance import ALWAYS_REVIEW, DRIFTED, Acceptance
+from aggregator.ensemble.answers import Answers, Bools, Floats, Ints
 from aggregator.ensemble.counts import PairCounts
-from aggregator.ensemble.fit_data import FitData, Sample
-from aggregator.ensemble.fitting import fit_model
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.labels import LabelSet, TrueLabel
-from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.model import NO_USABLE_WEIGHT, WARMING_UP, Model
-from aggregator.ensemble.near_copies import declared_groups
 from aggregator.ensemble.window import as_answers
+from aggregator.fit.decisions import Decisions, Rule
+from aggregator.fit.fit import fit
 from aggregator.stream.by_name import Stacked
+from aggregator.stream.dataset import Vectors, stream_dataset
 from aggregator.stream.named_counts import NamedCounts
 from aggregator.stream.snapshot import SnapshotBuffers
 from aggregator.stream.state import ModelState, Schedule
@@ -39,8 +36,6 @@ from aggregator.stream.state import ModelState, Schedule
 GROWTH = 0.05
 _LABELS_THAT_EACH_COUNT = 200
 _MOST_PAIR_COUNTS = 30_000_000
-
-Vectors = Mapping[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -213,12 +208,12 @@ class Stream:
         """
         ours, theirs, news = self.state, other.state, other.named_counts()
         if since is not None:
-            news = news.minus(since.times(self._fading(news.faded_at - since.faded_at)))
+            news = news.minus(since.times(self.state.fading(news.faded_at - since.faded_at)))
         n_before, n_shared = ours.n_items, theirs.n_items - news.n_items
         described = [name for name in theirs.providers if since or name not in self._slots]
         # Advance the schedule, so that the merged counts are not faded for their own items.
         ours.schedule.items += news.n_items
-        self.replace_counts(self.named_counts().times(self._fading(news.n_items)).plus(news))
+        self.replace_counts(self.named_counts().times(self.state.fading(news.n_items)).plus(news))
         for name in described:
             j = other.slot_of(name)
             self.describe(name, theirs.covers[j], theirs.families[j])
@@ -235,47 +230,41 @@ class Stream:
         ours.seen.add_marks(theirs.seen.marks())
         ours.alerts |= {name: a for name, a in theirs.alerts.items() if a.item > n_shared}
 
-    def probabilities(self, answers: Answers) -> tuple[Floats, Bools]:
-        return self.method.predict(self.state.model, answers, self.state.covers)
+    @property
+    def rule(self) -> Rule:
+        state = self.state
+        return Rule(
+            self.method, state.model, state.covers, state.counts, state.learning.review_below
+        )
 
     def decide(
         self, vectors: Vectors, failed: Collection[str] = (), *, is_by_choice: bool = False
     ) -> Decision:
         """`is_by_choice` says that some providers were left out on purpose."""
-        state = self.state
-        (probabilities,), (unusable,) = self.probabilities(item := self._as_item(vectors))
-        must_review = bool(state.model.acceptance and state.model.is_unmeasured(item)[0])
+        rule, item, lacks_weight = self.rule, self._as_item(vectors), None
         if failed or len(vectors) < len(self._weights_shown()):
-            has_failed = np.array([[name in failed for name in state.providers]])
-            weights, counts = state.model.weights, state.counts
-            (is_lacking,) = lacks_weight(weights, counts, item.answered, has_failed, is_by_choice)
-            must_review |= is_lacking
-        least = state.model.least_confidence(state.learning.review_below)
-        fallback = state.model.fallback or (NO_USABLE_WEIGHT if unusable else None)
-        return self.decision(probabilities, np.inf if must_review else least, fallback, vectors)
+            has_failed = np.array([[name in failed for name in self.state.providers]])
+            lacks_weight = rule.lacks_weight(item, has_failed, is_by_choice)
+        decisions = rule.decide_new(item, lacks_weight)
+        fallback = rule.model.fallback or (NO_USABLE_WEIGHT if decisions.is_averaged[0] else None)
+        return self.by_name(decisions, fallback, vectors)
 
-    def decision(
-        self,
-        probabilities: Floats,
-        least_confidence: float,
-        fallback: str | None,
-        answered_by: Iterable[str] = (),
+    def by_name(
+        self, decisions: Decisions, fallback: str | None, answered_by: Iterable[str] = ()
     ) -> Decision:
-        """The decision needs review if its confidence is below `least_confidence`."""
-        state = self.state
-        best = int(top_class(self.method.topped(probabilities)).argmax())
-        confidence = float(probabilities[best])
+        """Put one item's decision into the user's terms."""
+        classes = self.state.classes
         # Filling a copy is quicker than growing a dict, which shows with hundreds of classes.
         by_class = self._no_probabilities.copy()
-        by_class.update(zip(state.classes, probabilities.tolist(), strict=True))
+        by_class.update(zip(classes, decisions.probabilities[0].tolist(), strict=True))
         return Decision(
-            label=state.classes[best],
+            label=classes[decisions.labels[0]],
             probabilities=by_class,
-            confidence=confidence,
-            needs_review=confidence < least_confidence,
+            confidence=decisions.confidence.item(),
+            needs_review=decisions.needs_review.item(),
             weights=self.weights(including=answered_by),
             fallback=fallback,
-            score=float(probabilities @ self._grades) if self.method.ordinal else None,
+            score=decisions.scores(self._grades).item() if self.method.ordinal else None,
         )
 
     def weights(self, including: Iterable[str] = ()) -> dict[str, float]:
@@ -335,34 +324,6 @@ class Stream:
         )
         self._shown = None
 
-    def fit_data(
-        self, slots: Ints, *, with_items: bool = True, since_drift: bool = False
-    ) -> FitData:
-        """Collect what is known about these providers. The items are most of the cost.
-
-        `since_drift` leaves out the recent items that a provider answered before it drifted.
-        """
-        state = self.state
-        cells, numbers = state.recent.contents(slots, most=None if with_items else 0)
-        for column, slot in enumerate(slots if since_drift else ()):
-            if alert := state.alerts.get(state.providers[slot]):
-                cells[numbers < alert.item, column] = 0
-        return FitData(
-            counts=state.counts.of_providers(slots),
-            coded_counts=state.coded_counts and state.coded_counts.of_providers(slots),
-            covers=state.covers[slots],
-            seeds=state.seeds[slots],
-            families=declared_groups([state.families[slot] for slot in slots]),
-            labelled=state.labels.answered_by([state.providers[j] for j in slots], state.classes),
-            draw_sample=lambda: Sample.of(as_answers(cells), self._fading(state.n_items - numbers)),
-            splits=state.splits,
-            is_warming_up=state.n_items <= int(np.count_nonzero(state.counts.answers_given[slots])),
-            max_error=state.learning.max_error,
-            drifted_at=state.drifted_at,
-            class_shares=as_array(state.learning.class_shares, state.classes),
-            ordinal=self.method.ordinal,
-        )
-
     def as_answers(self, items: Sequence[Vectors]) -> Answers:
         if len(items) == 1 and (item := items[0]) and list(item) == self.state.providers:
             stacked = item.rows if isinstance(item, Stacked) else np.array(list(item.values()))
@@ -379,7 +340,8 @@ class Stream:
         return self._slots[name]
 
     def _fit(self, slots: Ints) -> Model:
-        return fit_model(self.method, self.fit_data(slots, with_items=self._needs_items()))
+        data = stream_dataset(self.state, slots, with_window=self._needs_items())
+        return fit(data, self.state.learning).model
 
     def _take_back(self, item: Answers, counted: Vectors) -> bool:
         """Uncount the part of an item that is now counted twice. Say whether it is still recent."""
@@ -446,16 +408,13 @@ class Stream:
         # Fade only at a refit, so that learning one item costs the same however many classes.
         if state.learning.half_life is not None:
             for counts in state.all_counts:
-                counts.fade(self._fading(state.n_items - state.schedule.items))
+                counts.fade(self.state.fading(state.n_items - state.schedule.items))
         state.schedule = Schedule(state.counts.answers_given.copy(), state.n_items, is_due=True)
 
     def _accept_nothing(self, reason: str) -> None:
         limit = self.state.learning.max_error
-        acceptance = None if limit is None else Acceptance(NONE_ACCEPTED, reason)
+        acceptance = None if limit is None else Acceptance(ALWAYS_REVIEW, reason)
         self.state.model = replace(self.state.model, acceptance=acceptance)
-
-    def _fading(self, n_items: Any) -> Any:
-        return 0.5 ** (n_items / (self.state.learning.half_life or np.inf))
 
     def _recode(self) -> None:
         """Only the votes are counted for every method, so other codes start from recent items."""

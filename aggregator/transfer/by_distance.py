@@ -1,6 +1,7 @@
 """CSM and L2SM: trust most, item by item, the providers whose source domain is nearest."""
 
 from collections.abc import Iterable, Sequence, Sized
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -9,10 +10,13 @@ from numpy.typing import ArrayLike
 
 from aggregator._errors import ConfigError, InputError
 from aggregator._validation import suggest
+from aggregator.config.learning import LearningSettings
 from aggregator.encoders import EncoderSpec, make_encoder
-from aggregator.ensemble.answers import GAP, top_class
 from aggregator.ensemble.table import AnswerTable
-from aggregator.fit.arrays import Fit, combine
+from aggregator.fit.arrays import numbered
+from aggregator.fit.dataset import Dataset, Panel, Predictions
+from aggregator.fit.evidence import gather
+from aggregator.fit.fit import Fit
 from aggregator.transfer.distances import DISTANCES, inverse_square_shares
 from aggregator.transfer.domains import DomainStatistics, check_alike
 from aggregator.transfer.encoding import (
@@ -62,10 +66,14 @@ def combine_by_distance(
         name = encoder_name or name_of(encoder, first[0])
         check_encoders("items", name, "sources", sources[0].encoder_name)
 
-    # Checks every answer before any item is encoded, and gathers what a scorecard needs.
-    fit = combine(answers, "average", n_classes=n_classes, covers=covers)
+    # This checks every answer before any item is encoded.
+    panel = Panel.of(numbered(table.n_providers), table.n_classes, covers=table.covers)
+    data = Dataset.of(table, numbered(table.n_classes), panel)
+    settings = LearningSettings(method="average")
+    evidence = gather(data, settings)
     means = np.array([source.mean for source in sources])
-    probabilities, totals, done = fit.probabilities, np.zeros(table.n_providers), 0
+    probabilities = np.empty((table.n_items, table.n_classes))
+    totals, done = np.zeros(table.n_providers), 0
     for features in encode_in_batches(chain(first, remaining), encoder, "items"):
         check_widths("items", features.shape[1], "sources", means.shape[1])
         rows = np.arange(done, done := done + len(features))
@@ -79,8 +87,6 @@ def combine_by_distance(
         totals += weights.sum(axis=0)
     if done < table.n_items:
         raise uneven
-    # The average's own arrays are overwritten, before anything else has been derived from them.
-    fit.labels[:] = np.where(fit.labels != GAP, top_class(probabilities).argmax(axis=1), GAP)
-    if totals.any():
-        fit.weights = totals / totals.sum()
-    return fit
+    totals = totals if totals.any() else np.ones(table.n_providers)
+    predictions = Predictions(probabilities.__getitem__, totals / totals.sum())
+    return Fit(replace(data, predictions=predictions), settings, evidence)

@@ -37,6 +37,13 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 
 
+# The library's own front ends use the others.
+_PUBLIC_OF_FIT = (
+    *("weights", "fallback", "labels", "probabilities", "averaged", "confidence", "scores"),
+    *("needs_review", "scorecard", "audit", "suggest_labels"),
+)
+
+
 @cache
 def _package():
     import griffe
@@ -136,6 +143,7 @@ def _public(source, kind):
         member
         for name, member in source.members.items()
         if member.kind.value == kind and not name.startswith(("_", "model_"))
+        if source.name != "Fit" or name in _PUBLIC_OF_FIT
     ]
 
 

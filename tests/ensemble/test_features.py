@@ -5,7 +5,6 @@ import pytest
 
 from aggregator import InputError, combine
 from aggregator.ensemble.features.graph import N_NEIGHBOURS
-from aggregator.ensemble.fitting import left_out
 
 N = 900
 
@@ -135,7 +134,7 @@ def test_a_tiny_table_is_decided_without_neighbours(case, count):
 
 def test_the_search_finds_the_nearest(case):
     votes, _, features = case
-    graph = combine(votes, features=features)._source.data.graph
+    graph = combine(votes, features=features).evidence.unlabelled.graph
     points = graph.space.points(np.arange(N))
     distances = ((points[:, None] - points) ** 2).sum(axis=2)
     nearest = distances.argsort(axis=1)[:, 1 : N_NEIGHBOURS + 1]
@@ -207,7 +206,7 @@ def test_a_label_does_not_reach_its_own_left_out_prediction(case):
     def predicted(label):
         labels = dict(enumerate(truth[:100].tolist())) | {0: label}
         fit = combine(votes, labels=labels, features=features)
-        return left_out(fit._source.method, fit._model, fit._source.data)[0]
+        return fit.predict(fit.roles.taught)[0]
 
     wrong = (int(truth[0]) + 1) % 3
     assert predicted(wrong)[wrong] < predicted(int(truth[0]))[wrong] + 0.03

@@ -53,6 +53,11 @@ def test_weights_and_decisions_follow_the_formula(accuracies, n_classes, seed):
     assert (fit.averaged == ~usable).all()
 
 
+def repeated(votes):
+    """The covariances stay as they are, and there are then more items than providers."""
+    return np.tile(votes, (votes.shape[1] + 1, 1))
+
+
 @given(small_votes)
 @example(TIED)
 @example(ZERO_SUM)
@@ -70,7 +75,8 @@ def test_tiny_tables_follow_the_formula_and_its_rule_for_ties(votes):
                 weights += vector / np.linalg.norm(vector)
     if np.abs(weights).max() < 1e-7:
         weights[:] = 1
-    assert_allclose(combine(votes).weights, weights / np.abs(weights).sum(), atol=1e-7)
+    fit = combine(repeated(votes))
+    assert_allclose(fit.weights, weights / np.abs(weights).sum(), atol=1e-7)
 
 
 @given(small_votes, st.sampled_from([0, 0.2]), st.sampled_from([0, 0.2]), seeds)
@@ -92,9 +98,15 @@ def test_order_of_providers_and_classes_is_irrelevant(votes, gaps, ties, seed):
 
 
 def test_tied_eigenvalues_share_the_weight_and_a_zero_sum_falls_back():
-    assert combine(TIED).fallback is None
-    assert_allclose(combine(TIED).weights, 0.25)
-    assert "usable weight" in combine(ZERO_SUM).fallback
+    assert combine(repeated(TIED)).fallback is None
+    assert_allclose(combine(repeated(TIED)).weights, 0.25)
+    assert "usable weight" in combine(repeated(ZERO_SUM)).fallback
+
+
+def test_with_no_more_items_than_providers_a_lone_dissenter_gets_no_more_weight():
+    fit = combine([[0, 0, 0], [0, 0, 1]])
+    assert fit.labels.tolist() == [0, 0]
+    assert "more items than providers" in fit.fallback
 
 
 def test_tied_top_probabilities_are_an_answer_that_votes_for_no_class():

@@ -11,11 +11,10 @@ from aggregator._display import as_json
 from aggregator.config.learning import LearningSettings, method_for
 from aggregator.ensemble.grades import grades_of, rank_correlation
 from aggregator.ensemble.methods import METHODS
-from aggregator.report.audit import audit_recording
-from aggregator.report.comparison import evaluate_recording
 from aggregator.storage.recording import Recording
 from aggregator.storage.state import load_states
 from aggregator.stream.stream import Stream
+from tests.report.making import evaluate_recording
 
 STARS = ["1", "2", "3", "4", "5"]
 LEARNERS = pytest.mark.parametrize("method", ["sml", "refined"])
@@ -291,7 +290,7 @@ def test_a_recording_keeps_its_order_and_is_scored_in_grades(tmp_path):
         assert report.accuracy == pytest.approx(np.mean(labels == truth))
         assert report.mean_absolute_error == pytest.approx(10 * error(labels, truth))
         assert report.rank_correlation == pytest.approx(rank_correlation(scores, truth))
-    served = audit_recording(replace(recording, served=votes[:, 0]), "sml")
+    served = evaluate_recording(replace(recording, served=votes[:, 0]), ["sml"]).audit
     assert served.mean_absolute_error.value == pytest.approx(10 * error(votes[:, 0], truth))
-    unordered = str(as_json([evaluate_recording(plain, ["sml"]), audit_recording(plain, "sml")]))
+    unordered = str(as_json(evaluate_recording(plain, ["sml"])))
     assert not any(key in unordered for key in ("absolute", "correlation", "error_change"))

@@ -124,7 +124,12 @@ def test_a_files_text_is_read_as_a_frames_values_are():
     }
     table = read_table(Frame(pd.DataFrame(cells, dtype=object)).columns)
     assert table.classes == ("2", "9", "10")
-    assert table.answers.dense().tolist() == [[2, 2, 0], [0, 0, 0], [-1, 1, 1], [-1, -1, -1]]
+    assert table.answers.cells(np.arange(4)).tolist() == [
+        [2, 2, 0],
+        [0, 0, 0],
+        [-1, 1, 1],
+        [-1, -1, -1],
+    ]
 
 
 def test_a_class_that_looks_like_a_gap_never_vanishes_silently(caplog):

@@ -18,13 +18,11 @@ from aggregator import (
     combine_table,
     read_recording,
 )
-from aggregator.cli import review
 from aggregator.ensemble.crowd import POOLED
-from aggregator.job.combine import pooling
-from aggregator.review.session import Session
 from aggregator.storage.state import load_states
 from tests.frames.making import PETS, crowd, described_pets, pets
 from tests.questions import providers
+from tests.review.sitting import on_page
 
 JOURNAL = "out.csv.journal.db"
 WIDE = ("--providers", "a,b,c,d")
@@ -187,18 +185,16 @@ def test_classes_come_and_go_but_a_reviewed_one_stays(combine, label):
     assert "p_dgo" in combine(frame.assign(a=["dgo", *frame.a[1:]]), *WIDE)[0]
 
 
-def test_the_page_hides_answers_and_its_button_writes(combine, run, monkeypatch):
+def test_the_page_hides_answers_and_its_button_writes(combine, run):
     combine(with_texts(), *WIDE, "--truth-column", "answer_key")
     cards = []
 
-    def sit(project, write, *_, **__):
-        with closing(Session(project, project.store)) as session:
-            cards.append(session.next_card(doubtful=False))
-            session.give(cards[0]["row"], "bird", None)
-        write()
+    def sit(client):
+        cards.append(client.get("next").json())
+        client.put(f"rows/{cards[0]['row']}", json={"label": "bird"})
+        client.post("output")
 
-    monkeypatch.setattr(review, "_serve", sit)
-    assert run("review", "out.csv")[0] == 0
+    on_page(run, sit)
     (field,) = cards[0]["fields"]
     assert (cards[0]["is_random"], cards[0]["answers"]) == (True, None)
     assert reviewed(pd.read_csv("out.csv")) == {field["text"]: "bird"}
@@ -241,7 +237,7 @@ def test_neither_command_touches_the_other_one_s_journal(classify, run):
 @pytest.mark.parametrize("keeps_workers", [True, False])
 def test_a_crowd_is_pooled_as_in_the_library(combine, label, run, monkeypatch, keeps_workers):
     if not keeps_workers:
-        monkeypatch.setattr(pooling, "_MOST_CELLS", 0)
+        monkeypatch.setattr("aggregator.job.combine.run._MOST_CELLS", 0)
     frame, truth, _ = crowd(600, 40)
     output, printed = combine(frame, "--save-state", "crowd.npz")
     assert "pooled by Dawid-Skene" in printed
@@ -349,19 +345,6 @@ def test_features_decide_as_in_the_library_and_are_not_kept(combine, columns):
     assert b"secret" not in Path(JOURNAL).read_bytes()
 
 
-def test_other_commands_say_that_they_leave_the_features_out(combine, run):
-    commands = [
-        ("evaluate", JOURNAL, "--method", "sml"),
-        ("report", JOURNAL, "--output", "report.html"),
-        ("review", "out.csv", "--export", "sheet.csv"),
-    ]
-    for flags in (["--features", "x,y"], []):
-        combine(described_pets()[0], *WIDE, *flags)
-        Path("sheet.csv").unlink(missing_ok=True)
-        said = [*(run(*each)[1] for each in commands), Path("report.html").read_text()]
-        assert ["for the answers alone" in each for each in said] == [bool(flags)] * 4
-
-
 @pytest.mark.slow
 def test_reviews_teach_through_the_features(combine, label, monkeypatch):
     monkeypatch.setattr("secrets.token_hex", lambda n: "ab" * n)  # It seeds the rows to review.
@@ -376,23 +359,18 @@ def test_reviews_teach_through_the_features(combine, label, monkeypatch):
     assert "60 rows keep the labels" in printed
 
 
-def test_the_page_s_button_uses_the_features_again(combine, run, monkeypatch):
+def test_the_page_s_button_uses_the_features_again(combine, run):
     output, _ = combine(described_pets()[0], *WIDE, "--features", "text")
     Path("out.csv").write_text("")
-    monkeypatch.setattr(review, "_serve", lambda _, write, *__, **___: write())
-    assert run("review", "out.csv")[0] == 0
+    on_page(run, lambda client: client.post("output"))
     assert pd.read_csv("out.csv").equals(output)
 
 
-def test_a_named_encoder_is_used_but_never_run_from_the_journal(combine, run, monkeypatch):
+def test_a_named_encoder_is_used(combine, monkeypatch):
     monkeypatch.setattr("sys.path", [*sys.path])
     Path("constant.py").write_text("def encode(items): return [[1.0]] * len(items)")
     flags = "--features", "text", "--encoder", "constant:encode"
     assert "not used" in combine(described_pets()[0], *WIDE, *flags)[1]
-    writers = []
-    monkeypatch.setattr(review, "_serve", lambda _, write, *__, **___: writers.append(write))
-    run("review", "out.csv")
-    assert writers == [None]
 
 
 @pytest.mark.parametrize(

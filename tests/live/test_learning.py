@@ -16,13 +16,13 @@ ITEMS = [str(n) for n in range(200)]
 
 
 async def test_large_refits_leave_the_loop_and_change_no_result(monkeypatch):
-    threads, fit_model = set(), online_model.fit_model
+    threads, fit_model = set(), online_model.fit
 
     def spy(*arguments, **options):
         threads.add(threading.current_thread())
         return fit_model(*arguments, **options)
 
-    monkeypatch.setattr(online_model, "fit_model", spy)
+    monkeypatch.setattr(online_model, "fit", spy)
     monkeypatch.setattr("aggregator.live.learner._COST_WORTH_A_THREAD", 1e6)
     async with Aggregator(class_names(4), replaying(DATA.probabilities), method="refined") as agg:
         results = await collect(agg, ITEMS)

@@ -2,6 +2,9 @@ from html.parser import HTMLParser
 
 import numpy as np
 
+from aggregator.ensemble.methods import METHODS
+from aggregator.report.figures import for_page, for_text
+from aggregator.report.source import Subject
 from aggregator.storage.recording import Recording
 
 KINDS = ("timeout", "rate_limited", "server_error")
@@ -46,3 +49,11 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self._texts[self._section] = self._texts.get(self._section, "") + data
+
+
+def summarise(recording, source="r", method=None):
+    return for_page(Subject.of_recording(recording, method=method), source)
+
+
+def evaluate_recording(recording, methods=tuple(METHODS)):
+    return for_text(Subject.of_recording(recording, method=methods[0]), "r", methods)

@@ -5,13 +5,11 @@ import pytest
 
 from aggregator import combine
 from aggregator.ensemble.methods import METHODS
-from aggregator.report import from_recording
-from aggregator.report.comparison import evaluate_recording
+from aggregator.report import figures
 from aggregator.report.data import HitRate
 from aggregator.report.findings import find
-from aggregator.report.from_recording import summarise
 from aggregator.storage.recording import Recording
-from tests.report.making import simulated
+from tests.report.making import evaluate_recording, simulated, summarise
 from tests.storage.making import noisy_answers
 
 NAN = np.nan
@@ -29,12 +27,13 @@ def test_figures_worked_by_hand():
         cost=np.array([[1, NAN], [1, NAN], [1, NAN], [2, NAN]]),
     )
     report = summarise(recording, "r")
-    p, q = report.services.values()
+    p, q = report.calls.values()
     assert (p.failures, p.failure_rate, p.latency, p.cost) == ({"timeout": 1}, 1 / 4, 2, 5)
     # It wasn't asked about two of the items.
     assert (q.failures, q.failure_rate, q.latency, q.cost) == ({"auth": 1}, 1 / 2, None, None)
     assert report.measured == {"p": HitRate(2, 3), "q": HitRate(1, 1)}
-    assert (report.unanswered, report.labelled, report.accuracy) == (1, 3, pytest.approx(2 / 3))
+    assert (report.unanswered, report.labelled) == (1, 3)
+    assert report.methods["sml"].accuracy == pytest.approx(2 / 3)
     assert [band.items for band in report.confidence] == [0] * 7 + [2, 0, 1]
     assert report.confidence[7].measured == HitRate(1, 2)
     assert (find(report).failure_rate, find(report).cost) == (2 / 6, 5)
@@ -45,8 +44,8 @@ def test_prices_stand_in_for_costs_and_absurd_numbers_are_ignored():
     recording = simulated(cost=None, prices=np.array([0.5, NAN, 1e308]), seconds=seconds)
     report = summarise(recording, "r")
     assert report.is_cost_estimated
-    assert [service.cost for service in report.services.values()] == [300, None, None]
-    assert {service.latency_p95 for service in report.services.values()} == {0.5}
+    assert [service.cost for service in report.calls.values()] == [300, None, None]
+    assert {service.latency_p95 for service in report.calls.values()} == {0.5}
 
 
 def test_the_history_is_what_combine_learns_from_each_beginning():
@@ -73,18 +72,19 @@ def test_the_grids_match_direct_counts():
 
 
 @pytest.mark.parametrize("method", ["sml", "refined"])
-def test_the_truth_changes_nothing_that_is_learnt(method):
-    recording = simulated()
+def test_labels_that_only_measure_change_nothing_that_is_learnt(method):
+    recording = simulated(teaches=np.zeros(600, bool))
     blind = summarise(replace(recording, truth=None), "r", method)
     misled = summarise(replace(recording, truth=(recording.truth + 1) % 3), "r", method)
-    assert (misled.scorecard, misled.history) == (blind.scorecard, blind.history)
+    assert (misled.weights, misled.history) == (blind.weights, blind.history)
     assert [band.items for band in misled.confidence] == [band.items for band in blind.confidence]
     assert max(scores.accuracy for scores in misled.methods.values()) < 0.2
     assert (misled.are_strengths_measured, blind.are_strengths_measured) == (True, False)
 
 
 def test_selective_items_judge_nobody():
-    recording = simulated(1200, failures=None, selective=np.arange(1200) >= 600)
+    selective, teaches = np.arange(1200) >= 600, np.zeros(1200, bool)
+    recording = simulated(1200, failures=None, selective=selective, teaches=teaches)
     spoilt = recording.votes.copy()
     spoilt[600:, 0], spoilt[600:, 1] = 0, -1
     ours, theirs = (summarise(r, "r") for r in (recording, replace(recording, votes=spoilt)))
@@ -98,15 +98,16 @@ def test_methods_score_as_evaluate_scores_them():
     report, evaluation = summarise(recording, "r", "vote"), evaluate_recording(recording)
     for name in METHODS:
         assert report.methods[name].accuracy == evaluation.methods[name].accuracy
-    assert report.accuracy == evaluation.methods["vote"].accuracy
 
 
 def test_a_sample_for_the_methods_keeps_rare_labels(monkeypatch):
-    monkeypatch.setattr(from_recording, "MOST_COMPARED", 100)
+    monkeypatch.setattr(figures, "MOST_COMPARED", 100)
     recording = simulated()
     truth = np.where(np.arange(600) % 20 == 0, recording.truth, -1)
-    report = summarise(replace(recording, truth=truth), "r", "vote")
-    assert (report.compared_on, report.methods["vote"].accuracy) == (100, report.accuracy)
+    recording = replace(recording, truth=truth)
+    report, on_all = summarise(recording, "r", "vote"), evaluate_recording(recording, ["vote"])
+    assert report.compared_on == 100
+    assert report.methods["vote"].accuracy == on_all.methods["vote"].accuracy
 
 
 def test_another_method_is_advised_only_when_it_clearly_leads():

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from aggregator.ensemble.methods import METHODS
-from aggregator.report import from_recording, text
-from aggregator.report.from_recording import summarise
+from aggregator.report import figures, text
 from aggregator.report.page import POLICY, render
 from tests.browser import fits_a_phone
-from tests.report.making import Page, simulated
+from tests.report.making import Page, simulated, summarise
 
 ALWAYS = {"header", "summary"}
 FROM_VOTES = ALWAYS | {"drops", "scorecard", "weights", "agreement", "strengths", "confidence"}
@@ -172,8 +171,8 @@ def test_with_no_answers_it_shows_why():
 
 
 def test_a_shortened_comparison_says_so(monkeypatch):
-    monkeypatch.setattr(from_recording, "MOST_COMPARED", 100)
-    monkeypatch.setattr(from_recording, "_CELLS_TO_REFINE", 1)
+    monkeypatch.setattr(figures, "MOST_COMPARED", 100)
+    monkeypatch.setattr(figures, "_CELLS_TO_REFINE", 1)
     methods = sections_of(simulated())["methods"]
     assert "Leaving out refined" in methods
     assert "a sample of 100 items" in methods

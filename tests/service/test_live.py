@@ -75,7 +75,7 @@ async def test_the_page_shows_who_is_down_and_why(start, vendors, monkeypatch, c
 @pytest.mark.parametrize(
     ("path", "owner", "name"),
     [
-        ("/report", live_report, "summarise"),
+        ("/report", live_report, "for_page"),
         ("/scorecard", Learner, "scorecard"),
         ("/audit", Learner, "audit"),
     ],

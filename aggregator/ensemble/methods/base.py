@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggregator.ensemble.answers import GAP, Answers, Bools, Floats
+from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, top_class
 from aggregator.ensemble.class_shares import with_biases
 from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.grades import topped_by_median
@@ -55,6 +55,11 @@ class Method:
         With `ordinal` its rows no longer sum to 1, so take scores before this, and call it once.
         """
         return topped_by_median(probabilities) if self.ordinal else probabilities
+
+    def labels(self, probabilities: Floats) -> Ints:
+        """Return the likeliest classes, or with `ordinal` the medians. A tie goes to the first."""
+        labels: Ints = top_class(self.topped(probabilities)).argmax(axis=-1)
+        return labels
 
     def predict(self, model: Model, answers: Answers, covers: Bools) -> tuple[Floats, Bools]:
         """Return (N, K) probabilities, and which items had to be averaged instead."""

@@ -10,40 +10,39 @@ from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.learning import LearningSettings
-from aggregator.config.task import UNNAMED, Task
-from aggregator.encoders import Encoder, make_encoder
+from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
-from aggregator.ensemble.crowd import POOLED, Crowd, method_after_pooling, needs_pooling
-from aggregator.ensemble.labels import LabelSet
+from aggregator.ensemble.crowd import POOLED, Crowd, fit_crowd, is_too_large, needs_pooling
 from aggregator.ensemble.methods import find_method
-from aggregator.fit.crowd_scores import with_workers
-from aggregator.frames.pooling import pooling_note
+from aggregator.ensemble.sparse import SparseAnswers, as_sparse
+from aggregator.ensemble.table import AnswerTable
+from aggregator.fit.dataset import Panel
+from aggregator.fit.fit import Fit
 from aggregator.job.column_labels import store_column_labels
 from aggregator.job.combine import journal as journals
 from aggregator.job.combine.items import ItemRows, results_in
-from aggregator.job.combine.pooling import can_keep_workers, crowd_for, pool_rows, pooled_by
 from aggregator.job.combine.reading import FileAnswers, open_answers, read_answers, read_columns
 from aggregator.job.combine.recognition import recognise
 from aggregator.job.combine.reused_ids import find_in_earlier, has_other_items, refuse_reused_ids
-from aggregator.job.decide import Decider
-from aggregator.job.description import AnswerOptions, Combined, JobDescription, Layout
+from aggregator.job.description import AnswerOptions, Combined, Layout
 from aggregator.job.earlier import EarlierFile, open_earlier, read_earlier
-from aggregator.job.features import FeatureSource, on_disk
+from aggregator.job.features import FeatureSource, features_of_cells
 from aggregator.job.fed_back import copy_journal, labels_in_output
 from aggregator.job.files import FileJob
-from aggregator.job.fit import JobFit
 from aggregator.job.journal import Journal, is_of_combine, journal_beside
-from aggregator.job.output import JobSummary, summarise, write_output
+from aggregator.job.output import JobSummary
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
-from aggregator.job.state import save_crowds, save_fits, state_of
-from aggregator.live.overview import overall_weights
+from aggregator.job.stored import store_earlier
 from aggregator.storage.atomic import locked
 from aggregator.tables import Table
 from aggregator.tables.answers.columns import Columns
-from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
+from aggregator.tables.answers.features import check_feature_columns
+from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.label_columns import LabelColumn, label_columns
 from aggregator.tables.names import listed, matches
+
+_MOST_WORKERS, _MOST_CELLS = 300, 1 << 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +50,7 @@ class CombineJob(FileJob):
     options: AnswerOptions
     features: Sequence[str] = ()
     """The columns that hold the items, if similar items are to lend each other evidence."""
-    encoder: Encoder | None = None
+    encoder: str | None = None
 
     @classmethod
     def again(cls, last: Combined, **fields: Any) -> Self:
@@ -64,7 +63,7 @@ class CombineJob(FileJob):
         )
 
     def run(self) -> JobSummary:
-        learning = LearningSettings(**self.overrides)
+        learning = LearningSettings(**self.overrides | self._from_review)
         self._check_files()
         with (
             open_answers(self.source, self.reading, self.options) as table,
@@ -78,14 +77,14 @@ class CombineJob(FileJob):
         original = self._journal_to_read()
         last, reviewed = journals.read_last_run(original, is_multi_label=self.options.multi_label)
         read = self._read(read_columns(table), reviewed)
-        answers, method = [each.answers for each in read.by_question.values()], learning.method
-        if is_pooled := any(map(needs_pooling, answers)):
-            after = method_after_pooling(find_method(method))
-            learning = learning.model_copy(update={"method": after})
-        task, providers, crowds = read.task(learning), list(read.first.providers), {}
-        if is_pooled and not all(map(can_keep_workers, answers)):
-            crowds = {name: crowd_for(x.answers, method) for name, x in read.by_question.items()}
-            answers, providers = [*map(pooled_by, crowds.values(), answers)], [POOLED]
+        task, providers = read.task(learning), list(read.first.providers)
+        answers = {name: each.answers for name, each in read.by_question.items()}
+        is_pooled, crowds = any(map(needs_pooling, answers.values())), {}
+        if is_pooled and not all(map(_can_keep_workers, answers.values())):
+            method, families = find_method(learning.method), np.arange(len(providers))
+            crowds = {name: fit_crowd(each, method, families) for name, each in answers.items()}
+            answers = {name: _pooled(crowds[name], each) for name, each in answers.items()}
+            providers = [POOLED]
         truths = label_columns(task, self.truth_columns, "--truth-column")
         labels = label_columns(task, self.labels_columns, "--labels-column")
         known = {column: read.true_labels(column) for column in truths + labels}
@@ -111,27 +110,45 @@ class CombineJob(FileJob):
             scanned = find_in_earlier(scanned, items, layout, related)
             self._adopt(journal, scanned, fingerprints, layout)
             scanned = replace(scanned, fingerprints=fingerprints, labels=known)
-            self._describe(journal, task, providers, layout, unrelated, is_pooled=is_pooled)
-            FeatureSource(
-                is_used=features is not None,
-                columns=list(self.features),
-                has_own_encoder=bool(self.encoder),
-            ).write(journal.store)
-            journals.replace_answers(journal, providers, answers)
+            self._store_job(journal, task, providers, layout, is_pooled=is_pooled)
+            journals.replace_answers(journal, providers, list(answers.values()))
             self._store_labels(journal, known, truths, in_output if layout.item is None else {})
-            rows = Rows.of_journal(journal, scanned, task, earlier)
-            if n_shared := max(int((each.earlier_row >= 0).sum()) for each in rows.values()):
+            rows = Rows.by_question(
+                journal.store,
+                task,
+                dict.fromkeys(task.by_name, providers),
+                journal.ids,
+                fingerprints,
+                {name: each.match(scanned) for name, each in earlier.items()},
+                is_crowd=is_pooled and not crowds,
+                features=features,
+            )
+            rows = {name: replace(each, held_answers=answers[name]) for name, each in rows.items()}
+            store_earlier(journal.store, rows)
+            fits = {name: each.fit() for name, each in rows.items()}
+            for name, crowd in crowds.items():
+                fits[name] = _with_workers(fits[name], crowd, read.by_question[name])
+            self._say_how_it_was_read(rows, fits, layout)
+            output = items.for_output(layout)
+            return self._finish(
+                journal, task, rows, fits, scanned, output, "the input has no answer"
+            )
+
+    def _say_how_it_was_read(
+        self, rows: Mapping[str, Rows], fits: Mapping[str, Fit], layout: Layout
+    ) -> None:
+        if n_shared := max(int((each.earlier.places >= 0).sum()) for each in rows.values()):
+            self._notice(
+                f"{n_shared:,} items are in the earlier files too, going by "
+                f"{listed(layout.key)}, and keep any true labels that they have there."
+            )
+        if crowd := next(iter(fits.values())).evidence.crowd:
+            self._notice(crowd.note)
+            if not next(iter(rows.values())).is_crowd:
                 self._notice(
-                    f"{n_shared:,} items are in the earlier files too, going by "
-                    f"{listed(layout.key)}, and keep any true labels that they have there."
+                    "The providers are too many to keep by name, "
+                    "so `evaluate` and `report` name none of them."
                 )
-            if is_pooled and not crowds:
-                rows, crowds = pool_rows(rows, method)
-            fits = {name: JobFit(each, features) for name, each in rows.items()}
-            self._say_what_features_did(fits)
-            summary = self._write(journal, fits, scanned, items.for_output(layout))
-            self._save(journal, fits, read, crowds)
-            return self._of_crowd(summary, read, rows, crowds, providers) if crowds else summary
 
     def _notice(self, text: str) -> None:
         self.watcher.notice(f"{text[0].upper()}{text[1:].removesuffix('.')}.")
@@ -173,8 +190,7 @@ class CombineJob(FileJob):
         truths = [*layout.truths, *results_in(read.columns)]
         check_feature_columns(read.columns, own, read.first, truths)
         cells = {name: items.cells(name) for name in self.features}
-        chunks = ItemFeatures(cells, make_encoder(self.encoder)).chunks()
-        return on_disk((chunk for _, chunk in chunks), self.output.parent)
+        return features_of_cells(cells, self.encoder, self.output.parent)
 
     def _unrelated(
         self, files: Sequence[EarlierFile], items: ItemRows, layout: Layout, read: FileAnswers
@@ -220,83 +236,41 @@ class CombineJob(FileJob):
                 f"Items are recognised by {how}."
             )
 
-    def _describe(
-        self,
-        journal: Journal,
-        task: Task,
-        providers: list[str],
-        layout: Layout,
-        unrelated: list[Path],
-        *,
-        is_pooled: bool,
+    def _store_job(
+        self, journal: Journal, task: Task, providers: list[str], layout: Layout, *, is_pooled: bool
     ) -> None:
-        JobDescription(
-            source=None if self.source == "-" else Path(self.source),
-            reading=self.reading,
-            output=self.output,
-            writing=self.writing,
-            config=None,
-            overrides=self.overrides,
-            task=task,
-            providers=providers,
-            key_file=None,
-            learn_from=self._earlier_paths(),
-            unrelated=unrelated,
-            combined=Combined(
-                options=self.options,
-                truth_columns=list(self.truth_columns),
-                labels_columns=list(self.labels_columns),
-                chosen_at_random=self.chosen_at_random,
-                layout=layout,
-                is_pooled=is_pooled,
-            ),
+        combined = Combined(
+            options=self.options,
+            truth_columns=list(self.truth_columns),
+            labels_columns=list(self.labels_columns),
+            chosen_at_random=self.chosen_at_random,
+            layout=layout,
+            is_pooled=is_pooled,
+        )
+        self._describe(
+            journal, config=None, task=task, providers=providers, key_file=None, combined=combined
+        )
+        FeatureSource(
+            is_used=bool(self.features),
+            columns=list(self.features),
+            has_own_encoder=self.encoder is not None,
+            encoder=self.encoder,
         ).write(journal.store)
 
-    def _write(
-        self, journal: Journal, fits: dict[str, JobFit], scanned: Scan, table: Table
-    ) -> JobSummary:
-        store, why = journal.store, "the input has no answer"
-        decider = Decider(store.task, fits, scanned, ())
-        renamed = write_output(self._output_target, store, self.writing, table, decider, why)
-        prices = dict.fromkeys(name for fit in fits.values() for name in fit.rows.providers)
-        return summarise(store.task, fits, scanned, decider, renamed, prices)
 
-    def _save(
-        self,
-        journal: Journal,
-        fits: dict[str, JobFit],
-        read: FileAnswers,
-        crowds: Mapping[str, Crowd],
-    ) -> None:
-        target, store = self._state_target, journal.store
-        if target and crowds:
-            states = {name: state_of(fit, LabelSet()) for name, fit in fits.items()}
-            for name, state in states.items():
-                state.crowd, state.workers = crowds[name], read.first.providers
-            save_crowds(states, target, store)
-        elif target:
-            save_fits(fits, store.task, target, store)
+def _can_keep_workers(answers: SparseAnswers) -> bool:
+    """A report holds a cell for every item and worker, so a larger crowd is stored pooled."""
+    n_cells = answers.n_items * answers.n_providers * answers.n_classes
+    is_small = answers.n_providers <= _MOST_WORKERS and n_cells <= _MOST_CELLS
+    return is_small and not is_too_large(answers)
 
-    def _of_crowd(
-        self,
-        summary: JobSummary,
-        read: FileAnswers,
-        rows: Mapping[str, Rows],
-        crowds: Mapping[str, Crowd],
-        in_journal: Sequence[str],
-    ) -> JobSummary:
-        """Say that the answers were pooled, and sum up by worker."""
-        answers, workers, audit = read.first.answers, read.first.providers, summary.audit
-        self._notice(pooling_note(answers, next(iter(crowds.values()))))
-        self._notice(
-            "The providers are too many to keep by name, "
-            "so `evaluate` and `report` see only the pooled answers."
-            if in_journal == [POOLED]
-            else "`evaluate` and `report` compare the providers without pooling, "
-            "so their labels differ."
-        )
-        if audit and not read.is_multi_label:
-            own = rows[UNNAMED].stored.true_labels(rows[UNNAMED].ids)
-            audit = with_workers(audit, answers, own.classes, own.is_random, workers)
-        weights = (dict(zip(workers, x.weights.tolist(), strict=True)) for x in crowds.values())
-        return replace(summary, audit=audit, weights=overall_weights(weights), fallback=None)
+
+def _pooled(crowd: Crowd, answers: SparseAnswers) -> SparseAnswers:
+    return as_sparse(AnswerTable(crowd.pool(answers)[:, None], answers.n_classes))
+
+
+def _with_workers(fit: Fit, crowd: Crowd, table: TableAnswers) -> Fit:
+    """Turn a fit of pooled answers into the fit of the crowd that gave them."""
+    workers = Panel.of(table.providers, len(table.classes))
+    data = replace(fit.data, panel=workers, answers=table.answers, is_crowd=True)
+    return Fit(data, fit.settings, replace(fit.evidence, crowd=crowd))

@@ -8,7 +8,6 @@ import numpy as np
 
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.encoding import RowEncoder
-from aggregator.job.fit import JobFit
 from aggregator.job.rows import Rows
 from aggregator.local.model import Examples
 from aggregator.local.regression import Features
@@ -32,10 +31,9 @@ class Sample:
         """Decide the sample's rows from the providers' answers so far."""
         combined, truth, places = [], [], np.arange(len(self.rows))
         for rows in by_question.values():
-            some = rows.some(self.rows, is_whole=False)
-            fit = JobFit(some, self.features if uses_features else None)
-            answers = fit.source.rows(places)
-            is_asked = rows.question.has_enough(answers.answered.sum(axis=1), 0) & ~fit.is_local
-            combined.append(fit.probabilities(answers) * is_asked[:, None])
-            truth.append(fit.reviewed)
+            fit = rows.sample(self.rows, self.features if uses_features else None).fit()
+            is_asked = (fit.evidence.has_enough & ~fit.data.is_local)[places]
+            probabilities, _ = fit.rule.predict(fit.evidence.answers.rows(places))
+            combined.append(probabilities * is_asked[:, None])
+            truth.append(fit.data.labels.kept[places])
         return Examples(self.features, combined, truth, self.is_traffic)

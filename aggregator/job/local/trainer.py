@@ -190,5 +190,5 @@ def _truths(by_question: Mapping[str, Rows]) -> list[Ints]:
     found = []
     for rows in by_question.values():
         own = rows.stored.true_labels(rows.ids)
-        found.append(np.where(own.teaches, own.classes, rows.earlier_truth))
+        found.append(np.where(own.teaches, own.classes, rows.earlier.inherited))
     return found

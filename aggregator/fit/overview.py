@@ -9,6 +9,20 @@ import numpy as np
 from aggregator._audit import Alternative, Audit, Estimate
 from aggregator._results import ProviderScore, Scorecard
 from aggregator.config.task import UNNAMED, YES, Task
+from aggregator.fit.fit import Fit
+
+
+def weights_by_name(fit: Fit) -> dict[str, float]:
+    return dict(zip(fit.data.panel.names, fit.weights.tolist(), strict=True))
+
+
+def prices_by_name(fit: Fit) -> dict[str, float]:
+    return dict(zip(fit.data.panel.names, fit.data.panel.prices.tolist(), strict=True))
+
+
+def audit_of(task: Task, fits: Mapping[str, Fit]) -> Audit:
+    prices = {name: x for fit in fits.values() for name, x in prices_by_name(fit).items()}
+    return overall_audit(task, {name: fit.own_audit for name, fit in fits.items()}, prices)
 
 
 def overall_weights(by_question: Iterable[Mapping[str, float]]) -> dict[str, float]:

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from aggregator import InputError, combine
-from aggregator.report.comparison import Scores, evaluate_recording, score
+from aggregator.report.comparison import Scores, score
 from aggregator.storage.reader import read_recording
+from tests.report.making import evaluate_recording
 from tests.storage.making import noisy_answers, record, save
 
 

@@ -1,0 +1,181 @@
+"""One question's answers and true labels, with all else that is known about its items."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aggregator._audit import Alternative
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.table import AnswerSource
+
+ReadProbabilities = Callable[[Ints], Floats]
+"""It takes some rows, and returns their probabilities shaped (rows, classes)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Panel:
+    """The providers. Each array has an entry for each of them."""
+
+    names: tuple[str, ...]
+    covers: Bools
+    """(M, K): the classes that each provider knows."""
+    families: tuple[str | None, ...]
+    prices: Floats
+    """The price of a call, or NaN where it is unknown."""
+    seeds: Floats
+    """A starting weight that the user gave, or NaN."""
+    is_required: Bools
+    """An item gets no label without this provider's answer."""
+
+    @classmethod
+    def of(cls, names: Iterable[str], n_classes: int, **known: Any) -> Self:
+        """Whatever is left out of `known`, or is None, gets its default."""
+        names = tuple(names)
+        defaults = {
+            "covers": np.ones((len(names), n_classes), bool),
+            "families": (None,) * len(names),
+            "prices": np.full(len(names), np.nan),
+            "seeds": np.full(len(names), np.nan),
+            "is_required": np.zeros(len(names), bool),
+        }
+        return cls(names=names, **_with_defaults(known, defaults))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labels:
+    """The true labels. Each array has an entry for each row."""
+
+    classes: Ints
+    """The true class, or `GAP`. An item that has several rows has its label in one of them."""
+    is_random: Bools
+    """The item was chosen at random, so its label can measure."""
+    teaches: Bools
+    """The method may learn from the label. Any other label only measures."""
+    kept: Ints
+    """The class that the row gets whatever its answers say, or `GAP`."""
+    served: Ints
+    """The class that a stream gave the item at the time, or `GAP`."""
+    times: Floats
+    """When a stream's item was answered."""
+    n_skipped: int
+    """How many random items a reviewer gave no label."""
+
+    @classmethod
+    def of(cls, classes: Ints, **known: Any) -> Self:
+        """By default every label is random, teaches and is kept."""
+        defaults = {
+            "is_random": np.ones(len(classes), bool),
+            "teaches": np.ones(len(classes), bool),
+            "kept": classes,
+            "served": np.broadcast_to(GAP, len(classes)),
+            "times": np.broadcast_to(0.0, len(classes)),
+            "n_skipped": 0,
+        }
+        return cls(classes=classes, **_with_defaults(known, defaults))
+
+
+@dataclass(frozen=True)
+class MissingAnswers:
+    """Why answers are missing. Both arrays are shaped (rows, providers)."""
+
+    has_failed: Bools
+    is_unwanted: Bools
+    """The provider was not waited for, since there were enough answers without it."""
+
+
+@dataclass(frozen=True)
+class LocalAnswers:
+    """What the local model answered in the providers' place."""
+
+    is_local: Bools
+    is_unsure: Bools
+    """It answered only because no provider may see the item."""
+    read: ReadProbabilities
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What was made of the answers with the help of items that are no longer at hand."""
+
+    read: ReadProbabilities
+    """No row's probabilities have seen that row's own true label."""
+    weights: Floats
+    without: Mapping[str, Alternative] = field(default_factory=dict)
+    cheapest: Alternative | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamHistory:
+    """What a stream has counted of all its items, of which its rows are only the latest."""
+
+    n_items: int
+    counts: PairCounts
+    coded_counts: PairCounts | None
+    splits: Bools
+    importance: Floats
+    """For each row, how far it has faded."""
+    drifted_at: float
+    """Only the labels of items that were answered after this time can measure."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """Its answers are read in chunks, so they may lie on disk. Each mask has an entry a row."""
+
+    classes: tuple[str, ...]
+    panel: Panel
+    answers: AnswerSource
+    labels: Labels
+    is_own: Bools
+    """The figures describe these rows. The others, such as an earlier file's, only teach."""
+    is_selective: Bools
+    """The first answers decided who else was asked, so the row is no fair sample."""
+    is_repeat: Bools
+    """Another row holds the same item, and is the one to learn from."""
+    is_whole: bool = True
+    """The rows are all the items that there are, and not a sample of a stream."""
+    is_crowd: bool = False
+    """The answers are pooled into one for each item, before the method sees them."""
+    min_answers: int = 1
+    gaps: MissingAnswers | None = None
+    local: LocalAnswers | None = None
+    features: NDArray[Any] | None = None
+    """A row of numbers for each of the own rows, which come first."""
+    predictions: Predictions | None = None
+    history: StreamHistory | None = None
+    stated_votes: NDArray[Any] | None = None
+    """(rows, providers): the classes that providers named beside their probabilities."""
+
+    @classmethod
+    def of(cls, answers: AnswerSource, classes: Iterable[str], panel: Panel, **known: Any) -> Self:
+        """By default there are no true labels, and every row is an item of its own."""
+        defaults = {
+            "labels": Labels.of(np.full(answers.n_items, GAP)),
+            "is_own": np.ones(answers.n_items, bool),
+            "is_selective": np.zeros(answers.n_items, bool),
+            "is_repeat": np.zeros(answers.n_items, bool),
+        }
+        known = _with_defaults(known, defaults)
+        return cls(classes=tuple(classes), panel=panel, answers=answers, **known)
+
+    @property
+    def is_local(self) -> Bools:
+        return self.local.is_local if self.local else np.zeros(len(self.is_own), bool)
+
+    @property
+    def is_learnt(self) -> Bools:
+        """Mark the rows whose answers show how the providers agree."""
+        return ~(self.is_selective | self.is_repeat | self.is_local)
+
+    @property
+    def uses_items(self) -> bool:
+        """Say whether the decisions depend on the items themselves, and not only on answers."""
+        return self.features is not None or self.predictions is not None
+
+
+def _with_defaults(known: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {**defaults, **{name: value for name, value in known.items() if value is not None}}

@@ -1,0 +1,102 @@
+"""The one rule for an item's label, its confidence and its score, and whether it needs review."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from aggregator.ensemble.acceptance import ALWAYS_REVIEW, least_confidence
+from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
+from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.methods.base import Method
+from aggregator.ensemble.missing_weight import lacks_weight
+from aggregator.ensemble.model import Model
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Each array has an entry for each of some items."""
+
+    probabilities: Floats
+    labels: Ints
+    """A class, or `GAP` if the item has too few answers."""
+    confidence: Floats
+    threshold: Floats
+    """The item needs review if its confidence is below this."""
+    is_averaged: Bools
+    """No provider that answered has a usable weight."""
+
+    @classmethod
+    def empty(cls, n_items: int, n_classes: int) -> Self:
+        return cls(
+            probabilities=np.empty((n_items, n_classes)),
+            labels=np.empty(n_items, np.int64),
+            confidence=np.empty(n_items),
+            threshold=np.empty(n_items),
+            is_averaged=np.empty(n_items, bool),
+        )
+
+    def fill(self, rows: Ints, part: "Decisions") -> None:
+        for each in fields(self):
+            getattr(self, each.name)[rows] = getattr(part, each.name)
+
+    @property
+    def needs_review(self) -> Bools:
+        return self.confidence < self.threshold
+
+    def scores(self, grades: Floats) -> Floats:
+        """Return each item's expected grade, or NaN if it has no label."""
+        return np.where(self.labels == GAP, np.nan, self.probabilities @ grades)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A fitted model, with all else that it takes to decide. Files and streams both use it."""
+
+    method: Method
+    model: Model
+    covers: Bools
+    counts: PairCounts
+    review_below: float | None
+
+    def predict(self, answers: Answers) -> tuple[Floats, Bools]:
+        """Return the probabilities, and which items had to be averaged."""
+        return self.method.predict(self.model, answers, self.covers)
+
+    def lacks_weight(
+        self, answers: Answers, has_failed: Bools | None = None, is_by_choice: Bools | bool = False
+    ) -> Bools:
+        return lacks_weight(
+            self.model.weights, self.counts, answers.answered, has_failed, is_by_choice
+        )
+
+    def decide_new(
+        self, answers: Answers, lacks_weight: Bools | None, has_no_label: Bools | None = None
+    ) -> Decisions:
+        """Decide items that were not among those that the model was measured on."""
+        probabilities, is_averaged = self.predict(answers)
+        least = least_confidence(self.model.acceptance, self.review_below)
+        threshold = np.full(len(probabilities), least)
+        if lacks_weight is not None:
+            threshold[lacks_weight] = ALWAYS_REVIEW
+        if self.model.acceptance is not None:
+            threshold[self.model.is_unmeasured(answers)] = ALWAYS_REVIEW
+        return self.conclude(probabilities, threshold, is_averaged, has_no_label)
+
+    def conclude(
+        self,
+        probabilities: Floats,
+        threshold: Floats,
+        is_averaged: Bools,
+        has_no_label: Bools | None = None,
+    ) -> Decisions:
+        labels, confidence = labels_and_confidence(self.method, probabilities)
+        if has_no_label is not None:
+            labels[has_no_label], confidence[has_no_label] = GAP, 0
+            threshold[has_no_label], is_averaged[has_no_label] = ALWAYS_REVIEW, False
+        return Decisions(probabilities, labels, confidence, threshold, is_averaged)
+
+
+def labels_and_confidence(method: Method, probabilities: Floats) -> tuple[Ints, Floats]:
+    labels = method.labels(probabilities)
+    return labels, probabilities[np.arange(len(labels)), labels]

@@ -1,0 +1,305 @@
+"""`fit`: learn from a dataset. Every decision and figure in the product comes from its `Fit`."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aggregator._audit import Audit
+from aggregator._display import as_html
+from aggregator._errors import ConfigError
+from aggregator._results import Scorecard
+from aggregator._validation import check_count
+from aggregator.config.learning import LearningSettings
+from aggregator.ensemble.acceptance import (
+    ALWAYS_REVIEW,
+    Acceptance,
+    find_acceptance,
+    least_confidence,
+)
+from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
+from aggregator.ensemble.arguments import read_amounts, read_names
+from aggregator.ensemble.crowd import POOLED
+from aggregator.ensemble.fitting import fit_model, left_out
+from aggregator.ensemble.grades import grades_of
+from aggregator.ensemble.model import Model
+from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
+from aggregator.fit.audit import make_audit
+from aggregator.fit.dataset import Dataset, Labels
+from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
+from aggregator.fit.evidence import Evidence, gather
+from aggregator.fit.roles import LabelRoles
+from aggregator.fit.scorecard import make_scorecard
+
+_NEARLY_ALL = 0.8
+
+
+def fit(data: Dataset, settings: LearningSettings) -> "Fit":
+    return Fit(data, settings, gather(data, settings))
+
+
+class Fit:
+    """The outcome of `combine`. Its methods read your arrays again, so don't change those."""
+
+    def __init__(self, data: Dataset, settings: LearningSettings, evidence: Evidence) -> None:
+        self.data, self.settings, self.evidence = data, settings, evidence
+        self.method = evidence.method
+        self.roles = LabelRoles(data, evidence)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Each provider's weight. Their absolute values sum to 1."""
+        return (self.evidence.crowd or self.data.predictions or self.rule.model).weights.copy()
+
+    @property
+    def fallback(self) -> str | None:
+        """Why every item's answers were averaged, if they were."""
+        is_pooled = self.evidence.panel.names == (POOLED,)
+        return None if is_pooled else self.rule.model.fallback
+
+    @property
+    def labels(self) -> Ints:
+        """Each item's likeliest class, or with `ordinal` its median. It is -1 with no answer."""
+        return self.decisions.labels
+
+    @property
+    def probabilities(self) -> Floats:
+        """An array shaped (items, classes). A row is uniform if nobody answered."""
+        return self.decisions.probabilities
+
+    @property
+    def averaged(self) -> Bools:
+        """For each item, whether its answers were averaged in place of the method."""
+        is_combined = (self.labels != GAP) & (self.data.labels.kept == GAP)
+        is_averaged: Bools = is_combined & (self.decisions.is_averaged | bool(self.fallback))
+        return is_averaged
+
+    @property
+    def confidence(self) -> Floats:
+        """For each item, its label's probability, or 0 if it has no label."""
+        return self.decisions.confidence
+
+    @cached_property
+    def scores(self) -> Floats:
+        """With `ordinal`, each item's expected grade, counted from 0. It is NaN with no answer."""
+        if not self.method.ordinal:
+            raise ConfigError("scores need classes that are in order; give ordinal=True")
+        return self.decisions.scores(grades_of(self.data.classes))
+
+    @cached_property
+    def needs_review(self) -> Bools:
+        """For each item, whether it has no label, too little confidence for `review_below` or
+        `max_error`, or answers with no more than half of the usual weight.
+        """
+        return self.decisions.needs_review
+
+    def scorecard(
+        self, providers: Iterable[str] | None = None, classes: Iterable[str] | None = None
+    ) -> Scorecard:
+        """Rank the providers. Without names, they and the classes are called "0", "1" and so on."""
+        card = make_scorecard(self._renamed(providers, classes), self.weights)
+        return replace(card, warnings=[*card.warnings, *self.notes])
+
+    def audit(
+        self,
+        providers: Iterable[str] | None = None,
+        classes: Iterable[str] | None = None,
+        *,
+        prices: ArrayLike | None = None,
+        level: float = 0.9,
+    ) -> Audit:
+        """Measure the labels against the random true ones. Names are as for `scorecard`."""
+        return make_audit(self._renamed(providers, classes, prices), level)
+
+    def suggest_labels(self, count: int = 20) -> Ints:
+        """Return the positions of the items that are most worth labelling, best first."""
+        count = check_count(count, "count", MOST_CANDIDATES)
+        unlabelled = np.flatnonzero((self.data.labels.classes == GAP) & self.roles.has_label)
+        rows = self.evidence.answers.some_of(unlabelled, MOST_CANDIDATES, fewest=count)
+        return self.most_worth_labelling(rows, count)
+
+    def __repr__(self) -> str:
+        return f"Fit({self.data.answers.n_items} items, weights={self.weights.round(3)})"
+
+    def _repr_html_(self) -> str:
+        rows = [["item", "label", "confidence", "needs review"]]
+        for n, label in enumerate(self.labels[:10]):
+            review = "yes" if self.needs_review[n] else ""
+            rows.append([str(n), str(label), f"{self.confidence[n]:.1%}", review])
+        return as_html(repr(self), rows)
+
+    # The members below are for the library's own front ends, and are not public.
+
+    def with_labels(self, labels: Labels) -> "Fit":
+        """Fit again with other true labels, without reading all the answers again."""
+        return Fit(replace(self.data, labels=labels), self.settings, self.evidence)
+
+    @cached_property
+    def rule(self) -> Rule:
+        data = self.roles.taught_data
+        model = fit_model(self.method, data)
+        return Rule(self.method, model, data.covers, data.counts, self.settings.review_below)
+
+    @cached_property
+    def model(self) -> Model:
+        return replace(self.rule.model, acceptance=self._acceptance)
+
+    @cached_property
+    def own_audit(self) -> Audit:
+        """The audit under the dataset's own names and prices, at the usual level."""
+        return make_audit(self)
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        """Those of every row. For a file that may be long, call `decide` on a part at a time."""
+        answers = self.evidence.answers
+        decisions = Decisions.empty(answers.n_items, answers.n_classes)
+        is_dense = self.rule.model.has_later_stages or not self.evidence.panel.covers.all()
+        for rows, chunk in answers.chunks(dense=is_dense):
+            decisions.fill(rows, self.decide(rows, chunk))
+        return decisions
+
+    def decide(self, rows: Ints, answers: Answers | None = None) -> Decisions:
+        """Decide these rows. A caller that has already read their `answers` may pass them."""
+        data, review_below = self.data, self.settings.review_below
+        answers = answers or self.evidence.answers.rows(rows)
+        probabilities, is_averaged = self._predict(rows, answers)
+        threshold = np.full(len(rows), least_confidence(self._acceptance, review_below))
+        threshold[self.lacks_weight(rows, answers)] = ALWAYS_REVIEW
+        if self._acceptance is not None and self.roles.is_measured_elsewhere:
+            threshold[self.model.is_unmeasured(answers)] = ALWAYS_REVIEW
+        if data.local is not None:
+            threshold[data.local.is_local[rows]] = self.local_threshold
+            threshold[data.local.is_unsure[rows]] = ALWAYS_REVIEW
+        kept = data.labels.kept[rows]
+        is_kept = kept != GAP
+        probabilities[is_kept] = kept[is_kept, None] == np.arange(len(data.classes))
+        threshold[is_kept] = 0
+        has_no_label = ~(self.roles.has_label[rows] | is_kept)
+        return self.rule.conclude(probabilities, threshold, is_averaged, has_no_label)
+
+    def predict(self, rows: Ints) -> Floats:
+        """Return each row's probabilities as they would be if it had no true label."""
+        data, answers, taught = self.data, self.evidence.answers, self.roles.taught
+        probabilities = np.empty((len(rows), answers.n_classes))
+        is_left_out = np.isin(rows, taught) & (data.predictions is None)
+        if is_left_out.any():
+            probabilities[is_left_out] = self._left_out[np.searchsorted(taught, rows[is_left_out])]
+        is_local = data.is_local[rows]
+        if data.local is not None and is_local.any():
+            probabilities[is_local] = data.local.read(rows[is_local])
+        if len(others := np.flatnonzero(~is_left_out & ~is_local)):
+            for part in answers.split(others):
+                probabilities[part] = self._predict(rows[part], answers.rows(rows[part]))[0]
+        return probabilities
+
+    def labels_without_truth(self, rows: Ints) -> tuple[Ints, Floats]:
+        """Return the label that each row would get if it had no true label, and its confidence."""
+        return labels_and_confidence(self.method, self.predict(rows))
+
+    def lacks_weight(self, rows: Ints, answers: Answers | None = None) -> Bools:
+        """Mark those of these rows that the providers decide without most of the usual weight."""
+        data = self.data
+        if not self._has_gaps:
+            return np.zeros(len(rows), bool)
+        answers = answers or self.evidence.answers.rows(rows)
+        has_failed, is_by_choice = None, data.is_selective[rows]
+        if data.gaps is not None:
+            has_failed = data.gaps.has_failed[rows] & ~answers.answered
+            is_by_choice |= (data.gaps.is_unwanted[rows] & ~answers.answered).any(axis=1)
+        is_lacking = self.rule.lacks_weight(answers, has_failed, is_by_choice)
+        if data.local is not None:
+            is_lacking &= ~data.local.is_local[rows]
+        is_lacking &= self.roles.has_label[rows] & (data.labels.kept[rows] == GAP)
+        return is_lacking
+
+    def most_worth_labelling(self, rows: Ints, count: int) -> Ints:
+        """Pick among these rows, which the providers must have answered."""
+        candidates, known = (
+            self.evidence.answers.rows(rows),
+            self.roles.taught_data.labelled.answers,
+        )
+        decided = self.method.topped(self._predict(rows, candidates)[0])
+        return rows[most_worth_labelling(candidates, decided, known, count)]
+
+    @property
+    def local_threshold(self) -> float:
+        """An answer of the local model needs review if its confidence is below this."""
+        return least_confidence(self._local_acceptance, self.settings.review_below)
+
+    @property
+    def cannot_accept(self) -> str | None:
+        """Why `max_error` accepts none of the providers' or of the local model's labels."""
+        problems = (each.problem for each in (self._acceptance, self._local_acceptance) if each)
+        return next(filter(None, problems), None)
+
+    @property
+    def notes(self) -> list[str]:
+        """How a crowd was pooled, why `max_error` accepts nothing, and what features did."""
+        crowd, neighbours = self.evidence.crowd, self.rule.model.neighbours
+        notes = [crowd and crowd.note, self.cannot_accept, neighbours and neighbours.note]
+        return [note for note in notes if note]
+
+    def _predict(self, rows: Ints, answers: Answers) -> tuple[Floats, Bools]:
+        data = self.data
+        if data.predictions is None:
+            probabilities, is_averaged = self.rule.predict(answers)
+        else:
+            probabilities, is_averaged = data.predictions.read(rows), np.zeros(len(rows), bool)
+        if data.local is not None and (is_local := data.local.is_local[rows]).any():
+            probabilities[is_local] = data.local.read(rows[is_local])
+        return probabilities, is_averaged
+
+    @cached_property
+    def _left_out(self) -> Floats:
+        return left_out(self.method, self.rule.model, self.roles.taught_data)
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        counts, gaps = self.evidence.unlabelled.counts, self.data.gaps
+        has_failure = gaps is not None and gaps.has_failed.any()
+        return bool(has_failure or counts.answers_given.min() < counts.items)
+
+    @cached_property
+    def _acceptance(self) -> Acceptance | None:
+        if (limit := self.settings.max_error) is None:
+            return None
+        rows = self.roles.random[~self.data.is_local[self.roles.random]]
+        found = self._accept(rows, limit)
+        if found.problem and self.roles.has_drifted:
+            return found.after_drift()
+        answers = self.evidence.answers
+        n_answers = sum(answers.rows(part).answered.sum(axis=0) for part in answers.split(rows))
+        usual = np.flatnonzero(n_answers > _NEARLY_ALL * len(rows))
+        return replace(found, usual_providers=tuple(usual.tolist()))
+
+    @cached_property
+    def _local_acceptance(self) -> Acceptance | None:
+        """The local model has a threshold of its own, since its confidence is of another kind."""
+        if (limit := self.settings.max_error) is None or self.data.local is None:
+            return None
+        found = self._accept(self.roles.random[self.data.is_local[self.roles.random]], limit)
+        problem = found.problem and f"among the local model's answers, {found.problem}"
+        return replace(found, problem=problem)
+
+    def _accept(self, rows: Ints, max_error: float) -> Acceptance:
+        labels, confidence = self.labels_without_truth(rows)
+        return find_acceptance(confidence, labels != self.data.labels.classes[rows], max_error)
+
+    def _renamed(
+        self,
+        providers: Iterable[str] | None,
+        classes: Iterable[str] | None,
+        prices: ArrayLike | None = None,
+    ) -> "Fit":
+        """Return the same fit under other names and prices, where any are given."""
+        panel, renamed = self.data.panel, copy.copy(self)
+        panel = replace(panel, names=read_names(providers, panel.names, "providers"))
+        if prices is not None:
+            panel = replace(panel, prices=read_amounts(prices, len(panel.names), "prices"))
+        names = read_names(classes, self.data.classes, "classes")
+        renamed.data = replace(self.data, panel=panel, classes=names)
+        return renamed

@@ -1,0 +1,111 @@
+"""Fit a recording or a journal for a report, under the settings that it stored."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from aggregator._errors import InputError
+from aggregator.config.learning import LearningSettings
+from aggregator.config.task import UNNAMED, Task
+from aggregator.ensemble.answers import GAP
+from aggregator.ensemble.table import AnswerTable
+from aggregator.fit.fit import Fit, fit
+from aggregator.job.description import JobDescription
+from aggregator.job.rows import Rows
+from aggregator.job.stored import StoredJob
+from aggregator.storage.dataset import dataset_of
+from aggregator.storage.items import ItemColumns
+from aggregator.storage.reader import check_question, open_recording, recording_of
+from aggregator.storage.recording import Recording
+
+MOST_CELLS = 100_000_000
+_WITHOUT_FEATURES = "A journal holds no features, so the figures for {} leave them out."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """What one question's report is about."""
+
+    recording: Recording | None
+    """How the calls went. A service that records nothing has only its fit."""
+    fit: Fit | None
+    """None if nothing was answered."""
+    is_job: bool = False
+    of_job: Fit | None = None
+    """The fit behind the job's output, if a flag has asked for another method."""
+    caveats: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_recording(cls, recording: Recording, **flags: Any) -> "Subject":
+        """For one that stored no settings."""
+        given = {name: value for name, value in flags.items() if value is not None}
+        settings = LearningSettings(**given, ordinal=recording.ordinal)
+        has_answers = _has_answers(recording)
+        return cls(
+            recording=recording, fit=fit(dataset_of(recording), settings) if has_answers else None
+        )
+
+
+@contextmanager
+def open_subjects(
+    path: Path,
+    question: str | None = None,
+    *,
+    methods: list[str] | None = None,
+    max_error: float | None = None,
+    described: Task | None = None,
+) -> Iterator[tuple[Task, Iterator[Subject]]]:
+    """Yield the task, and each question's subject in turn, or only that of the one named.
+
+    The stored method decides if it is among `methods`, and otherwise the first of those does.
+    """
+    with open_recording(path) as store:
+        if isinstance(store, Recording):
+            check_question(question, [UNNAMED], path)
+            method = methods[0] if methods else None
+            subject = Subject.of_recording(store, method=method, max_error=max_error)
+            yield Task.of(store.classes), iter([subject])
+            return
+        stored = StoredJob(store, JobDescription.read(path))
+        task, items = stored.task(described, max_error=max_error), store.items.current()
+        rows = stored.rows(task, items.ids, items.identities)
+        if question is not None:
+            check_question(question, list(task.by_name), path)
+            task, rows = Task.of(task.by_name[question].classes), {UNNAMED: rows[question]}
+        yield task, (_subject(stored, each, items, methods) for each in rows.values())
+
+
+def _subject(
+    stored: StoredJob, rows: Rows, items: ItemColumns, methods: list[str] | None
+) -> Subject:
+    recording, is_job = recording_of(rows.stored, items), stored.store.is_journal
+    if not _has_answers(recording):
+        return Subject(recording=recording, fit=None)
+    # Each method reads the answers again, and that is far quicker in memory.
+    answers = recording.answers
+    if tuple(rows.providers) != recording.providers:
+        answers = answers[:, [recording.providers.index(name) for name in rows.providers]]
+    rows = replace(rows, held_answers=AnswerTable(answers, len(recording.classes)))
+    own, caveats = rows.fit(), stored.caveats({rows.question.name: rows})
+    if not methods or own.settings.method in methods:
+        return Subject(recording=recording, fit=own, is_job=is_job, caveats=caveats)
+    settings = LearningSettings(**dict(own.settings) | {"method": methods[0]})
+    if own.data.predictions is not None:
+        caveats.append(_WITHOUT_FEATURES.format(methods[0]))
+    other = fit(replace(own.data, predictions=None), settings)
+    return Subject(recording=recording, fit=other, of_job=own if is_job else None, caveats=caveats)
+
+
+def _has_answers(recording: Recording) -> bool:
+    """Refuse a small file of votes that names enough classes or providers to exhaust memory."""
+    (n, m), k = recording.votes.shape, len(recording.classes)
+    if not (recording.votes != GAP).any():
+        return False
+    if k * max(n, m * m, m * k) > MOST_CELLS:
+        raise InputError(
+            f"{n} items, {m} providers and {k} classes are too many to evaluate at once; "
+            "see the limits in docs/reference/formats.md"
+        )
+    return True

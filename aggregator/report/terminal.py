@@ -1,0 +1,208 @@
+"""A `Report` as text for a terminal, or as JSON."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from aggregator._display import as_json, printable
+from aggregator.report.data import Report
+from aggregator.report.frugal import FrugalReport
+from aggregator.routing.planner import WARM_UP
+
+_ROOM_FOR_NAMES = 10
+
+
+def report_as_json(report: Report) -> dict[str, Any]:
+    figures = {"method": report.method, "weights": report.weights, "audit": as_json(report.audit)}
+    if report.questions:
+        return {"questions": {n: report_as_json(x) for n, x in report.questions.items()}, **figures}
+    content = {
+        "items": report.items,
+        "labelled": report.labelled + report.not_random,
+        "labelled_at_random": report.labelled,
+        "unanswered": report.unanswered,
+        "local": report.local or None,
+        "providers": list(report.weights),
+        "classes": list(report.classes),
+        **figures,
+        "methods": as_json(report.methods),
+        "by_provider": as_json(report.by_provider),
+        "frugal": as_json(report.frugal),
+    }
+    return {key: value for key, value in content.items() if value is not None}
+
+
+def show_report(report: Report, console: Console) -> None:
+    for name, own in report.questions.items():
+        console.print(printable(f"Question {name!r}"))
+        show_report(own, console)
+        console.print()
+    if report.questions:
+        _show_audits(report, "All the questions", console)
+        return
+    _show_counts(report, console)
+    _show_audits(report, "\nAudit", console)
+    _show_comparison(report, console)
+    if report.frugal:
+        _show_replay(report.frugal, console)
+
+
+def _show_audits(report: Report, title: str, console: Console) -> None:
+    what = f"{title} of {report.method}" if report.classes else title
+    if report.is_as_served:
+        what += ", as served"
+    elif report.n_taught:
+        what += ", taught by the true labels"
+    if report.job_method:
+        own = f"{title}: the job's own labels, by {report.job_method}\n{report.job_audit}"
+        console.print(own, soft_wrap=True)
+        what = f"\nWhat {report.method} would give instead"
+    console.print(f"{what}\n{report.audit}", soft_wrap=True)
+
+
+def _show_replay(replay: FrugalReport, console: Console) -> None:
+    rows = {"calls": [_percent(replay.share_of_calls), _percent(1)]}
+    if replay.cost is not None:
+        rows["cost"] = [f"{cost:,.4f}" for cost in (replay.cost, replay.cost_asking_all)]
+    if replay.accuracy is not None:
+        rows["accuracy"] = [_percent(replay.accuracy), _percent(replay.accuracy_asking_all)]
+    rows["labels changed"] = [_percent(replay.change_rate), ""]
+    title = f"Frugal mode, with {replay.method}"
+    console.print()
+    console.print(_table(title, [f"frugal = {replay.allowed_change_rate:g}", "asking all"], rows))
+    n_first = min(WARM_UP, replay.items)
+    console.print(f"The first {n_first} of these {replay.items:,} items went to everyone.")
+
+
+def _show_counts(report: Report, console: Console) -> None:
+    n_labels = report.labelled + report.not_random
+    truth = f"{n_labels:,} with a true label" if n_labels else "no true labels"
+    console.print(
+        f"{report.items:,} items, {len(report.weights)} providers, "
+        f"{len(report.classes)} classes; {truth}."
+    )
+    if report.unanswered:
+        console.print(f"No provider answered {report.unanswered:,} of the items.")
+    if report.local:
+        console.print(
+            f"The local model answered {report.local:,} items. The audit covers them, but "
+            "the count of true labels and the tables describe only the other items, "
+            "which are mostly harder."
+        )
+    if report.not_random:
+        console.print(f"{report.not_random:,} labels were not chosen at random, and score nothing.")
+
+
+def _show_comparison(report: Report, console: Console) -> None:
+    console.print("\nThe tables show what each method would give from the answers alone.")
+    for table in (_scored if report.labelled else _unscored)(report):
+        # Too narrow a terminal must wrap the lines, or rich would cut the figures.
+        headings = sum(max(len(str(column.header)), len("100.0%")) + 1 for column in table.columns)
+        console.width = max(console.width, headings + _ROOM_FOR_NAMES)
+        console.print()
+        console.print(table)
+    for name, each in report.methods.items():
+        if each.fallback:
+            console.print(printable(f"{name} fell back to averaging: {each.fallback}"))
+    if not report.labelled:
+        console.print("\nAgreement is not accuracy: providers can be wrong together.")
+
+
+def _scored(report: Report) -> Iterable[Table]:
+    yield _table(
+        "Methods",
+        ["accuracy", "balanced accuracy", "calibration error"],
+        {
+            name: [
+                _percent(r.accuracy),
+                _percent(r.balanced_accuracy),
+                f"{r.calibration_error:.3f}",
+            ]
+            for name, r in report.methods.items()
+        },
+    )
+    yield _table(
+        "Providers, each on the items it answered",
+        ["answered", "accuracy", "balanced accuracy"],
+        {
+            name: map(_percent, [r.answered, r.accuracy, r.balanced_accuracy])
+            for name, r in report.by_provider.items()
+        },
+    )
+    name, first = report.method, report.methods[report.method]
+    if first.mean_absolute_error is not None:
+        rows = {f"method {name}": each for name, each in report.methods.items()}
+        yield _table(
+            "Grades",
+            ["mean absolute error", "rank correlation"],
+            {
+                name: [_number(each.mean_absolute_error), _number(each.rank_correlation)]
+                for name, each in (rows | report.by_provider).items()
+            },
+        )
+    kinds = first.precision, first.recall, first.f1
+    yield _table(
+        f"Classes, with {name}",
+        ["precision", "recall", "F1"],
+        {label: [_percent(kind[label]) for kind in kinds] for label in report.classes},
+    )
+    yield _weights(report)
+
+
+def _unscored(report: Report) -> Iterable[Table]:
+    methods = report.methods
+    if len(methods) > 1:
+        yield _table(
+            "Agreement between methods",
+            list(methods),
+            {
+                name: [_percent(each.agreement_with_methods.get(other)) for other in methods]
+                for name, each in methods.items()
+            },
+        )
+    yield _table(
+        "Agreement with each provider",
+        list(methods),
+        {
+            name: [_percent(each.agreement_with_providers[name]) for each in methods.values()]
+            for name in report.weights
+        },
+    )
+    yield _weights(report)
+
+
+def _weights(report: Report) -> Table:
+    return _table(
+        "Weights",
+        list(report.methods),
+        {
+            name: [f"{each.weights[name]:.3f}" for each in report.methods.values()]
+            for name in report.weights
+        },
+    )
+
+
+def _table(title: str, headings: Sequence[str], rows: Mapping[str, Iterable[str]]) -> Table:
+    figures = [Column(heading, justify="right", no_wrap=True) for heading in headings]
+    table = Table(
+        Column("", overflow="fold"),
+        *figures,
+        title=title,
+        title_justify="left",
+        min_width=len(title),
+        box=None,
+        padding=(0, 1, 0, 0),
+    )
+    for name, cells in rows.items():
+        table.add_row(printable(name), *cells)
+    return table
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _number(figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:.3f}"
