@@ -19,7 +19,7 @@ Vectors = Mapping[str, Floats]
 """One item's answers, by provider."""
 
 
-class _Entry(NamedTuple):
+class _HeldItem(NamedTuple):
     """An item that is not in the window, with its answers as (providers, K)."""
 
     providers: Sequence[str]
@@ -55,8 +55,8 @@ def stream_dataset(
 
     heard = {*names, LOCAL_MODEL}
     labelled = [label for label in state.labels if not heard.isdisjoint(label.providers)]
-    entries = [_Entry(list(item), np.array(list(item.values()))) for item in latest]
-    entries += [_Entry(label.providers, label.vectors) for label in labelled]
+    entries = [_HeldItem(list(item), np.array(list(item.values()))) for item in latest]
+    entries += [_HeldItem(label.providers, label.vectors) for label in labelled]
     source = _StreamAnswers(window, entries, names)
     rows, first_label = np.arange(source.n_items), len(window) + len(latest)
     is_selective = (rows >= len(window)) & (rows < first_label)
@@ -112,7 +112,7 @@ class _StreamAnswers(AnswerSource):
     """The window's rows, and after them the entries, which are spread out only as they are read."""
 
     def __init__(
-        self, window: NDArray[np.float32], entries: list[_Entry], names: list[str]
+        self, window: NDArray[np.float32], entries: list[_HeldItem], names: list[str]
     ) -> None:
         self._window, self._entries = window, entries
         self._columns = {name: j for j, name in enumerate(names)}

@@ -14,7 +14,7 @@ from aggregator.local.regression import Features
 
 
 @dataclass(frozen=True)
-class Sample:
+class EncodedRows:
     rows: Ints
     """They are in the file's order."""
     features: Features

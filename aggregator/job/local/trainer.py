@@ -16,7 +16,7 @@ from aggregator.ensemble.answers import GAP, Ints
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.local.items import DistinctItems, RowSender
 from aggregator.job.local.journal import LocalJournal
-from aggregator.job.local.sample import Sample
+from aggregator.job.local.sample import EncodedRows
 from aggregator.job.rows import Rows
 from aggregator.local import policy
 from aggregator.local.file import ModelFile
@@ -29,7 +29,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 class TrainedModel(NamedTuple):
     model: LocalModel
-    sample: Sample
+    sample: EncodedRows
     guesses: Guesses
     """For the sample's rows, each made without that row."""
 
@@ -128,14 +128,14 @@ class Trainer:
         self._save(trained.model, saved)
         return trained
 
-    async def _draw_sample(self, checks: Ints) -> Sample | None:
+    async def _draw_sample(self, checks: Ints) -> EncodedRows | None:
         """Encode the random rows, some others to pick from, the labelled ones and `checks`."""
         order, random = self._items.order, self._random_rows(FEWEST_EXAMPLES)
         fair = np.append(random[:_MOST_RANDOM], order[len(random) :][:_MOST_TO_PICK_FROM])
         has_label = (np.array(_truths(self._read_rows())) != GAP).any(axis=0)
         has_label = self._items.with_repeats(np.flatnonzero(has_label))
         labelled = order[has_label[order]][:MOST_LABELLED]
-        return await Sample.encode(self._encoder, fair, np.append(labelled, checks))
+        return await EncodedRows.encode(self._encoder, fair, np.append(labelled, checks))
 
     async def _still_holds(self, saved: TrainedModel, sender: RowSender) -> bool:
         """Send the random rows and the doubtful ones, and see if they are as the model expects."""
@@ -152,7 +152,7 @@ class Trainer:
         return policy.has_drifted(model, guesses, self._examples(sample), places)
 
     async def _train_in_rounds(
-        self, sample: Sample, saved: LocalModel | None, sender: RowSender | None
+        self, sample: EncodedRows, saved: LocalModel | None, sender: RowSender | None
     ) -> TrainedModel | None:
         while True:
             examples = self._examples(sample)
@@ -177,7 +177,7 @@ class Trainer:
         is_wanted = self._items.with_repeats(rows) & ~self._journal.is_local
         await self._items.send(sender, is_wanted, is_random=is_random)
 
-    def _examples(self, sample: Sample) -> Examples:
+    def _examples(self, sample: EncodedRows) -> Examples:
         return sample.examples(self._read_rows(), uses_features=self._uses_features)
 
     def _random_rows(self, fewest: int) -> Ints:
