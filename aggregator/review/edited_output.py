@@ -52,6 +52,8 @@ def import_corrections(
         items = replace(request, reading=ReadOptions(request.reading.columns))
     with open_table(path, reading) as edited, open_project(items) as project:
         task = task_with_old_names(project.store)
+        for number, row in enumerate(edited.rows(with_items=False), 1):
+            row.check_cells(f"data row {number} of {path}")
         given = read_given_labels(edited, task)
         if len(given) < len(task.questions):
             raise InputError(

@@ -31,7 +31,7 @@ from aggregator.review.importing import (
 from aggregator.review.project import Project
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
-from aggregator.tables import Problem, ReadOptions, open_table
+from aggregator.tables import ReadOptions, open_table
 from aggregator.tables.delimited import write_delimited
 from aggregator.tables.label_columns import columns_of_labels
 from aggregator.tables.names import fold, matches
@@ -128,8 +128,7 @@ def _read_sheet(store: AnswerStore, path: Path, reading: ReadOptions) -> FileLab
             review_id = fold(str(row.cells[id_place] or ""))
             found = _ID.fullmatch(review_id)
             place = f"row {number} of {path}{f' ({review_id})' if found else ''}"
-            if row.problem is Problem.TOO_WIDE:
-                raise InputError(f"in {place}, {row.problem}")
+            row.check_cells(place)
             own = {
                 each.question: store.task.by_name[each.question].classes[k]
                 for each, position in readers

@@ -41,6 +41,11 @@ class Row(NamedTuple):
     item: Any
     problem: Problem | None
 
+    def check_cells(self, place: str) -> None:
+        """Refuse a row that could not be divided into its columns, since a label may be lost."""
+        if self.problem in (Problem.TOO_WIDE, Problem.NOT_JSON, Problem.NOT_AN_OBJECT):
+            raise InputError(f"in {place}, {self.problem}")
+
     def __repr__(self) -> str:
         return f"Row(problem={self.problem!r})"
 

@@ -230,3 +230,14 @@ def test_a_sheet_in_another_encoding_loses_no_label(run, exported, take_in, enco
 
     _, printed = run("review", "out.csv", "--import", "todo.edited.csv", "--encoding", encoding)
     assert "100 are new" in printed
+
+
+@pytest.mark.parametrize("is_sheet", [True, False])
+def test_a_broken_line_of_json_loses_no_label(run, exported, is_sheet):
+    rows = filled(exported) if is_sheet else [row | {"label": "c0"} for row in read_output()]
+    lines = [json.dumps(row) for row in rows]
+    lines[-1] += ","
+    Path("done.jsonl").write_text("\n".join(lines))
+    code, printed = run("review", "out.csv", "--import", "done.jsonl")
+    assert code != 0
+    assert "the line is not valid JSON" in printed

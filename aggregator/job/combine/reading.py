@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from aggregator._errors import InputError
 from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Task, yes_or_no_questions
 from aggregator.ensemble.answers import Ints
 from aggregator.job.description import AnswerOptions
-from aggregator.tables import Problem, ReadOptions, Table, open_table
+from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.answers.columns import ArgumentNames, Columns
 from aggregator.tables.answers.multi_label import read_multi_label
 from aggregator.tables.answers.reader import TableAnswers, check_order, read_table
@@ -43,8 +42,8 @@ def read_columns(table: Table) -> Columns:
     cells: list[list[Any]] = [[] for _ in table.columns]
     texts: dict[str, str] = {}
     for number, row in enumerate(table.rows(with_items=False), 1):
-        if row.problem in (Problem.TOO_WIDE, Problem.NOT_JSON, Problem.NOT_AN_OBJECT):
-            raise InputError(f"in data row {number}, {row.problem}")
+        if row.problem:
+            row.check_cells(f"data row {number}")
         for column, cell in zip(cells, row.cells, strict=True):
             if type(cell) is str and cell not in texts:
                 texts[cell] = unescaped(cell)
