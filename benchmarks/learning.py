@@ -203,7 +203,7 @@ def drift(_):
 
 def constants(cases):
     """Choose `refined`'s constants without one family, and score them on that family."""
-    grid = {"SML_SAY": (3, 5, 8), "RIDGE": (0.5, 1, 2), "SHRINKAGE": (0.1, 0.3)}
+    grid = {"SML_WEIGHT": (3, 5, 8), "RIDGE": (0.5, 1, 2), "SHRINKAGE": (0.1, 0.3)}
     figures = {}
     for values in itertools.product(*grid.values()):
         with patch.multiple(refinement, **dict(zip(grid, values, strict=True))):

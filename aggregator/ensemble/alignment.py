@@ -21,7 +21,7 @@ from aggregator.ensemble.near_copies import group_weights_of
 PSEUDO_ITEMS, USUAL_LOADING = 10.0, 0.5
 # Added to each judge's noise, since judges who share their mistakes look more exact than they are.
 NOISE_FLOOR = 0.2
-# A judge with this loading has a full say in the common scale.
+# A judge with this loading has its full weight in the common scale.
 SOUND_LOADING = 0.3
 # Hampel's rule for an outlier, in median absolute deviations.
 FARTHEST = 5.2
@@ -90,8 +90,10 @@ def fit_alignment(counts: PairCounts, groups: Ints) -> Alignment | None:
         as_given = np.where(slopes < 0, 1 - beside.own_mean, beside.own_mean)
         means = (means + trust * beside.their_mean + (1 - trust) * as_given) / 2
         # A precise judge may still be biased, so all sound judges count equally towards the scale.
-        say = group_weights * trust * np.minimum(np.abs(loadings) / SOUND_LOADING, 1) ** 2 + _TINY
-        intercepts, slopes = _on_usual_scale(means - slopes * beside.own_mean, slopes, say)
+        influence = (
+            group_weights * trust * np.minimum(np.abs(loadings) / SOUND_LOADING, 1) ** 2 + _TINY
+        )
+        intercepts, slopes = _on_usual_scale(means - slopes * beside.own_mean, slopes, influence)
         loadings = np.copysign(loadings, slopes)
     if (beside.correlation * np.sign(slopes) * np.sqrt(pairs.n_items)).max() < _LEAST_EVIDENCE:
         return None
@@ -99,15 +101,15 @@ def fit_alignment(counts: PairCounts, groups: Ints) -> Alignment | None:
     return Alignment(intercepts, slopes, weights / weights.sum())
 
 
-def _on_usual_scale(intercepts: Floats, slopes: Floats, say: Floats) -> tuple[Floats, Floats]:
+def _on_usual_scale(intercepts: Floats, slopes: Floats, influence: Floats) -> tuple[Floats, Floats]:
     """Agreement fixes the lines only relative to each other. Adopt the average judge's scale."""
-    if say @ np.sign(slopes) < 0:
+    if influence @ np.sign(slopes) < 0:
         intercepts, slopes = 1 - intercepts, -slopes
     # A judge's level, read forwards, is offset + spread · the common level.
     spreads = 1 / np.abs(slopes)
     offsets = (slopes < 0) - intercepts * spreads
     # Where each puts the middle of the scale doesn't depend on which end is called the first.
-    middle, spread = _usual(offsets + spreads / 2, say), _usual(spreads, say)
+    middle, spread = _usual(offsets + spreads / 2, influence), _usual(spreads, influence)
     return middle + spread * (intercepts - 0.5), spread * slopes
 
 

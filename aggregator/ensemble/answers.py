@@ -124,9 +124,9 @@ class Answers:
     def _completed(self, weights: Floats, covers: Bools) -> "Answers":
         """Let the providers that know a class say how much of it the other answers lack."""
         # The floor lets a provider with no weight yet speak for a class that only it knows.
-        say = (weights + 1e-9) * self.answered
-        known = say @ covers
-        consensus = self.weighted_sum(say) / np.where(known > 0, known, 1)
+        present = (weights + 1e-9) * self.answered
+        known = present @ covers
+        consensus = self.weighted_sum(present) / np.where(known > 0, known, 1)
         outside = consensus[:, None] * ~covers * self.answered[..., None]
         mass = outside.sum(axis=2, keepdims=True)
         whole = self.dense() * np.maximum(1 - mass, 0) + outside / np.maximum(mass, 1)

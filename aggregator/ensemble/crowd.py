@@ -89,11 +89,11 @@ class Crowd:
         """`matrix` is as `SparseAnswers.matrix` returns it."""
         from scipy.sparse import identity, kron
 
-        say, k = self.answer_weights[workers], matrix.shape[1] // len(workers)
+        weights, k = self.answer_weights[workers], matrix.shape[1] // len(workers)
         if self.log_tables is None:
-            scores = (matrix @ kron(say[:, None], identity(k), format="csr")).toarray()
+            scores = (matrix @ kron(weights[:, None], identity(k), format="csr")).toarray()
         else:
-            scores = matrix @ (self.log_tables[workers] * say[:, None, None]).reshape(-1, k)
+            scores = matrix @ (self.log_tables[workers] * weights[:, None, None]).reshape(-1, k)
         if self.log_prior is not None:
             return softmax(scores + self.log_prior)
         shares: Floats = scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-300)
@@ -101,17 +101,19 @@ class Crowd:
 
 
 def fit_crowd(answers: SparseAnswers, method: Method, families: Ints) -> Crowd:
-    """Workers that have the same number in `families` share one worker's say."""
-    say = np.append(group_weights_of(families), 1)
-    crowd = Crowd(answer_weights=say, skills=say, takes_votes=method.name == "vote")
+    """Workers that have the same number in `families` share one worker's weight."""
+    group_weights = np.append(group_weights_of(families), 1)
+    crowd = Crowd(
+        answer_weights=group_weights, skills=group_weights, takes_votes=method.name == "vote"
+    )
     if not method.learns:
         return crowd
     matrix, workers = answers.matrix()[answers.is_answered], np.arange(answers.n_providers)
     for _ in range(_ACCURACY_ROUNDS):
-        crowd = _with_accuracies(matrix, crowd.beliefs(matrix, workers), say)
-    if len(say) * answers.n_classes**2 <= _MOST_TABLE_CELLS:
+        crowd = _with_accuracies(matrix, crowd.beliefs(matrix, workers), group_weights)
+    if len(group_weights) * answers.n_classes**2 <= _MOST_TABLE_CELLS:
         for _ in range(_TABLE_ROUNDS):
-            crowd = _with_tables(matrix, crowd.beliefs(matrix, workers), say)
+            crowd = _with_tables(matrix, crowd.beliefs(matrix, workers), group_weights)
     return crowd
 
 
@@ -120,19 +122,19 @@ def method_after_pooling(method: Method) -> Method:
     return find_method("sml" if method.learns else "average", ordinal=method.ordinal)
 
 
-def _with_accuracies(matrix: Any, beliefs: Floats, say: Floats) -> Crowd:
+def _with_accuracies(matrix: Any, beliefs: Floats, group_weights: Floats) -> Crowd:
     entries, k = matrix.tocoo(), beliefs.shape[1]
     workers, classes = np.divmod(entries.col, k)
-    hits = np.bincount(workers, entries.data * beliefs[entries.row, classes], len(say))
-    odds = _odds(hits, np.bincount(workers, entries.data, len(say)))
+    hits = np.bincount(workers, entries.data * beliefs[entries.row, classes], len(group_weights))
+    odds = _odds(hits, np.bincount(workers, entries.data, len(group_weights)))
     return Crowd(
-        answer_weights=say * np.log(odds * (k - 1)),
-        skills=say * _skills(odds, k),
+        answer_weights=group_weights * np.log(odds * (k - 1)),
+        skills=group_weights * _skills(odds, k),
         log_prior=np.log(beliefs.sum(axis=0) + 1),
     )
 
 
-def _with_tables(matrix: Any, beliefs: Floats, say: Floats) -> Crowd:
+def _with_tables(matrix: Any, beliefs: Floats, group_weights: Floats) -> Crowd:
     k = beliefs.shape[1]
     counts = np.pad((matrix.T @ beliefs).reshape(-1, k, k), [(0, 1), (0, 0), (0, 0)])
     odds = _odds(counts.trace(axis1=1, axis2=2), counts.sum(axis=(1, 2)))
@@ -141,8 +143,8 @@ def _with_tables(matrix: Any, beliefs: Floats, say: Floats) -> Crowd:
     implied = usual * (1 + np.eye(k) * (odds / odds[-1] - 1)[:, None, None])
     tables = counts + _PSEUDO_ANSWERS * implied / implied.sum(axis=1, keepdims=True)
     return Crowd(
-        answer_weights=say,
-        skills=say * _skills(odds, k),
+        answer_weights=group_weights,
+        skills=group_weights * _skills(odds, k),
         log_prior=np.log(beliefs.sum(axis=0) + 1),
         log_tables=np.log(tables / tables.sum(axis=1, keepdims=True)),
     )

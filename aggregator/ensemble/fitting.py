@@ -33,7 +33,7 @@ def fit_model(method: Method, data: FitData) -> Model:
         data = replace(data, labelled=replace(data.labelled, is_random=none))
     if graph := data.graph:
         decided = method.predict(model, graph.references, data.covers)[0]
-        model = replace(model, neighbours=fit_neighbours(graph, decided, method.topped))
+        model = replace(model, neighbours=fit_neighbours(graph, decided, method.with_label_on_top))
     model = replace(model, class_biases=_class_biases(method, model, data))
     if is_learning and (correction := _correction(method, model, data)):
         model = replace(model, correction=correction, fallback=None)
@@ -55,7 +55,7 @@ def labels_are_not_random(method: Method, model: Model, data: FitData) -> bool:
         return False
     sample = data.sample.answers
     decided, usual = (
-        method.topped(method.predict(model, each, data.covers)[0])
+        method.with_label_on_top(method.predict(model, each, data.covers)[0])
         for each in (said.answers, sample)
     )
     return cannot_be_random(said, decided, sample, usual, ordinal=method.ordinal)
@@ -77,7 +77,7 @@ def _class_biases(method: Method, model: Model, data: FitData) -> Floats | None:
 def _correction(method: Method, model: Model, data: FitData) -> Correction | None:
     labelled, is_random, sample = data.labelled, data.labelled.is_random, data.sample.answers
     free, usual = (method.predict(model, x, data.covers)[0] for x in (labelled.answers, sample))
-    free_top, usual_top = method.topped(free), method.topped(usual)
+    free_top, usual_top = method.with_label_on_top(free), method.with_label_on_top(usual)
     most = min(most_to_fit(*data.covers.shape), _MOST_PRESUMED)
 
     def fit(importance: Floats, presumed: Ints, weights: Floats, decided: Floats) -> Correction:
@@ -85,7 +85,9 @@ def _correction(method: Method, model: Model, data: FitData) -> Correction | Non
         real = np.flatnonzero(importance)
         fitted = fit_correction(
             _joined(labelled.answers.of_items(real), sample.of_items(presumed)),
-            np.concatenate([labelled.truth[real], method.topped(decided[presumed]).argmax(axis=1)]),
+            np.concatenate(
+                [labelled.truth[real], method.with_label_on_top(decided[presumed]).argmax(axis=1)]
+            ),
             np.concatenate([free[real], usual[presumed]]),
             np.concatenate([importance[real], weights]),
             n_real=len(real),
@@ -102,7 +104,9 @@ def _correction(method: Method, model: Model, data: FitData) -> Correction | Non
         )
         if is_random.all():
             return first
-        importance = importance_of(labelled, method.topped(first.apply(labelled.answers, free)))
+        importance = importance_of(
+            labelled, method.with_label_on_top(first.apply(labelled.answers, free))
+        )
         others = stand_ins(free_top[importance > 0], usual_top, most)
         return fit(importance, *others, first.apply(sample, usual))
     if not are_corrections(labelled.of_items(~is_random), free_top[~is_random]):

@@ -37,7 +37,7 @@ def median_class(probabilities: Floats) -> Ints:
     return medians
 
 
-def topped_by_median(probabilities: Floats) -> Floats:
+def with_median_on_top(probabilities: Floats) -> Floats:
     """Clip every other class to just below the median's probability."""
     medians = median_class(probabilities)[..., None]
     top = np.take_along_axis(probabilities, medians, axis=-1)

@@ -140,6 +140,6 @@ def _differ_at_random(sample: Answers, pair: Ints, kappa: Floats) -> bool:
 
 def _unanimity(votes: Ints, n_classes: int) -> Floats:
     has_voted = votes >= 0
-    say = has_voted / np.maximum(has_voted.sum(axis=1, keepdims=True), 1)
-    unanimity: Floats = (Answers(votes, None, n_classes).weighted_sum(say) ** 2).sum(axis=1)
+    shares = has_voted / np.maximum(has_voted.sum(axis=1, keepdims=True), 1)
+    unanimity: Floats = (Answers(votes, None, n_classes).weighted_sum(shares) ** 2).sum(axis=1)
     return unanimity

@@ -75,13 +75,18 @@ class Rule:
     ) -> Decisions:
         """Decide items that were not among those that the model was measured on."""
         probabilities, is_averaged = self.predict(answers)
+        threshold = self.thresholds(answers, lacks_weight, are_new=True)
+        return self.conclude(probabilities, threshold, is_averaged, has_no_label)
+
+    def thresholds(self, answers: Answers, lacks_weight: Bools | None, *, are_new: bool) -> Floats:
+        """Return the confidence below which each item needs review."""
         least = least_confidence(self.model.acceptance, self.review_below)
-        threshold = np.full(len(probabilities), least)
+        threshold = np.full(len(answers.votes), least)
         if lacks_weight is not None:
             threshold[lacks_weight] = ALWAYS_REVIEW
-        if self.model.acceptance is not None:
+        if are_new and self.model.acceptance is not None:
             threshold[self.model.is_unmeasured(answers)] = ALWAYS_REVIEW
-        return self.conclude(probabilities, threshold, is_averaged, has_no_label)
+        return threshold
 
     def conclude(
         self,

@@ -164,13 +164,11 @@ class Fit:
 
     def decide(self, rows: Ints, answers: Answers | None = None) -> Decisions:
         """Decide these rows. A caller that has already read their `answers` may pass them."""
-        data, review_below = self.data, self.settings.review_below
+        data, rule = self.data, replace(self.rule, model=self.model)
         answers = answers or self.evidence.answers.rows(rows)
         probabilities, is_averaged = self._predict(rows, answers)
-        threshold = np.full(len(rows), least_confidence(self._acceptance, review_below))
-        threshold[self.lacks_weight(rows, answers)] = ALWAYS_REVIEW
-        if self._acceptance is not None and self.roles.is_measured_elsewhere:
-            threshold[self.model.is_unmeasured(answers)] = ALWAYS_REVIEW
+        are_new = self._acceptance is not None and self.roles.is_measured_elsewhere
+        threshold = rule.thresholds(answers, self.lacks_weight(rows, answers), are_new=are_new)
         if data.local is not None:
             threshold[data.local.is_local[rows]] = self.local_threshold
             threshold[data.local.is_unsure[rows]] = ALWAYS_REVIEW
@@ -179,7 +177,7 @@ class Fit:
         probabilities[is_kept] = kept[is_kept, None] == np.arange(len(data.classes))
         threshold[is_kept] = 0
         has_no_label = ~(self.roles.has_label[rows] | is_kept)
-        return self.rule.conclude(probabilities, threshold, is_averaged, has_no_label)
+        return rule.conclude(probabilities, threshold, is_averaged, has_no_label)
 
     def predict(self, rows: Ints) -> Floats:
         """Return each row's probabilities as they would be if it had no true label."""
@@ -222,7 +220,7 @@ class Fit:
             self.evidence.answers.rows(rows),
             self.roles.taught_data.labelled.answers,
         )
-        decided = self.method.topped(self._predict(rows, candidates)[0])
+        decided = self.method.with_label_on_top(self._predict(rows, candidates)[0])
         return rows[most_worth_labelling(candidates, decided, known, count)]
 
     @property

@@ -24,6 +24,7 @@ from aggregator.ensemble.arguments import read_families
 from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.ensemble.crowd import is_too_large, needs_pooling
 from aggregator.ensemble.features.space import read_features
+from aggregator.ensemble.labels import LabelSet
 from aggregator.fit.dataset import Dataset, Labels, Panel
 from aggregator.fit.fit import Fit, fit
 from aggregator.frames.decisions import decide_by_state, result_columns
@@ -101,7 +102,7 @@ class TableFit:
     def _state(self) -> ModelState:
         # An item's id may be its text, so no ticket is made from it.
         tickets = [secrets.token_hex(8) for _ in self._fit.roles.taught]
-        return state_of(self._fit, taught_labels(self._fit, tickets, time.time()))
+        return state_of(self._fit, taught_labels(self._fit, tickets, time.time()), LabelSet())
 
     def __repr__(self) -> str:
         answers = self._table.answers

@@ -15,7 +15,7 @@ import numpy as np
 from aggregator._errors import InputError
 from aggregator.config.task import YES, YES_OR_NO, Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Ints, top_class
-from aggregator.ensemble.grades import topped_by_median
+from aggregator.ensemble.grades import with_median_on_top
 from aggregator.tables import Table
 from aggregator.tables.class_reader import is_missing
 from aggregator.tables.label_columns import ReadLabel, columns_of_labels
@@ -147,7 +147,7 @@ class _CorrectionFinder:
         shares, classes = np.array(numbers, float), np.array([*self._shares.values()])
         if self._is_multi_label:
             shares, classes = np.array([1 - shares[0], shares[0]]), np.arange(2)
-        topped = topped_by_median(shares) if self._is_ordinal else shares
+        topped = with_median_on_top(shares) if self._is_ordinal else shares
         if classes[top_class(topped).argmax()] == label:
             return _AS_WRITTEN
         if not (is_own := classes == label).any():

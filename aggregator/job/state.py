@@ -47,4 +47,4 @@ def _state(rows: Rows, fit: Fit, saved: LabelSet) -> ModelState:
     same = set(answer_hashes(label.vectors for label in ours)) - {b""}
     hashes = answer_hashes(label.vectors for label in others)
     kept = [label for label, each in zip(others, hashes, strict=True) if each not in same]
-    return state_of(fit, ours, kept)
+    return state_of(fit, ours, LabelSet(kept, saved.taken_back, saved.skipped))

@@ -200,7 +200,7 @@ class Engine:
 
     async def refit_if_due(self) -> None:
         for n, learner in enumerate(self.learners.values()):
-            if n and learner.online.is_due:  # Many small refits in a row would hold up the loop.
+            if n and learner.stream.is_due:  # Many small refits in a row would hold up the loop.
                 await asyncio.sleep(0)
             await learner.refit_if_due()
 

@@ -34,26 +34,26 @@ _COST_WORTH_A_THREAD = 1e7
 
 
 class Learner:
-    def __init__(self, online: Stream, on_drift: OnDrift | None, question: str = "") -> None:
+    def __init__(self, stream: Stream, on_drift: OnDrift | None, question: str = "") -> None:
         if on_drift is not None and (
             not callable(on_drift) or asyncio.iscoroutinefunction(on_drift)
         ):
             raise ConfigError("on_drift must be a plain function that takes a DriftAlert")
-        self.online, self.question = online, question
+        self.stream, self.question = stream, question
         self._on_drift = on_drift
         self._latest_items: deque[bytes] = deque(maxlen=100)
         self._local_threshold: tuple[object, float] = None, 0
         self._refitting: asyncio.Task[None] | None = None
 
     def weights(self) -> dict[str, float]:
-        self.online.refit_if_due()
-        return self.online.weights()
+        self.stream.refit_if_due()
+        return self.stream.weights()
 
     def learn_once(
         self, fingerprint: bytes, vectors: Vectors, cached: Collection[str] = ()
     ) -> list[DriftAlert]:
         """Learn whatever these answers add to what is known about their item."""
-        online, state = self.online, self.online.state
+        stream, state = self.stream, self.stream.state
         counted = set(state.seen.note(fingerprint, vectors))
         # One item that comes again and again, such as a health check, must not look like drift.
         is_frequent = fingerprint in self._latest_items
@@ -62,10 +62,10 @@ class Learner:
             return self.learn(vectors, counted)
         if cached or is_frequent or not vectors:
             return []
-        return self._announce(online.watch_repeat(vectors))
+        return self._announce(stream.watch_repeat(vectors))
 
     def learn(self, vectors: Vectors, counted: Collection[str] = ()) -> list[DriftAlert]:
-        return self._announce(self.online.learn(vectors, counted))
+        return self._announce(self.stream.learn(vectors, counted))
 
     def seed_weights(self, weights: Mapping[str, float], *, known_only: bool = False) -> None:
         if not isinstance(weights, Mapping):
@@ -73,17 +73,17 @@ class Learner:
                 f"weights must be {{provider: weight}}, not a {type(weights).__name__}"
             )
         if known_only:
-            weights = {name: x for name, x in weights.items() if self.online.knows([name])}
+            weights = {name: x for name, x in weights.items() if self.stream.knows([name])}
         names = check_names(list(weights), "providers")
-        self.online.seed(names, read_amounts(list(weights.values()), len(names), "seed weights"))
-        self.online.refit_if_due()
+        self.stream.seed(names, read_amounts(list(weights.values()), len(names), "seed weights"))
+        self.stream.refit_if_due()
 
     async def refit_if_due(self) -> None:
         """A large refit runs on a thread. Only its caller waits: others use the model as it is."""
-        if not self.online.is_due or self._is_refitting():
+        if not self.stream.is_due or self._is_refitting():
             return
-        if self.online.refit_cost() < _COST_WORTH_A_THREAD:
-            self.online.refit_if_due()
+        if self.stream.refit_cost() < _COST_WORTH_A_THREAD:
+            self.stream.refit_if_due()
         else:
             self._refitting = asyncio.create_task(self._refit_on_a_thread())
             await asyncio.shield(self._refitting)
@@ -96,31 +96,31 @@ class Learner:
         ticket: str | None,
         served: str | None = None,
     ) -> TrueLabel:
-        classes = self.online.state.classes
+        classes = self.stream.state.classes
         if not isinstance(label, str) or label not in classes:
             raise InputError(f"the true label is not a class; {suggest(label, classes)}")
         if not vectors:
             raise InputError("no provider answered this item, so its label teaches nothing")
         ticket = ticket or new_ticket()
         # A correction must stand even if the earlier label's clock was ahead of ours.
-        now = max(time.time(), self.online.state.labels.changed_at(ticket) + 1e-3)
-        self.online.enrol(vectors)
-        served = served_label(ticket, classes) or served or self.online.decide(vectors).label
+        now = max(time.time(), self.stream.state.labels.changed_at(ticket) + 1e-3)
+        self.stream.enrol(vectors)
+        served = served_label(ticket, classes) or served or self.stream.decide(vectors).label
         taught = TrueLabel.of(ticket, now, label, is_random, vectors)
-        self.online.teach(taught := replace(taught, served=served))
+        self.stream.teach(taught := replace(taught, served=served))
         return taught
 
     def suggest_labels(self, items: Sequence[Vectors], count: int) -> list[int]:
-        online, count = self.online, check_count(count, "count", MOST_CANDIDATES)
-        online.refit_if_due()
-        known = [{n: v for n, v in item.items() if online.knows([n])} for item in items]
+        stream, count = self.stream, check_count(count, "count", MOST_CANDIDATES)
+        stream.refit_if_due()
+        known = [{n: v for n, v in item.items() if stream.knows([n])} for item in items]
         positions = np.flatnonzero([bool(item) for item in known])
         if not len(positions):
             return []
         positions = np.sort(np.random.default_rng(0).permutation(positions)[:MOST_CANDIDATES])
-        candidates = online.as_answers([known[position] for position in positions])
-        taught = self.fit(with_window=False, slots=np.arange(len(online.state.providers)))
-        decided = online.method.topped(online.rule.predict(candidates)[0])
+        candidates = stream.as_answers([known[position] for position in positions])
+        taught = self.fit(with_window=False, slots=np.arange(len(stream.state.providers)))
+        decided = stream.method.with_label_on_top(stream.rule.predict(candidates)[0])
         picks = most_worth_labelling(
             candidates, decided, taught.roles.taught_data.labelled.answers, count
         )
@@ -129,12 +129,12 @@ class Learner:
 
     def fit(self, *, slots: Ints | None = None, **options: Any) -> Fit:
         """Fit afresh, by default among the active providers. `options` are for `stream_dataset`."""
-        state = self.online.state
+        state = self.stream.state
         slots = np.flatnonzero(state.active) if slots is None else slots
         return fit(stream_dataset(state, slots, **options), state.learning)
 
     def scorecard(self) -> Scorecard:
-        state, weights = self.online.state, self.weights()
+        state, weights = self.stream.state, self.weights()
         card = make_scorecard(self.fit(since_drift=True), np.array(list(weights.values())))
         alerts = {name: alert for name, alert in state.alerts.items() if name in weights}
         refusal = state.model.acceptance.problem if state.model.acceptance else None
@@ -146,14 +146,14 @@ class Learner:
 
     def decide_locally(self, probabilities: Floats, caveat: str | None, is_sure: bool) -> Decision:
         """Make a decision of the local model's probabilities."""
-        online, state = self.online, self.online.state
+        stream, state = self.stream, self.stream.state
         mark = state.labels, state.labels.revision, state.drifted_at
         if mark != self._local_threshold[0]:
             of_local_model = self.fit(slots=np.zeros(0, np.int64), with_window=False)
             self._local_threshold = mark, of_local_model.local_threshold
         threshold = np.array([self._local_threshold[1] if is_sure else ALWAYS_REVIEW])
-        decisions = online.rule.conclude(probabilities[None], threshold, np.zeros(1, bool))
-        return online.by_name(decisions, caveat)
+        decisions = stream.rule.conclude(probabilities[None], threshold, np.zeros(1, bool))
+        return stream.by_name(decisions, caveat)
 
     def audit(
         self,
@@ -168,17 +168,17 @@ class Learner:
 
     async def snapshot(self) -> "Learner":
         """Return a copy that a thread can work on, while the stream goes on."""
-        buffers = await asyncio.to_thread(self.online.make_buffers, with_items=True)
+        buffers = await asyncio.to_thread(self.stream.make_buffers, with_items=True)
         return Learner(
-            Stream(buffers.fill(self.online.state, with_items=True)), None, self.question
+            Stream(buffers.fill(self.stream.state, with_items=True)), None, self.question
         )
 
     def _announce(self, alerts: list[DriftAlert]) -> list[DriftAlert]:
         for alert in alerts:
             if self.question:
                 alert = replace(alert, question=self.question)
-                self.online.state.alerts[alert.provider] = alert
-            self.online.note_drift(time.time())
+                self.stream.state.alerts[alert.provider] = alert
+            self.stream.note_drift(time.time())
             _log.warning("Provider %s", alert)
             try:
                 if self._on_drift is not None:
@@ -192,5 +192,5 @@ class Learner:
         return task is not None and not task.done() and task.get_loop().is_running()
 
     async def _refit_on_a_thread(self) -> None:
-        refit = self.online.plan_refit(await asyncio.to_thread(self.online.make_buffers))
-        self.online.adopt(refit, await asyncio.to_thread(refit.run))
+        refit = self.stream.plan_refit(await asyncio.to_thread(self.stream.make_buffers))
+        self.stream.adopt(refit, await asyncio.to_thread(refit.run))

@@ -71,7 +71,7 @@ class OnlineEnsemble:
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of the classes."""
-        return self._online.state.classes
+        return self._stream.state.classes
 
     @property
     def weights(self) -> dict[str, float]:
@@ -80,22 +80,22 @@ class OnlineEnsemble:
 
     def update(self, answers: Mapping[str, Answer]) -> Decision:
         """Learn from this item, then decide it."""
-        online, vectors = self._online, self._check(answers)
-        online.refit_if_due()  # As `predict` would have, so that calling it changes nothing.
+        stream, vectors = self._stream, self._check(answers)
+        stream.refit_if_due()  # As `predict` would have, so that calling it changes nothing.
         # A gap introduces a new name, but only an answer brings a removed one back.
-        online.activate([name for name in answers if name in vectors or not online.knows([name])])
+        stream.activate([name for name in answers if name in vectors or not stream.knows([name])])
         self._learner.learn(vectors)
-        online.refit_if_due()
-        return online.decide(vectors)
+        stream.refit_if_due()
+        return stream.decide(vectors)
 
     def predict(self, answers: Mapping[str, Answer]) -> Decision:
         """Decide this item, and learn nothing from it. A provider that is new has no weight yet."""
-        online, vectors = self._online, self._check(answers)
-        if not online.knows(vectors):
-            online = copy.deepcopy(online)
-            online.enrol(vectors)
-        online.refit_if_due()
-        return online.decide(vectors)
+        stream, vectors = self._stream, self._check(answers)
+        if not stream.knows(vectors):
+            stream = copy.deepcopy(stream)
+            stream.enrol(vectors)
+        stream.refit_if_due()
+        return stream.decide(vectors)
 
     def teach(
         self,
@@ -108,9 +108,9 @@ class OnlineEnsemble:
         """Give an item's true label. It replaces any earlier label that had the same `id`."""
         ticket = None if id is None else f"id:{str(id)!a}"
         vectors = self._check(answers)
-        new = [name for name in vectors if not self._online.knows([name])]
+        new = [name for name in vectors if not self._stream.knows([name])]
         self._learner.teach(vectors, label, chosen_at_random, ticket)
-        self._online.activate(new)
+        self._stream.activate(new)
 
     def suggest_labels(self, items: Iterable[Mapping[str, Answer]], count: int = 20) -> list[int]:
         """Return the positions of the items most worth labelling, the most useful first."""
@@ -126,7 +126,7 @@ class OnlineEnsemble:
         if not isinstance(prices := {} if prices is None else prices, Mapping):
             raise InputError(f"prices must be {{provider: price}}, not a {type(prices).__name__}")
         for name in prices:
-            self._online.slot_of(name)
+            self._stream.slot_of(name)
         read_amounts(list(prices.values()), len(prices), "prices")
         return self._learner.audit(level, prices, as_served=False)
 
@@ -141,9 +141,9 @@ class OnlineEnsemble:
         known = self.classes if classes is None else check_classes(classes)
         for stranger in set(known) - set(self.classes):
             raise ConfigError(f"{stranger!r} is not a class; {suggest(stranger, self.classes)}")
-        self._online.activate([name])
-        self._online.describe(name, np.array([each in known for each in self.classes]), family)
-        self._online.refit_if_due()
+        self._stream.activate([name])
+        self._stream.describe(name, np.array([each in known for each in self.classes]), family)
+        self._stream.refit_if_due()
 
     def seed_weights(self, weights: Mapping[str, float]) -> None:
         """Give starting weights, as `{provider: weight}`. They fade as agreement is learnt."""
@@ -151,28 +151,28 @@ class OnlineEnsemble:
 
     def remove_provider(self, name: str) -> None:
         """Share this provider's weight among the others. Its history is kept for its return."""
-        self._online.deactivate(name)
-        self._online.refit_if_due()
+        self._stream.deactivate(name)
+        self._stream.refit_if_due()
 
     def reset_provider(self, name: str) -> None:
         """Forget what was learnt about one provider."""
-        self._online.reset(name)
-        self._online.refit_if_due()
+        self._stream.reset(name)
+        self._stream.refit_if_due()
 
     def merge(self, other: "OnlineEnsemble") -> None:
         """Add what `other` has learnt from other items. With `sml`, that equals seeing them."""
         if not isinstance(other, OnlineEnsemble) or other is self:
             raise InputError("merge takes another OnlineEnsemble")
-        if mismatch := self._online.named_counts().mismatch(other._online.named_counts()):  # noqa: SLF001
+        if mismatch := self._stream.named_counts().mismatch(other._stream.named_counts()):  # noqa: SLF001
             raise InputError(f"the other ensemble {mismatch}")
-        state = copy.deepcopy(other._online.state)  # noqa: SLF001
+        state = copy.deepcopy(other._stream.state)  # noqa: SLF001
         state.change_classes(self.classes, np.array([*map(self.classes.index, state.classes)]))
-        self._online.merge(Stream(state))
-        self._online.refit_if_due()
+        self._stream.merge(Stream(state))
+        self._stream.refit_if_due()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the state atomically. Only state for the same classes is ever overwritten."""
-        save_states({UNNAMED: self._online.state}, Path(path))
+        save_states({UNNAMED: self._stream.state}, Path(path))
 
     @classmethod
     def load(
@@ -200,16 +200,16 @@ class OnlineEnsemble:
         return ensemble
 
     def _start(self, state: ModelState, on_drift: OnDrift | None) -> None:
-        self._online = Stream(state)
-        self._learner = Learner(self._online, on_drift)
+        self._stream = Stream(state)
+        self._learner = Learner(self._stream, on_drift)
 
     def _check(self, answers: Mapping[str, Answer]) -> dict[str, Floats]:
-        online, vectors = self._online, read_answers(answers, self.classes)
+        stream, vectors = self._stream, read_answers(answers, self.classes)
         if not vectors:
             raise InputError("no provider answered this item, so there is nothing to go on")
-        covers = online.state.covers
+        covers = stream.state.covers
         for name in () if covers.all() else vectors:
-            if online.knows([name]) and vectors[name][~covers[online.slot_of(name)]].any():
+            if stream.knows([name]) and vectors[name][~covers[stream.slot_of(name)]].any():
                 raise InputError(
                     f"the answer from {name!r} gives a share to a class that add_provider "
                     "said it doesn't know"

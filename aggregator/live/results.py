@@ -23,10 +23,10 @@ class Verdict(NamedTuple):
 
 def decide(question: Question, fetched: FetchResult, learner: Learner) -> Verdict:
     if error := fetched.shortfall(question):
-        return Verdict(no_decision(learner.online.weights()), error)
+        return Verdict(no_decision(learner.stream.weights()), error)
     if fetched.local is None:
         lost, is_by_choice = fetched.lost, fetched.is_by_choice
-        return Verdict(learner.online.decide(fetched.vectors, lost, is_by_choice=is_by_choice))
+        return Verdict(learner.stream.decide(fetched.vectors, lost, is_by_choice=is_by_choice))
     caveat = _NOBODY_MAY_SEE if fetched.is_kept_from_everyone else None
     is_sure = fetched.encoded is not None and fetched.encoded.is_sure
     return Verdict(learner.decide_locally(fetched.local, caveat, is_sure))

@@ -111,7 +111,7 @@ def train(
 
 
 def labels_of(question: Question, probabilities: Floats) -> Ints:
-    return np.asarray(method_for(question.learning).topped(probabilities).argmax(axis=1))
+    return np.asarray(method_for(question.learning).with_label_on_top(probabilities).argmax(axis=1))
 
 
 def _calibrated(

@@ -215,10 +215,10 @@ class LocalStream:
 class _QuestionTargets:
     """A copy of one question's weights and true labels, to decide old items on any thread."""
 
-    def __init__(self, online: Stream, span: slice, keys: Collection[str]) -> None:
-        state, self._span = online.state, span
-        self._method, self._model, self._covers = online.method, state.model, state.covers.copy()
-        self._slots = {provider: online.slot_of(provider) for provider in online.weights()}
+    def __init__(self, stream: Stream, span: slice, keys: Collection[str]) -> None:
+        state, self._span = stream.state, span
+        self._method, self._model, self._covers = stream.method, state.model, state.covers.copy()
+        self._slots = {provider: stream.slot_of(provider) for provider in stream.weights()}
         self._labels = {
             key: state.classes.index(label.label)
             for label in state.labels

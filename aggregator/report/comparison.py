@@ -10,7 +10,7 @@ from aggregator._display import OPTIONAL
 from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints, top_class
 from aggregator.ensemble.class_scores import ByClass, class_scores
-from aggregator.ensemble.grades import grades_of, rank_correlation, topped_by_median
+from aggregator.ensemble.grades import grades_of, rank_correlation, with_median_on_top
 from aggregator.ensemble.sparse import as_sparse
 from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.agreement import ratio
@@ -168,11 +168,11 @@ def score(probabilities: Floats, truth: Ints | None, grades: Floats | None = Non
     """
     if truth is None or not (is_known := truth != GAP).any():
         return Scores()
-    topped = probabilities if grades is None else topped_by_median(probabilities)
-    is_top: Bools = top_class(topped)[is_known]
+    on_top = probabilities if grades is None else with_median_on_top(probabilities)
+    is_top: Bools = top_class(on_top)[is_known]
     classes = truth[is_known]
     credit = is_top[np.arange(len(classes)), classes] / is_top.sum(axis=1)
-    confidence = topped.max(axis=1)[is_known]
+    confidence = on_top.max(axis=1)[is_known]
     by_order = {}
     if grades is not None:
         given = grades[is_top.argmax(axis=1)]

@@ -91,11 +91,11 @@ def replay_frugally(
     )
 
 
-def _conclude(online: Stream, vectors: Vectors, *, learns: bool) -> Floats:
+def _conclude(stream: Stream, vectors: Vectors, *, learns: bool) -> Floats:
     if learns:
-        online.learn(vectors)
-    online.refit_if_due()
-    probabilities: Floats = online.method.topped(
-        online.rule.predict(online.as_answers([vectors]))[0]
+        stream.learn(vectors)
+    stream.refit_if_due()
+    probabilities: Floats = stream.method.with_label_on_top(
+        stream.rule.predict(stream.as_answers([vectors]))[0]
     )[0]
     return probabilities

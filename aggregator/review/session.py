@@ -192,7 +192,8 @@ class Session:
             return said
         holding: dict[str, list[str]] = {name: [] for name, *_ in said}
         for name, label, _, question in said:
-            holding[name] += [question] * (label == YES)
+            if label == YES:
+                holding[name].append(question)
         return [[name, ", ".join(held) or NO_CLASS, None, ""] for name, held in holding.items()]
 
     def _replan(self) -> None:

@@ -135,7 +135,7 @@ class Planner:
         return OpenQuestion(
             providers=set(actual),
             stops=stops,
-            decide=lambda parts: model.method.topped(
+            decide=lambda parts: model.method.with_label_on_top(
                 model.rule.predict(model.as_answers([parts]))[0]
             ),
             span=self._task.spans[question],
@@ -211,11 +211,11 @@ class Planner:
 class _Recent:
     """A copy of one question's latest answers, from the candidates in `columns`."""
 
-    def __init__(self, online: Stream, candidates: Sequence[Candidate], columns: Ints) -> None:
-        state, self.columns = online.state, columns
-        self._slots = np.array([online.slot_of(candidates[j].name) for j in columns])
+    def __init__(self, stream: Stream, candidates: Sequence[Candidate], columns: Ints) -> None:
+        state, self.columns = stream.state, columns
+        self._slots = np.array([stream.slot_of(candidates[j].name) for j in columns])
         self._cells = state.recent.contents(self._slots, _MOST_ITEMS)[0]
-        self._model, self._method, self._covers = state.model, online.method, state.covers.copy()
+        self._model, self._method, self._covers = state.model, stream.method, state.covers.copy()
 
     @cached_property
     def answers(self) -> Answers:
@@ -225,7 +225,9 @@ class _Recent:
         rows = np.zeros((len(answers.votes), *self._covers.shape))
         rows[:, self._slots] = answers.dense()
         everyone = Answers.of_probabilities(rows)
-        return self._method.topped(self._method.predict(self._model, everyone, self._covers)[0])
+        return self._method.with_label_on_top(
+            self._method.predict(self._model, everyone, self._covers)[0]
+        )
 
 
 def costs_of(candidates: Sequence[Candidate]) -> Floats:

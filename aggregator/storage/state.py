@@ -57,6 +57,8 @@ def save_states(states: Mapping[str, ModelState], path: Path, task: Task | None 
         if not states.keys() <= saved.keys():
             raise _learnt_for(path, f"{_describe(saved)}, not {_describe(states)}")
         for name, state in states.items():
+            if bool(saved[name].crowd) != bool(state.crowd):
+                raise _learnt_for(path, "a pooled crowd" if saved[name].crowd else "a stream")
             change_classes(saved[name], state.classes, None, path)
     _FORMAT.write(path, *_encode({**saved, **states}))
 

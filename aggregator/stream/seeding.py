@@ -1,6 +1,6 @@
 """Start a stream from what was learnt on answers that were all in hand."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -34,10 +34,8 @@ def taught_labels(fitted: Fit, tickets: Iterable[str], now: float) -> list[TrueL
     return labels
 
 
-def state_of(
-    fitted: Fit, labels: Sequence[TrueLabel], other_labels: Sequence[TrueLabel] = ()
-) -> ModelState:
-    """Return a state that decides as the fit does, unless there are `other_labels` to learn."""
+def state_of(fitted: Fit, labels: Iterable[TrueLabel], others: LabelSet) -> ModelState:
+    """Return a state that decides as the fit does, unless `others` has more labels to learn."""
     if fitted.data.features is not None:  # A state decides items that it has never seen.
         fitted = fit(replace(fitted.data, features=None), fitted.settings)
     evidence, classes = fitted.evidence, fitted.data.classes
@@ -50,10 +48,10 @@ def state_of(
     # The items may be sorted by class, and a stream keeps only its latest ones.
     for item in np.random.default_rng(0).permutation(data.sample.answers.dense()):
         stream.state.recent.add(item, n_items)
-    stream.replace_labels(LabelSet([*other_labels, *labels]))
+    stream.replace_labels(others.merged(LabelSet(labels)))
     # A refit sees fewer items than the fit did, and so decides a little differently.
     refit = stream.plan_refit()
-    stream.adopt(refit, refit.run() if other_labels else fitted.model)
+    stream.adopt(refit, refit.run() if others else fitted.model)
     if evidence.crowd is not None:
         stream.state.crowd, stream.state.workers = evidence.crowd, fitted.data.panel.names
     return stream.state

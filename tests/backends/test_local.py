@@ -35,7 +35,7 @@ def test_writers_add_up_however_their_saves_interleave(tmp_path, method):
         b.teach(result, "c1")
         a.teach(result, "c2")
     saved = OnlineEnsemble.load(path)
-    assert [label.label for label in saved._online.state.labels] == ["c0", "c2"]
+    assert [label.label for label in saved._stream.state.labels] == ["c0", "c2"]
     assert saved.scorecard().items == 300
     expected = combine(DATA.probabilities[:300], method).weights
     assert list(saved.weights.values()) == pytest.approx(expected, abs=1e-5)
@@ -64,7 +64,7 @@ def test_writers_that_forget_keep_the_counts_sound(tmp_path):
         for agg, row in zip([a, b] * 3, range(0, 600, 100), strict=True):
             feed(agg, range(row, row + 100))
             agg.save(path)
-    state = OnlineEnsemble.load(path)._online.state
+    state = OnlineEnsemble.load(path)._stream.state
     assert state.n_items == 600
     assert state.counts.both.min() > -1e-9
     assert 60 < state.counts.items < 110  # One stream settles at 50 / ln 2.

@@ -102,7 +102,7 @@ async def test_the_later_event_stands_in_any_order_of_merging(reviewer):
         merged.reset_provider("p3")
         for other in others:
             merged.merge(OnlineEnsemble.load(other))
-        assert [label.label for label in merged._online.state.labels] == ["c1"]
+        assert [label.label for label in merged._stream.state.labels] == ["c1"]
         assert counts(merged) == (1, 1)
 
 

@@ -96,10 +96,10 @@ def test_the_label_is_the_median_and_unanimity_stands(method):
 
 def test_topped_makes_the_median_the_largest():
     probabilities = np.array([[0.45, 0.1, 0.45], [0.5, 0, 0.5], [0, 0, 0]])
-    topped = method_for(LearningSettings(ordinal=True)).topped(probabilities)
-    assert topped.argmax(axis=1).tolist() == [1, 0, 0]
-    assert topped.max(axis=1).tolist() == [0.1, 0.5, 0]
-    assert method_for(LearningSettings()).topped(probabilities) is probabilities
+    on_top = method_for(LearningSettings(ordinal=True)).with_label_on_top(probabilities)
+    assert on_top.argmax(axis=1).tolist() == [1, 0, 0]
+    assert on_top.max(axis=1).tolist() == [0.1, 0.5, 0]
+    assert method_for(LearningSettings()).with_label_on_top(probabilities) is probabilities
 
 
 def test_scores_of_labelled_unanswered_and_unordered_items():

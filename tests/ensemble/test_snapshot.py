@@ -13,7 +13,7 @@ LATE = simulate([0.3, 0.5, 0.9, 0.9], 60, seed=1)
 def test_a_refit_sees_the_stream_as_it_stood_when_planned(method, while_making_room):
     online = OnlineEnsemble(class_names(4), method)
     feed(online, EARLY.probabilities)
-    stream = online._online
+    stream = online._stream
     room = stream.make_buffers()
     feed(online, LATE.probabilities[:20])
     if while_making_room == "a newcomer":

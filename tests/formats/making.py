@@ -42,7 +42,7 @@ def write_state():
     with np.load("state.npz") as archive:
         arrays = dict(archive)
     np.savez_compressed("state.npz", **arrays)
-    Path("redis-total.npz").write_bytes(encode_named_counts(online._online.named_counts()))
+    Path("redis-total.npz").write_bytes(encode_named_counts(online._stream.named_counts()))
     label = TrueLabel.of("0" * 40, 1.0, "c1", True, {"p0": np.eye(4)[1]})
     Path("redis-lesson.json").write_bytes(encode_label(label, online.classes))
 

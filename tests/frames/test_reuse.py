@@ -105,6 +105,17 @@ def test_a_pooled_crowd_is_saved_too(settings, tmp_path):
         TableFit.predict_saved(tmp_path / "cut.npz", frame)
 
 
+def test_a_crowd_and_a_stream_do_not_overwrite_each_other(tmp_path):
+    fit = combine_table(crowd()[0])
+    stream = OnlineEnsemble(map(str, fit.classes))
+    fit.save(tmp_path / "crowd.npz")
+    stream.save(tmp_path / "stream.npz")
+    with pytest.raises(StateError, match="was learnt for a pooled crowd"):
+        stream.save(tmp_path / "crowd.npz")
+    with pytest.raises(StateError, match="was learnt for a stream"):
+        fit.save(tmp_path / "stream.npz")
+
+
 def test_a_file_of_several_questions_is_not_called_damaged(tmp_path):
     path, frame = tmp_path / "state.npz", pets()[0]
     Aggregator(questions=questions.QUESTIONS, providers=questions.providers("both")).save(path)

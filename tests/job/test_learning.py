@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, OnlineEnsemble, combine, read_recording
+from aggregator.ensemble.labels import LabelSet
+from aggregator.storage.state import load_states, save_states
 from tests.job import panel
 from tests.job.panel import DATA, configure, read_output, write_input
 from tests.job.test_classify import assert_decided_as
@@ -191,6 +193,17 @@ def test_an_item_that_two_files_label_counts_once(classify, monkeypatch, gives_v
     write_input(range(300) if gives_votes else range(1000, 1100))
     printed = classify("--learn-from", "a.csv.journal.db", "--learn-from", "b.csv.journal.db")[1]
     assert "by 60 random labels" in printed
+
+
+def test_saving_a_state_keeps_what_a_stream_took_back_and_skipped(classify):
+    write_input(range(30))
+    classify("--save-state", "s.npz")
+    states = load_states(Path("s.npz"))
+    states[""].labels = LabelSet(taken_back={"id:1": 5.0}, skipped={"id:2": 6.0})
+    save_states(states, Path("s.npz"))
+    assert classify("--save-state", "s.npz")[0] == 0
+    labels = load_states(Path("s.npz"))[""].labels
+    assert (list(labels.taken_back.values()), labels.n_skipped) == ([5.0], 1)
 
 
 def test_an_emptied_cell_takes_its_label_back(classify):

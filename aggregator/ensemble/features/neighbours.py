@@ -28,7 +28,7 @@ _N_DRAWS, _FEWEST_OF_A_CLASS, _FLOOR = 8, 6, 0.01
 _STEPS, _TEMPERATURES = np.array([0, *np.geomspace(1 / 32, 1, 11)]), np.geomspace(1, 50, 18)
 _UNUSED = "features: similar items were not used, since"
 
-Topped = Callable[[Floats], Floats]
+LabelOnTop = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +43,12 @@ class Neighbours:
     temperatures: Floats
     """(K,): the temperature, by that same label."""
 
-    def apply(self, answers: Answers, probabilities: Floats, topped: Topped) -> Floats:
+    def apply(self, answers: Answers, probabilities: Floats, label_on_top: LabelOnTop) -> Floats:
         has_features, rows = self.graph.places(answers)
         if self.graph.neighbours is None or not self.weights.any():
             return probabilities
         own, pooled = probabilities[has_features], probabilities.copy()
-        labels = topped(own).argmax(axis=1)[:, None]
+        labels = label_on_top(own).argmax(axis=1)[:, None]
         evidence = _evidence(mean_of(self.decided, self.graph.neighbours[rows]), self.decided)
         scores = (_logs(own) + self.weights[labels] * evidence) / self.temperatures[labels]
         pooled[has_features] = np.where(self.weights[labels] > 0, softmax(scores), own)
@@ -61,9 +61,10 @@ class Neighbours:
         if self.weights.any():
             low, high = (f"{weight:.2g}" for weight in (self.weights.min(), self.weights.max()))
             weight = high if low == high else f"{low} to {high}"
+            by_class = "" if low == high else ", depending on the class"
             return (
                 f"features: similar items {explain}. They were given {weight} times the weight of "
-                f"an item's own answers{', depending on the class' * (low != high)}"
+                f"an item's own answers{by_class}"
             )
         if self.graph.neighbours is None:
             return f"{_UNUSED} that needs {FEWEST_REFERENCES} answered items whose features differ"
@@ -72,7 +73,7 @@ class Neighbours:
         return f"{_UNUSED} they would overturn too many sure answers, though they {explain}"
 
 
-def fit_neighbours(graph: Graph, decided: Floats, topped: Topped) -> Neighbours:
+def fit_neighbours(graph: Graph, decided: Floats, label_on_top: LabelOnTop) -> Neighbours:
     """`decided` holds the probabilities of the graph's reference items."""
     weights, temperatures = np.zeros(decided.shape[1]), np.ones(decided.shape[1])
     if graph.neighbours is None:
@@ -81,26 +82,31 @@ def fit_neighbours(graph: Graph, decided: Floats, topped: Topped) -> Neighbours:
     if (r := correlation(decided, nearby)) * np.sqrt(len(decided)) < _LEAST_EVIDENCE:
         return Neighbours(graph, decided, 0, weights, temperatures)
     trials = _STEPS * min(r**2 / max(1 - r**2, 1e-9), MOST_WEIGHT)
-    logs, evidence, own = _logs(decided), _evidence(nearby, decided), topped(decided)
+    logs, evidence, own = _logs(decided), _evidence(nearby, decided), label_on_top(decided)
     labels, confidence = own.argmax(axis=1), own.max(axis=1).round(9)
     # A class that is hardly ever given has no sure items to check the neighbours on.
     for k in np.flatnonzero(np.bincount(labels) >= _FEWEST_OF_A_CLASS).tolist():
         rows = np.flatnonzero(labels == k)
         is_sure = confidence[rows] >= np.median(confidence[rows])
-        gains = _gains(logs[rows], evidence[rows], is_sure, k, trials, topped)
+        gains = _gains(logs[rows], evidence[rows], is_sure, k, trials, label_on_top)
         weights[k] = trials[gains == gains.max()][-1]
         temperatures[k] = _temperature(logs[rows] + weights[k] * evidence[rows], decided[rows])
     return Neighbours(graph, decided, r**2, weights, temperatures)
 
 
 def _gains(
-    logs: Floats, evidence: Floats, is_sure: Bools, label: int, trials: Floats, topped: Topped
+    logs: Floats,
+    evidence: Floats,
+    is_sure: Bools,
+    label: int,
+    trials: Floats,
+    label_on_top: LabelOnTop,
 ) -> Floats:
     """Estimate what share of these labels each weight would put right, less the share put wrong."""
     draws = np.random.default_rng(0).choice(np.flatnonzero(is_sure), _N_DRAWS * len(logs))
 
     def overturned(own: Floats, lent: Floats) -> Floats:
-        decided = (topped(softmax(own + w * lent)).argmax(axis=1) for w in trials)
+        decided = (label_on_top(softmax(own + w * lent)).argmax(axis=1) for w in trials)
         return np.array([np.mean(labels != label) for labels in decided])
 
     changed = overturned(logs, evidence)

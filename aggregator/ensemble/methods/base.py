@@ -7,7 +7,7 @@ import numpy as np
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, top_class
 from aggregator.ensemble.class_shares import with_biases
 from aggregator.ensemble.fit_data import FitData
-from aggregator.ensemble.grades import topped_by_median
+from aggregator.ensemble.grades import with_median_on_top
 from aggregator.ensemble.model import Model, Parameters
 from aggregator.ensemble.near_copies import group_weights_of
 
@@ -49,16 +49,16 @@ class Method:
         """Return (M, questions): which of them each provider can answer either way."""
         return covers
 
-    def topped(self, probabilities: Floats) -> Floats:
+    def with_label_on_top(self, probabilities: Floats) -> Floats:
         """Return an array whose argmax is the label, and whose max is the label's confidence.
 
         With `ordinal` its rows no longer sum to 1, so take scores before this, and call it once.
         """
-        return topped_by_median(probabilities) if self.ordinal else probabilities
+        return with_median_on_top(probabilities) if self.ordinal else probabilities
 
     def labels(self, probabilities: Floats) -> Ints:
         """Return the likeliest classes, or with `ordinal` the medians. A tie goes to the first."""
-        labels: Ints = top_class(self.topped(probabilities)).argmax(axis=-1)
+        labels: Ints = top_class(self.with_label_on_top(probabilities)).argmax(axis=-1)
         return labels
 
     def predict(self, model: Model, answers: Answers, covers: Bools) -> tuple[Floats, Bools]:
@@ -98,7 +98,7 @@ class Method:
         if model.parameters:
             probabilities = self.adjust(model.parameters, known, probabilities)
         if model.neighbours is not None:
-            probabilities = model.neighbours.apply(known, probabilities, self.topped)
+            probabilities = model.neighbours.apply(known, probabilities, self.with_label_on_top)
         if model.class_biases is not None:
             probabilities = with_biases(probabilities, model.class_biases)
         if model.correction is not None:

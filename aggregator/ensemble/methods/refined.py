@@ -27,13 +27,13 @@ ROUNDS = 10
 PSEUDO_ITEMS = 5.0
 SHRINKAGE = 0.3
 RIDGE = 1.0
-SML_SAY = 5.0
+SML_WEIGHT = 5.0
 SML_FLOOR = 1e-3
 START_SHARPNESS = 2.0
-DAWID_SKENE_SAY = 0.5
+DAWID_SKENE_WEIGHT = 0.5
 EXPECTED_NUANCE, BARE_NOISE, BARE_DISCOUNT = 0.3, 20.0, 0.8
 _LEAST_LOG_RANGE = 0.5
-_OWN_SAY, _TEMPERATURES = 0.1, np.geomspace(1, 200, 16)
+_OWN_WEIGHT, _TEMPERATURES = 0.1, np.geomspace(1, 200, 16)
 
 
 class Refined(Spectral):
@@ -67,7 +67,7 @@ class Refinement:
     precision: Floats
     """(M, M): the inverse of W, after regularising."""
     log_confusion: Floats
-    """(M, K, K), already scaled by each provider's say."""
+    """(M, K, K), already scaled by each provider's weight."""
     log_prior: Floats
     """(K,)"""
     temperature: float = 1.0
@@ -85,7 +85,7 @@ class Refinement:
         else:
             scores = _applied(pulls, roots) - (pulls * by_class).sum(axis=(1, 2))[:, None] / 2
         scores += _applied(self.log_confusion.transpose(1, 0, 2), features.shares)
-        total: Floats = scores + self.log_prior[:, None] + SML_SAY * log_sml
+        total: Floats = scores + self.log_prior[:, None] + SML_WEIGHT * log_sml
         return total
 
 
@@ -93,7 +93,7 @@ class Refinement:
 class _Handicap:
     noise: Floats
     """(M,): added to the diagonal of W."""
-    say: Floats
+    discount: Floats
     """(M,): scales the Dawid-Skene term."""
 
 
@@ -144,7 +144,7 @@ def _handicap(features: _Features) -> _Handicap:
     lack = np.maximum(expected - nuance, 0)
     return _Handicap(
         noise=BARE_NOISE * lack * spread / (n_classes - 1),
-        say=1 - BARE_DISCOUNT * lack / max(expected, 0.02),
+        discount=1 - BARE_DISCOUNT * lack / max(expected, 0.02),
     )
 
 
@@ -156,7 +156,7 @@ def _temperature(scores: Floats, sml: Floats) -> float:
     """
     behind = scores - scores.max(axis=0)
     confidences = np.array([(1 / np.exp(behind / t).sum(axis=0)).mean() for t in _TEMPERATURES])
-    target = _OWN_SAY * confidences[0] + (1 - _OWN_SAY) * sml.max(axis=1).mean()
+    target = _OWN_WEIGHT * confidences[0] + (1 - _OWN_WEIGHT) * sml.max(axis=1).mean()
     # Where all agree, every temperature gives the same, and rounding must not choose.
     return float(np.interp(1e-6 - target, -confidences, _TEMPERATURES))
 
@@ -190,8 +190,8 @@ def _estimate(
     return Refinement(
         means=means,
         precision=np.linalg.inv(covariance + np.diag((ridge + handicap.noise) / group_weights)),
-        log_confusion=DAWID_SKENE_SAY
-        * (group_weights * handicap.say)[:, None, None]
+        log_confusion=DAWID_SKENE_WEIGHT
+        * (group_weights * handicap.discount)[:, None, None]
         * log_confusion,
         log_prior=np.log(weighted.sum(axis=1) + 1),
     )
