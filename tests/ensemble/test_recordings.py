@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from aggregator import OnlineEnsemble, combine
-from tests.ensemble.test_online import join_midstream
 from tests.simulation import class_names, feed, labels_of, simulate
+from tests.stream.test_online import join_midstream
 
 DOMAINS = ["mfeat", "mnist", "optdigits", "pendigits"]
 

@@ -201,7 +201,7 @@ def test_saving_a_state_keeps_what_a_stream_took_back_and_skipped(classify):
     states = load_states(Path("s.npz"))
     states[""].labels = LabelSet(taken_back={"id:1": 5.0}, skipped={"id:2": 6.0})
     save_states(states, Path("s.npz"))
-    assert classify("--save-state", "s.npz")[0] == 0
+    assert classify("--save-state", "s.npz", "--overwrite")[0] == 0
     labels = load_states(Path("s.npz"))[""].labels
     assert (list(labels.taken_back.values()), labels.n_skipped) == ([5.0], 1)
 
