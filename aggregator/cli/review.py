@@ -151,7 +151,7 @@ def _change_classes(path: Path, task: Task) -> None:
                 f"{path} has no answers to the question {new[0]!r}. Classify with this "
                 "configuration first, or leave out --config"
             )
-    AnswerStore(path, task, background=False).close()
+    AnswerStore(path, task).close()
 
 
 def _find_store(given: Path) -> Path:

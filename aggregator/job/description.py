@@ -8,8 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from aggregator.config.task import Task
-from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.properties import read_property
+from aggregator.storage.answer_store import AnswerStore, read_property
 from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"

@@ -20,9 +20,9 @@ from aggregator.ensemble.repeats import answer_hashes, find_among, first_of_each
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
 from aggregator.job.description import JobDescription
 from aggregator.job.scan import Hash, Scan
+from aggregator.storage.answer_store import read_property
 from aggregator.storage.dataset import dataset_of
 from aggregator.storage.hashed_store import KEY_CHECK, read_key
-from aggregator.storage.properties import read_property
 from aggregator.storage.reader import read_task, read_versions, read_with_fingerprints
 
 # A service keeps only this much of a fingerprint.

@@ -118,15 +118,14 @@ class JobFetcher:
         finally:
             writer.job = None
             await session.aclose()
-            writer.flush()
-            journal.store.flush()
+            writer.write()
             progress.waiting_for = {}
             self._watcher.progress(progress)
         if writer.trouble is not None:
             raise writer.trouble
         if not (passes.is_choosing or progress.is_over_budget or is_local.any()):
             _mark_none_selective(writer)
-            journal.store.flush()
+            writer.write()
 
     def _prepare(self, statuses: NDArray[np.int8]) -> None:
         settings = self._settings

@@ -17,10 +17,9 @@ from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.ensemble.repeats import find_among
 from aggregator.job.scan import Scan
-from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.answer_store import AnswerStore, read_property
 from aggregator.storage.atomic import locked
 from aggregator.storage.items import GONE, STREAMED
-from aggregator.storage.properties import read_property
 
 COMBINED = "combined"
 """The property that marks a journal of `aggregator combine`."""
@@ -72,7 +71,7 @@ def open_journal(path: Path, settings: Settings, *, is_trial: bool) -> Iterator[
                 f"{path} is the journal of `aggregator combine`, and was left as it is; "
                 "name another --output or --journal"
             )
-        store = AnswerStore(path, settings.task, background=False, is_trial=is_trial)
+        store = AnswerStore(path, settings.task, is_trial=is_trial)
         with closing(store):
             yield Journal(store, settings.key_file)
 

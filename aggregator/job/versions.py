@@ -35,7 +35,6 @@ def adopt_versions(journal: Journal, settings: Settings, *, keep: bool, ask_agai
             before = [each.describe([name]).covers[0] for each in store.questions.values()]
             covers = covers | np.concatenate(before)
         store.describe(name, covers, provider.family, flat_price(provider))
-        store.flush()
         store.providers.set_version(name, version)
         # A new host or limit changes no answer, but it may make an unreadable reply readable.
         everything = version, provider.url, provider.options, provider.max_reply_bytes

@@ -95,6 +95,7 @@ class JournalWriter:
         """The task that trouble cancels, until it is tidying up."""
         self._is_flush_due = False
         self._unwritten: list[tuple[int, str, CallRecord]] = []
+        self._unwritten_marks: dict[int, bool] = {}
 
     def answers_of(self, rows: Ints) -> Iterator[dict[str, Floats]]:
         names = list(self.providers)
@@ -110,7 +111,7 @@ class JournalWriter:
     def mark_selective(self, row: int, is_selective: bool) -> None:
         if is_selective != self.is_selective.item(row):
             self.is_selective[row] = is_selective
-            self.journal.store.mark_selective(int(self.journal.holders[row]), is_selective)
+            self._unwritten_marks[self.journal.holders.item(row)] = is_selective
 
     def has_tried(self, row: int, name: str) -> bool:
         return bool(self.n_tries[row, self.columns[name]])
@@ -152,13 +153,19 @@ class JournalWriter:
 
     def flush(self) -> None:
         self._is_flush_due = False
-        self.journal.store.add_calls(self._unwritten)
-        self._unwritten.clear()
         try:
             if not isinstance(self.trouble, StateError):
-                self.journal.store.flush()
+                self.write()
         except StateError as error:
             self._stop(error)
+
+    def write(self) -> None:
+        """If this fails, the outcomes wait for the next try."""
+        store = self.journal.store
+        with store.atomically():
+            store.add_calls(self._unwritten)
+            store.items.set_selective(self._unwritten_marks)
+        self._unwritten, self._unwritten_marks = [], {}
 
     def _stop(self, error: AggregatorError) -> None:
         if self.trouble is None and self.job is not None:

@@ -20,7 +20,7 @@ from aggregator.live.local_first import LocalFirst, local_parts
 from aggregator.live.recorded_labels import RecordedLabels
 from aggregator.local.stream import LocalStream
 from aggregator.privacy.redaction import Redactor
-from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.recorder import Recorder
 
 
 def build_engine(
@@ -53,7 +53,7 @@ def build_engine(
         for model in backend.models.values():
             model.state.seen.is_lasting = settings.has_lasting_key
         if keeps_learning and settings.record is not None:
-            engine.store = AnswerStore(settings.record, settings.task)
+            engine.store = Recorder(settings.record, settings.task)
             engine.store.set_stream_task(settings.task)
             engine.describe_providers()
             engine.store.flush()

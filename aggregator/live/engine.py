@@ -36,7 +36,7 @@ from aggregator.live.local_first import LocalFirst
 from aggregator.live.recorded_labels import RecordedLabels
 from aggregator.live.results import decide, overall_result, result_of
 from aggregator.live.session import LoopSession
-from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.recorder import Recorder
 from aggregator.stream.dataset import Vectors
 
 
@@ -49,7 +49,7 @@ class Engine:
     learners: dict[str, Learner]
     """By question."""
     fetcher: Fetcher
-    store: AnswerStore | None
+    store: Recorder | None
     transport: httpx.AsyncBaseTransport | None
     local: LocalFirst | None = None
     recorded_labels: RecordedLabels | None = None

@@ -7,14 +7,14 @@ from functools import partial
 from aggregator.backends.base import Backend
 from aggregator.backends.redis.backend import RedisBackend
 from aggregator.ensemble.labels import LabelSet
-from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.recorder import Recorder
 
 # A label is dated before its writer has waited for the file.
 _WRITE_SECONDS = 15
 
 
 class RecordedLabels:
-    def __init__(self, store: AnswerStore, backend: Backend) -> None:
+    def __init__(self, store: Recorder, backend: Backend) -> None:
         """The streams start with the store's labels, and the store gets those of other replicas."""
         self._store, self._streams = store, backend.models
         self._pulled_at = time.time()

@@ -17,6 +17,7 @@ from aggregator.live.results import vectors_by_question
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.recorder import Recorder
 from aggregator.stream.dataset import Vectors
 
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
@@ -80,7 +81,7 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
         raise Refusal(409, "no_recording", "suggestions come from the recording; set `record`")
     engine.store.flush()
     # A connection of its own, so that a long read keeps no answer from being recorded.
-    with closing(AnswerStore(engine.store.path, engine.settings.task, background=False)) as store:
+    with closing(AnswerStore(engine.store.path, engine.settings.task)) as store:
         task, registry = engine.settings.task, engine.fetcher.registry
         providers = {name: list(registry.answering(name)) for name in task.by_name}
         items = store.items.read()
@@ -97,7 +98,7 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
         ]
 
 
-def _look_up(store: AnswerStore, labels: list[GivenLabel]) -> list[_RecordedItem | None]:
+def _look_up(store: Recorder, labels: list[GivenLabel]) -> list[_RecordedItem | None]:
     # A failed flush is already logged, and labels that bring their own answers can still teach.
     with suppress(StateError):
         store.flush()

@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,9 +17,10 @@ from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.config.versions import CODE, digest, spell_classes, version_of
 from aggregator.ensemble.answers import Floats
+from aggregator.storage.database import Database
 from aggregator.storage.hashed_store import HashedStore
 from aggregator.storage.old_versions import is_first_code, spell_for_cache
-from aggregator.storage.sqlite import VECTOR_TYPE, Format, insert_many
+from aggregator.storage.sqlite import VECTOR_TYPE, Format
 
 FORMAT = Format(
     "cache",
@@ -36,25 +35,10 @@ FORMAT = Format(
         "CREATE INDEX answers_by_time ON answers (time)",
     ],
 )
-_LOOKUPS_AT_ONCE = 900
 
 _log = logging.getLogger("aggregator")
 _Row = tuple[bytes, bytes | None]
 """A request's hash, and the answer to store, or None to look one up."""
-
-
-@dataclass
-class _Spellings:
-    """What is hashed together with an item, to name its request to one provider."""
-
-    provider: Provider
-    current: list[bytes]
-    """The first is for new answers. Any other has the classes' old names."""
-    old: list[bytes]
-    """Those of earlier releases, which left out a function's code."""
-    code: str | None
-    has_first_code: bool | None = None
-    """Whether the code is the first that this cache saw, which the old answers then count for."""
 
 
 class AnswerCache:
@@ -66,10 +50,9 @@ class AnswerCache:
         self._store = HashedStore(FORMAT, path, settings.key_file, self._store_and_find)
         self._claims: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         self.key = self._store.key
-        self._spelt = {each.name: self._spell(each) for each in settings.providers}
+        # A function's code is noted now, since it may change before any look-up.
+        self._spelt = {each.name: (each, self._spell(each)) for each in settings.providers}
         self._has_failed = False
-        if any(each.code for each in self._spelt.values()):
-            self._store.submit([])  # Note the code now, since it may change before any look-up.
 
     @asynccontextmanager
     async def claim(
@@ -102,24 +85,29 @@ class AnswerCache:
     def close(self) -> None:
         self._store.close()
 
-    def _spell(self, provider: Provider) -> _Spellings:
+    def _spell(self, provider: Provider) -> list[bytes]:
+        """Return what is hashed together with an item, to name its request to the provider.
+
+        The first is for new answers. The others have the classes' old names, or are those of
+        earlier releases.
+        """
         version = version_of(provider, self._task, None)
-        current = [digest([provider.name, x, version]).encode() for x in spell_classes(self._task)]
+        spellings = [
+            digest([provider.name, classes, version]).encode()
+            for classes in spell_classes(self._task)
+        ]
         old = spell_for_cache(provider, self._task)
-        return _Spellings(provider, list(dict.fromkeys(current)), old, version.get(CODE))
+        with suppress(StateError):  # The next look-up reports a cache that fails.
+            if not version.get(CODE) or is_first_code(self._store, old[0], version[CODE]):
+                spellings += old
+        return list(dict.fromkeys(spellings))
 
     def _hashes(self, provider: Provider, data: Any) -> list[bytes]:
         """Return the hash for new answers, and then any others under which an answer may stand."""
-        spelt = self._spelt.get(provider.name)
-        if spelt is None or spelt.provider is not provider:
-            spelt = self._spelt[provider.name] = self._spell(provider)
-        item, spellings = as_bytes(data, exact=True), spelt.current + spelt.old
+        if provider.name not in self._spelt or self._spelt[provider.name][0] is not provider:
+            self._spelt[provider.name] = provider, self._spell(provider)
+        item, (_, spellings) = as_bytes(data, exact=True), self._spelt[provider.name]
         return [self.key.hash(b"\0".join([settings, item])) for settings in spellings]
-
-    def _compare_code(self, database: sqlite3.Connection) -> None:
-        for spelt in list(self._spelt.values()):
-            if spelt.code and spelt.has_first_code is None:
-                spelt.has_first_code = is_first_code(database, self.key, spelt.old[0], spelt.code)
 
     async def _find(self, requests: Mapping[str, list[bytes]]) -> dict[str, Floats]:
         if not requests:
@@ -131,32 +119,27 @@ class AnswerCache:
         self._has_failed = isinstance(found, StateError)
         if isinstance(found, StateError):
             return {}
-        hits = {}
-        for name, hashes in requests.items():
-            spelt = self._spelt[name]
-            has_new_code = spelt.code and not spelt.has_first_code
-            for one in reversed(hashes[: len(spelt.current)] if has_new_code else hashes):
-                if one in found:
-                    hits[name] = found[one]
-        return hits
+        # Of a provider's hashes, the first that is found stands.
+        return {
+            name: found[one]
+            for name, hashes in requests.items()
+            for one in reversed(hashes)
+            if one in found
+        }
 
-    def _store_and_find(
-        self, database: sqlite3.Connection, rows: list[_Row]
-    ) -> dict[bytes, Floats]:
-        self._compare_code(database)
+    def _store_and_find(self, database: Database, rows: list[_Row]) -> dict[bytes, Floats]:
         now = time.time()
         new = [(request, vector, now) for request, vector in rows if vector is not None]
-        insert_many(database, "INSERT OR REPLACE INTO answers (request, vector, time) {}", new)
-        database.execute(
+        database.with_values("INSERT OR REPLACE INTO answers (request, vector, time) {}", new)
+        database.write(
             "DELETE FROM answers WHERE time < ? OR id <= (SELECT max(id) FROM answers) - ?",
-            [now - self._max_age, self._size],
+            now - self._max_age,
+            self._size,
         )
-        wanted, found = [request for request, vector in rows if vector is None], {}
-        for start in range(0, len(wanted), _LOOKUPS_AT_ONCE):
-            some = wanted[start : start + _LOOKUPS_AT_ONCE]
-            marks = ",".join("?" * len(some))
-            query = f"SELECT request, vector FROM answers WHERE request IN ({marks})"
-            for request, vector in database.execute(query, some):
-                if isinstance(vector, bytes) and len(vector) == 8 * self._task.width:
-                    found[request] = np.frombuffer(vector, VECTOR_TYPE)
-        return found
+        wanted = [[request] for request, vector in rows if vector is None]
+        query = "SELECT request, vector FROM answers WHERE request IN ({})"
+        return {
+            request: np.frombuffer(vector, VECTOR_TYPE)
+            for request, vector in database.with_values(query, wanted)
+            if isinstance(vector, bytes) and len(vector) == 8 * self._task.width
+        }

@@ -5,7 +5,6 @@ vector has one entry for each class that the file had when the vector was writte
 """
 
 import json
-import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,8 +21,8 @@ from aggregator.config.task import UNNAMED, Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.class_changes import mismatch, new_positions, regrouped
 from aggregator.storage.atomic import LEFT_ALONE
-from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import VECTOR_TYPE, get_property, set_property
+from aggregator.storage.database import Database
+from aggregator.storage.sqlite import VECTOR_TYPE
 
 _PROPERTY = "task"
 
@@ -143,28 +142,25 @@ class StoredTask:
         return cls(task, ids, tuple(_Class(*row) for row in rows))
 
     @classmethod
-    def read(cls, database: sqlite3.Connection, path: Path) -> Self:
-        """Also check that this is a recording that we can read."""
-        FORMAT.check(database, path)
-        with FORMAT.decoding(path):
+    def read(cls, database: Database) -> Self:
+        with database.reading():
             return cls._read(database)
 
     @classmethod
-    def _read(cls, database: sqlite3.Connection) -> Self:
-        database.execute("SELECT 1 FROM properties, providers, items, outcomes, truths LIMIT 0")
-        found = database.execute(
+    def _read(cls, database: Database) -> Self:
+        database.rows("SELECT 1 FROM properties, providers, items, outcomes, truths LIMIT 0")
+        found = database.rows(
             "SELECT position, name, question, merged_into, added_after "
             "FROM classes ORDER BY position"
-        ).fetchall()
+        )
         if not found or [row[0] for row in found] != list(range(len(found))):
             raise ValueError("the classes are numbered from 0")
         rows = tuple(
             _Class(question, name, name if into is None else found[into][1], int(added_after))
             for _, name, question, into, added_after in found
         )
-        query = "SELECT coalesce(name, ''), id FROM questions"
-        ids = dict(database.execute(query).fetchall())
-        about = json.loads(get_property(database, _PROPERTY) or "{}")
+        ids = dict(database.rows("SELECT coalesce(name, ''), id FROM questions"))
+        about = json.loads(database.properties.get(_PROPERTY) or "{}")
         questions = []
         for name in about.get("questions", [UNNAMED]):
             classes = _successors(rows, ids[name])
@@ -229,11 +225,11 @@ class StoredTask:
             rows += [_Class(n, name, name, last) for name in question.classes if name not in known]
         return StoredTask(task, ids, tuple(rows))
 
-    def write(self, database: sqlite3.Connection) -> None:
+    def write(self, database: Database) -> None:
         names = [(n, name or None) for name, n in self.ids.items()]
-        database.executemany("INSERT OR REPLACE INTO questions VALUES (?, ?)", names)
+        database.write_each("INSERT OR REPLACE INTO questions VALUES (?, ?)", names)
         positions = {row[:2]: position for position, row in enumerate(self.rows)}
-        database.executemany(
+        database.write_each(
             "INSERT OR REPLACE INTO classes (position, question, name, merged_into, added_after) "
             "VALUES (?1, ?2, ?3, nullif(?4, ?1), ?5)",
             (
@@ -241,7 +237,7 @@ class StoredTask:
                 for position, (question, name, successor, added_after) in enumerate(self.rows)
             ),
         )
-        set_property(database, _PROPERTY, self.summary)
+        database.properties.set(_PROPERTY, self.summary)
 
     @property
     def summary(self) -> str:

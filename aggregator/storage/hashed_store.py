@@ -3,7 +3,6 @@
 import hmac
 import os
 import secrets
-import sqlite3
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from typing import Generic, TypeVar
 
 from aggregator._errors import StateError
 from aggregator.storage.database import Database
-from aggregator.storage.sqlite import CLOSED_BEFORE_FORK, Format, get_property, set_property
+from aggregator.storage.sqlite import CLOSED_BEFORE_FORK, Format
 
 Row = TypeVar("Row")
 Outcome = TypeVar("Outcome")
@@ -33,13 +32,14 @@ class Key:
         return hmac.digest(self._secret, message, "sha256")
 
 
-def load_key(database: sqlite3.Connection, store: Path, path: Path | None, is_new: bool) -> Key:
+def load_key(database: Database, path: Path | None, is_new: bool) -> Key:
     """Read the key of a store. For a new store, make the key if need be, and bind the two."""
+    store = database.path
     path = path or store.with_name(f"{store.name}.key")
     key = read_key(path, store, may_create=is_new)
     if is_new:
-        set_property(database, KEY_CHECK, key.hash(KEY_CHECK.encode()))
-    elif get_property(database, KEY_CHECK) != key.hash(KEY_CHECK.encode()):
+        database.properties.set(KEY_CHECK, key.hash(KEY_CHECK.encode()))
+    elif database.properties.get(KEY_CHECK) != key.hash(KEY_CHECK.encode()):
         raise StateError(
             f"{path} is not the key of {store}; name the right key file with `key_file`"
         )
@@ -81,12 +81,12 @@ class HashedStore(Generic[Row, Outcome]):
         form: Format,
         path: Path,
         key_file: Path | None,
-        work: Callable[[sqlite3.Connection, list[Row]], Outcome],
+        work: Callable[[Database, list[Row]], Outcome],
     ) -> None:
-        self._form, self._path, self._key_file, self._work = form, path, key_file, work
-        self._database = Database(form, path, self._connect)
+        self._name, self._key_file, self._work = f"aggregator-{form.name}", key_file, work
+        self.database = Database(form, path, "write", self._load_key)
         self._was_opened = False
-        self._database.open()
+        self.database.open()
         self._lock = threading.Lock()
         CLOSED_BEFORE_FORK.add(self)
         self._thread: ThreadPoolExecutor | None = None
@@ -96,9 +96,7 @@ class HashedStore(Generic[Row, Outcome]):
         """An error is returned, not raised, since nobody may be waiting for it."""
         with self._lock:
             if self._next is None:
-                self._thread = self._thread or ThreadPoolExecutor(
-                    1, f"aggregator-{self._form.name}"
-                )
+                self._thread = self._thread or ThreadPoolExecutor(1, self._name)
                 self._next = [], self._thread.submit(self._commit)
             self._next[0].extend(rows)
             return self._next[1]
@@ -109,24 +107,23 @@ class HashedStore(Generic[Row, Outcome]):
             thread, self._thread = self._thread, None
         if thread is not None:
             thread.shutdown()
-        self._database.close()
+        self.database.close()
 
     def _commit(self) -> Outcome | StateError:
         # A row submitted while closing starts a second thread, which must wait its turn.
-        with self._database.lock:
+        with self.database.lock:
             with self._lock:
                 rows, self._next = self._next[0] if self._next else [], None
             try:
-                with self._database.writing() as connection:
-                    return self._work(connection, rows)
+                with self.database.writing():
+                    return self._work(self.database, rows)
             except StateError as error:
                 return error
 
-    def _connect(self) -> sqlite3.Connection:
-        return self._form.open(self._path, self._load_key)
-
-    def _load_key(self, connection: sqlite3.Connection, is_new: bool) -> None:
-        key = load_key(connection, self._path, self._key_file, is_new)
+    def _load_key(self, is_new: bool) -> None:
+        key = load_key(self.database, self._key_file, is_new)
         if self._was_opened and key.hash(b"") != self.key.hash(b""):
-            raise StateError(f"the key of {self._path} was replaced while in use; start again")
+            raise StateError(
+                f"the key of {self.database.path} was replaced while in use; start again"
+            )
         self.key, self._was_opened = key, True

@@ -1,6 +1,7 @@
 """A store's items. It has their tickets and fingerprints, and never their content."""
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -124,6 +125,9 @@ class StoredItems:
     def set_positions(self, items: Ints, positions: Ints) -> None:
         statement = "UPDATE items SET position = ? WHERE id = ?"
         self._database.write_each(statement, int_rows(positions, items))
+
+    def set_selective(self, items: Mapping[int, bool]) -> None:
+        self._database.write_each("UPDATE items SET selective = ?2 WHERE id = ?1", items.items())
 
     def set_fingerprints(self, items: Ints, fingerprints: NDArray[np.bytes_]) -> None:
         rows = zip(map(bytes, fingerprints), map(int, items), strict=True)

@@ -1,13 +1,11 @@
 """A ledger's file: how its entries are written, and what is read from them."""
 
 import json
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +14,7 @@ from aggregator._items import as_bytes
 from aggregator._results import LOCAL_MODEL
 from aggregator.storage.database import Database
 from aggregator.storage.hashed_store import HashedStore, load_key
-from aggregator.storage.sqlite import Format, insert_many, value_of
+from aggregator.storage.sqlite import Format
 
 NOT_SENT = "not_sent"
 FORMAT = Format(
@@ -81,8 +79,8 @@ def open_ledger(path: Path, key_file: Path | None) -> HashedStore[Entry, None]:
     return HashedStore(FORMAT, path, key_file, _write)
 
 
-def _write(database: sqlite3.Connection, entries: list[Entry]) -> None:
-    insert_many(database, "INSERT OR REPLACE INTO disclosures {}", entries)
+def _write(database: Database, entries: list[Entry]) -> None:
+    database.with_values("INSERT OR REPLACE INTO disclosures {}", entries)
 
 
 def summarise(path: Path) -> dict[str, Exposure]:
@@ -92,10 +90,10 @@ def summarise(path: Path) -> dict[str, Exposure]:
         totals = f"SELECT provider, count(DISTINCT item), count(*), min(time), max(time) {sent}"
         summary = {
             name: Exposure(items, sendings, _moment(first), _moment(last))
-            for name, items, sendings, first, last in database.execute(totals)
+            for name, items, sendings, first, last in database.rows(totals)
         }
         columns = f"host, fields, redacted, {_OUTCOME}"
-        details = database.execute(f"SELECT provider, count(*), {columns} {sent}, {columns}")
+        details = database.rows(f"SELECT provider, count(*), {columns} {sent}, {columns}")
         for name, count, host, fields, redacted, outcome in details:
             exposure = summary[name]
             exposure.hosts.update({host: count} if host else {})
@@ -112,17 +110,17 @@ def count_kept(path: Path) -> int:
         f"SELECT count(DISTINCT item) FROM disclosures WHERE provider = ? AND item NOT IN ({sent})"
     )
     with _reading(path) as database:
-        return int(value_of(database, query, LOCAL_MODEL))
+        return int(database.value(query, LOCAL_MODEL))
 
 
 def who_saw(path: Path, key_file: Path | None, data: Any) -> list[Disclosure]:
     item = as_bytes(data, exact=False)
     with _reading(path) as database:
-        key = load_key(database, path, key_file, is_new=False)
-        rows = database.execute(
+        key = load_key(database, key_file, is_new=False)
+        rows = database.rows(
             f"SELECT time, provider, host, fields, redacted, {_OUTCOME} FROM disclosures "
             f"WHERE item = ? AND {_OUTCOME} != '{NOT_SENT}' ORDER BY time",
-            [key.hash(item)],
+            key.hash(item),
         )
         return [
             Disclosure(
@@ -133,13 +131,11 @@ def who_saw(path: Path, key_file: Path | None, data: Any) -> list[Disclosure]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+def _reading(path: Path) -> Iterator[Database]:
     if not path.is_file():
         raise StateError(f"there is no ledger at {path}; it is made when an aggregator first runs")
-    database = Database(FORMAT, path, partial(FORMAT.open_to_read, path))
-    with closing(database), database.reading() as connection:
-        FORMAT.check(connection, path)
-        yield connection
+    with closing(Database(FORMAT, path, "read")) as database, database.reading():
+        yield database
 
 
 def _moment(unix_time: float) -> str:

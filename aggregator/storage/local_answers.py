@@ -7,8 +7,7 @@ import numpy as np
 
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.storage.classes import StoredClasses, StoredTask
-from aggregator.storage.database import Database, int_rows
-from aggregator.storage.sqlite import in_columns
+from aggregator.storage.database import Database, in_columns, int_rows
 
 _CELLS_AT_ONCE = 200_000
 

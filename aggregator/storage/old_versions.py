@@ -4,7 +4,6 @@ Those wrote versions 1 and 2 of a recording or a journal. Both wrote version 1 o
 """
 
 import json
-import sqlite3
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,8 +19,7 @@ from aggregator.config.versions import spell_classes
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.protocols.openai_chat import OpenAIChat
 from aggregator.protocols.prompting import Prompted
-from aggregator.storage.hashed_store import Key
-from aggregator.storage.sqlite import get_property, set_property
+from aggregator.storage.hashed_store import HashedStore, Key
 
 if TYPE_CHECKING:
     from aggregator.storage.answer_store import AnswerStore
@@ -138,12 +136,11 @@ def had_other_settings(
     return stored is not None and stored not in map(key.hash, spellings)
 
 
-def is_first_code(cache: sqlite3.Connection, key: Key, spelling: bytes, code: str) -> bool:
+def is_first_code(cache: HashedStore[Any, Any], spelling: bytes, code: str) -> bool:
     """Say whether a function's code is as the cache first saw it. Old hashes leave the code out."""
-    name = f"first code of {key.hash(spelling).hex()}"
-    first = get_property(cache, name) or code
-    set_property(cache, name, first)
-    return bool(first == code)
+    name = f"first code of {cache.key.hash(spelling).hex()}"
+    cache.database.write("INSERT OR IGNORE INTO properties VALUES (?, ?)", name, code)
+    return bool(cache.database.properties.get(name) == code)
 
 
 def spell_for_cache(provider: Provider, task: Task) -> list[bytes]:

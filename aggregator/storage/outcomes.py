@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from aggregator._results import FailureKind
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.storage.classes import StoredClasses
-from aggregator.storage.database import Database
+from aggregator.storage.database import Database, in_columns
 from aggregator.storage.items import GONE
 from aggregator.storage.outcome_arrays import OutcomeArrays
 from aggregator.storage.providers import StoredProviders
-from aggregator.storage.sqlite import VECTOR_TYPE, in_columns
+from aggregator.storage.sqlite import VECTOR_TYPE
 
 CURABLE = 0
 """The `status` of a `no_vote` that other settings may cure. A true abstention has none."""

@@ -14,8 +14,8 @@ import pytest
 from aggregator import StateError, read_recording
 from aggregator.config.task import Task
 from aggregator.storage import answer_store
+from aggregator.storage.database import Database
 from aggregator.storage.schema import FORMAT
-from aggregator.storage.sqlite import Format
 
 HERE = Path(__file__).parent
 
@@ -66,9 +66,8 @@ def test_a_kill_midway_loses_nothing(tmp_path, step, n_done):
 
     if not (child := os.fork()):
         try:
-            replace(FORMAT, upgrades=[*FORMAT.upgrades[:step], die_midway()]).open(
-                path, lambda *_: None
-            )
+            form = replace(FORMAT, upgrades=[*FORMAT.upgrades[:step], die_midway()])
+            Database(form, path, "write").open()
         finally:
             os._exit(0)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
@@ -115,20 +114,19 @@ def test_a_new_answer_knows_a_class_that_was_added_after_local_answers(with_loca
         database.execute("INSERT INTO classes SELECT 4, 'new', 0, max(id), NULL FROM outcomes")
     with closing(answer_store.AnswerStore.for_review(path)) as store:
         store.add_calls([(2, "p0", answer_store.CallRecord(np.eye(5)[0]))])
-        store.flush()
         assert store.outcomes.last() > store.questions[""].classes.known_after[4] > 0
     assert read_recording(path).local[2].tolist() == [0.1, 0.2, 0.3, 0.4, 0]
 
 
 def test_an_old_file_is_upgraded_in_one_copy_for_any_number_of_reads(tmp_path, monkeypatch):
     path = Path(shutil.copy(HERE / "v1" / "journal.db", tmp_path))
-    before, open_copy, copies = path.read_bytes(), Format.open_copy, []
+    before, open_copy, copies = path.read_bytes(), Database._copy, []
 
     def counting(*arguments):
         copies.append(open_copy(*arguments))
         return copies[-1]
 
-    monkeypatch.setattr(Format, "open_copy", counting)
+    monkeypatch.setattr(Database, "_copy", counting)
     with answer_store.AnswerStore.reading(path) as store:
         assert store.questions[""].providers() == ["p0", "p1", "p2"]
         assert len(store.items.read().ids) == 5

@@ -63,15 +63,15 @@ def test_each_run_has_the_budget_anew_and_nothing_is_paid_for_twice(classify):
 
 def test_a_full_disk_stops_the_calls_and_the_same_command_carries_on(classify, monkeypatch):
     write_input(range(1000))
-    insert_many = answer_store.insert_many
+    add_calls = answer_store.AnswerStore.add_calls
 
     def fill_up(*arguments):
         if panel.calls.total() > 600:
             raise sqlite3.OperationalError("database or disk is full")
-        insert_many(*arguments)
+        add_calls(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(answer_store, "insert_many", fill_up)
+        patch.setattr(answer_store.AnswerStore, "add_calls", fill_up)
         code, printed = classify()
     n_before = panel.calls.total()
     assert (code, "disk is full" in printed, Path("out.csv").exists()) == (1, True, False)

@@ -5,16 +5,17 @@ import numpy as np
 from aggregator._tickets import new_ticket
 from aggregator.config.task import Task
 from aggregator.ensemble.labels import TrueLabel
-from aggregator.storage.answer_store import AnswerStore, CallRecord
+from aggregator.storage import recorder as storage_recorder
+from aggregator.storage.answer_store import CallRecord
 
 CLASSES = ["a", "b", "c"]
 
 
-class Recorder(AnswerStore):
+class Recorder(storage_recorder.Recorder):
     """A store that describes providers as it meets them, and makes up the tickets."""
 
-    def __init__(self, path, classes, renames=None, **options):
-        super().__init__(path, Task.of(classes, renames), **options)
+    def __init__(self, path, classes, renames=None):
+        super().__init__(path, Task.of(classes, renames))
 
     def append(self, item_id, calls):
         for name in [name for name in calls if name not in self._descriptions]:

@@ -11,7 +11,7 @@ import pytest
 
 from aggregator import FailureKind, StateError, combine
 from aggregator.ensemble.methods import METHODS
-from aggregator.storage import write_queue
+from aggregator.storage import recorder as recorder_module
 from aggregator.storage.answer_store import CallRecord
 from aggregator.storage.reader import read_recording
 from tests.conftest import ROOT
@@ -212,7 +212,7 @@ def test_a_killed_process_leaves_a_recording_that_can_be_resumed(path):
 
 
 def test_a_stalled_disk_holds_the_caller_only_once_the_backlog_is_full(path, monkeypatch):
-    monkeypatch.setattr(write_queue, "_MOST_WAITING_BYTES", 20_000)
+    monkeypatch.setattr(recorder_module, "_MOST_WAITING_BYTES", 20_000)
     recorder, appended = Recorder(path, CLASSES), []
     caller = threading.Thread(
         target=lambda: appended.extend(recorder.append(i, {"p": said(1, 0, 0)}) for i in range(500))
@@ -228,8 +228,8 @@ def test_a_stalled_disk_holds_the_caller_only_once_the_backlog_is_full(path, mon
 
 
 def set_room(recorder, pages):
-    with recorder._database.lock:
-        recorder._database.open().execute(f"PRAGMA max_page_count = {pages}")
+    with recorder.database.lock:
+        recorder.database.open().execute(f"PRAGMA max_page_count = {pages}")
 
 
 def test_a_full_disk_is_reported_and_the_answers_wait(path, caplog):
@@ -248,7 +248,7 @@ def test_a_full_disk_is_reported_and_the_answers_wait(path, caplog):
 
 
 def test_answers_that_outgrow_the_backlog_are_counted_as_lost(path, monkeypatch):
-    monkeypatch.setattr(write_queue, "_MOST_WAITING_BYTES", 100_000)
+    monkeypatch.setattr(recorder_module, "_MOST_WAITING_BYTES", 100_000)
     recorder = Recorder(path, CLASSES)
     set_room(recorder, 1)
     for i in range(1000):

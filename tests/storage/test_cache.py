@@ -144,12 +144,12 @@ def test_an_earlier_releases_answers_count_only_for_the_first_code_seen(tmp_path
             return [agg.classify(item).label for item in items]
 
     def as_before(self, provider, data):
-        old = self._spelt[provider.name].old[0]
+        old = spell_for_cache(provider, self._task)[0]
         return [self.key.hash(b"\0".join([old, json.dumps(data).encode()]))]
 
     with monkeypatch.context() as patch:
         patch.setattr("aggregator.storage.cache.AnswerCache._hashes", as_before)
-        patch.setattr("aggregator.storage.cache.AnswerCache._compare_code", lambda *_: None)
+        patch.setattr("aggregator.storage.cache.is_first_code", lambda *_: True)
         ask("no", ["item"])
     ask("yes", [], code=1)
     assert ask("yes", ["item"], code=2) == ["yes"]

@@ -16,7 +16,7 @@ from tests.storage.making import CLASSES, Recorder, said
 @pytest.fixture
 def store(tmp_path):
     """Its items have the ids 1 to 3, and the first has a label."""
-    with closing(Recorder(tmp_path / "answers.db", CLASSES, background=False)) as store:
+    with closing(Recorder(tmp_path / "answers.db", CLASSES)) as store:
         store.tickets = [store.append(i, {"p": said(1, 0, 0)}) for i in range(3)]
         store.set_truth(store.tickets[0], "b")
         store.flush()

@@ -45,7 +45,7 @@ def open_for(task: Task, path: Path) -> Iterator[Journal]:
     """The caller holds the lock, and has seen to it that no reviewed class is dropped."""
     if task.is_single and is_of_combine(path):
         _drop_other_classes(path, task.by_name[UNNAMED].classes)
-    with closing(AnswerStore(path, task, background=False)) as store:
+    with closing(AnswerStore(path, task)) as store:
         store.properties.set(COMBINED, 1)
         yield Journal(store, None)
 
@@ -81,15 +81,15 @@ def replace_answers(
         return
     store.properties.set(_DIGEST, b"")
     last = store.outcomes.last()
-    for name in providers:
-        store.describe(name, np.ones(store.task.width, bool), None, None)
+    with store.atomically():
+        for name in providers:
+            store.describe(name, np.ones(store.task.width, bool), None, None)
     step = max(1, _ANSWERS_AT_ONCE * len(journal.ids) // max(len(x.items) for x in answers))
     for start in range(0, len(journal.ids), step):
         store.add_calls(
             (int(journal.ids[item]), providers[provider], CallRecord(vector))
             for item, provider, vector in _vectors(answers, start, start + step)
         )
-        store.flush()
     with store.atomically():
         store.outcomes.delete_up_to(last)
         store.providers.keep_only(providers)
