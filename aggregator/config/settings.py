@@ -1,7 +1,7 @@
 """The aggregator's own settings, and the TOML file that holds them."""
 
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
@@ -15,7 +15,6 @@ from aggregator._validation import (
     Amount,
     Count,
     Positive,
-    Validated,
     Whole,
     check_classes,
     check_names,
@@ -27,18 +26,18 @@ from aggregator.config.modules import make_importable
 from aggregator.config.provider import Provider, UserPath
 from aggregator.config.redaction import RedactionSettings
 from aggregator.config.redis_address import RedisAddress
-from aggregator.config.task import Task, named_questions, yes_or_no_questions
+from aggregator.config.task import Task, named_questions, only_question, yes_or_no_questions
 from aggregator.ensemble.class_changes import check_renames
-from aggregator.ensemble.class_shares import read_class_shares
 
 _PATH_SETTINGS = ("state", "record", "ledger", "cache", "key_file")
 _PROVIDER_PATHS = ("ca_bundle", "client_cert", "client_key")
 _PROVIDER_CODE = ("function", "batch_function", "protocol")
 
 
-class Settings(Validated):
-    """The arguments of `Aggregator`, checked. It takes those of `learning` beside the others."""
+class Settings(LearningSettings):
+    """The arguments of `Aggregator`, checked. `task` has those that each question goes by."""
 
+    class_shares: Any = None  # Its form depends on the task, so `task` checks it.
     classes: tuple[str, ...] = ()
     """The names of the classes. Give two or more."""
     providers: list[Provider] = Field(default_factory=list)
@@ -48,11 +47,8 @@ class Settings(Validated):
     """
     multi_label: StrictBool = False
     """Whether several classes may hold for one item. Each class is then a yes/no question."""
-    multi_label_shares: Any = None
-    """With `multi_label`, `class_shares` as it was given, since those need not add up to 1."""
-    renamed_classes: dict[str, str] = Field(default_factory=dict)
+    renamed_classes: Any = None
     """Classes to rename or merge in stored files, as `{old name: new name}`."""
-    learning: LearningSettings = Field(default_factory=LearningSettings.model_construct)
     deadline: Positive = 10.0
     """The seconds that one item may take, retries included. A job has no deadline unless you set
     one.
@@ -101,49 +97,37 @@ class Settings(Validated):
     the ledger, the cache and a journal each have a key beside them.
     """
 
-    def __init__(self, /, **given: Any) -> None:
-        learning = {name: given.pop(name) for name in given.keys() & LearningSettings.model_fields}
-        if isinstance(given.get("questions"), Iterator | tuple):
-            given["questions"] = list(given["questions"])
-        if given.get("questions"):
-            _check_beside_questions(given | learning)
-            given.pop("classes", None)
-            given.pop("renamed_classes", None)
-        if given.get("multi_label"):
-            given["multi_label_shares"] = learning.pop("class_shares", None)
-        if (shares := learning.get("class_shares")) is not None:
-            given["classes"] = classes = check_classes(given.get("classes", ()))
-            learning["class_shares"] = read_class_shares(shares, classes)
-        if (renames := given.pop("renamed_classes", None)) is not None:
-            given["classes"] = classes = check_classes(given.get("classes", ()))
-            given["renamed_classes"] = check_renames(renames, classes)
-        super().__init__(**given, learning=LearningSettings(**learning))
-
     def by_name(self) -> dict[str, Any]:
-        every = dict(self) | dict(self.learning)
-        if self.multi_label:
-            every["class_shares"] = self.multi_label_shares
-        return {name: every[name] for name in SETTING_NAMES}
+        return {name: getattr(self, name) for name in SETTING_NAMES}
 
     def changed(self, **changes: Any) -> "Settings":
-        unset = Settings.model_fields.keys() - self.model_fields_set
-        given = {name: value for name, value in self.by_name().items() if name not in unset}
+        given = {name: getattr(self, name) for name in self.model_fields_set}
         return Settings(**given | changes)
 
     @cached_property
     def task(self) -> Task:
-        usual = dict(self.learning) | {"min_answers": self.min_answers}
+        names = [*LearningSettings.model_fields, "min_answers"]
+        usual = {name: getattr(self, name) for name in names}
         if self.questions:
+            self._check_beside_questions()
             return named_questions(self.questions, usual)
-        classes, renames = check_classes(self.classes), self.renamed_classes
+        classes = check_classes(self.classes)
+        renames = check_renames(self.renamed_classes or {}, classes)
         if self.multi_label:
-            return yes_or_no_questions(classes, renames, self.multi_label_shares, usual)
-        return Task.of(classes, renames, learning=self.learning, min_answers=self.min_answers)
+            return yes_or_no_questions(classes, renames, self.class_shares, usual)
+        return only_question(classes, renames, usual)
+
+    def _check_beside_questions(self) -> None:
+        if self.multi_label:
+            raise ConfigError("give `questions` or `multi_label`, not both")
+        for name in ("classes", "class_shares", "renamed_classes"):
+            if isinstance(given := getattr(self, name), Sized) and len(given):
+                raise ConfigError(f"with `questions`, each has its own `{name}`; move it into them")
 
     @field_validator("classes", mode="before")
     @classmethod
     def _check_classes(cls, classes: Any) -> tuple[str, ...]:
-        return check_classes(classes)
+        return () if classes is None else check_names(classes, "classes")
 
     @field_validator("providers", "questions", mode="before")
     @classmethod
@@ -239,17 +223,7 @@ class Settings(Validated):
                 raise ValueError(f"{first} and {name} name the same file; give each its own")
 
 
-SETTING_NAMES = [*LearningSettings.model_fields, *Settings.model_fields]
-SETTING_NAMES.remove("learning")
-SETTING_NAMES.remove("multi_label_shares")
-
-
-def _check_beside_questions(given: Mapping[str, Any]) -> None:
-    if given.get("multi_label"):
-        raise ConfigError("give `questions` or `multi_label`, not both")
-    for name in ("classes", "class_shares", "renamed_classes"):
-        if given.get(name) is not None and len(given[name]):
-            raise ConfigError(f"with `questions`, each has its own `{name}`; move it into them")
+SETTING_NAMES = list(Settings.model_fields)
 
 
 def load_settings(path: Path, **overrides: Any) -> Settings:

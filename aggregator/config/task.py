@@ -172,6 +172,10 @@ class Task(Validated):
         return {name: str(given) for name, given in labels.items()}
 
 
+def only_question(classes: Sequence[str], renames: Renames, usual: Mapping[str, Any]) -> Task:
+    return Task(questions=(_question({**usual, "classes": classes, "renamed_classes": renames}),))
+
+
 def named_questions(tables: Sequence[Mapping[str, Any]], usual: Mapping[str, Any]) -> Task:
     """A setting that a question leaves out has its `usual` value, from the top level."""
     names = check_names([table.get("name", "") for table in tables], "the names of questions")

@@ -86,7 +86,10 @@ def _default(parameter):
 
 
 def settings():
-    own = [(x, Settings if x in Settings.model_fields else LearningSettings) for x in SETTING_NAMES]
+    own = [
+        (x, LearningSettings if x in LearningSettings.model_fields else Settings)
+        for x in SETTING_NAMES
+    ]
     yield "## Top-level settings"
     yield _fields(sorted(own, key=lambda pair: pair[0] not in ("classes", "providers")))
     for title, model in [
