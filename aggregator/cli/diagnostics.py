@@ -78,7 +78,7 @@ async def check_config(
         progress, tried = FetchProgress(), []
         progress.not_to_ask = fetcher.registry.handles.keys() - {name}
         for item in items:
-            fetched = await fetcher.fetch(session.client, item, bulk=True, progress=progress)
+            fetched = await fetcher.fetch(session, item, bulk=True, progress=progress)
             tried.append(_diagnose(name, fetched, task))
         return _judged(tried, classes, task) if examples else tried[0]
 

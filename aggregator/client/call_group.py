@@ -3,13 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from typing import Self
 
 from aggregator._results import Failure, FailureKind
 from aggregator.client.budget import OVER_BUDGET, Budget
 from aggregator.client.calls import STOPPED, Call
 from aggregator.client.handle import ProviderHandle
-from aggregator.client.provider_client import ProviderClient
 from aggregator.ensemble.answers import Floats
 from aggregator.privacy.payload import Payload
 
@@ -24,26 +22,23 @@ _NO_ROOM = Failure(
 
 
 class CallGroup:
-    """Leaving its `with` block abandons whatever is still pending.
-
-    Each call has its own clock. They share one timer, which is set for the first to run out.
-    """
+    """Each call has its own clock. They share one timer, which is set for the first to run out."""
 
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
-        client_for: Callable[[ProviderHandle], ProviderClient],
+        submit: Callable[[ProviderHandle, Call], None],
         budget: Budget,
         deadline: float,
         *,
         bulk: bool,
         enough: IsEnough | None,
-        on_end: Callable[[str, Call], None] | None,
+        on_end: Callable[[str, Call], None],
     ) -> None:
         self.calls: dict[str, Call] = {}
         self.vectors: dict[str, Floats] = {}
         self.deadline, self.is_bulk = deadline, bulk
-        self._loop, self._client_for = loop, client_for
+        self._loop, self._submit = loop, submit
         self._budget = budget
         self._on_end = on_end
         self._enough = enough
@@ -97,7 +92,7 @@ class CallGroup:
                 call.charge = None
                 call.end(unsent[handle])
             else:
-                self._client_for(handle).submit(call)
+                self._submit(handle, call)
         return None
 
     async def settle(self, seconds: float | None = None) -> bool:
@@ -107,13 +102,8 @@ class CallGroup:
             await (waiter if seconds is None else asyncio.wait([waiter], timeout=seconds))
         return self._is_settled
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.abandon()
-
-    def abandon(self) -> None:
+    def close(self) -> None:
+        """Abandon whatever is still pending."""
         self._stop_timer()
         for call in list(self._pending):
             call.end(None)
@@ -130,8 +120,7 @@ class CallGroup:
         call.settle(self._budget)
         if call.vector is not None:
             self.vectors[handle.name] = call.vector
-        if self._on_end is not None:
-            self._on_end(handle.name, call)
+        self._on_end(handle.name, call)
         if not self._pending or self.has_enough:
             self._is_settled = True
             if self._waiter is not None and not self._waiter.done():

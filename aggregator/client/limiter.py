@@ -1,7 +1,6 @@
 """The limits that an account's providers share: a rate, and any pause that the vendor asks for."""
 
 import time
-from collections.abc import Callable
 from typing import Protocol
 
 from aiolimiter import AsyncLimiter
@@ -14,10 +13,6 @@ _LONGEST_PAUSE = 3600.0
 
 class Limiter(Protocol):
     async def acquire(self) -> None: ...
-
-
-MakeLimiter = Callable[[str, float], Limiter]
-"""Takes the name under which the limit is shared, and a rate in requests a second."""
 
 
 def own_limiter(name: str, rate: float) -> Limiter:

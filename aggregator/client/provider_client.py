@@ -28,7 +28,7 @@ from aggregator.storage.ledger import NOT_SENT
 # Long enough for concurrent callers to share a batch, short enough not to be felt by one.
 LINGER_SECONDS = 0.002
 FIRST_BACKOFF, _LONGEST_BACKOFF = 0.2, 5.0
-_CLOSED = Failure(FailureKind.UNAVAILABLE, "the aggregator was closed first")
+CLOSED = Failure(FailureKind.UNAVAILABLE, "the aggregator was closed first")
 
 
 class ProviderClient:
@@ -51,13 +51,10 @@ class ProviderClient:
         self._slots = asyncio.Semaphore(handle.concurrency)
         self._filling: CallBatch | None = None
         self._batches: dict[asyncio.Task[None], CallBatch] = {}
-        self._is_refusing = False
 
     def submit(self, call: Call) -> None:
         """Start a call on its way. It joins the newest batch, if that has not yet left."""
-        if self._is_refusing:
-            call.end(_CLOSED)
-        elif refusal := self._health.refusal(call):
+        if refusal := self._health.refusal(call):
             call.end(refusal)
         elif call.n_earlier_failures:
             # An item that has failed before goes alone, so that it can't sink the same batch again.
@@ -66,9 +63,6 @@ class ProviderClient:
             if self._filling is None or self._filling.is_sealed:
                 self._filling = self._start_batch(self._provider.batch_size)
             self._filling.add(call)
-
-    def refuse_calls(self) -> None:
-        self._is_refusing = True
 
     async def drain(self) -> None:
         while self._batches:
@@ -110,7 +104,7 @@ class ProviderClient:
         for call in batch.calls:
             if not call.has_ended:
                 message = f"sending raised {type(error).__name__}"
-                call.end(Failure(FailureKind.CONNECTION, message) if error else _CLOSED)
+                call.end(Failure(FailureKind.CONNECTION, message) if error else CLOSED)
 
     async def _deliver(self, batch: CallBatch, calls: list[Call], *, is_split: bool) -> None:
         try:

@@ -83,7 +83,7 @@ class JobFetcher:
         is_due = find_open(is_asked).any(axis=1)
         self._watcher.begin(int(is_due.sum()))
         passes = Passes(self._engine, table, scanned, writer, sensitivity)
-        session.client.spawn(self._keep_telling(passes.backlog))
+        session.spawn(self._keep_telling(passes.backlog))
 
         async def ask_about(rows: Bools, is_random: bool | None) -> None:
             is_wanted = np.zeros_like(is_asked)

@@ -22,7 +22,7 @@ class Passes:
         self, engine: Engine, table: Table, scanned: Scan, writer: JournalWriter, sensitivity: int
     ) -> None:
         self._engine, self._table, self._scanned, self._writer = engine, table, scanned, writer
-        self._client, self._sensitivity = engine.session().client, sensitivity
+        self._session, self._sensitivity = engine.session(), sensitivity
         self._errors: list[Exception] = []
         settings, handles = engine.settings, engine.fetcher.registry.handles
         # Only the choice of whom to ask needs to learn along the way.
@@ -57,7 +57,7 @@ class Passes:
                     item = self._scanned.fingerprint_of(row)
                     row_progress = RowProgress(writer, backlog, row, taken, answers, item)
                     row_progress.is_random = is_random
-                    self._client.spawn(self._fetch(row, data, row_progress))
+                    self._session.spawn(self._fetch(row, data, row_progress))
         await backlog.wait_until(lambda: self._errors or not backlog.n_rows)
         if self._errors:
             raise self._errors[0]
@@ -71,7 +71,7 @@ class Passes:
         item, progress = Item(data, sensitivity=self._sensitivity), self._writer.progress
         try:
             fetched = await self._engine.fetcher.fetch(
-                self._client, item, bulk=True, progress=row_progress
+                self._session, item, bulk=True, progress=row_progress
             )
             row_progress.finish(fetched)
             progress.budget_refusal = progress.budget_refusal or fetched.budget_refusal

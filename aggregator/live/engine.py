@@ -23,7 +23,6 @@ from aggregator._results import (
 from aggregator._tickets import new_ticket
 from aggregator.backends.base import Backend
 from aggregator.client.pricing import flat_price
-from aggregator.client.session import ClientSession
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.config.task import UNNAMED
@@ -66,9 +65,9 @@ class Engine:
                     "this aggregator is in use on another event loop or in a parent process; close "
                     "it there first, or call blocking() once and share that between threads"
                 )
-        backend = self.backend
-        client = ClientSession(self.transport, backend.budget, self.fetcher.ledger, backend.limiter)
-        self._session = LoopSession(backend, client, self.pull_labels, self.close_files)
+        self._session = LoopSession(
+            self.backend, self.fetcher.ledger, self.transport, self.pull_labels, self.close_files
+        )
         return self._session
 
     async def __aenter__(self) -> Self:
@@ -89,9 +88,9 @@ class Engine:
 
     async def classify(self, item: Any, *, bulk: bool = False) -> Result:
         """Classify one item. Bulk work may queue for as long as it takes."""
-        client = self.session().client
-        with client.track_task():
-            fetched = await self._fetch(client, checked(item), bulk=bulk)
+        session = self.session()
+        with session.track_task():
+            fetched = await self._fetch(session, checked(item), bulk=bulk)
             result = await self._conclude(fetched, bulk=bulk)
         if is_decided(result):
             return result
@@ -121,17 +120,17 @@ class Engine:
         self, items: Iterable[Any] | AsyncIterable[Any]
     ) -> AsyncGenerator[FetchResult, None]:
         check_iterable(items)
-        client = self.session().client
+        session = self.session()
 
         async def refused(id_: str | int | None, reason: str) -> FetchResult:
             return FetchResult(id_, refusal=reason)
 
         def start(item: Any) -> asyncio.Task[FetchResult]:
             try:
-                work = self._fetch(client, checked(item), bulk=True)
+                work = self._fetch(session, checked(item), bulk=True)
             except InputError as error:
                 work = refused(item.id if isinstance(item, Item) else None, str(error))
-            return client.spawn(work)
+            return session.spawn(work)
 
         def ends_reading(fetched: FetchResult) -> bool:
             return fetched.is_over_budget and all(
@@ -140,12 +139,12 @@ class Engine:
             )
 
         window, most_held = self.fetcher.window, self.fetcher.most_held
-        return InOrder(start, window, most_held, client.spawn, ends_reading).outcomes(items)
+        return InOrder(start, window, most_held, session.spawn, ends_reading).outcomes(items)
 
     def _fetch(
-        self, client: ClientSession, item: Item, *, bulk: bool
+        self, session: LoopSession, item: Item, *, bulk: bool
     ) -> Coroutine[Any, Any, FetchResult]:
-        return (self.local or self.fetcher).fetch(client, item, bulk=bulk)
+        return (self.local or self.fetcher).fetch(session, item, bulk=bulk)
 
     async def _conclude(self, fetched: FetchResult, *, bulk: bool) -> Result:
         task = self.settings.task
@@ -278,20 +277,20 @@ class Engine:
         self.describe_providers()
 
     async def remove_provider(self, name: str) -> None:
-        client = self.session().client
+        session = self.session()
         leaving = self.fetcher.registry.remove(name)
         self.describe_providers()
-        await asyncio.shield(client.spawn(client.retire(leaving)))
+        await asyncio.shield(session.spawn(session.retire(leaving)))
 
     async def replace_providers(self, providers: Iterable[Provider]) -> None:
         listed = self.settings.changed(providers=providers).providers
         for provider in listed:
             if provider.redact:
                 await asyncio.to_thread(self.fetcher.privacy_filter.prepare_for, provider)
-        client = self.session().client
+        session = self.session()
         leaving = self.fetcher.registry.replace(listed)
         self.describe_providers()
-        await asyncio.shield(asyncio.gather(*(client.spawn(client.retire(p)) for p in leaving)))
+        await asyncio.shield(asyncio.gather(*(session.spawn(session.retire(p)) for p in leaving)))
 
     def reset_provider(self, name: str) -> None:
         for model in self.backend.models.values():

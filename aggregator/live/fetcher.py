@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from types import MappingProxyType
 
 from aggregator._items import Item, as_bytes
@@ -10,11 +10,11 @@ from aggregator._results import Failure, is_abstention
 from aggregator.client.call_group import CallGroup
 from aggregator.client.calls import Call
 from aggregator.client.handle import ProviderHandle
-from aggregator.client.session import ClientSession
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Floats
 from aggregator.live.fetch_result import FetchResult
 from aggregator.live.registry import ProviderRegistry
+from aggregator.live.session import LoopSession
 from aggregator.privacy.filter import NOT_CLEARED, PrivacyFilter
 from aggregator.privacy.ledger import Ledger
 from aggregator.privacy.payload import Payload
@@ -89,7 +89,7 @@ class Fetcher:
 
     async def fetch(
         self,
-        client: ClientSession,
+        session: LoopSession,
         item: Item,
         *,
         bulk: bool,
@@ -98,7 +98,16 @@ class Fetcher:
         deadline = progress.deadline or self._settings.deadline
         enough = self._has_enough if self._settings.enough_answers else None
         while True:
-            with client.call_group(deadline, bulk, enough, progress.ended) as group:
+            group = CallGroup(
+                session.loop,
+                session.submit,
+                session.backend.budget,
+                deadline,
+                bulk=bulk,
+                enough=enough,
+                on_end=progress.ended,
+            )
+            with closing(group):
                 if fetched := await self._fetch_once(group, item, progress):
                     return fetched
 
@@ -146,7 +155,7 @@ class Fetcher:
             for name, call in group.calls.items():
                 if call.partial and not is_abstention(call.partial.cause):
                     del group.vectors[name]  # In the cache, it would keep the fault alive.
-        group.abandon()
+        group.close()
         calls = {n: group.calls[n] for n in handles if n in group.calls}
         fresh = {n: call.vector for n, call in calls.items() if call.vector is not None}
         route.skip([n for n, c in calls.items() if c.vector is None and not c.failure], _ENOUGH)

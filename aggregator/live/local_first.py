@@ -8,12 +8,12 @@ import numpy as np
 
 from aggregator._items import Item
 from aggregator._results import LOCAL_MODEL, Decision
-from aggregator.client.session import ClientSession
 from aggregator.config.settings import Settings
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import Floats
 from aggregator.live.fetch_result import FetchResult
 from aggregator.live.fetcher import Fetcher, FetchProgress
+from aggregator.live.session import LoopSession
 from aggregator.local.encoding import Encoding
 from aggregator.local.file import ModelFile
 from aggregator.local.policy import is_disputed
@@ -36,33 +36,33 @@ class LocalFirst:
     def __init__(self, settings: Settings, stream: LocalStream, fetcher: Fetcher) -> None:
         self._settings, self.stream, self._fetcher = settings, stream, fetcher
 
-    async def fetch(self, client: ClientSession, item: Item, *, bulk: bool) -> FetchResult:
+    async def fetch(self, session: LoopSession, item: Item, *, bulk: bool) -> FetchResult:
         seconds = None if bulk else self._settings.deadline / 2
         # Frugal mode learns only from random items, of which it would get too few.
         may_answer = not self._fetcher.planner.is_warming_up
         encoded = await self.stream.encode(item.data, seconds, may_answer=may_answer)
         if encoded is None or encoded.guess is None:
-            fetched = await self._fetcher.fetch(client, item, bulk=bulk)
+            fetched = await self._fetcher.fetch(session, item, bulk=bulk)
         else:
             local = encoded.guess.probabilities[0]
-            fetched = await self._fetch_or_answer(client, item, encoded, local, bulk=bulk)
+            fetched = await self._fetch_or_answer(session, item, encoded, local, bulk=bulk)
         fetched.encoded = encoded
         return fetched
 
     async def _fetch_or_answer(
-        self, client: ClientSession, item: Item, encoded: EncodedItem, local: Floats, *, bulk: bool
+        self, session: LoopSession, item: Item, encoded: EncodedItem, local: Floats, *, bulk: bool
     ) -> FetchResult:
         fetcher, progress, clock = self._fetcher, FetchProgress(), asyncio.get_running_loop().time
         spared = self._optional_for(item) if encoded.is_sure and not encoded.is_random else set()
         progress.is_random, progress.not_to_ask = encoded.is_random, spared
         ends_at = clock() + self._settings.deadline
-        fetched = await fetcher.fetch(client, item, bulk=bulk, progress=progress)
+        fetched = await fetcher.fetch(session, item, bulk=bulk, progress=progress)
         if spared and self._is_disputed(local, fetched):
             spared = set()
             progress.answers, progress.not_to_ask = fetched.vectors, set(fetched.failures)
             if not bulk:
                 progress.deadline = max(ends_at - clock(), _LEAST_SECONDS)
-            rest = await fetcher.fetch(client, item, bulk=bulk, progress=progress)
+            rest = await fetcher.fetch(session, item, bulk=bulk, progress=progress)
             fetched = fetched.followed_by(rest)
         fetched.skipped |= dict.fromkeys(spared & fetched.handles.keys(), _WAS_SURE)
         reached_nobody = not (fetched.vectors or fetched.was_sent)
