@@ -115,14 +115,16 @@ def show(header: list[str], rows: list[list]) -> None:
 
 
 def measure(model: str | bool) -> list[str]:
+    before = process_time()
     redactor = make_redactor(RedactionSettings(model=model))
+    loading = process_time() - before
 
     def seconds(text: str) -> float:
         start = process_time()
         redactor.redact(text)
         return process_time() - start
 
-    cells = [f"{seconds(PERSONAL):.1f} s"]
+    cells = [f"{loading + seconds(PERSONAL):.1f} s"]
     for text, repeats in TEXTS_AND_REPEATS.values():
         cells.append(f"{1000 * median(seconds(text) for _ in range(repeats)):,.2f} ms")
     return cells

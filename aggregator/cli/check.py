@@ -23,7 +23,6 @@ from aggregator.cli.samples import (
     read_sample,
 )
 from aggregator.config.settings import load_settings
-from aggregator.privacy.redaction import coverage_gap
 
 _MOST_LABELS_SHOWN = 20
 
@@ -66,7 +65,8 @@ def check(
     if n_working < 3:
         console.print("With fewer than three, answers are averaged and no weights are learnt.")
     settings = load_settings(config)
-    if any(p.redact for p in settings.providers) and (gap := coverage_gap(settings.redaction)):
+    if any(p.redact for p in settings.providers) and settings.redaction.model is False:
+        gap = "Redaction leaves in people's names and places, because redaction.model is false."
         console.print(gap, style="yellow", soft_wrap=True)
     if n_working < max(len(diagnoses), 1):
         raise typer.Exit(SOME_FAILED)

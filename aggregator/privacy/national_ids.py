@@ -124,22 +124,21 @@ class _NationalId:
             return False
 
 
-class NationalIds:
-    def __init__(self) -> None:
-        self._ids = [_NationalId(recognizer, *rest) for recognizer, rest in _IDS.items()]
+_NATIONAL_IDS = [_NationalId(recognizer, *rest) for recognizer, rest in _IDS.items()]
 
-    def find(self, text: str, plain: str, left: Callable[[], float]) -> Iterator[_Found]:
-        """`plain` is `text` in ASCII, letter for letter. `left` gives the seconds that remain."""
-        if not any(map(str.isdigit, plain)):
-            return
-        for each in self._ids:
-            yield from each.find(text, plain, left)
-        # Presidio passes a social security number that can't have been issued, such as a typo.
-        for match in _SSN.finditer(plain, timeout=left()):
-            if not _OF_GOODS.match(plain, match.start()):
-                yield match.start(), match.end(), "US_SSN"
-        # Only `text` has the names that aren't ASCII, and only `plain` has breaks between scripts.
-        for form in dict.fromkeys([plain, text]):
-            for match in _NAMED.finditer(form, timeout=left()):
-                if sum(map(str.isdigit, match[0])) >= 5:
-                    yield match.start(), match.end(), "ID_NUMBER"
+
+def national_ids(text: str, plain: str, left: Callable[[], float]) -> Iterator[_Found]:
+    """`plain` is `text` in ASCII, letter for letter. `left` gives the seconds that remain."""
+    if not any(map(str.isdigit, plain)):
+        return
+    for each in _NATIONAL_IDS:
+        yield from each.find(text, plain, left)
+    # Presidio passes a social security number that can't have been issued, such as a typo.
+    for match in _SSN.finditer(plain, timeout=left()):
+        if not _OF_GOODS.match(plain, match.start()):
+            yield match.start(), match.end(), "US_SSN"
+    # Only `text` has the names that aren't ASCII, and only `plain` has breaks between scripts.
+    for form in dict.fromkeys([plain, text]):
+        for match in _NAMED.finditer(form, timeout=left()):
+            if sum(map(str.isdigit, match[0])) >= 5:
+                yield match.start(), match.end(), "ID_NUMBER"

@@ -21,7 +21,7 @@ from aggregator.privacy.addresses import ADDRESSES
 from aggregator.privacy.birth_dates import BIRTH_DATES
 from aggregator.privacy.field_names import as_words, kind_of_field
 from aggregator.privacy.names import Names
-from aggregator.privacy.national_ids import NationalIds
+from aggregator.privacy.national_ids import national_ids
 
 SEARCH_SECONDS = 10.0
 
@@ -109,7 +109,6 @@ class Finder:
             *(_Rule("DATE_OF_BIRTH", pattern) for pattern in BIRTH_DATES),
             *(_Rule("STREET_ADDRESS", pattern) for pattern in ADDRESSES),
         ]
-        self._ids = NationalIds()
         self._number_rules = list(_number_rules())
         # With no region, numbers that have a country code are still found.
         self._phone = PhoneRecognizer(supported_regions=phone_regions or ["ZZ"])
@@ -143,7 +142,7 @@ class Finder:
             *_matches(self._text_rules, text, deadline),
             *_disguised_emails(text, deadline),
             *_ibans(plain, deadline),
-            *map(Finding._make, self._ids.find(text, plain, lambda: _left(deadline))),
+            *map(Finding._make, national_ids(text, plain, lambda: _left(deadline))),
             *_matches(self._number_rules, plain, deadline),
             *self._phones(plain, deadline),
         ]

@@ -1,6 +1,5 @@
 """Replacing personal data in text: the interface, its settings and the built-in redactor."""
 
-import threading
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from importlib.util import find_spec
@@ -57,7 +56,7 @@ def _checked(returned: object) -> tuple[str, list[str]]:
 
 
 def make_redactor(settings: RedactionSettings) -> Redactor:
-    """Check that everything is installed. The slow loading waits for the first text."""
+    """Load the built-in redactor. That takes seconds, so the settings are checked first."""
     if find_spec("presidio_analyzer") is None:
         raise ConfigError("`redact` needs Presidio; install the `redact` extra")
     from phonenumbers import SUPPORTED_REGIONS
@@ -67,14 +66,10 @@ def make_redactor(settings: RedactionSettings) -> Redactor:
             raise ConfigError(
                 f"redaction.phone_regions: {region!r} is not a country's code, such as 'GB' or 'DE'"
             )
-    return _PresidioRedactor(settings, _choose_model(settings.model))
+    model = _choose_model(settings.model)
+    from aggregator.privacy.presidio import Finder
 
-
-def coverage_gap(settings: RedactionSettings) -> str | None:
-    """Say what is sent for want of a name model. Return None if there is one."""
-    if settings.model is False:
-        return "Redaction leaves in people's names and places, because redaction.model is false."
-    return None
+    return _PresidioRedactor(Finder(settings.patterns, settings.phone_regions, model))
 
 
 def _choose_model(model: str | Literal[False] | None) -> str | None:
@@ -99,11 +94,8 @@ def _choose_model(model: str | Literal[False] | None) -> str | None:
 
 
 class _PresidioRedactor:
-    def __init__(self, settings: RedactionSettings, model: str | None) -> None:
-        self._settings = settings
-        self._model = model
-        self._finder: Finder | None = None
-        self._loading = threading.Lock()
+    def __init__(self, finder: "Finder") -> None:
+        self._finder = finder
 
     def redact(self, text: str, path: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
         if len(text) > MAX_CHARACTERS:
@@ -111,25 +103,14 @@ class _PresidioRedactor:
                 f"a text of {len(text):,} characters is too long to redact; "
                 f"split it into parts of at most {MAX_CHARACTERS:,}"
             )
-        finder = self._load()
         try:
-            return _replace(text, finder.find(text, path))
+            return _replace(text, self._finder.find(text, path))
         except TimeoutError:
             problem = "took too long; shorten the text, or simplify redaction.patterns"
         except Exception as error:
             problem = f"failed ({type(error).__name__}); check that the text is valid Unicode"
         # Raised outside the handler: a library's error may hold the text.
         raise AggregatorError(f"redaction {problem}")
-
-    def _load(self) -> "Finder":
-        with self._loading:
-            if self._finder is None:
-                from aggregator.privacy.presidio import Finder
-
-                self._finder = Finder(
-                    self._settings.patterns, self._settings.phone_regions, self._model
-                )
-            return self._finder
 
 
 def _replace(text: str, findings: Iterable["Finding"]) -> tuple[str, list[str]]:

@@ -37,7 +37,7 @@ def test_names_and_places_go_and_prices_and_dates_stay(redactor):
 
 def test_threads_get_the_same_answers_and_the_model_keeps_no_word(redactor):
     redactor.redact(REVIEW)
-    words = redactor._load()._names._pipeline.vocab.strings
+    words = redactor._finder._names._pipeline.vocab.strings
     before = len(words)
     texts = [f"{REVIEW} It was unword{n}." for n in range(100)]
     with ThreadPoolExecutor(4) as pool:

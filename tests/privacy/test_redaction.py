@@ -225,13 +225,15 @@ def test_a_long_run_does_not_time_out(redactor, filler):
     assert redactor.redact(text + " jo@example.com")[0].endswith(" <EMAIL_ADDRESS>")
 
 
-def test_text_past_the_limit_is_refused_before_anything_loads(tmp_path):
-    (tmp_path / "config.cfg").write_text("not a model")
-    redactor = redactor_with(model=tmp_path)
+def test_text_past_the_limit_is_refused(redactor):
     with pytest.raises(InputError, match="at most 100,000"):
         redactor.redact("a" * (MAX_CHARACTERS + 1))
+
+
+def test_a_damaged_model_is_refused(tmp_path):
+    (tmp_path / "config.cfg").write_text("not a model")
     with pytest.raises(ConfigError, match="cannot load"):
-        redactor.redact("a")
+        redactor_with(model=tmp_path)
 
 
 @needs("redact")
@@ -259,20 +261,14 @@ def test_a_model_finds_names_and_places_and_remembers_no_word(tiny_model):
         "<PERSON> left <LOCATION> on Tuesday, flabbergasted",
         ["PERSON", "LOCATION"],
     )
-    assert "flabbergasted" not in redactor._load()._names._pipeline.vocab.strings
+    assert "flabbergasted" not in redactor._finder._names._pipeline.vocab.strings
 
 
-def test_threads_share_one_loading(tiny_model, monkeypatch):
-    import spacy
-
-    loads, load = [], spacy.load
-    monkeypatch.setattr(spacy, "load", lambda name: loads.append(name) or load(name))
+def test_threads_may_share_a_redactor(tiny_model):
     redactor = redactor_with(model=tiny_model)
-    assert loads == []
     with ThreadPoolExecutor(8) as pool:
         done = list(pool.map(redactor.redact, [f"w{n} Zebedee Quill" for n in range(100)]))
     assert done == [(f"w{n} <PERSON>", ["PERSON"]) for n in range(100)]
-    assert len(loads) == 1
 
 
 def test_an_installed_standard_model_is_used_unless_turned_off(tiny_model, tmp_path, monkeypatch):
@@ -345,8 +341,8 @@ logging.basicConfig(level=logging.DEBUG, stream=log)
 logging.captureWarnings(True)
 
 from aggregator.privacy.redaction import RedactionSettings, make_redactor
-redactors = [make_redactor(RedactionSettings(model=model)) for model in (False, sys.argv[1])]
 early = sorted({"presidio_analyzer", "spacy"} & set(sys.modules))
+redactors = [make_redactor(RedactionSettings(model=model)) for model in (False, sys.argv[1])]
 kinds = [redactor.redact(sys.argv[2])[1] for redactor in redactors]
 logging.getLogger("presidio-analyzer").debug("the user's own line")
 seen = list(attempts)
