@@ -8,7 +8,7 @@ import httpx
 import numpy as np
 import pytest
 
-from aggregator import Aggregator, Item, Provider
+from aggregator import Aggregator, BudgetError, Item, Provider, read_recording
 from aggregator.config.task import Task
 from aggregator.storage.cache import FORMAT
 from aggregator.storage.hashed_store import HashedStore
@@ -41,6 +41,21 @@ async def test_a_repeat_is_neither_paid_for_nor_disclosed_nor_learnt_from(tmp_pa
     assert all(r.answers == first.answers and sorted(r.cached) == list("abc") for r in others)
     assert (first.cached, agg.spent.cost, agg.scorecard().items) == ([], 3, 1)
     assert summarise(files["ledger"])["a"].sendings == 1
+
+
+async def test_an_item_that_only_the_cache_could_afford_can_be_given_its_label(tmp_path):
+    files = {"cache": tmp_path / "cache.db", "record": tmp_path / "answers.db"}
+    async with Aggregator(CLASSES, [local("a")], max_calls=1, **files) as agg:
+        await agg.classify("yes")
+        agg.add_provider(local("b"))
+        result = await agg.classify("yes")
+        agg.teach(result, "no")
+        with pytest.raises(BudgetError) as unanswered:
+            await agg.classify("no")
+    assert (result.label, result.cached, list(result.skipped)) == ("yes", ["a"], ["b"])
+    assert result.ticket is not None
+    assert unanswered.value.result.ticket is None
+    assert CLASSES.index("no") in read_recording(files["record"]).truth
 
 
 @pytest.mark.parametrize(
