@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,7 +10,7 @@ from typing import Any, Self
 import httpx
 
 from aggregator._audit import Audit
-from aggregator._errors import AggregatorError, InputError, StateError
+from aggregator._errors import AggregatorError, ConfigError, InputError, StateError
 from aggregator._items import Item, checked
 from aggregator._results import (
     BudgetError,
@@ -21,6 +21,7 @@ from aggregator._results import (
     is_decided,
 )
 from aggregator._tickets import new_ticket
+from aggregator._validation import suggest
 from aggregator.backends.base import Backend
 from aggregator.client.pricing import flat_price
 from aggregator.config.provider import Provider
@@ -90,7 +91,7 @@ class Engine:
         """Classify one item. Bulk work may queue for as long as it takes."""
         session = self.session()
         with session.track_task():
-            fetched = await self._fetch(session, checked(item), bulk=bulk)
+            fetched = await (self.local or self.fetcher).fetch(session, checked(item), bulk=bulk)
             result = await self._conclude(fetched, bulk=bulk)
         if is_decided(result):
             return result
@@ -127,7 +128,7 @@ class Engine:
 
         def start(item: Any) -> asyncio.Task[FetchResult]:
             try:
-                work = self._fetch(session, checked(item), bulk=True)
+                work = (self.local or self.fetcher).fetch(session, checked(item), bulk=True)
             except InputError as error:
                 work = refused(item.id if isinstance(item, Item) else None, str(error))
             return session.spawn(work)
@@ -141,25 +142,21 @@ class Engine:
         window, most_held = self.fetcher.window, self.fetcher.most_held
         return InOrder(start, window, most_held, session.spawn, ends_reading).outcomes(items)
 
-    def _fetch(
-        self, session: LoopSession, item: Item, *, bulk: bool
-    ) -> Coroutine[Any, Any, FetchResult]:
-        return (self.local or self.fetcher).fetch(session, item, bulk=bulk)
-
     async def _conclude(self, fetched: FetchResult, *, bulk: bool) -> Result:
         task = self.settings.task
         parts, served = fetched.by_question(task), None
         try:
             await self.learn(parts)
-            verdicts = {n: decide(task.by_name[n], x, self.learners[n]) for n, x in parts.items()}
-            served = verdicts[UNNAMED].decision.label if task.is_single else None
+            decisions = {n: decide(task.by_name[n], x, self.learners[n]) for n, x in parts.items()}
+            served = decisions[UNNAMED].label if task.is_single else None
         finally:  # Answers that were paid for are recorded even if the caller has gone.
             ticket = self._record(fetched, served)
         if self.local is not None:
-            decisions = {name: each.decision for name, each in verdicts.items()}
             await self.local.learn(fetched, decisions, bulk=bulk)
         results = {
-            name: result_of(name, part, verdicts[name], ticket, has_local=self.local is not None)
+            name: result_of(
+                task.by_name[name], part, decisions[name], ticket, has_local=self.local is not None
+            )
             for name, part in parts.items()
         }
         return overall_result(task, fetched, results)
@@ -277,18 +274,21 @@ class Engine:
         self.describe_providers()
 
     async def remove_provider(self, name: str) -> None:
-        session = self.session()
-        leaving = self.fetcher.registry.remove(name)
-        self.describe_providers()
-        await asyncio.shield(session.spawn(session.retire(leaving)))
+        handles = self.fetcher.registry.handles
+        if name not in handles:
+            raise ConfigError(f"there is no provider {name!r}; {suggest(name, handles)}")
+        await self._switch_to([each.provider for each in handles.values() if each.name != name])
 
     async def replace_providers(self, providers: Iterable[Provider]) -> None:
         listed = self.settings.changed(providers=providers).providers
         for provider in listed:
             if provider.redact:
                 await asyncio.to_thread(self.fetcher.privacy_filter.prepare_for, provider)
+        await self._switch_to(listed)
+
+    async def _switch_to(self, providers: Iterable[Provider]) -> None:
         session = self.session()
-        leaving = self.fetcher.registry.replace(listed)
+        leaving = self.fetcher.registry.replace(providers)
         self.describe_providers()
         await asyncio.shield(asyncio.gather(*(session.spawn(session.retire(p)) for p in leaving)))
 

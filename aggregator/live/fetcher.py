@@ -185,18 +185,19 @@ class Fetcher:
         """Also return what gives the places of providers that never got the item to others."""
         if self._settings.max_providers is None:
             return self.planner.route([*done, *cleared], (), progress.is_random), lambda _: None
-        remembers = progress.seen_by is None
-        seen = {*cached, *(progress.seen_by or self._viewers.of(item))}
+        # A job keeps its own record, so the fetcher need not remember its items.
+        viewers = self._viewers if progress.seen_by is None else Viewers()
+        seen = {*cached, *(progress.seen_by or viewers.of(item))}
         names = [*(name for name in done if name in seen), *cleared]
         route = self.planner.route(names, seen, progress.is_random)
-        noted = self._viewers.note(item, [*seen, *route.chosen]) if remembers else None
+        noted = viewers.note(item, [*seen, *route.chosen])
 
         def replace(unreached: Sequence[str]) -> None:
             nonlocal noted
             # If the same item is under way a second time, it may yet reach those providers.
-            if not remembers or self._viewers.of(item) is noted:
+            if viewers.of(item) is noted:
                 route.replace([name for name in unreached if name not in seen])
-                noted = self._viewers.note(item, [*seen, *route.chosen]) if remembers else None
+                noted = viewers.note(item, [*seen, *route.chosen])
 
         return route, replace
 

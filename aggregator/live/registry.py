@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from aggregator._errors import ConfigError
-from aggregator._validation import suggest
 from aggregator.client.handle import ProviderHandle
 from aggregator.client.limiter import Pause
 from aggregator.config.provider import Provider
@@ -54,15 +53,6 @@ class ProviderRegistry:
         self._set_handles(handles)
         return [handle for name, handle in before.items() if handles.get(name) is not handle]
 
-    def remove(self, name: str) -> ProviderHandle:
-        if name not in self.handles:
-            raise ConfigError(f"there is no provider {name!r}; {suggest(name, self.handles)}")
-        leaving = self.handles[name]
-        self._set_handles(
-            {key: handle for key, handle in self.handles.items() if handle is not leaving}
-        )
-        return leaving
-
     def answering(self, question: str) -> dict[str, ProviderHandle]:
         return {name: each for name, each in self.handles.items() if question in each.covers}
 
@@ -106,7 +96,6 @@ def _as_candidate(handle: ProviderHandle) -> Candidate:
     provider = handle.provider
     return Candidate(
         name=provider.name,
-        price=handle.pricing.per_call,
         is_self_hosted=provider.url is None if provider.local is None else provider.local,
         required=provider.required,
         questions=tuple(handle.covers),

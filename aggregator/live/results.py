@@ -1,7 +1,7 @@
 """Turn an item's answers and decisions into its `Result`, and a result's answers back again."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from aggregator._errors import InputError
 from aggregator._results import LOCAL_MODEL, Decision, Result, no_decision
@@ -15,28 +15,28 @@ from aggregator.stream.by_name import read_answers
 _NOBODY_MAY_SEE = "no provider may see this item, so the local model answered"
 
 
-class Verdict(NamedTuple):
-    decision: Decision
-    error: str | None = None
-    """Why the decision has no label, if it has none."""
-
-
-def decide(question: Question, fetched: FetchResult, learner: Learner) -> Verdict:
-    if error := fetched.shortfall(question):
-        return Verdict(no_decision(learner.stream.weights()), error)
+def decide(question: Question, fetched: FetchResult, learner: Learner) -> Decision:
+    if fetched.shortfall(question):
+        return no_decision(learner.stream.weights())
     if fetched.local is None:
-        lost, is_by_choice = fetched.lost, fetched.is_by_choice
-        return Verdict(learner.stream.decide(fetched.vectors, lost, is_by_choice=is_by_choice))
+        return learner.stream.decide(
+            fetched.vectors, fetched.lost, is_by_choice=fetched.is_by_choice
+        )
     caveat = _NOBODY_MAY_SEE if fetched.is_kept_from_everyone else None
     is_sure = fetched.encoded is not None and fetched.encoded.is_sure
-    return Verdict(learner.decide_locally(fetched.local, caveat, is_sure))
+    return learner.decide_locally(fetched.local, caveat, is_sure)
 
 
 def result_of(
-    question: str, fetched: FetchResult, verdict: Verdict, ticket: str | None, *, has_local: bool
+    question: Question,
+    fetched: FetchResult,
+    decision: Decision,
+    ticket: str | None,
+    *,
+    has_local: bool,
 ) -> Result:
-    decision, error = verdict
-    answers = {n: fetched.handles[n].by_class(question, x) for n, x in fetched.vectors.items()}
+    error = fetched.shortfall(question) if decision.label is None else None
+    answers = {n: fetched.handles[n].by_class(question.name, x) for n, x in fetched.vectors.items()}
     is_local = fetched.local is not None and error is None
     if is_local:
         answers[LOCAL_MODEL] = dict(decision.probabilities)
@@ -51,7 +51,7 @@ def result_of(
         spent=fetched.spent,
         error=error,
         _ticket=ticket,
-        _question=question,
+        _question=question.name,
     )
 
 

@@ -53,9 +53,8 @@ def replay_frugally(
         _Dial(change_rate=change_rate).change_rate,
         seed=seed,
     )
-    planner.set_candidates(
-        [Candidate(n, None if np.isnan(p) else p) for n, p in zip(names, prices, strict=True)]
-    )
+    priced = {name: price for name, price in zip(names, prices, strict=True) if not np.isnan(price)}
+    planner.set_candidates([Candidate(name) for name in names], priced.get)
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.is_own))
     rows = rows[data.is_learnt[rows]]
     if not (n_items := len(rows)):

@@ -1,7 +1,7 @@
 """Give each item its route. The live client and a replay both ask here."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -20,6 +20,8 @@ RANDOM_SHARE = 0.05
 # Under a cap, this many items go to random providers at first, and after that a falling share.
 _RANDOM_AT_FIRST, _RANDOM_SHARE_UNDER_A_CAP = 150, 0.15
 _GROWTH, _MOST_ITEMS = 0.1, 2000
+# Above zero, so that free providers are still ranked by their worth.
+_LEAST_COST = 1e-3
 PriceOf = Callable[[str], float | None]
 
 
@@ -53,7 +55,7 @@ class Planner:
         self._rng = np.random.default_rng(None if self._n_items else seed)
         self._candidates: tuple[Candidate, ...] = ()
         self._plan: FrugalPlan | None = None
-        self._price_of: PriceOf | None = None
+        self._price_of: PriceOf = lambda _: None
         self._plan_at = self._version = 0
 
     @property
@@ -68,9 +70,7 @@ class Planner:
     def is_warming_up(self) -> bool:
         return self._allowed > 0 and self._plan is None
 
-    def set_candidates(
-        self, candidates: Sequence[Candidate], price_of: PriceOf | None = None
-    ) -> None:
+    def set_candidates(self, candidates: Sequence[Candidate], price_of: PriceOf) -> None:
         """Ask everyone until a plan has been made for these, and any newcomer has been measured.
 
         Prices by the token become known only in use, so each plan asks `price_of` for them.
@@ -163,14 +163,13 @@ class Planner:
         if n_learnt < self._plan_at or len(candidates) < 2:
             return None
         self._plan_at = n_learnt + int(_GROWTH * min(n_learnt, _MOST_ITEMS))
-        if (price_of := self._price_of) is not None:
-            candidates = tuple(replace(each, price=price_of(each.name)) for each in candidates)
+        costs = _costs(candidates, [self._price_of(each.name) for each in candidates])
         recent = {
             question: _Recent(model, candidates, columns)
             for question, model in self._models.items()
             if len(columns := np.flatnonzero([question in each.questions for each in candidates]))
         }
-        return partial(self._make_plan, self._version, candidates, recent)
+        return partial(self._make_plan, self._version, candidates, costs, recent)
 
     def plan_if_due(self) -> None:
         if work := self.due_work():
@@ -181,11 +180,15 @@ class Planner:
             self._plan = plan
 
     def _make_plan(
-        self, version: int, candidates: tuple[Candidate, ...], recent: dict[str, "_Recent"]
+        self,
+        version: int,
+        candidates: tuple[Candidate, ...],
+        costs: Floats,
+        recent: dict[str, "_Recent"],
     ) -> FrugalPlan:
         """One call answers all of a provider's questions, so they share one order of asking."""
         recent = {name: each for name, each in recent.items() if len(each.answers.votes)}
-        costs, points = costs_of(candidates), np.zeros(len(candidates))
+        points = np.zeros(len(candidates))
         is_required = np.array([candidate.required for candidate in candidates])
         is_self_hosted = np.array([candidate.is_self_hosted for candidate in candidates])
         for each in recent.values():
@@ -230,17 +233,17 @@ class _Recent:
         )
 
 
-def costs_of(candidates: Sequence[Candidate]) -> Floats:
+def _costs(candidates: Sequence[Candidate], prices: Sequence[float | None]) -> Floats:
     """Return each provider's relative cost. With no prices, all cost the same.
 
     If only some have a price, an unpriced self-hosted provider counts as free, and any other
     counts at the mean price.
     """
-    known = [candidate.price for candidate in candidates if candidate.price is not None]
-    if not any(known):
-        return np.array([1.0 if c.price is None else 1e-3 for c in candidates])
-    mean = float(np.mean([price for price in known if price]))
-    prices = [(0 if c.is_self_hosted else mean) if c.price is None else c.price for c in candidates]
-    # The floor lets free providers still be ranked by their worth.
-    costs: Floats = np.maximum(np.array(prices) / mean, 1e-3)
-    return costs
+    if not any(prices):
+        return np.array([1.0 if price is None else _LEAST_COST for price in prices])
+    mean = float(np.mean([price for price in prices if price]))
+    filled = [
+        (0 if candidate.is_self_hosted else mean) if price is None else price
+        for candidate, price in zip(candidates, prices, strict=True)
+    ]
+    return np.array([max(price / mean, _LEAST_COST) for price in filled])

@@ -13,7 +13,6 @@ from aggregator.stream.dataset import Vectors
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    price: float | None = None
     is_self_hosted: bool = False
     required: bool = False
     questions: Collection[str] = (UNNAMED,)

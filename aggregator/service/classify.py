@@ -2,7 +2,7 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -83,14 +83,18 @@ class ClassifyRequest(Message):
 async def classify_batch(
     engine: Engine, batch: ClassifyRequest, request: Request, note: Callable[[ItemReply], None]
 ) -> Sequence[ItemReply]:
-    classifier = _classifier(engine, len(batch.items))
+    fetcher, n_items = engine.fetcher, len(batch.items)
+    # Items that must queue are bulk work, and other requests must not wait for all of that.
+    is_bulk = any(n_items > handle.capacity for handle in fetcher.registry.handles.values())
+    places = asyncio.Semaphore(fetcher.window() if is_bulk else n_items)
 
     async def classify(position: int) -> ItemReply:
-        reply = await _classify(classifier, batch, position)
+        async with places:
+            reply = await _classify(engine, batch, position, bulk=is_bulk)
         note(reply)
         return reply
 
-    work = asyncio.gather(*map(classify, range(len(batch.items))))
+    work = asyncio.gather(*map(classify, range(n_items)))
     # The body has been read, so the only message left to come is that the caller has gone.
     departure = asyncio.ensure_future(request.receive())
     departure.add_done_callback(lambda _: work.cancel())
@@ -104,25 +108,11 @@ async def classify_batch(
         departure.cancel()
 
 
-def _classifier(engine: Engine, n_items: int) -> Callable[[Item], Awaitable[Result]]:
-    """Return what classifies a request's items. If they must queue, they are bulk work."""
-    fetcher = engine.fetcher
-    if all(n_items <= handle.capacity for handle in fetcher.registry.handles.values()):
-        return engine.classify
-    places = asyncio.Semaphore(fetcher.window())  # Other requests must not wait for all of it.
-
-    async def classify(item: Item) -> Result:
-        async with places:
-            return await engine.classify(item, bulk=True)
-
-    return classify
-
-
 async def _classify(
-    classifier: Callable[[Item], Awaitable[Result]], batch: ClassifyRequest, position: int
+    engine: Engine, batch: ClassifyRequest, position: int, *, bulk: bool
 ) -> ItemReply:
     try:
-        return ItemReply(await classifier(batch.item(position)))
+        return ItemReply(await engine.classify(batch.item(position), bulk=bulk))
     except BudgetError as error:
         return ItemReply(error.result, "budget")
     except TooFewAnswersError as error:

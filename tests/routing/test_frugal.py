@@ -133,7 +133,7 @@ def planner_of(warm, path, **settings):
     path.write_bytes(warm)
     state = load_states(path)[""]
     planner = Planner(Task.of(state.classes), {"": Stream(state)}, **settings)
-    planner.set_candidates([Candidate(name) for name in NAMES])
+    planner.set_candidates([Candidate(name) for name in NAMES], lambda _: None)
     return planner
 
 

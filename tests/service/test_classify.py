@@ -162,7 +162,7 @@ async def test_a_caller_who_leaves_stops_the_work(start, vendors):
 async def test_a_fault_of_ours_is_logged_without_its_message(start, monkeypatch, caplog):
     client = await start()
 
-    def fail(*_):
+    def fail(*_, **__):
         raise KeyError(SECRET)
 
     monkeypatch.setattr(client.aggregator._engine, "classify", fail)
