@@ -42,6 +42,4 @@ class RecordedLabels:
         return tickets
 
     def _read(self, question: str, after: float) -> LabelSet:
-        changes = self._store.questions[question].label_changes(after)
-        answered = [label for label in changes.labels if label.providers]
-        return LabelSet(answered, changes.taken_back, changes.skipped)
+        return self._store.questions[question].label_changes(after)

@@ -64,7 +64,7 @@ class Sheets(BaseModel):
             for question, label in labels.items():
                 classes = store.questions[question].classes
                 imported.difference_update(classes.own)
-                imported.add(int(classes.to_stored[classes.current.index(label)]))
+                imported.add(classes.positions[label])
 
     def exported_with(self, items: set[int]) -> set[int]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""

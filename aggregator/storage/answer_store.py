@@ -69,7 +69,7 @@ class AnswerStore:
         self.task, self.properties = self._stored.task, database.properties
         self.items = StoredItems(database)
         self.providers = StoredProviders(database)
-        self.outcomes = StoredOutcomes(database, self.providers)
+        self.outcomes = StoredOutcomes(database)
         self.local_answers = StoredLocalAnswers(database, self._stored)
         self.predictions = StoredPredictions(database)
         self.labels = StoredLabels(database, self._stored.classes)

@@ -25,6 +25,7 @@ from aggregator.storage.database import Database
 from aggregator.storage.sqlite import VECTOR_TYPE
 
 _PROPERTY = "task"
+_CELLS_AT_ONCE = 200_000
 
 
 class _Class(NamedTuple):
@@ -62,15 +63,11 @@ class StoredClasses:
         return found
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
+    def positions(self) -> dict[str, int]:
         return {row.name: position for position, row in self.own.items()}
 
-    @cached_property
-    def to_stored(self) -> Ints:
-        return np.array([self._positions[name] for name in self.current])
-
     def position(self, name: str | None) -> int | None:
-        return None if name is None else self._positions[name]
+        return None if name is None else self.positions[name]
 
     @cached_property
     def asked_after(self) -> int:
@@ -84,6 +81,11 @@ class StoredClasses:
         earliest = np.full(len(self.current), max(added))
         np.minimum.at(earliest, self.to_current[list(self.own)], added)
         return np.where(earliest > self.asked_after, earliest, 0)
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many stored answers to decode in one step."""
+        return 1 + _CELLS_AT_ONCE // (8 + len(self.rows))
 
     def covers(self, stored: bytes | None) -> Bools:
         """A provider that doesn't answer this question knows none of its classes."""
@@ -103,6 +105,8 @@ class StoredClasses:
         rows = np.where(voted == GAP, np.nan, voted == np.arange(len(self.current)))
         sizes = np.array([-1 if vector is None else len(vector) for vector in vectors])
         for size in np.unique(sizes[sizes >= 0]).tolist():
+            if size < 8 * sum(not row.added_after for row in self.rows):
+                raise ValueError("a vector has an entry for each of the file's first classes")
             joined = b"".join(vector for vector in vectors if vector and len(vector) == size)
             own = self.regroup(np.frombuffer(joined, VECTOR_TYPE).reshape(-1, size // 8))
             if len(self.own) < len(self.rows):
@@ -183,7 +187,7 @@ class StoredTask:
     @cached_property
     def to_stored(self) -> Ints:
         """The position of each entry of a provider's vector."""
-        return np.concatenate([classes.to_stored for classes in self.classes.values()])
+        return np.array([each.position(x) for each in self.classes.values() for x in each.current])
 
     @cached_property
     def _is_in_order(self) -> bool:

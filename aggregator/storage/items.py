@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator.ensemble.answers import Bools, Ints
+from aggregator.ensemble.repeats import find_among
 from aggregator.storage.database import Database, int_rows
 from aggregator.storage.labels import REVIEW
 
@@ -69,14 +70,11 @@ class StoredItems:
             *self._database.columns(f"{_SELECT} WHERE ticket IN ({tickets})", _TYPES)
         )
 
-    def have_given_ids(self) -> bool:
-        return bool(self._database.value("SELECT 1 FROM items WHERE given_id NOT NULL"))
-
     def given_ids(self, items: Ints) -> NDArray[Any]:
         """Return the user's own id, or None, for each of these items."""
-        query = "SELECT id, given_id FROM items ORDER BY id"
+        query = "SELECT id, given_id FROM items WHERE given_id NOT NULL"
         ids, given = self._database.columns(query, [np.int64, object])
-        return given[np.searchsorted(ids, items)]
+        return np.append(given, np.array([None]))[find_among(items, ids)]
 
     def are_selective(self, items: Ints) -> Bools:
         return np.isin(items, self._database.ids("SELECT id FROM items WHERE selective"))

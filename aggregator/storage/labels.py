@@ -9,7 +9,8 @@ import numpy as np
 
 from aggregator._tickets import item_key
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
+from aggregator.ensemble.labels import MOST_LABELS, LabelSet, TrueLabel
+from aggregator.ensemble.repeats import find_among
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database, int_rows
 
@@ -56,17 +57,6 @@ class Review(NamedTuple):
         return {question: label for question, label in self.labels.items() if label is not None}
 
 
-class LabelChanges(NamedTuple):
-    """What has happened to one question's labels since some time. Each part is oldest first."""
-
-    labels: list[TrueLabel]
-    """The labels that may teach. One replaces any earlier label or skip of its item."""
-    taken_back: dict[str, float]
-    """By ticket, when a label or a skip was withdrawn. A skip may have taken its place since."""
-    skipped: dict[str, float]
-    """By ticket, when a reviewer skipped an item that was chosen at random."""
-
-
 @dataclass(frozen=True)
 class StoredLabels:
     _database: Database
@@ -83,16 +73,17 @@ class StoredLabels:
         with self._database.reading():
             found, classes, *flags = self._database.columns(query, dtypes, stored.question)
             classes = stored.decode_votes(classes.tolist())
-        places = np.full(1 + max(found.max(initial=0), items.max(initial=0)), -1)
-        places[found] = np.arange(len(found))
-        places = places[items]
+        places = find_among(items, found)
         flags = [np.append(each, False)[places] for each in flags]
         return ItemLabels(np.append(classes, GAP)[places], *flags)
 
     def changes(
         self, question: str, after: float, answers_of: Callable[[Ints], list[dict[str, Floats]]]
-    ) -> LabelChanges:
-        """`answers_of` gives each item's answers by provider. A label with no time has 0."""
+    ) -> LabelSet:
+        """`answers_of` gives each item's answers by provider. A label with no time has 0.
+
+        A label whose item has no answers is left out, since it can teach nothing.
+        """
         classes = self._classes[question]
 
         def latest(when: str, condition: str) -> list[Any]:
@@ -113,8 +104,8 @@ class StoredLabels:
         for (ticket, when, *_, is_random), name, own in zip(given, names, answers, strict=True):
             label = TrueLabel.of(ticket, when, name, is_random, own)
             labels.append(replace(label, served=classes.served(ticket)))
-        return LabelChanges(
-            labels,
+        return LabelSet(
+            [label for label in labels if label.providers],
             taken_back={ticket: when for ticket, when, *_ in taken_back},
             skipped={ticket: when for ticket, when, *_ in skipped},
         )
@@ -130,9 +121,7 @@ class StoredLabels:
         with self._database.reading() as connection:
             rows = connection.execute(query, [classes.question])
             found = {item: places.get(classes.served(ticket) or "", GAP) for item, ticket in rows}
-        served = np.full(len(items), GAP)
-        has_label = np.isin(items, list(found))
-        served[has_label] = [found[item] for item in items[has_label].tolist()]
+        served: Ints = np.array([*found.values(), GAP])[find_among(items, np.array(list(found)))]
         return served
 
     def given_by(self, source: str, question: str) -> Ints:

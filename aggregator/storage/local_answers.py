@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from aggregator.ensemble.answers import Bools, Floats, Ints
-from aggregator.storage.classes import StoredClasses, StoredTask
-from aggregator.storage.database import Database, in_columns, int_rows
-
-_CELLS_AT_ONCE = 200_000
+from aggregator.storage.classes import StoredTask
+from aggregator.storage.database import Database, int_rows
 
 
 @dataclass(frozen=True)
@@ -25,17 +23,6 @@ class StoredLocalAnswers:
         query = "SELECT item, unsure FROM local_answers"
         found, is_unsure = self._database.columns(query, [np.int64, bool])
         return np.isin(holders, found), np.isin(holders, found[is_unsure])
-
-    def read(self, holders: Ints, classes: StoredClasses) -> Floats:
-        """Return (items, classes), with a row of NaN where it gave no answer."""
-        answers = np.full((len(holders), len(classes.current)), np.nan)
-        query = "SELECT key, vote, vector FROM json_each(?) JOIN local_answers ON item = value"
-        step = 1 + _CELLS_AT_ONCE // len(classes.rows)
-        with self._database.reading() as connection:
-            cursor = connection.execute(query, [str(holders.tolist())])
-            for places, votes, vectors in in_columns(cursor, step):
-                answers[list(places)] = classes.decode(classes.decode_votes(votes), vectors)
-        return answers
 
     def write(self, holders: Ints, vectors: Floats, is_unsure: Bools) -> None:
         """Replace these items' answers. An unsure one stands since no provider may see its item."""

@@ -7,27 +7,20 @@ store doesn't have is one that was never asked.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._results import FailureKind
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database, in_columns
-from aggregator.storage.items import GONE
-from aggregator.storage.outcome_arrays import OutcomeArrays
-from aggregator.storage.providers import StoredProviders
-from aggregator.storage.sqlite import VECTOR_TYPE
 
 CURABLE = 0
 """The `status` of a `no_vote` that other settings may cure. A true abstention has none."""
 INTERRUPTED = "interrupted"
 """Stands as a failure from when a call leaves until its outcome is known."""
 
-_CELLS_AT_ONCE = 200_000
-_NO_PROVIDER = -1
 _OF_PROVIDER = "FROM outcomes WHERE provider = (SELECT id FROM providers WHERE name = ?1)"
 _LAST_OF_PROVIDER = f"FROM (SELECT *, max(id) {_OF_PROVIDER} GROUP BY item)"
 _ANSWERED = "(vote IS NOT NULL OR vector IS NOT NULL)"
@@ -52,38 +45,6 @@ class CallStatus(IntEnum):
 @dataclass(frozen=True)
 class StoredOutcomes:
     _database: Database
-    _providers: StoredProviders
-
-    def read(
-        self,
-        holders: Ints,
-        names: Sequence[str],
-        classes: StoredClasses,
-        *,
-        votes_only: bool = False,
-        is_every_item: bool = False,
-    ) -> dict[str, NDArray[Any]]:
-        """Return arrays of the exchange layout. Reading every current item at once is quicker."""
-        known, covers = self._providers.ids(), self._providers.describe(names, classes).covers
-        providers = [known.get(name, _NO_PROVIDER) for name in names]
-        arrays = OutcomeArrays(holders, providers, classes, dense=not votes_only)
-        if is_every_item:
-            items, parameters = f"NOT IN (SELECT id FROM items WHERE position = {GONE})", []
-        else:
-            items, parameters = "IN (SELECT value FROM json_each(?))", [str(holders.tolist())]
-        step = 1 + _CELLS_AT_ONCE // (8 + len(classes.rows))
-        with self._database.reading() as connection:
-            # Answers go in last, so that their times stand.
-            for kind in (f"NOT {_ANSWERED}", _ANSWERED):
-                cursor = connection.execute(
-                    "SELECT id, item, provider, vote, vector, failure, status, seconds, cost "
-                    f"FROM outcomes WHERE {kind} AND item {items} "
-                    f"AND provider IN ({','.join(map(str, providers))}) ORDER BY id",
-                    parameters,
-                )
-                for columns in in_columns(cursor, step):
-                    arrays.add(*columns)
-            return arrays.finish(covers)
 
     def last(self) -> int:
         """Return the id of the latest outcome, or 0."""
@@ -102,11 +63,11 @@ class StoredOutcomes:
     def mean_costs(self, names: Sequence[str]) -> Floats:
         """Return what each provider's answer has cost, with the failed calls beside it, or NaN."""
         query = (
-            f"SELECT provider, sum(cost) / sum({_ANSWERED} AND NOT cached) FROM outcomes "
-            "WHERE cost NOT NULL GROUP BY provider"
+            f"SELECT name, sum(cost) / sum({_ANSWERED} AND NOT cached) FROM outcomes "
+            "CROSS JOIN providers ON providers.id = provider WHERE cost NOT NULL GROUP BY provider"
         )
-        costs, ids = dict(self._database.rows(query)), self._providers.ids()
-        return np.array([costs.get(ids.get(name)) for name in names], float)
+        costs = dict(self._database.rows(query))
+        return np.array([costs.get(name) for name in names], float)
 
     def count_answers(self, holders: Ints) -> Ints:
         """Return how many providers have answered each item."""
@@ -180,21 +141,19 @@ class StoredOutcomes:
 
     def are_complete(self, holders: Ints, name: str, questions: Sequence[StoredClasses]) -> Bools:
         """Mark the items for which the provider has answered or declined all these questions."""
-        width = len(questions[0].rows)
-        is_own = np.column_stack([classes.to_current != GAP for classes in questions])
-        is_settled = np.zeros((holders.max(initial=0) + 1, len(questions)), bool)
+        is_settled = np.zeros((len(questions), holders.max(initial=0) + 1), bool)
         query = (
             f"SELECT item, vote, vector, {_ABSTAINED} {_OF_PROVIDER} AND item < ?2 AND {_ANSWERED}"
         )
         with self._database.reading() as connection:
-            cursor = connection.execute(query, [name, len(is_settled)])
-            for items, votes, vectors, declined in in_columns(cursor, 1 + _CELLS_AT_ONCE // width):
-                padded = b"".join((vector or b"").ljust(8 * width, b"\0") for vector in vectors)
-                is_said = np.frombuffer(padded, VECTOR_TYPE).reshape(-1, width) > 0
-                is_said |= np.array(votes, float)[:, None] == np.arange(width)
-                is_said |= np.array(declined, bool)[:, None]
-                np.logical_or.at(is_settled, np.array(items), is_said @ is_own)
-        return np.asarray(is_settled[holders].all(axis=1))
+            cursor = connection.execute(query, [name, is_settled.shape[1]])
+            for items, votes, vectors, declined in in_columns(cursor, questions[0].rows_at_once):
+                for own, classes in zip(is_settled, questions, strict=True):
+                    answers = classes.decode(classes.decode_votes(votes), vectors)
+                    np.logical_or.at(
+                        own, list(items), np.array(declined, bool) | (answers[:, 0] >= 0)
+                    )
+        return np.asarray(is_settled[:, holders].all(axis=0))
 
     def delete_up_to(self, last: int) -> None:
         self._database.write("DELETE FROM outcomes WHERE id <= ?", last)

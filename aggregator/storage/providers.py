@@ -5,52 +5,21 @@ if the provider returns to those settings.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import numpy as np
 
 from aggregator.config.versions import Version, differences
-from aggregator.ensemble.answers import Bools, Floats
-from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database
-
-
-class ProviderColumns(NamedTuple):
-    covers: Bools
-    """(providers, classes): the classes that each knows."""
-    families: list[str | None]
-    prices: Floats
-    """The price of a call, or NaN."""
 
 
 @dataclass(frozen=True)
 class StoredProviders:
     _database: Database
 
-    def ids(self) -> dict[str, int]:
-        """Return them by name, oldest first."""
-        query = "SELECT CAST(name AS TEXT), id FROM providers WHERE name NOT NULL ORDER BY id"
-        return dict(self._database.rows(query))
-
     def every_name(self) -> list[str]:
         """Return the names of the replaced versions too."""
         rows = self._database.rows("SELECT DISTINCT coalesce(name, former_name) FROM providers")
         return [name for (name,) in rows]
-
-    def describe(self, names: Sequence[str], classes: StoredClasses) -> ProviderColumns:
-        """Describe these providers. One that the store doesn't have knows every class."""
-        query = "SELECT name, covers, CAST(family AS TEXT), price FROM providers"
-        with self._database.reading() as connection:
-            found = {name: rest for name, *rest in connection.execute(query)}
-            rows = [found.get(name, [None, None, None]) for name in names]
-            covers = np.array([classes.covers(row[0]) for row in rows], bool)
-            return ProviderColumns(
-                covers=covers.reshape(len(names), len(classes.current)),
-                families=[row[1] for row in rows],
-                prices=np.array([row[2] for row in rows], float),
-            )
 
     def versions(self) -> dict[str, Version]:
         """Return them by name. Only a journal has any."""

@@ -2,19 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._results import LOCAL_MODEL
 from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.ensemble.labels import LabelSet
 from aggregator.storage.classes import StoredClasses
-from aggregator.storage.labels import ItemLabels, LabelChanges
-from aggregator.storage.providers import ProviderColumns
+from aggregator.storage.database import in_columns
+from aggregator.storage.labels import ItemLabels
+from aggregator.storage.outcome_arrays import read_outcomes
 
 if TYPE_CHECKING:
     from aggregator.storage.answer_store import AnswerStore
+
+_NO_PROVIDER = -1
+
+
+class ProviderColumns(NamedTuple):
+    covers: Bools
+    """(providers, classes): the classes that each knows."""
+    families: list[str | None]
+    prices: Floats
+    """The price of a call, or NaN."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +39,32 @@ class StoredQuestion:
 
     def providers(self) -> list[str]:
         """Return those that answer it, or once did."""
-        names = list(self.store.providers.ids())
+        names = list(self._provider_ids())
         covers = self.describe(names).covers
         return [name for name, known in zip(names, covers, strict=True) if known.any()]
 
     def describe(self, names: Sequence[str]) -> ProviderColumns:
-        return self.store.providers.describe(names, self.classes)
+        """One that the store doesn't have knows every class."""
+        query = "SELECT name, covers, CAST(family AS TEXT), price FROM providers"
+        with self.store.database.reading() as connection:
+            found = {name: rest for name, *rest in connection.execute(query)}
+            rows = [found.get(name, [None, None, None]) for name in names]
+            covers = np.array([self.classes.covers(row[0]) for row in rows], bool)
+            return ProviderColumns(
+                covers=covers.reshape(len(names), len(self.classes.current)),
+                families=[row[1] for row in rows],
+                prices=np.array([row[2] for row in rows], float),
+            )
 
-    def read(self, items: Ints, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+    def read(
+        self, items: Ints, names: Sequence[str], *, votes_only: bool = False
+    ) -> dict[str, NDArray[Any]]:
         """Return these providers' outcomes, as arrays of the exchange layout."""
-        return self.store.outcomes.read(self.store.items.holders(items), names, self.classes)
+        ids, covers = self._provider_ids(), self.describe(names).covers
+        providers = np.array([ids.get(name, _NO_PROVIDER) for name in names])
+        return read_outcomes(
+            self.store.database, items, providers, covers, self.classes, votes_only=votes_only
+        )
 
     def gaps(self, items: Ints, names: Sequence[str]) -> tuple[Bools, Bools]:
         """Mark, by item and provider, where the last call failed and where none was wanted."""
@@ -50,7 +78,14 @@ class StoredQuestion:
 
     def local_answers(self, items: Ints) -> Floats:
         """Return (items, classes), with a row of NaN where the local model gave no answer."""
-        return self.store.local_answers.read(self.store.items.holders(items), self.classes)
+        classes = self.classes
+        answers = np.full((len(items), len(classes.current)), np.nan)
+        query = "SELECT key, vote, vector FROM json_each(?) JOIN local_answers ON item = value"
+        with self.store.database.reading() as connection:
+            cursor = connection.execute(query, [str(self.store.items.holders(items).tolist())])
+            for places, votes, vectors in in_columns(cursor, classes.rows_at_once):
+                answers[list(places)] = classes.decode(classes.decode_votes(votes), vectors)
+        return answers
 
     def answers(self, items: Ints) -> list[dict[str, Floats]]:
         """Return each item's answers by name, as a result has them."""
@@ -65,6 +100,11 @@ class StoredQuestion:
     def true_labels(self, items: Ints) -> ItemLabels:
         return self.store.labels.read(self.name, items)
 
-    def label_changes(self, after: float) -> LabelChanges:
+    def label_changes(self, after: float) -> LabelSet:
         """Return the labels, withdrawals and skips that are later than this Unix time."""
         return self.store.labels.changes(self.name, after, self.answers)
+
+    def _provider_ids(self) -> dict[str, int]:
+        """Return them by name, oldest first."""
+        query = "SELECT CAST(name AS TEXT), id FROM providers WHERE name NOT NULL ORDER BY id"
+        return dict(self.store.database.rows(query))

@@ -84,7 +84,10 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
     is_drawn = has_label & labels.is_random
     is_drawn &= ~find_repeats(identities, is_drawn.astype(int), repeated)
     is_picked, only_measures = has_label & ~is_drawn, has_label & ~labels.teaches
-    served = store.labels.served(stored.name, items.ids)
+    served, given_ids = (
+        store.labels.served(stored.name, items.ids),
+        store.items.given_ids(items.ids),
+    )
     return replace(
         recording,
         ordinal=store.task.by_name[stored.name].learning.ordinal,
@@ -94,7 +97,7 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
         teaches=~only_measures if only_measures.any() else None,
         selective=_if_any(store.items.are_selective(items.holders)),
         repeated=_if_any(repeated),
-        ids=tuple(store.items.given_ids(items.ids)) if store.items.have_given_ids() else None,
+        ids=tuple(given_ids) if any(x is not None for x in given_ids) else None,
     )
 
 
@@ -135,9 +138,7 @@ def _arrays(stored: StoredQuestion, items: ItemColumns) -> dict[str, NDArray[Any
     votes_only = not (store.outcomes.has_vectors() or classes.known_after.any())
     n_bytes = _BYTES_AN_OUTCOME if votes_only else _BYTES_AN_OUTCOME + 8 * len(classes.current)
     check_size(len(items.ids) * len(names) * n_bytes, store.path)
-    arrays = store.outcomes.read(
-        items.holders, names, classes, votes_only=votes_only, is_every_item=True
-    )
+    arrays = stored.read(items.ids, names, votes_only=votes_only)
     arrays |= {"providers": np.array(names, str), "classes": np.array(classes.current)}
     covers, families, prices = stored.describe(names)
     if not covers.all():
@@ -147,7 +148,7 @@ def _arrays(stored: StoredQuestion, items: ItemColumns) -> dict[str, NDArray[Any
     if not np.isnan(prices).all():
         arrays["prices"] = prices
     if store.local_answers.exist():
-        arrays["local"] = store.local_answers.read(items.holders, classes)
+        arrays["local"] = stored.local_answers(items.ids)
     return arrays
 
 

@@ -290,7 +290,6 @@ def test_later_outcomes_for_an_earlier_item(path):
         "INSERT INTO local_answers VALUES (1, NULL, x'00', 0, 0)",
         "PRAGMA user_version = 0",
         "UPDATE providers SET covers = x'00'",
-        "DELETE FROM items WHERE id = 5",
         "DELETE FROM classes WHERE position = 1",
         "ALTER TABLE outcomes DROP COLUMN cost",
     ],

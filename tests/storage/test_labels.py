@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from aggregator import read_recording
+from aggregator._tickets import item_key
 from aggregator.config.task import UNNAMED
 from aggregator.ensemble.labels import TrueLabel
 from aggregator.storage.labels import REVIEW
@@ -24,7 +25,8 @@ def store(tmp_path):
 
 
 def changes(store, after=0):
-    return store.questions[UNNAMED].label_changes(after)
+    found = store.questions[UNNAMED].label_changes(after)
+    return list(found), found.taken_back, found.skipped
 
 
 def review(store, item, label, is_random=True):
@@ -37,7 +39,7 @@ def test_only_a_skip_of_a_random_item_is_a_change(store):
     (label,), taken_back, skipped = changes(store)
     assert (label.ticket, label.label, label.providers) == (store.tickets[0], "b", ("p",))
     assert not taken_back
-    assert list(skipped) == [store.tickets[1]]
+    assert list(skipped) == [item_key(store.tickets[1])]
     assert changes(store, time.time()) == ([], {}, {})
 
 
@@ -46,8 +48,8 @@ def test_a_label_that_is_taken_back_counts_nowhere(store):
     store.labels.take_back(UNNAMED, [1, 2])
     labels, taken_back, _ = changes(store)
     assert not labels
-    assert list(taken_back) == [store.tickets[0]]
-    assert before <= taken_back[store.tickets[0]] <= time.time()
+    assert list(taken_back) == [item_key(store.tickets[0])]
+    assert before <= taken_back[item_key(store.tickets[0])] <= time.time()
     assert not store.labels.reviews()
     assert not store.labels.read(UNNAMED, np.array([1])).is_skipped.any()
     recording = read_recording(store.path)
@@ -58,14 +60,14 @@ def test_offering_the_item_again_hides_no_withdrawal(store):
     store.labels.take_back(UNNAMED, [1])
     store.labels.offer([(1, True)])
     assert store.labels.reviews()[1].is_random
-    assert list(changes(store).taken_back) == [store.tickets[0]]
+    assert list(changes(store)[1]) == [item_key(store.tickets[0])]
 
 
 def test_a_skip_withdraws_the_label_that_it_replaces(store):
     review(store, 1, None)
     labels, taken_back, skipped = changes(store)
     assert not labels
-    assert list(taken_back) == list(skipped) == [store.tickets[0]]
+    assert list(taken_back) == list(skipped) == [item_key(store.tickets[0])]
 
 
 def test_only_a_later_label_follows_a_withdrawal(store):
@@ -73,7 +75,7 @@ def test_only_a_later_label_follows_a_withdrawal(store):
     store.labels.take_back(UNNAMED, [1])
     store.add_label(TrueLabel.of(store.tickets[0], before, "b", True, {}))
     store.flush()
-    assert not changes(store).labels
+    assert not changes(store)[0]
     review(store, 1, "c")
     (label,), taken_back, _ = changes(store)
     assert label.label == "c"
