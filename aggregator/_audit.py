@@ -105,21 +105,20 @@ class Audit:
                 points = _points(drop.accuracy_change) if drop.accuracy_change else ""
                 row[2:] = f"{drop.labels_changed:.1%}", points, f"{drop.cost_saved:.0%}"
             providers.append(row)
-        least = f"{'At least ' * bool(self.questions)}{self.accepted or 0:.0%}"
-        accepted = self.accepted is not None and f"{least} of the items need no review."
         tables = [rows for rows in (classes, _by_question(self), providers) if rows[1:]]
         notes = [f"Audit: {note}." for note in (self.cannot_tell, self.cannot_accept) if note]
-        return [*findings(self), accepted or "", *notes, *tables]
+        if self.accepted is not None:
+            bound = "At least " if self.questions else ""
+            notes.insert(0, f"{bound}{self.accepted:.0%} of the items need no review.")
+        return [*findings(self), *notes, *tables]
 
 
 def findings(audit: Audit) -> list[str]:
     """Return the audit's conclusions, as sentences."""
     if audit.accuracy is None:
         return []
-    share = (
-        f"{audit.accuracy} of the time{', on average over the questions' * bool(audit.questions)}"
-    )
-    lines = [f"The labels are right {share}, by {audit.labels:,} random labels."]
+    when = "of the time, on average over the questions" if audit.questions else "of the time"
+    lines = [f"The labels are right {audit.accuracy} {when}, by {audit.labels:,} random labels."]
     if error := audit.mean_absolute_error:
         lines.append(f"Their mean absolute error is {_number(error)} grades.")
     if correlation := audit.rank_correlation:

@@ -15,6 +15,8 @@ from aggregator._errors import InputError
 MAX_NESTING = 32
 MAX_CHARACTERS = 4_000_000
 MAX_BYTES = 64 << 20
+# Pillow reads many more, some of them by running other programs.
+IMAGE_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _ENCODER = json.JSONEncoder()
 
 

@@ -28,12 +28,17 @@ def suggest(name: object, known: Iterable[str]) -> str:
     return f"choose from: {', '.join(choices[:30]) or '(none)'}{more}"
 
 
-def check_names(names: Iterable[str], what: str) -> tuple[str, ...]:
-    """Return `names` as a tuple of distinct, non-empty strings."""
+def check_list(names: Iterable[Any], what: str) -> tuple[Any, ...]:
+    """Refuse a lone name, and a set, whose order would be a matter of chance."""
     if isinstance(names, str | bytes | Set) or not isinstance(names, Iterable):
         kind = type(names).__name__
         raise ConfigError(f"{what} must be a list of names, not a {kind}", setting=what)
-    listed = tuple(names)
+    return tuple(names)
+
+
+def check_names(names: Iterable[str], what: str) -> tuple[str, ...]:
+    """Return `names` as a tuple of distinct, non-empty strings."""
+    listed = check_list(names, what)
     for position, name in enumerate(listed):
         if not isinstance(name, str) or not name.strip():
             raise ConfigError(

@@ -59,4 +59,4 @@ def _cost(value: Any) -> float:
         if len(value) > _QUICK:
             return np.inf
         return sum(1 if isinstance(v, int | float) else _COST_OF_A_FIELD + _cost(v) for v in value)
-    return float(getattr(value, "size", 0) / 20) if isinstance(value, np.ndarray) else 0
+    return value.size / 20 if isinstance(value, np.ndarray) else 0

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aggregator._errors import InputError
+from aggregator._items import IMAGE_FORMATS
 from aggregator.encoders.base import unit_length
 from aggregator.ensemble.answers import Floats
 
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 BYTES = (bytes, bytearray, memoryview)
 MOST_PIXELS = 40_000_000
 
-# Pillow reads many more, some of them by running other programs.
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _SIDE = 32
 _DIRECTIONS = 12
 _LEVELS = 4
@@ -28,7 +27,7 @@ def open_image(content: bytes, side: int) -> "Image.Image":
 
     problem = "has too many pixels; make it smaller"
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
+        with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as opened:
             opened.draft("RGB", (side, side))
             if opened.width * opened.height <= MOST_PIXELS:
                 image = ImageOps.exif_transpose(opened)
@@ -41,7 +40,9 @@ def open_image(content: bytes, side: int) -> "Image.Image":
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pass
     except Exception:  # Each format's decoder raises its own types for damage.
-        problem = f"is damaged, or is none of {', '.join(_FORMATS)}; convert it or give an encoder"
+        problem = (
+            f"is damaged, or is none of {', '.join(IMAGE_FORMATS)}; convert it or give an encoder"
+        )
     # This is raised outside the handler, since the cause may quote the file.
     raise InputError(f"an image {problem}")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
+from aggregator._items import IMAGE_FORMATS
 from aggregator.ensemble.answers import Ints
 from aggregator.tables import Table
 from aggregator.tables.images import ImageFolder
-from aggregator.tables.table import IMAGE_FORMATS
 from aggregator.tables.values import as_text
 
 Fields = dict[str, str | bytes | Path]

@@ -10,9 +10,9 @@ from pathlib import Path
 from PIL import Image
 
 from aggregator._errors import InputError
-from aggregator._items import MAX_BYTES
+from aggregator._items import IMAGE_FORMATS, MAX_BYTES
 from aggregator.tables.options import ReadOptions
-from aggregator.tables.table import IMAGE_FORMATS, Problem, Row, Source, Table
+from aggregator.tables.table import Problem, Row, Source, Table
 
 # The last three can't be read, but a photograph should get a row that says so.
 _SUFFIXES = tuple(

@@ -128,8 +128,6 @@ def _copied(
     width = len(table.columns)
     for batch in table.batches():
         added = [row[width:] for row in islice(rows, len(batch))]
-        if len(added) < len(batch):
-            raise ValueError("there must be one row for each of the table's")
         yield [*batch.columns, *_arrays(added, new)]
     if next(rows, None) is not None:
         raise ValueError("there must be one row for each of the table's")

@@ -8,13 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aggregator._errors import InputError
-from aggregator._items import MAX_BYTES, MAX_CHARACTERS
+from aggregator._items import IMAGE_FORMATS, MAX_BYTES, MAX_CHARACTERS
 from aggregator.tables.names import distinct, find_column, listed
 from aggregator.tables.options import ReadOptions
 from aggregator.tables.values import as_field, as_text, is_empty
-
-# Pillow reads many more, some of them by running other programs.
-IMAGE_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 
 class Problem(StrEnum):

@@ -34,6 +34,13 @@ def png(colour="red"):
     return content.getvalue()
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_lines_in_utf_16_without_a_mark_are_not_sent_garbled(save, encoding):
+    path = save("in.txt", "one\ntwo\n".encode(encoding))
+    assert "--encoding" in refusal(path)
+    assert items(path, encoding=encoding) == ["one", "two"]
+
+
 def test_plain_lines_are_sent_as_written(save):
     path = save("in.txt", '\ufeff"a", b\r\n\n \n007\u2028c\n d')
     assert items(path) == ['"a", b', "007\u2028c", " d"]

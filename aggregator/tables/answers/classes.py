@@ -1,14 +1,14 @@
 """Find a table's classes."""
 
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
-from aggregator._validation import check_classes
+from aggregator._validation import check_classes, check_list
 from aggregator.ensemble.sparse import SparseAnswers
 from aggregator.tables.answers.cells import ColumnAnswers
 from aggregator.tables.answers.columns import Columns
@@ -36,9 +36,7 @@ class _Mention(NamedTuple):
 
 def given_classes(classes: Iterable[Any]) -> dict[str, Any]:
     """Return each class by its name."""
-    if isinstance(classes, str | bytes | Set) or not isinstance(classes, Iterable):
-        raise ConfigError(f"classes must be a list, not a {type(classes).__name__}")
-    values = [plain(value) for value in classes]
+    values = [plain(value) for value in check_list(classes, "classes")]
     if any(value is None or value != value for value in values):
         raise ConfigError("classes holds a missing value; leave it out")
     names = [value if isinstance(value, str) else name_of(value) for value in values]

@@ -1,6 +1,6 @@
 """Turn columns of cells into checked answers. Data frames and files share this."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
-from aggregator._validation import check_names
+from aggregator._validation import check_list, check_names
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.sparse import SparseAnswers
 from aggregator.ensemble.table import LONG_COLUMNS
@@ -123,9 +123,7 @@ def has_long_columns(columns: Columns) -> bool:
 
 
 def _listed(names: Iterable[Any], what: str) -> list[str]:
-    if isinstance(names, str | bytes | Set) or not isinstance(names, Iterable):
-        raise ConfigError(f"{what} must be a list of names, not a {type(names).__name__}")
-    return list(check_names([str(name) for name in names], what))
+    return list(check_names([str(name) for name in check_list(names, what)], what))
 
 
 def _provider_names(
