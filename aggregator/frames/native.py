@@ -88,7 +88,12 @@ class Frame:
     ) -> Any:
         """Return a frame of this kind, with a row for each item."""
         backend = self._frame.implementation
-        result = nw.from_dict(dict(others), backend=backend)
+        try:
+            result = nw.from_dict(dict(others), backend=backend)
+        except UnicodeEncodeError:  # Each class names a column, and Arrow holds only valid text.
+            raise InputError(
+                "a label holds half of a character, such as a cut emoji; correct or empty its cells"
+            ) from None
         if not backend.is_pandas_like():  # Outside pandas, NaN is a number and not a gap.
             result = result.with_columns(nw.selectors.numeric().fill_nan(None))
         result = result.with_columns(self._labels(table, values, labels)).select("label", *others)

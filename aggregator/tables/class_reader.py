@@ -131,7 +131,9 @@ def ways_to_split(text: str) -> list[list[str]]:
 
 
 def _text_of(cell: Any) -> str:
-    return as_text(cell) if isinstance(cell, str | list | dict) else name_of(cell)
+    if isinstance(cell, list | dict):  # Unlike `as_text`, this takes half of a character.
+        return json.dumps(cell, ensure_ascii=False, skipkeys=True, default=as_text)
+    return cell if isinstance(cell, str) else name_of(cell)
 
 
 def _index(positions: Mapping[str, int], key: Callable[[str], str]) -> dict[str, int | None]:

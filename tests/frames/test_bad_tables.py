@@ -65,6 +65,15 @@ def test_the_error_gives_the_cause_and_quotes_no_item(frame, settings, message):
     assert "secret" not in str(caught.value)
 
 
+def test_a_label_with_half_of_a_character_is_refused_clearly():
+    cut = "ca\ud83dt"
+    frame = pd.DataFrame({name: [cut, "dog"] * 10 for name in "abc"}, dtype=object)
+    with pytest.raises(InputError, match="half of a character"):
+        combine_table(frame)
+    with pytest.raises(InputError, match="is not a class"):
+        combine_table(WIDE, labels=[[cut]] * len(WIDE))
+
+
 def test_unusual_panels_are_not_taken_for_bad_tables():
     many, truth = panel(n_items=600, accuracies=(0.8, 0.7, 0.6), n_classes=300)
     assert np.mean(combine_table(pd.DataFrame(many)).frame["label"] == truth) > 0.75
