@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from aggregator._errors import ReplyError
 from aggregator._results import unread
-from aggregator.protocols.prompting import REFUSED, Prompted, as_image, as_text, as_written
+from aggregator.protocols.prompting import REFUSED, Prompted, as_image, as_text
+from aggregator.protocols.shapes import list_in
 
 _CUTS = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
@@ -21,13 +21,12 @@ class AnthropicMessages(Prompted):
         return {"x-api-key": key}
 
     def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
-        replies = as_written(labels)
-        question = {"role": "user", "content": _content(items[0])}
+        system, messages = self.conversation(items[0], labels, _content)
         body = {
             "model": self.model,
             "max_tokens": self.output_limit(labels),
-            "system": self.system_prompt(replies),
-            "messages": [*self.worked_examples(replies), question],
+            "system": system,
+            "messages": messages,
         }
         if self.structured:
             body["output_config"] = {
@@ -36,9 +35,7 @@ class AnthropicMessages(Prompted):
         return self.with_extra_body(body)
 
     def parse_reply(self, reply: Any, n_items: int, labels: Sequence[str]) -> Sequence[Any]:
-        blocks = reply.get("content") if isinstance(reply, dict) else None
-        if not isinstance(blocks, list):
-            raise ReplyError("the reply has no 'content' list; check `protocol` and `url`")
+        blocks = list_in(reply, "content")
         if (ending := reply.get("stop_reason")) == "refusal":
             return [REFUSED]
         if ending == "schema_enforcement_failed":

@@ -4,15 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from aggregator._errors import ReplyError
-from aggregator.protocols.prompting import (
-    REFUSED,
-    UNFINISHED,
-    Prompted,
-    as_image,
-    as_text,
-    as_written,
-)
+from aggregator.protocols.prompting import REFUSED, UNFINISHED, Prompted, as_image, as_text
+from aggregator.protocols.shapes import list_in
 
 # Some of its models refuse a higher limit, so it is raised only for one that runs out.
 _USUAL_LIMIT = 512
@@ -26,11 +19,10 @@ class BedrockConverse(Prompted):
         return max(_USUAL_LIMIT, self._questionnaire.longest_reply() if self._questionnaire else 0)
 
     def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
-        replies = as_written(labels)
-        turns = [*self.worked_examples(replies), {"role": "user", "content": items[0]}]
+        system, messages = self.conversation(items[0], labels, _blocks)
         body: dict[str, Any] = {
-            "system": [{"text": self.system_prompt(replies)}],
-            "messages": [turn | {"content": [_block(turn["content"])]} for turn in turns],
+            "system": [{"text": system}],
+            "messages": messages,
             "inferenceConfig": {"maxTokens": self.output_limit(labels)},
         }
         if self.structured:
@@ -45,16 +37,14 @@ class BedrockConverse(Prompted):
             return [REFUSED]
         if ending == "malformed_model_output":
             return [UNFINISHED]
-        blocks = reply.get("output", {}).get("message", {}).get("content")
-        if not isinstance(blocks, list):
-            raise ReplyError("the reply has no 'output.message'; check `protocol` and `url`")
+        blocks = list_in(reply.get("output", {}).get("message"), "content")
         text = "".join(block.get("text", "") for block in blocks)
         was_cut = ending in ("max_tokens", "model_context_window_exceeded")
         return [self.read_answer(text, labels, was_cut=was_cut)]
 
 
-def _block(item: Any) -> dict[str, Any]:
+def _blocks(item: Any) -> list[dict[str, Any]]:
     if not isinstance(item, bytes):
-        return {"text": as_text(item)}
+        return [{"text": as_text(item)}]
     media_type, data = as_image(item)
-    return {"image": {"format": media_type.removeprefix("image/"), "source": {"bytes": data}}}
+    return [{"image": {"format": media_type.removeprefix("image/"), "source": {"bytes": data}}}]

@@ -3,17 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from aggregator._errors import ReplyError
-from aggregator.protocols.prompting import (
-    REFUSED,
-    UNFINISHED,
-    Prompted,
-    as_image,
-    as_text,
-    as_written,
-)
+from aggregator.protocols.prompting import REFUSED, UNFINISHED, Prompted, as_image, as_text
+from aggregator.protocols.shapes import list_in
 
 _BLOCKS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
+_ROLES = {"user": "user", "assistant": "model"}
 
 
 class Gemini(Prompted):
@@ -24,22 +18,15 @@ class Gemini(Prompted):
         return {"x-goog-api-key": key}
 
     def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
-        replies = as_written(labels)
-        turns = [*self.worked_examples(replies), {"role": "user", "content": items[0]}]
+        system, messages = self.conversation(items[0], labels, _part)
         config: dict[str, Any] = {"maxOutputTokens": self.output_limit(labels)}
         if self.structured:
             config |= {
                 "responseMimeType": "application/json",
                 "responseJsonSchema": self.reply_schema(labels),
             }
-        contents = [
-            {
-                "role": "user" if turn["role"] == "user" else "model",
-                "parts": [_part(turn["content"])],
-            }
-            for turn in turns
-        ]
-        instruction = {"parts": [{"text": self.system_prompt(replies)}]}
+        contents = [{"role": _ROLES[each["role"]], "parts": [each["content"]]} for each in messages]
+        instruction = {"parts": [{"text": system}]}
         return self.with_extra_body(
             {"systemInstruction": instruction, "contents": contents, "generationConfig": config}
         )
@@ -47,13 +34,12 @@ class Gemini(Prompted):
     def parse_reply(self, reply: Any, n_items: int, labels: Sequence[str]) -> Sequence[Any]:
         if reply.get("promptFeedback", {}).get("blockReason"):
             return [REFUSED]
-        if not (candidates := reply.get("candidates")):
-            raise ReplyError("the reply has no 'candidates'; check `protocol` and `url`")
-        if (ending := candidates[0].get("finishReason", "STOP")) in _BLOCKS:
+        candidate = list_in(reply, "candidates")[0]
+        if (ending := candidate.get("finishReason", "STOP")) in _BLOCKS:
             return [REFUSED]
         if ending not in ("STOP", "MAX_TOKENS"):
             return [UNFINISHED]
-        parts = candidates[0].get("content", {}).get("parts", [])
+        parts = candidate.get("content", {}).get("parts", [])
         text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
         return [self.read_answer(text, labels, was_cut=ending == "MAX_TOKENS")]
 

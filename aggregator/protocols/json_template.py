@@ -46,10 +46,9 @@ class JsonTemplate(Protocol):
     error: str | None = None
     """From a row to anything true, if the provider failed on that item."""
 
-    @field_validator("rows", "answer", "names", "index", "error")
-    @classmethod
-    def _check_expression(cls, expression: str | None) -> str | None:
-        return check_expression(expression)
+    _check_expressions = field_validator("rows", "answer", "names", "index", "error")(
+        check_expression
+    )
 
     def model_post_init(self, context: Any) -> None:
         used = [name for name, _ in _placeholders(self.request)]

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 
 from aggregator._errors import InputError, ReplyError
 from aggregator.protocols.base import Protocol
-from aggregator.protocols.shapes import field_names
+from aggregator.protocols.shapes import field_names, list_in
 
 Datatype = Literal[
     "BOOL", "BYTES", "FP32", "FP64",
@@ -53,9 +53,7 @@ class OpenInference(Protocol):
         return body
 
     def parse_reply(self, reply: Any, n_items: int, labels: Sequence[str]) -> Sequence[Any]:
-        outputs = reply.get("outputs") if isinstance(reply, dict) else None
-        if not isinstance(outputs, list):
-            raise ReplyError("the reply has no 'outputs' list; check `protocol` and `url`")
+        outputs = list_in(reply, "outputs")
         tensors = [tensor for tensor in outputs if self.output in (None, tensor["name"])]
         if len(tensors) != 1:
             raise ReplyError("set options.output to the name of the tensor that holds the answer")

@@ -15,9 +15,9 @@ from aggregator.protocols.prompting import (
     ROOM_TO_THINK,
     Prompted,
     as_text,
-    as_written,
     data_url,
 )
+from aggregator.protocols.shapes import list_in
 from aggregator.protocols.written import THOUGHT_BEGINS, after_thinking
 
 _NOT_WHILE_THINKING = ("logprobs", "top_logprobs", "temperature")
@@ -59,7 +59,7 @@ class OpenAIChat(Prompted):
         spare = 24 if self.asks_for_json else 8
         if self._questionnaire:
             return spare + self._questionnaire.longest_reply()
-        return spare + max(len(reply.encode()) for reply in self._replies(labels).values())
+        return spare + max(len(reply.encode()) for reply in self.replies(labels).values())
 
     def without(self, parameter: str) -> Self | None:
         if parameter == "reasoning_effort" and self.reasoning_effort == "none":
@@ -72,24 +72,17 @@ class OpenAIChat(Prompted):
 
     def check_labels(self, labels: Sequence[str]) -> None:
         super().check_labels(labels)
-        self._replies(labels)
+        self.replies(labels)
 
     def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
-        replies = self._replies(labels)
-        messages = [
-            {"role": "system", "content": self.system_prompt(replies)},
-            *self.worked_examples(replies),
-            {"role": "user", "content": _content(items[0])},
-        ]
+        system, turns = self.conversation(items[0], labels, _content)
+        messages = [{"role": "system", "content": system}, *turns]
         return self.with_extra_body(
             {"model": self.model, "messages": messages, **self._parameters(labels)}
         )
 
     def parse_reply(self, reply: Any, n_items: int, labels: Sequence[str]) -> Sequence[Any]:
-        choices = reply.get("choices") if isinstance(reply, dict) else None
-        if not choices:
-            raise ReplyError("the reply has no 'choices'; check `protocol` and `url`")
-        choice = choices[0]
+        choice = list_in(reply, "choices")[0]
         message, ending = choice.get("message") or {}, choice.get("finish_reason")
         if message.get("refusal") or ending == "content_filter":
             return [REFUSED]
@@ -106,13 +99,13 @@ class OpenAIChat(Prompted):
         if not tokens or not tokens[0].get("top_logprobs"):
             raise ReplyError("the reply has no logprobs; set options.logprobs = false")
         return [
-            read_tokens(tokens, answer, self._replies(labels), self.min_label_mass, was_cut=was_cut)
+            read_tokens(tokens, answer, self.replies(labels), self.min_label_mass, was_cut=was_cut)
         ]
 
-    def _replies(self, labels: Sequence[str]) -> dict[str, str]:
+    def replies(self, labels: Sequence[str]) -> dict[str, str]:
         if self.reads_logprobs:
             return first_token_replies(labels, letters=self.letters)
-        return as_written(labels)
+        return super().replies(labels)
 
     def _parameters(self, labels: Sequence[str]) -> dict[str, Any]:
         # Ollama and Mistral know only the older name, max_tokens.

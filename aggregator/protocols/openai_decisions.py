@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from aggregator._errors import ConfigError, ReplyError
+from aggregator._errors import ConfigError
 from aggregator.protocols.base import AnswerKind
 from aggregator.protocols.prompting import REFUSED, Prompted, as_text, data_url
 from aggregator.protocols.several import Asked
-from aggregator.protocols.shapes import by_label
+from aggregator.protocols.shapes import by_label, list_in
 
 _MOST_CHOICES = 255
 # Decisions writes no text and takes no token limit, so this estimates what it bills as output.
@@ -52,8 +52,7 @@ class OpenAIDecisions(Prompted):
         )
 
     def parse_reply(self, reply: Any, n_items: int, labels: Sequence[str]) -> Sequence[Any]:
-        if not (answers := reply.get("answers")):
-            raise ReplyError("the reply has no 'answers'; check `protocol` and `url`")
+        answers = list_in(reply, "answers")
         if not self._questionnaire:
             return [_probabilities(answers[0])]
         pairs = zip(self._questionnaire.questions, answers, strict=True)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from aggregator._errors import ConfigError
 from aggregator._results import Failure, unread
-from aggregator._validation import suggest
 from aggregator.protocols.written import (
     NO_ANSWER,
     THOUGHT_BEGINS,
@@ -39,14 +38,6 @@ class Questionnaire:
     questions: Sequence[Asked]
     is_multi_label: bool = False
     """Each question asks whether the class of its name holds."""
-
-    def check(self, described: Sequence[str], examples: Sequence[Any]) -> None:
-        known = [name for each in self.questions for name in (each.name, *each.labels)]
-        for name in described:
-            if name not in known:
-                raise ConfigError(f"options: {name!r} is not a label; {suggest(name, known)}")
-        for label in examples:
-            self.written(label)
 
     def lines(self, descriptions: Mapping[str, str]) -> list[str]:
         if self.is_multi_label:

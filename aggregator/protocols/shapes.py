@@ -7,11 +7,16 @@ from aggregator._errors import InputError, ReplyError
 from aggregator._results import Failure, FailureKind
 
 
+def list_in(reply: Any, key: str) -> list[Any]:
+    found = reply.get(key) if isinstance(reply, dict) else None
+    if not isinstance(found, list):
+        raise ReplyError(f"the reply has no {key!r} list; check `protocol` and `url`")
+    return found
+
+
 def predictions(reply: Any, output: str | None) -> list[Any]:
     """Return the rows of `{"predictions": [...]}`, or one named `output` from each."""
-    rows = reply.get("predictions") if isinstance(reply, dict) else None
-    if not isinstance(rows, list):
-        raise ReplyError("the reply has no 'predictions' list; check `protocol` and `url`")
+    rows = list_in(reply, "predictions")
     if output is None:
         return rows
     missing = Failure(

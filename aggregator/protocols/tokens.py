@@ -53,10 +53,5 @@ def tokens_in(item: Any) -> tuple[float, int]:
 
 
 def _parts(item: Any) -> list[Any]:
-    if not isinstance(item, dict | list):
-        return [item]
-    return [
-        x
-        for part in (item.items() if isinstance(item, dict) else item)
-        for x in _parts(list(part) if isinstance(part, tuple) else part)
-    ]
+    item = list(item.items()) if isinstance(item, dict) else item
+    return [x for part in item for x in _parts(part)] if isinstance(item, list | tuple) else [item]

@@ -14,8 +14,7 @@ from typing import Any
 from aggregator._results import Failure, unread
 
 _THOUGHT = r"(?:think|thinking|thought|reasoning|analysis)"
-THOUGHT_BEGINS = re.compile(rf"\s*[<\[◁]{_THOUGHT}[>\]▷]", re.IGNORECASE)
-_THOUGHT_OPENS = re.compile(rf"[<\[◁]{_THOUGHT}[>\]▷]", re.IGNORECASE)
+THOUGHT_BEGINS = re.compile(rf"[<\[◁]{_THOUGHT}[>\]▷]", re.IGNORECASE)
 _THOUGHT_ENDS = re.compile(rf"[<\[◁]/{_THOUGHT}[>\]▷]", re.IGNORECASE)
 _TAG = re.compile(r"<([\w-]{1,30})>([^<>]{1,200})</\1>|\\(boxed)\{(?:\\text\w*\{)?([^{}]{1,200})\}")
 _FENCE = re.compile(r"^ *```\w* *$", re.MULTILINE)
@@ -46,7 +45,7 @@ _LONGEST_ANSWER, _LONGEST_KEY, _MOST_WORDS_IN_A_LABEL = 20_000, 40, 3
 def after_thinking(text: str) -> str:
     """Some models give their answer first, and a block of reasoning after it."""
     *thoughts, answer = _THOUGHT_ENDS.split(text)
-    if thoughts and not answer.strip() and (opening := _THOUGHT_OPENS.search(text)):
+    if thoughts and not answer.strip() and (opening := THOUGHT_BEGINS.search(text)):
         answer = text[: opening.start()]
     return answer.strip()
 
