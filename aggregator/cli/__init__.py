@@ -86,7 +86,8 @@ def _options(
         typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
-    pass
+    # With thousands of calls under way, the usual threshold spends much of the time collecting.
+    gc.set_threshold(100_000)
 
 
 def command_named(name: str) -> Any:
@@ -96,8 +97,6 @@ def command_named(name: str) -> Any:
 
 
 def main() -> None:
-    # With thousands of calls under way, the usual threshold spends much of the time collecting.
-    gc.set_threshold(50_000)
     try:
         app()
     except AggregatorError as error:

@@ -5,25 +5,20 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Self
 
-import typer
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as ProgressBar
 from rich.table import Column
 
 from aggregator._audit import findings
 from aggregator._results import FailureKind
-from aggregator.cli.output import printable
+from aggregator.cli.output import plain_console, printable
 from aggregator.client.budget import OVER_BUDGET
 from aggregator.config.settings import Settings
 from aggregator.config.task import YES
+from aggregator.job.cost import CostEstimate, money
 from aggregator.job.files import FileJob
 from aggregator.job.output import JobSummary
-from aggregator.job.pending import CostEstimate, money
-from aggregator.job.run import Job
 from aggregator.job.writer import Progress
 
 _SECONDS_BETWEEN_NOTICES = 60
@@ -43,9 +38,10 @@ _MOST_LISTED, _MANY_PROVIDERS = 8, 50
 
 class JobDisplay:
     def __init__(self) -> None:
-        self.has_begun = False
+        self.began_at = 0.0
+        """When the calls began, or 0."""
         self.notices: list[str] = []
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._console = plain_console(stderr=True)
         self._bar = ProgressBar(
             BarColumn(bar_width=12),
             MofNCompleteColumn(table_column=Column(no_wrap=True)),
@@ -54,15 +50,9 @@ class JobDisplay:
             TextColumn("left"),
             console=self._console,
         )
-        self._progress: Progress | None = None
-        self._began = 0.0
         self._told_at: dict[tuple[str, str], float] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._update()
+    def close(self) -> None:
         if self._bar.task_ids:
             self._bar.stop()
 
@@ -71,90 +61,77 @@ class JobDisplay:
         self._console.print(printable(text), soft_wrap=True)
 
     def begin(self, n_rows: int) -> None:
-        self.has_begun, self._began = True, time.monotonic()
+        self.began_at = time.monotonic()
         if n_rows:
             self._bar.add_task("rows", total=n_rows)
             self._bar.start()
 
     def progress(self, progress: Progress) -> None:
-        self._progress = progress
-        self._update()
-        for (
-            wait
-        ) in progress.waiting_for.items():  # A log file shows no bar, so these are lines too.
-            if (now := time.monotonic()) > self._told_at.get(
-                wait, -math.inf
-            ) + _SECONDS_BETWEEN_NOTICES:
-                self._told_at[wait] = now
-                self.notice("Waiting for {}: {}.".format(*wait))
+        now = time.monotonic()
+        rate = progress.rows_done / max(now - self.began_at, 1e-3)
+        speed = f"{rate:.1f}" if rate < 100 else f"{rate:,.0f}"
+        text = f"rows, {speed}/s, {progress.failures.total():,} failures, {_spent(progress)}"
+        if progress.waiting_for:
+            text += printable(f", waiting for {_listed(list(progress.waiting_for))}")
+        for task in self._bar.task_ids:
+            self._bar.update(task, completed=progress.rows_done, description=text)
+        # A log file shows no bar, so these are lines too.
+        for name, why in progress.waiting_for.items():
+            if now > self._told_at.get((name, why), -math.inf) + _SECONDS_BETWEEN_NOTICES:
+                self._told_at[name, why] = now
+                self.notice(f"Waiting for {name}: {why}.")
 
-    def stopped(self, why: str) -> None:
-        self.notice(f"{why} The answers so far are kept, and the same command carries on.")
 
-    def show_unused(self, job: Job) -> None:
-        """Say what the user may expect the job to use, but it doesn't."""
-        state, saved = job.settings.state, job.save_state
-        if state is not None and not (
-            saved and isinstance(state, Path) and state.resolve() == saved.resolve()
-        ):
-            self.notice(
-                "A job doesn't use what the configuration's `state` has learnt. To learn from "
-                "earlier work, use --learn-from. To hand on what this job learns, use --save-state."
-            )
-
-    def show_estimate(self, estimate: CostEstimate, settings: Settings) -> None:
-        may_be_less = (
-            settings.frugal or settings.cache or settings.max_providers or settings.local_model
-        )
-        lines = [f"  {name}: {count:,} calls" for name, count in estimate.calls.items()]
-        total = f"{'At most' if may_be_less else 'In all,'} {estimate}"
-        lines.append(f"{total}, not counting retries. Nothing was sent.")
-        if estimate.outdated:
-            lines.append(f"{estimate.why_outdated} These figures are for --ask-again.")
-        if estimate.unpriced:
-            lines.append(f"There is no `price` for {', '.join(estimate.unpriced)}.")
-        limits = (settings.max_calls, estimate.total_calls), (settings.max_cost, estimate.cost)
-        if any(need > (math.inf if limit is None else limit) + 1e-9 for limit, need in limits):
-            lines.append("That is more than the budget, at which a run will stop.")
-        typer.echo("\n".join(map(printable, lines)))
-
-    def show_outcome(self, outcome: JobSummary, job: FileJob) -> None:
-        typer.echo("\n".join(map(printable, summary(outcome, job))))
-
-    def _update(self) -> None:
-        if (progress := self._progress) is not None and self._bar.task_ids:
-            rate = progress.rows_done / max(time.monotonic() - self._began, 1e-3)
-            speed = f"{rate:.1f}" if rate < 100 else f"{rate:,.0f}"
-            text = f"rows, {speed}/s, {progress.failures.total():,} failures, {_spent(progress)}"
-            if progress.waiting_for:
-                text += printable(f", waiting for {_listed(list(progress.waiting_for))}")
-            self._bar.update(self._bar.task_ids[0], completed=progress.rows_done, description=text)
+def estimate_lines(estimate: CostEstimate, settings: Settings) -> Iterator[str]:
+    may_be_less = (
+        settings.frugal or settings.cache or settings.max_providers or settings.local_model
+    )
+    yield from (f"  {name}: {count:,} calls" for name, count in estimate.calls.items())
+    total = f"{'At most' if may_be_less else 'In all,'} {estimate}"
+    yield f"{total}, not counting retries. Nothing was sent."
+    if estimate.outdated:
+        yield f"{estimate.why_outdated} These figures are for --ask-again."
+    if estimate.unpriced:
+        yield f"There is no `price` for {', '.join(estimate.unpriced)}."
+    limits = (settings.max_calls, estimate.total_calls), (settings.max_cost, estimate.cost)
+    if any(need > (math.inf if limit is None else limit) + 1e-9 for limit, need in limits):
+        yield "That is more than the budget, at which a run will stop."
 
 
 def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
-    n_rows, progress = outcome.n_rows, outcome.progress
+    n_rows, n_labelled = outcome.n_rows, outcome.n_labelled
     what = "a label" if outcome.task.is_single else "every question answered"
-    headline = (
-        f"Wrote {job.output}: {n_rows - outcome.n_unlabelled:,} of {n_rows:,} rows have {what}."
-    )
+    headline = f"Wrote {job.output}: {n_labelled:,} of {n_rows:,} rows have {what}."
     yield " ".join([headline, *_missing(outcome)])
-    weights = sorted(outcome.weights.items(), key=lambda pair: -pair[1])
-    if counts := list(_counts(outcome)):
-        yield from counts
-    if counts and outcome.n_local < n_rows - outcome.n_unlabelled:
-        form = ".2f" if len(weights) < _MANY_PROVIDERS else ".4f"
-        yield f"  Weights: {_listed([f'{name} {weight:{form}}' for name, weight in weights])}"
-        if outcome.fallback:
-            yield f"  The answers were averaged: {outcome.fallback}"
-    yield from _at_home(outcome)
+    yield from _labels(outcome)
     yield from _review(outcome)
     yield from _audit(outcome)
     yield from _gaps(outcome)
     for old, new in outcome.renamed.items():
         yield f"  Your column {old!r} is now {new!r}."
-    if progress is not None:
-        yield from _this_run(progress)
+    if outcome.progress is not None:
+        yield from _this_run(outcome.progress)
     yield from _next_steps(outcome, job)
+
+
+def _labels(outcome: JobSummary) -> Iterator[str]:
+    """Say which labels were given, and by whom."""
+    labels, n_local = outcome.columns.labels, outcome.columns.is_local.sum()
+    if outcome.task.is_multi_label and outcome.n_labelled:
+        labels = {"": Counter({name: counts[YES] for name, counts in labels.items()})}
+    for question, counts in labels.items():
+        if listed := [f"{name} {n:,}" for name, n in counts.most_common() if name is not None]:
+            yield f"  Labels{f' for {question}' if question else ''}: {_listed(listed)}"
+    if n_local < outcome.n_labelled:
+        weights = sorted(outcome.weights.items(), key=lambda pair: -pair[1])
+        form = ".2f" if len(weights) < _MANY_PROVIDERS else ".4f"
+        yield f"  Weights: {_listed([f'{name} {weight:{form}}' for name, weight in weights])}"
+        if outcome.fallback:
+            yield f"  The answers were averaged: {outcome.fallback}"
+    if n_local:
+        yield f"  At home: the local model answered {n_local:,} rows."
+    if outcome.local_problem:
+        yield f"  At home: {outcome.local_problem}."
 
 
 def _gaps(outcome: JobSummary) -> Iterator[str]:
@@ -181,22 +158,6 @@ def _this_run(progress: Progress) -> Iterator[str]:
         yield "The budget is spent. The same command carries on, with a fresh one."
 
 
-def _at_home(outcome: JobSummary) -> Iterator[str]:
-    if outcome.n_local:
-        yield f"  At home: the local model answered {outcome.n_local:,} rows."
-    if outcome.local_problem:
-        yield f"  At home: {outcome.local_problem}."
-
-
-def _counts(outcome: JobSummary) -> Iterator[str]:
-    labels = outcome.labels
-    if outcome.task.is_multi_label and outcome.n_unlabelled < outcome.n_rows:
-        labels = {"": Counter({name: counts[YES] for name, counts in labels.items()})}
-    for question, counts in labels.items():
-        if listed := [f"{name} {n:,}" for name, n in counts.most_common() if name is not None]:
-            yield f"  Labels{f' for {question}' if question else ''}: {_listed(listed)}"
-
-
 def _missing(outcome: JobSummary) -> Iterator[str]:
     if not (missing := outcome.gaps.missing):
         return
@@ -218,22 +179,23 @@ def _missing(outcome: JobSummary) -> Iterator[str]:
 
 
 def _review(outcome: JobSummary) -> Iterator[str]:
-    n_labelled = outcome.n_rows - outcome.n_unlabelled
+    columns = outcome.columns
+    n_reviewed = columns.is_reviewed.sum()
     limit = max(question.learning.max_error or 0 for question in outcome.task.questions)
-    if outcome.n_reviewed:
-        yield f"  Reviewed: {outcome.n_reviewed:,} rows keep the labels that they were given."
-    if outcome.n_lacking:
+    if n_reviewed:
+        yield f"  Reviewed: {n_reviewed:,} rows keep the labels that they were given."
+    if n_lacking := columns.is_lacking.sum():
         yield (
-            f"  Review: {outcome.n_lacking:,} rows need it, because the providers that answered "
+            f"  Review: {n_lacking:,} rows need it, because the providers that answered "
             "them have at most half of the usual weight."
         )
     if outcome.cannot_accept:
         yield f"  Review: {outcome.cannot_accept}."
-    elif limit and outcome.n_reviewed < n_labelled:
+    elif limit and n_reviewed < outcome.n_labelled:
         promise = f"With 90% confidence, at most {100 * limit:g}% of the others are wrong."
         if not outcome.task.is_single:
             promise += " That holds for each question that has a `max_error`, taken by itself."
-        yield f"  Review: {outcome.n_to_review:,} rows need it. {promise}"
+        yield f"  Review: {columns.n_to_review:,} rows need it. {promise}"
 
 
 def _audit(outcome: JobSummary) -> Iterator[str]:
@@ -258,7 +220,7 @@ def _next_steps(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     if job.save_state is not None:
         yield f"Saved what was learnt in {job.save_state}."
     review = job.review_command()
-    if outcome.audit is None and outcome.n_unlabelled < outcome.n_rows:
+    if outcome.audit is None and outcome.n_labelled:
         yield f"The accuracy is unchecked. To measure and improve it, run: {review}"
     elif outcome.cannot_accept:
         yield f"To give more labels, run: {review}"

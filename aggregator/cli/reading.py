@@ -1,7 +1,7 @@
 """The options that say how to read a user's file."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from inspect import Signature, signature
 from typing import Annotated, Any
 
@@ -47,17 +47,23 @@ def _read_options(
     )
 
 
-def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer these flags in place of the command's keyword-only parameter `reading`."""
-    flags = signature(_read_options).parameters
+def with_flags(
+    name: str, build: Callable[..., Any], command: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Show Typer the flags of `build` in place of the parameter `name`, which gets its result."""
+    flags = signature(build).parameters
 
     @wraps(command)
-    def run(**given: Any) -> None:
-        reading = _read_options(**{name: given.pop(name) for name in flags})
-        command(reading=reading, **given)
+    def run(**given: Any) -> Any:
+        given[name] = build(**{flag: given.pop(flag) for flag in flags})
+        return command(**given)
 
     parameters = list(signature(command).parameters.values())
-    place = [each.name for each in parameters].index("reading")
+    place = [each.name for each in parameters].index(name)
     parameters[place : place + 1] = flags.values()
-    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    by_keyword = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    run.__signature__ = Signature(by_keyword)  # type: ignore[attr-defined]
     return run
+
+
+with_reading_flags = partial(with_flags, "reading", _read_options)

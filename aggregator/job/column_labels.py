@@ -7,30 +7,28 @@ import numpy as np
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.job.journal import Journal
 from aggregator.storage.labels import LABELS_COLUMN, TRUTH_COLUMN
-from aggregator.tables.label_columns import LabelColumn
 from aggregator.tables.names import listed_rows
 
 
 def store_column_labels(
     journal: Journal,
-    truths: Mapping[LabelColumn, Ints],
-    labels: Mapping[LabelColumn, Ints],
+    truths: Mapping[str, Ints],
+    labels: Mapping[str, Ints],
     in_output: Mapping[str, Ints],
     notice: Callable[[str], None],
     *,
     is_random: bool,
 ) -> None:
-    """If the input is a job's output, `in_output` has the labels that people gave in it."""
-    for column, classes in truths.items():
-        _write(journal, TRUTH_COLUMN, column.question, classes, is_random=True)
+    """Each mapping is by question. `in_output` has people's labels in an earlier output."""
+    for question, classes in truths.items():
+        _write(journal, TRUTH_COLUMN, question, classes, is_random=True)
     emptied: set[int] = set()
-    by_question = {column.question: classes for column, classes in labels.items()}
     is_outranked, is_taken = np.zeros((2, len(journal.ids)), bool)
-    for question in by_question.keys() | in_output.keys():
+    for question in labels.keys() | in_output.keys():
         stored = journal.store.questions[question]
         theirs = in_output.get(question, np.full(len(journal.ids), GAP))
-        if question in by_question:
-            classes = by_question[question]
+        if question in labels:
+            classes = labels[question]
             _write(journal, LABELS_COLUMN, question, classes, is_random=is_random)
             theirs = np.where(classes == GAP, theirs, classes)
             emptied |= _take_back(journal, question, theirs == GAP)

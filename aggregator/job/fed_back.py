@@ -9,7 +9,7 @@ from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
 from aggregator.job.corrections import note_on_unclear, read_given_labels
 from aggregator.job.description import JobDescription
-from aggregator.job.journal import is_of_combine, journal_beside
+from aggregator.job.journal import journal_beside
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import replacing
 from aggregator.tables import ReadOptions, Table
@@ -48,14 +48,6 @@ def has_other_item_columns(source: Path, reading: ReadOptions) -> bool:
     if job is None or job.combined or not job.reading.columns:
         return False
     return [*map(fold, job.reading.columns)] != [*map(fold, reading.columns)]
-
-
-def journal_of_input(source: Path, reading: ReadOptions) -> Path | None:
-    """Return the journal of the job whose output this is, if that job read the same items."""
-    path = journal_beside(source)
-    if not path.is_file() or is_of_combine(path) or has_other_item_columns(source, reading):
-        return None
-    return path
 
 
 def is_for_task(journal: Path, task: Task) -> bool:

@@ -1,7 +1,11 @@
-"""What every job has, whether it asks providers or is given their answers."""
+"""What every job does, whether it asks providers or is given their answers.
+
+A job scans its input, brings its journal up to date, gets the answers, fits them and writes.
+"""
 
 import os
 import shlex
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,12 +14,15 @@ from typing import Any
 
 from aggregator._errors import ConfigError
 from aggregator.config.task import Task
+from aggregator.ensemble.answers import Ints
 from aggregator.fit.fit import Fit
+from aggregator.job.column_labels import store_column_labels
 from aggregator.job.columns import OutputColumns
 from aggregator.job.description import JobDescription
+from aggregator.job.features import FeatureSource
 from aggregator.job.fetch import Watcher
-from aggregator.job.journal import Changes, Journal, journal_beside, journals_in
-from aggregator.job.output import JobSummary, summarise, write_output
+from aggregator.job.journal import Journal, journal_beside, journals_in
+from aggregator.job.output import JobSummary, write_output
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
 from aggregator.job.state import states_to_save
@@ -23,10 +30,11 @@ from aggregator.job.stored import store_predictions
 from aggregator.storage.guard import Target
 from aggregator.storage.state import dump_states, state_lock
 from aggregator.tables import ReadOptions, Table, WriteOptions, output_format
+from aggregator.tables.label_columns import LabelColumn, label_columns
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileJob:
+class FileJob(ABC):
     overrides: dict[str, Any]
     """The settings that flags gave."""
     source: str
@@ -80,9 +88,12 @@ class FileJob:
 
     @cached_property
     def _needed(self) -> dict[str, Path]:
-        files = {"the input": Path(self.source), "the journal": self.journal}
-        files["the journal's key"] = Path(f"{self.journal}.key")
-        return files | {f"{path}, a file to learn from": path for path in self.learn_from}
+        return {
+            "the input": Path(self.source),
+            "the journal": self.journal,
+            "the journal's key": Path(f"{self.journal}.key"),
+            **{f"{path}, a file to learn from": path for path in self.learn_from},
+        }
 
     @cached_property
     def _output_target(self) -> Target:
@@ -134,11 +145,36 @@ class FileJob:
         """The files to learn from, without this job's own journal."""
         return [path for path in self.learn_from if path.resolve() != self.journal.resolve()]
 
-    def _match(self, journal: Journal, scanned: Scan) -> Changes | None:
-        changes = journal.match(scanned)
-        if changes and not self.overwrite:
-            changes.refuse_to_lose_reviews(self.journal)
-        return changes
+    @abstractmethod
+    def _can_start_from(self, journal: Path) -> bool:
+        """Say whether the job can use the journal of the job that wrote its input."""
+
+    @cached_property
+    def _journal_to_read(self) -> Path:
+        """If it isn't the job's own, the job starts from a copy of it."""
+        theirs = journal_beside(Path(self.source))
+        if self.journal.exists() or not self._can_start_from(theirs):
+            return self.journal
+        self.watcher.notice(
+            f"The input is a job's output, so the answers and reviews in {theirs} are reused."
+        )
+        return theirs
+
+    def _label_columns(self, task: Task) -> tuple[list[LabelColumn], list[LabelColumn]]:
+        """Return the columns of true labels that only measure, and those that teach."""
+        return (
+            label_columns(task, self.truth_columns, "--truth-column"),
+            label_columns(task, self.labels_columns, "--labels-column"),
+        )
+
+    def _adopt_rows(self, journal: Journal, scanned: Scan, advice: str = "") -> None:
+        """Make the journal's rows those of the input. `advice` follows any news of lost reviews."""
+        if changes := journal.match(scanned):
+            if not self.overwrite:
+                changes.refuse_to_lose_reviews(self.journal)
+            for note in changes.notes(advice):
+                self.watcher.notice(note)
+        journal.adopt(scanned.fingerprints)
 
     @cached_property
     def _from_review(self) -> dict[str, Any]:
@@ -153,7 +189,16 @@ class FileJob:
             )
         return kept
 
-    def _describe(self, journal: Journal, **details: Any) -> None:
+    def _store_job(
+        self,
+        journal: Journal,
+        task: Task,
+        scanned: Scan,
+        features: FeatureSource,
+        in_output: Mapping[str, Ints],
+        **details: Any,
+    ) -> None:
+        """Tell the journal of this job, and of the true labels in its input."""
         JobDescription(
             source=None if self.source == "-" else Path(self.source),
             reading=self.reading,
@@ -162,8 +207,17 @@ class FileJob:
             overrides=self.overrides,
             from_review=self._from_review,
             learn_from=self._earlier_paths(),
+            task=task,
             **details,
         ).write(journal.store)
+        features.write(journal.store)
+        truths, labels = (
+            {each.question: scanned.labels[each.column, each.question] for each in columns}
+            for columns in self._label_columns(task)
+        )
+        store_column_labels(
+            journal, truths, labels, in_output, self.watcher.notice, is_random=self.chosen_at_random
+        )
 
     def _finish(
         self,
@@ -192,7 +246,7 @@ class FileJob:
                 states = states_to_save(task, rows, fits, target)
                 with target.writing(store) as file:
                     dump_states(states, file)
-        return summarise(task, fits, scanned, columns, renamed)
+        return JobSummary(task, fits, scanned, columns, renamed)
 
     def _say_what_features_did(self, task: Task, fits: Mapping[str, Fit]) -> None:
         found = {name: fit.model.neighbours for name, fit in fits.items()}

@@ -1,15 +1,16 @@
-"""How far each row of a journal has got with each provider."""
+"""How far each row of a journal has got with each provider, and which calls are left."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._results import FailureKind
-from aggregator.client.asking import asking
+from aggregator.client.asking import asking, providers_by_question
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
-from aggregator.ensemble.answers import Bools, Ints
+from aggregator.ensemble.answers import Bools
 from aggregator.job.journal import Journal
 from aggregator.job.versions import settings_changed_after
 from aggregator.storage.old_versions import last_unclear_abstention
@@ -24,12 +25,33 @@ _MOST_UNREADABLE = 2
 _TURNED_DOWN = (FailureKind.REJECTED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD)
 
 
+@dataclass(frozen=True)
+class Gaps:
+    """How many items each provider has not answered, by the reason."""
+
+    missing: dict[str, int] = field(default_factory=dict)
+    """Another run could get these."""
+    turned_down: dict[str, int] = field(default_factory=dict)
+    unreadable: dict[str, int] = field(default_factory=dict)
+
+
 class CallHistory:
     """Its arrays are by row and provider. Outdated answers count as failures."""
 
-    def __init__(self, journal: Journal, settings: Settings, *, ask_again: bool) -> None:
-        self._journal, self._task, self._ask_again = journal, settings.task, ask_again
+    def __init__(
+        self,
+        journal: Journal,
+        settings: Settings,
+        has_item: Bools,
+        sensitivity: int,
+        *,
+        ask_again: bool,
+    ) -> None:
+        self.journal, self.settings, self.sensitivity = journal, settings, sensitivity
         self._outcomes, self._holders = journal.store.outcomes, journal.holders
+        self.first_rows = journal.first_rows()
+        self.is_asked: Bools = has_item & (self.first_rows == np.arange(len(has_item)))
+        """By row. The others have no item, or repeat one of these."""
         names = [provider.name for provider in settings.providers]
         self.viewers = list(dict.fromkeys([*names, *journal.store.providers.every_name()]))
         """The providers, and after them those that the journal had before."""
@@ -37,7 +59,9 @@ class CallHistory:
         self.is_unreadable = np.zeros(self.statuses.shape, bool)
         """The provider's reply was unreadable twice, so it is not asked again."""
         for column, provider in enumerate(settings.providers):
-            self.statuses[:, column], self.is_unreadable[:, column] = self._read(provider)
+            self.statuses[:, column], self.is_unreadable[:, column] = self._read(
+                provider, ask_again
+            )
 
     @cached_property
     def has_seen(self) -> Bools:
@@ -45,31 +69,78 @@ class CallHistory:
         sent = [self._outcomes.were_sent(self._holders, name) for name in self.viewers]
         return np.column_stack(sent)
 
-    def count_failures(self, name: str) -> Ints:
-        """Return how often each row may have made the provider fail."""
-        return self._outcomes.count_failures(self._holders, name, MAY_BE_THE_ITEMS)
+    def open_calls(self, is_local: Bools) -> Bools:
+        """Mark the calls that a run might make.
 
-    def was_turned_down(self, name: str) -> Bools:
-        """Mark the rows whose item the provider, or the privacy policy, would not take."""
-        return self._outcomes.last_failed(self._holders, name, _TURNED_DOWN)
+        Only required providers are asked about the rows that the local model answered.
+        """
+        settings, statuses = self.settings, self.statuses
+        is_cleared = np.array(
+            [provider.trust >= self.sensitivity for provider in settings.providers]
+        )
+        is_required = np.array([provider.required for provider in settings.providers])
+        is_open: Bools = (statuses < CallStatus.DECLINED) & self.is_asked[:, None] & is_cleared
+        is_open[is_local] &= is_required
+        if settings.frugal or settings.enough_answers or settings.max_providers:
+            # A row that skipped some is finished, unless there is news for it.
+            is_answered = statuses == CallStatus.ANSWERED
+            has_label, has_plenty = np.ones((2, len(statuses)), bool)
+            for name, answering in providers_by_question(settings.providers, settings.task).items():
+                is_answering = np.array(
+                    [provider.name in answering for provider in settings.providers]
+                )
+                n_answers = (is_answered & is_answering).sum(axis=1)
+                n_missing = (is_required & is_answering & ~is_answered).sum(axis=1)
+                has_label &= settings.task.by_name[name].has_enough(n_answers, n_missing)
+                has_plenty &= n_answers >= min(settings.enough_answers or 0, len(answering))
+            has_news = (is_open & (statuses == CallStatus.UNASKED)).any(axis=1)
+            has_failure = (statuses == CallStatus.FAILED).any(axis=1)
+            was_made_good = (statuses == CallStatus.SKIPPED).any(axis=1) & (
+                settings.max_providers is None
+            )
+            is_open &= (has_news | ~has_label | (has_failure & ~was_made_good))[:, None]
+            if settings.enough_answers is not None:
+                is_open &= ~(has_label & has_plenty)[:, None]
+        if settings.max_providers is not None:
+            has_room = self.has_seen.sum(axis=1) < settings.max_providers
+            is_open &= self.has_seen[:, : statuses.shape[1]] | has_room[:, None]
+        return is_open
 
-    def _read(self, provider: Provider) -> tuple[NDArray[np.int8], Bools]:
-        store, holders, name = self._journal.store, self._holders, provider.name
+    def gaps(self, is_local: Bools) -> Gaps:
+        """An answer that a row didn't need is no gap."""
+        gaps = Gaps()
+        is_owed = self.open_calls(is_local) & (self.statuses != CallStatus.SKIPPED)
+        for j, provider in enumerate(self.settings.providers):
+            # A provider that turns down every item more likely has a wrong setting.
+            is_refused = is_owed[:, j] & (self.statuses[:, j] == CallStatus.ANSWERED).any()
+            if is_refused.any():
+                is_refused &= self._outcomes.last_failed(self._holders, provider.name, _TURNED_DOWN)
+            for counts, is_marked in (
+                (gaps.missing, is_owed[:, j] & ~is_refused),
+                (gaps.turned_down, is_refused),
+                (gaps.unreadable, self.is_asked & self.is_unreadable[:, j]),
+            ):
+                if is_marked.any():
+                    counts[provider.name] = int(is_marked.sum())
+        return gaps
+
+    def _read(self, provider: Provider, ask_again: bool) -> tuple[NDArray[np.int8], Bools]:
+        store, holders, name = self.journal.store, self._holders, provider.name
         asked, outdated = [], 0
-        for question, covers in asking(provider, self._task).covers.items():
+        for question, covers in asking(provider, self.settings.task).covers.items():
             asked.append(classes := store.questions[question].classes)
             outdated = max(outdated, classes.asked_after)
-            if self._ask_again:
+            if ask_again:
                 outdated = max(outdated, int(classes.known_after[covers].max()))
         unclear = max(outdated, last_unclear_abstention(store, provider))
         statuses = self._outcomes.statuses(holders, name, outdated, unclear)
         is_answered = statuses == CallStatus.ANSWERED
-        if not self._task.is_single:
+        if not self.settings.task.is_single:
             is_complete = self._outcomes.are_complete(holders, name, asked)
             statuses[is_answered & ~is_complete] = CallStatus.FAILED
         is_final = statuses == CallStatus.FAILED
         if is_final.any():
-            since = max(outdated, settings_changed_after(self._journal, name))
+            since = max(outdated, settings_changed_after(self.journal, name))
             is_final &= self._outcomes.count_unreadable(holders, name, since) >= _MOST_UNREADABLE
             statuses[is_final] = CallStatus.DECLINED
             statuses[is_final & is_answered] = CallStatus.ANSWERED  # For the other questions.

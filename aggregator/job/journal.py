@@ -4,7 +4,7 @@ Rows are recognised by keyed fingerprints of their items, never by position, so 
 reordered input keeps the answers that still apply and no others.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError, StateError
 from aggregator.config.settings import Settings
-from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.repeats import find_among
 from aggregator.job.scan import Scan
 from aggregator.storage.answer_store import AnswerStore, read_property
@@ -45,6 +45,20 @@ class Changes:
                 "have those rows, check --column and --encoding, and whether a program has "
                 "altered the items. For new items, name another --output and add --learn-from "
                 f"{journal}. To go on without those labels, add --overwrite; the journal keeps them"
+            )
+
+    def notes(self, advice: str) -> Iterator[str]:
+        if self.added or self.removed or self.is_reordered:
+            order = ", and the order differs" if self.is_reordered else ""
+            yield (
+                f"The input has changed since the last run: {self.added:,} rows are new or "
+                f"edited, {self.removed:,} are gone{order}. "
+                "Only unchanged items keep what the journal has for them."
+            )
+        if self.n_reviews_gone:
+            yield (
+                f"{self.n_reviews_gone:,} of the rows that are gone were reviewed. Their labels "
+                f"are set aside in the journal, and come back if their items do.{advice}"
             )
 
 
@@ -135,29 +149,6 @@ class Journal:
     def first_rows(self) -> Ints:
         """Return, for each row, the first row that holds the same item."""
         return find_among(self.holders, self.holders)
-
-    def is_first(self) -> Bools:
-        """Mark the rows that are asked about. The others repeat one of them."""
-        is_first: Bools = self.first_rows() == np.arange(len(self.holders))
-        return is_first
-
-    def count_answers(self) -> Ints:
-        """Return how many answers each row has, with the local model's."""
-        counts = self.store.outcomes.count_answers(self.holders)
-        is_local, _ = self.store.local_answers.mark(self.holders)
-        counts[is_local] += 1
-        return counts
-
-    def selective(self) -> Bools:
-        return self.store.items.are_selective(self.holders)
-
-    def vectors(self, rows: Ints, names: Sequence[str]) -> Floats:
-        """Return (rows, providers, classes of every question), with zeros for no answer."""
-        parts = [
-            each.read(self.ids[rows], names)["probs"] for each in self.store.questions.values()
-        ]
-        vectors: Floats = np.nan_to_num(np.concatenate(parts, axis=2))
-        return vectors
 
 
 def _pair_up(wanted: NDArray[np.bytes_], known: NDArray[np.bytes_]) -> Ints:

@@ -1,18 +1,15 @@
 """Write a job's output, and sum up what it holds."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-from aggregator._audit import Audit
 from aggregator.config.task import Task
 from aggregator.fit.fit import Fit
 from aggregator.fit.overview import audit_of, first_problem, overall_weights, weights_by_name
 from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.job.columns import OutputColumns
 from aggregator.job.fed_back import own_columns
-from aggregator.job.pending import Gaps
+from aggregator.job.history import Gaps
 from aggregator.job.scan import Scan
 from aggregator.job.writer import Progress
 from aggregator.storage.answer_store import AnswerStore
@@ -20,40 +17,40 @@ from aggregator.storage.guard import Target
 from aggregator.tables import Problem, Table, WriteOptions, write_table
 
 
-@dataclass(frozen=True, kw_only=True)
 class JobSummary:
-    task: Task
-    n_rows: int
-    n_unlabelled: int
-    """Rows in which some question has no label."""
-    labels: dict[str, Counter[str | None]]
-    """By question."""
-    unsent: Counter[str]
-    """Rows that had nothing to send, by reason."""
-    weights: dict[str, float]
-    fallback: str | None
-    renamed: dict[str, str]
-    n_to_review: int
-    n_lacking: int
-    """Rows that were decided without most of the usual weight."""
-    cannot_accept: str | None
-    n_reviewed: int
-    audit: Audit | None
-    """None without enough random labels."""
-    is_measured_by_earlier: bool
-    n_local: int = 0
-    """Rows that the local model answered."""
-    local_problem: str | None = None
-    gaps: Gaps = field(default_factory=Gaps)
-    progress: Progress | None = None
+    """Make it once the rows have been written, while the journal is still open."""
+
+    def __init__(
+        self,
+        task: Task,
+        fits: Mapping[str, Fit],
+        scanned: Scan,
+        columns: OutputColumns,
+        renamed: dict[str, str],
+    ) -> None:
+        self.task, self.columns, self.renamed = task, columns, renamed
+        self.n_rows = len(scanned.problems)
+        self.n_labelled = self.n_rows - columns.n_unlabelled
+        """Rows in which every question has a label."""
+        self.unsent = scanned.count_reasons(~columns.is_reviewed)
+        """Rows that had nothing to send, by reason."""
+        self.weights = overall_weights(map(weights_by_name, fits.values()))
+        self.fallback = first_problem(task, {name: fit.fallback for name, fit in fits.items()})
+        problems = {name: fit.cannot_accept for name, fit in fits.items()}
+        self.cannot_accept = first_problem(task, problems) if columns.n_to_review else None
+        can_measure = any(len(fit.roles.random) >= FEWEST_LABELS for fit in fits.values())
+        self.audit = audit_of(task, fits) if can_measure else None
+        self.is_measured_by_earlier = any(fit.roles.is_measured_by_earlier for fit in fits.values())
+        # Only a job that asks providers fills these in.
+        self.gaps = Gaps()
+        self.progress: Progress | None = None
+        self.local_problem: str | None = None
 
     @property
-    def n_failed(self) -> int:
-        return self.n_unlabelled - self.unsent[Problem.EMPTY]
-
-    @property
-    def is_over_budget(self) -> bool:
-        return self.progress is not None and self.progress.is_over_budget
+    def has_failed(self) -> bool:
+        """Say whether the budget ran out, or a row that isn't empty has no label."""
+        is_over_budget = self.progress is not None and self.progress.is_over_budget
+        return is_over_budget or self.columns.n_unlabelled != self.unsent[Problem.EMPTY]
 
 
 def write_output(
@@ -81,32 +78,3 @@ def write_output(
     stale = [name for name in stale if not name.startswith("input_")]
     with target.writing(store) as file:
         return write_table(file, target.path, writing, table, columns.columns, rows(), stale)
-
-
-def summarise(
-    task: Task,
-    fits: Mapping[str, Fit],
-    scanned: Scan,
-    columns: OutputColumns,
-    renamed: dict[str, str],
-) -> JobSummary:
-    """Call it once the rows have been written."""
-    can_measure = any(len(fit.roles.random) >= FEWEST_LABELS for fit in fits.values())
-    problems = {name: fit.cannot_accept for name, fit in fits.items()}
-    return JobSummary(
-        task=task,
-        n_rows=len(scanned.problems),
-        n_unlabelled=columns.n_unlabelled,
-        labels=columns.labels,
-        unsent=scanned.count_reasons(~columns.is_reviewed),
-        weights=overall_weights(map(weights_by_name, fits.values())),
-        fallback=first_problem(task, {name: fit.fallback for name, fit in fits.items()}),
-        renamed=renamed,
-        n_to_review=columns.n_to_review,
-        n_lacking=int(columns.is_lacking.sum()),
-        cannot_accept=first_problem(task, problems) if columns.n_to_review else None,
-        n_reviewed=int(columns.is_reviewed.sum()),
-        n_local=int(columns.is_local.sum()),
-        audit=audit_of(task, fits) if can_measure else None,
-        is_measured_by_earlier=any(fit.roles.is_measured_by_earlier for fit in fits.values()),
-    )

@@ -1,28 +1,41 @@
-"""Read the file, and start each row's calls as its providers have room for them."""
+"""Make the open calls for the rows of a file, in as many passes as that takes.
 
-from collections.abc import AsyncIterator, Sequence
+A pass reads the file once. It leaves a row's call for the next pass if the provider is far behind
+the others, or if the call failed in a way that may pass.
+"""
+
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from aggregator._items import Item
-from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.ensemble.answers import Bools, Ints
 from aggregator.job.backlog import Backlog
 from aggregator.job.scan import Scan, items_at
-from aggregator.job.writer import JournalWriter, RowProgress
+from aggregator.job.writer import TRIES_A_RUN, JournalWriter, RowProgress
 from aggregator.live.engine import Engine
+from aggregator.routing.planner import WARM_UP
+from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table
 
 _BYTES_UNDER_WAY, _MOST_ROWS_UNDER_WAY = 64 << 20, 16_384
+_ROWS_RECALLED = 2000
+_STRETCHES = 16  # The file is read again for each.
 
 
 class Passes:
     def __init__(
-        self, engine: Engine, table: Table, scanned: Scan, writer: JournalWriter, sensitivity: int
+        self, engine: Engine, table: Table, scanned: Scan, writer: JournalWriter, is_local: Bools
     ) -> None:
-        self._engine, self._table, self._scanned, self._writer = engine, table, scanned, writer
-        self._session, self._sensitivity = engine.session(), sensitivity
+        self._engine, self._table, self._scanned, self.writer = engine, table, scanned, writer
+        self._session, self._history, self._is_local = engine.session(), writer.history, is_local
+        self.is_due = self._history.open_calls(is_local).any(axis=1)
+        """The rows that had open calls as the run began."""
+        self.ledger = engine.fetcher.ledger
+        self.is_barred = not engine.settings.has_provider_for(self._history.sensitivity)
+        """No provider may see any row of this file."""
         self._errors: list[Exception] = []
         settings, handles = engine.settings, engine.fetcher.registry.handles
         # Only the choice of whom to ask needs to learn along the way.
@@ -36,16 +49,78 @@ class Passes:
             may_defer=not (self.is_choosing or settings.enough_answers or settings.has_budget),
         )
 
-    async def make(self, groups: Sequence[Ints], is_open: Bools, is_random: bool | None) -> None:
-        """Make the open calls of these rows, one group after another.
+    async def send(self, rows: Bools, is_random: bool | None, first: Ints | None = None) -> None:
+        """Make these rows' open calls, starting with those of the `first` rows.
 
         With a local model, `is_random` says whether it drew the rows at random or picked them.
         """
-        backlog, writer, names = self.backlog, self._writer, list(self._writer.providers)
+        writer, progress, first_rows = self.writer, self.writer.progress, self._history.first_rows
+        is_wanted = np.zeros_like(rows)
+        is_wanted[first_rows[rows]] = True
+        is_open = self._history.open_calls(self._is_local) & is_wanted[:, None]
+        progress.rows_done += int(np.sum(is_wanted & self.is_due & ~is_open.any(axis=1)))
+        if first is not None:
+            await self._make([first], is_open, is_random)
+            is_open[first] = False
+        while not progress.is_over_budget and (is_open.any() or writer.is_due_again.any()):
+            await self._make(self._in_order(is_open), is_open, is_random)
+            is_open = self._still_open()
+        writer.is_withheld = writer.is_withheld[first_rows]
+        writer.flush()
+
+    def warm_up(self) -> Ints:
+        """Learn from finished rows, and choose the first to ask about from all over the file."""
+        writer, is_due, rng = self.writer, self.is_due, np.random.default_rng(0)
+        is_answered = (writer.statuses == CallStatus.ANSWERED).any(axis=1)
+        is_finished = ~is_due & ~writer.is_selective & is_answered & self._history.is_asked
+        recalled = rng.permutation(np.flatnonzero(is_finished))[:_ROWS_RECALLED]
+        for row, answers in zip(recalled, writer.answers_of(recalled), strict=True):
+            for name, learner in self._engine.learners.items():
+                vectors = self._engine.settings.task.vectors_for(name, answers)
+                learner.learn_once(self._scanned.fingerprint_of(row), vectors)
+        for model in self._engine.backend.models.values():
+            model.refit_if_due()
+        untried = np.flatnonzero(is_due & ~writer.n_failures.any(axis=1))
+        return np.sort(rng.permutation(untried)[:WARM_UP])
+
+    def _still_open(self) -> Bools:
+        writer, handles = self.writer, self._engine.fetcher.registry.handles
+        is_open = self._history.open_calls(self._is_local) & writer.is_due_again[:, None]
+        for handle in handles.values():
+            if handle.provider.url is None:  # A run of rows that make it raise is no outage.
+                handle.health.reset_breaker()
+        writer.progress.given_up = {n for n, each in handles.items() if each.health.is_given_up}
+        is_given_up = np.array([name in writer.progress.given_up for name in handles])
+        # Rows that such a provider was never sent stay open, so that their failure is recorded.
+        is_open &= ~(is_given_up & (writer.statuses == CallStatus.FAILED))
+        is_open &= writer.n_tries < TRIES_A_RUN
+        writer.progress.rows_done += int(np.sum(writer.is_due_again & ~is_open.any(axis=1)))
+        writer.is_due_again[:] = False
+        return is_open
+
+    def _in_order(self, is_open: Bools) -> list[Ints]:
+        """Return the open rows in sorted groups, so that rows that always fail starve no others.
+
+        Rows that have failed come last, by how often. Where a provider was given up on, such rows
+        may be why, and more of them may follow. So the rows that it missed are taken from the far
+        end.
+        """
+        statuses, n_failures = self.writer.statuses, self.writer.n_failures
+        rows = np.flatnonzero(is_open.any(axis=1))
+        counts = (n_failures[rows] * is_open[rows]).max(axis=1, initial=0)
+        was_given_up = (is_open & (statuses == CallStatus.FAILED) & (n_failures == 0)).any()
+        untried = np.array_split(rows[counts == 0], _STRETCHES if was_given_up else 1)[::-1]
+        return [*untried, *(rows[counts == count] for count in np.unique(counts[counts > 0]))]
+
+    async def _make(self, groups: Sequence[Ints], is_open: Bools, is_random: bool | None) -> None:
+        """Make one pass over these rows, one group after another."""
+        backlog, writer, names = self.backlog, self.writer, list(self.writer.providers)
         n_due = np.sum([is_open[rows].sum(axis=0) for rows in groups], axis=0)
         backlog.n_due = dict(zip(names, n_due.tolist(), strict=True))
         for rows in groups:
-            async for row, data, answers in self._pending_rows(rows):
+            recalled, hash_of = writer.answers_of(rows), writer.journal.key.hash
+            async for row, data in items_at(self._table, self._scanned, hash_of, rows):
+                answers = next(recalled)
                 if not backlog.has_room():
                     await backlog.wait_until(backlog.has_room)
                 if self._errors or writer.progress.is_over_budget:
@@ -68,14 +143,14 @@ class Passes:
         return self._n_fitting
 
     async def _fetch(self, row: int, data: Any, row_progress: RowProgress) -> None:
-        item, progress = Item(data, sensitivity=self._sensitivity), self._writer.progress
+        item, progress = Item(data, sensitivity=self._history.sensitivity), self.writer.progress
         try:
             fetched = await self._engine.fetcher.fetch(
                 self._session, item, bulk=True, progress=row_progress
             )
             row_progress.finish(fetched)
             progress.budget_refusal = progress.budget_refusal or fetched.budget_refusal
-            if not (fetched.is_over_budget or self._writer.is_due_again[row]):
+            if not (fetched.is_over_budget or self.writer.is_due_again[row]):
                 progress.rows_done += 1
             if self.is_choosing:
                 await self._engine.learn(fetched.by_question(self._engine.settings.task))
@@ -83,10 +158,3 @@ class Passes:
             self._errors.append(error)
         finally:
             self.backlog.row_ended()
-
-    async def _pending_rows(self, rows: Ints) -> AsyncIterator[tuple[int, Any, dict[str, Floats]]]:
-        answers = self._writer.answers_of(rows)
-        async for row, item in items_at(
-            self._table, self._scanned, self._writer.journal.key.hash, rows
-        ):
-            yield row, item, next(answers)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,8 @@ from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
 from aggregator.config.settings import Settings, load_settings
 from aggregator.config.versions import version_of
-from aggregator.ensemble.answers import Bools
-from aggregator.job.column_labels import store_column_labels
 from aggregator.job.columns import added_columns
+from aggregator.job.cost import CostEstimate, estimate
 from aggregator.job.description import JobDescription
 from aggregator.job.earlier import (
     EarlierAnswers,
@@ -32,24 +31,17 @@ from aggregator.job.fed_back import (
     copy_journal,
     has_other_item_columns,
     is_for_task,
-    journal_of_input,
     labels_in_output,
 )
 from aggregator.job.fetch import JobFetcher
 from aggregator.job.files import FileJob
-from aggregator.job.history import CallHistory
-from aggregator.job.journal import Journal, open_journal
+from aggregator.job.history import CallHistory, Gaps
+from aggregator.job.journal import Journal, is_of_combine, journal_beside, open_journal
+from aggregator.job.local.items import DistinctItems
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
+from aggregator.job.local.trainer import Trainer
 from aggregator.job.output import JobSummary
-from aggregator.job.pending import (
-    CostEstimate,
-    Gaps,
-    count_gaps,
-    count_tokens,
-    estimate,
-    open_calls,
-)
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
@@ -58,9 +50,9 @@ from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
 from aggregator.live.local_first import local_parts
 from aggregator.local.file import ModelFile
+from aggregator.local.policy import LocalPolicy
 from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table, open_table
-from aggregator.tables.label_columns import LabelColumn, label_columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,9 +101,23 @@ class Job(FileJob):
             outdated = self._outdated(journal)
             if outdated and not self.ask_again:
                 self._refuse_outdated_answers(table)
-            scanned = self._scan(table, journal)
-            self._adopt(scanned, journal, asks=makes_calls, replaces=bool(outdated))
-            self._store_job(table, scanned, journal)
+            scanned = self._adopt(table, journal, asks=makes_calls, replaces=bool(outdated))
+            has_same_items = not has_other_item_columns(Path(self.source), self.reading)
+            self._store_job(
+                journal,
+                task,
+                scanned,
+                FeatureSource(is_used=self.uses_features),
+                labels_in_output(table, task, self.watcher.notice) if has_same_items else {},
+                config=self.config,
+                providers=[provider.name for provider in settings.providers],
+                required=self._required,
+                key_file=settings.key_file,
+                sensitivity=self._sensitivity,
+                keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
+            )
+            if journal.store.has_changed_classes:
+                self._say_what_is_new(journal)
             matched = {name: each.match(scanned) for name, each in earlier.items()}
             read_rows = partial(self._rows, journal, scanned, matched)
             store_earlier(journal.store, read_rows())
@@ -129,8 +135,9 @@ class Job(FileJob):
             summary = self._finish(
                 journal, task, rows, fits, scanned, table, why, has_local=has_local
             )
-            problem = local.problem if local else None
-            return replace(summary, gaps=gaps, progress=progress, local_problem=problem)
+            summary.gaps, summary.progress = gaps, progress
+            summary.local_problem = local.trainer.problem if local else None
+            return summary
 
     def retrain_local_model(self) -> None:
         """Do what the next run would do to the local model's answers, and write no output."""
@@ -156,16 +163,19 @@ class Job(FileJob):
     ) -> LocalRounds | None:
         if (own := self.settings.local_model) is None:
             return None
-        return LocalRounds(
+        rules = LocalPolicy(self.settings.task, own.change_rate, own.check_share)
+        items = DistinctItems(journal, encoder.scanned)
+        trainer = Trainer(
             self.settings,
-            own,
-            journal,
+            rules,
+            LocalJournal(journal),
+            items,
             encoder,
             file,
             read_rows,
-            makes_calls=makes_calls,
-            uses_features=self.uses_features,
+            self.uses_features,
         )
+        return LocalRounds(trainer, makes_calls=makes_calls)
 
     def _rows(
         self, journal: Journal, scanned: Scan, earlier: dict[str, EarlierRows], **more: Any
@@ -186,10 +196,6 @@ class Job(FileJob):
     @property
     def _required(self) -> list[str]:
         return [provider.name for provider in self.settings.providers if provider.required]
-
-    @property
-    def _names(self) -> list[str]:
-        return [provider.name for provider in self.settings.providers]
 
     @cached_property
     def _local_model_file(self) -> Path | None:
@@ -229,15 +235,16 @@ class Job(FileJob):
             )
         return found
 
-    @cached_property
-    def _journal_to_read(self) -> Path:
-        if self.journal.exists():
-            return self.journal
-        theirs = journal_of_input(Path(self.source), self.reading)
-        if theirs is None or not is_for_task(theirs, self.settings.task):
-            return self.journal
-        self.watcher.notice(f"The input is a job's output, so the answers in {theirs} are reused.")
-        return theirs
+    def _can_start_from(self, journal: Path) -> bool:
+        return self._is_fed_back and is_for_task(journal, self.settings.task)
+
+    @property
+    def _is_fed_back(self) -> bool:
+        """The input is the output of a `classify` that read the same items."""
+        source = Path(self.source)
+        theirs = journal_beside(source)
+        is_of_classify = theirs.is_file() and not is_of_combine(theirs)
+        return is_of_classify and not has_other_item_columns(source, self.reading)
 
     @contextmanager
     def _open_journal(self) -> Iterator[Journal]:
@@ -274,14 +281,6 @@ class Job(FileJob):
         providers, task = self.settings.providers, self.settings.task
         return read_earlier(self._earlier, task, providers_by_question(providers, task))
 
-    @cached_property
-    def _truths(self) -> list[LabelColumn]:
-        return label_columns(self.settings.task, self.truth_columns, "--truth-column")
-
-    @cached_property
-    def _labels(self) -> list[LabelColumn]:
-        return label_columns(self.settings.task, self.labels_columns, "--labels-column")
-
     @contextmanager
     def _open_table(self) -> Iterator[Table]:
         with open_table(self.source, self.reading) as table:
@@ -291,17 +290,13 @@ class Job(FileJob):
 
     def _estimate(self, table: Table) -> CostEstimate:
         """Go through a run's first steps on a copy of the journal."""
-        settings = self.settings
         path = self.journal if self.journal.exists() else self._journal_to_read
-        with open_journal(path, settings, is_trial=True) as journal:
+        with open_journal(path, self.settings, is_trial=True) as journal:
             outdated = self._outdated(journal)
-            scanned = self._scan(table, journal)
-            self._adopt(scanned, journal, asks=True, replaces=bool(outdated))
-            history, kept = self._history(journal), LocalJournal(journal)
-            is_open = self._open_calls(history, scanned, journal, kept.is_local & ~kept.is_unsure)
-        return replace(
-            estimate(settings, is_open, count_tokens(settings, table)), outdated=outdated
-        )
+            scanned = self._adopt(table, journal, asks=True, replaces=bool(outdated))
+            kept = LocalJournal(journal)
+            is_open = self._history(journal, scanned).open_calls(kept.is_local & ~kept.is_unsure)
+        return estimate(self.settings, is_open, table, outdated)
 
     def _outdated(self, journal: Journal) -> dict[str, list[str]]:
         return {} if self.keep_answers else outdated_answers(journal, self.settings)
@@ -312,66 +307,23 @@ class Job(FileJob):
             f"{found.why_outdated} Nothing was sent. To replace those answers, add --ask-again, "
             f"which takes up to {found}. To use them as they are, add --keep-answers"
         )
-        if journal_of_input(Path(self.source), self.reading):
+        if self._is_fed_back:
             message += (
                 ". Either way, any labels that people gave in the input are kept. So if this is "
                 "another question, classify the original file into another --output"
             )
         raise ConfigError(message)
 
-    def _scan(self, table: Table, journal: Journal) -> Scan:
-        columns = self._truths + self._labels
-        scanned = scan(table, journal.key.hash, hashes_of(self._earlier), columns)
-        changes = self._match(journal, scanned)
-        if changes and (changes.added or changes.removed or changes.is_reordered):
-            order = ", and the order differs" if changes.is_reordered else ""
-            self.watcher.notice(
-                f"The input has changed since the last run: {changes.added:,} rows are new or "
-                f"edited, {changes.removed:,} are gone{order}. "
-                "Only unchanged items keep their answers."
-            )
-        if changes and changes.n_reviews_gone:
-            self.watcher.notice(
-                f"{changes.n_reviews_gone:,} of the rows that are gone were reviewed. Their labels "
-                "stay in the journal, and come back if their items do."
-            )
-        return scanned
-
-    def _adopt(self, scanned: Scan, journal: Journal, *, asks: bool, replaces: bool) -> None:
+    def _adopt(self, table: Table, journal: Journal, *, asks: bool, replaces: bool) -> Scan:
         """Tell the journal of the rows and the providers. The run `replaces` outdated answers."""
         settings = self.settings
-        journal.adopt(scanned.fingerprints)
+        truths, labels = self._label_columns(settings.task)
+        scanned = scan(table, journal.key.hash, hashes_of(self._earlier), truths + labels)
+        self._adopt_rows(journal, scanned)
         if replaces or journal.store.has_changed_classes or (asks and not settings.local_model):
             LocalJournal(journal).forget()
         adopt_versions(journal, settings, keep=self.keep_answers, ask_again=self.ask_again)
-
-    def _store_job(self, table: Table, scanned: Scan, journal: Journal) -> None:
-        """Tell the journal of this job, and of the true labels in the input."""
-        settings = self.settings
-        self._describe(
-            journal,
-            config=self.config,
-            task=settings.task,
-            providers=self._names,
-            required=self._required,
-            key_file=settings.key_file,
-            sensitivity=self._sensitivity,
-            keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
-        )
-        FeatureSource(is_used=self.uses_features).write(journal.store)
-        notice, in_output = self.watcher.notice, {}
-        if not has_other_item_columns(Path(self.source), self.reading):
-            in_output = labels_in_output(table, settings.task, notice)
-        store_column_labels(
-            journal,
-            {column: scanned.labels[column] for column in self._truths},
-            {column: scanned.labels[column] for column in self._labels},
-            in_output,
-            notice,
-            is_random=self.chosen_at_random,
-        )
-        if journal.store.has_changed_classes:
-            self._say_what_is_new(journal)
+        return scanned
 
     def _say_what_is_new(self, journal: Journal) -> None:
         for name, stored in journal.store.questions.items():
@@ -388,14 +340,10 @@ class Job(FileJob):
             ):
                 self.watcher.notice(f"{name!r} is new, so its providers are asked about every row.")
 
-    def _history(self, journal: Journal) -> CallHistory:
-        return CallHistory(journal, self.settings, ask_again=self.ask_again)
-
-    def _open_calls(
-        self, history: CallHistory, scanned: Scan, journal: Journal, is_local: Bools
-    ) -> Bools:
-        is_asked = scanned.has_item & journal.is_first()
-        return open_calls(self.settings, history, is_asked, self._sensitivity, is_local)
+    def _history(self, journal: Journal, scanned: Scan) -> CallHistory:
+        return CallHistory(
+            journal, self.settings, scanned.has_item, self._sensitivity, ask_again=self.ask_again
+        )
 
     def _ask(
         self,
@@ -405,16 +353,14 @@ class Job(FileJob):
         journal: Journal,
         local: LocalRounds | None,
     ) -> Gaps:
-        history = self._history(journal)
+        history = self._history(journal, scanned)
         if fetcher is not None:
-            asyncio.run(fetcher.ask(table, scanned, journal, history, local, self._sensitivity))
+            asyncio.run(fetcher.ask(table, scanned, history, local))
             if (history.statuses == CallStatus.FAILED).any():  # Two failures may add up to an end.
-                history = self._history(journal)
+                history = self._history(journal, scanned)
         elif local is not None:
             asyncio.run(local.run(None))
-        is_local = (local or LocalJournal(journal)).is_local
-        is_open = self._open_calls(history, scanned, journal, is_local)
-        return count_gaps(history, journal.is_first(), is_open)
+        return history.gaps(LocalJournal(journal).is_local)
 
     def _why_unasked(self, progress: Progress | None) -> str:
         if progress is not None and progress.budget_refusal is not None:

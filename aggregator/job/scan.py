@@ -32,8 +32,8 @@ class Scan:
     """For each row, a position in `reasons`."""
     reasons: list[str | None]
     """Why a row has nothing to send. The first is None."""
-    labels: dict[LabelColumn, Ints]
-    """For each column of true labels, each row's class or `GAP`."""
+    labels: dict[tuple[str, str], Ints]
+    """For each column of true labels and its question, each row's class or `GAP`."""
     under_other_keys: list[NDArray[np.bytes_]]
     """The fingerprints by which earlier files would know the items."""
     respelt: Sequence[tuple[Ints, NDArray[np.bytes_]]] = ()
@@ -116,7 +116,7 @@ def scan(
         fingerprints=ours,
         problems=np.array(problems, np.int32),
         reasons=list(reasons),
-        labels={column: np.array(labels) for column, _, labels in columns},
+        labels={(x.column, x.question): np.array(labels) for x, _, labels in columns},
         under_other_keys=under_other_keys,
         respelt=respelt,
         mean_size=size / max(len(problems), 1),

@@ -13,11 +13,9 @@ from aggregator._errors import AggregatorError, StateError
 from aggregator._results import Failure, FailureKind, is_abstention
 from aggregator.client.budget import Budget
 from aggregator.client.calls import Call
-from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Floats, Ints
 from aggregator.job.backlog import Backlog
 from aggregator.job.history import MAY_BE_THE_ITEMS, CallHistory
-from aggregator.job.journal import Journal
 from aggregator.live.fetch_result import FetchResult, record_of
 from aggregator.live.fetcher import FetchProgress
 from aggregator.storage.answer_store import CallRecord
@@ -57,10 +55,6 @@ class Progress:
     def is_over_budget(self) -> bool:
         return self.budget_refusal is not None
 
-    def note(self, name: str, failure: Failure) -> None:
-        self.failures[name, failure.kind] += 1
-        self.examples.setdefault((name, failure.kind), failure)
-
 
 class JournalWriter:
     """Writes on the event loop, before a freed connection can send again.
@@ -70,17 +64,19 @@ class JournalWriter:
 
     def __init__(
         self,
-        settings: Settings,
-        journal: Journal,
         history: CallHistory,
         progress: Progress,
         is_strict: bool,
     ) -> None:
+        settings, journal = history.settings, history.journal
         self.journal, self.progress = journal, progress
         self.providers = {provider.name: provider for provider in settings.providers}
         self.is_capped = settings.max_providers is not None
         self.history, statuses = history, history.statuses
-        self.statuses, self.is_selective = statuses, journal.selective()
+        self.statuses, self.is_selective = (
+            statuses,
+            journal.store.items.are_selective(journal.holders),
+        )
         self.n_failures, self.n_tries = np.zeros((2, *statuses.shape), np.int8)
         """By row and provider: the failures that the item may have caused, and all in this run."""
         self.is_due_again, self.is_withheld = np.zeros((2, len(statuses)), bool)
@@ -88,7 +84,10 @@ class JournalWriter:
         self.columns = {name: j for j, name in enumerate(self.providers)}
         for name, j in self.columns.items():
             if (statuses[:, j] == CallStatus.FAILED).any():
-                self.n_failures[:, j] = history.count_failures(name).clip(max=_MOST_COUNTED)
+                counts = journal.store.outcomes.count_failures(
+                    journal.holders, name, MAY_BE_THE_ITEMS
+                )
+                self.n_failures[:, j] = counts.clip(max=_MOST_COUNTED)
         self.trouble: AggregatorError | None = None
         self._is_strict = is_strict
         self.job = asyncio.current_task()
@@ -101,20 +100,19 @@ class JournalWriter:
         names = list(self.providers)
         for start in range(0, len(rows), _ROWS_READ_BACK):
             some = rows[start : start + _ROWS_READ_BACK]
-            if not (self.statuses[some] == CallStatus.ANSWERED).any():
+            is_kept = self.statuses[some] == CallStatus.ANSWERED  # The others are asked again.
+            if not is_kept.any():
                 yield from ({} for _ in some)
                 continue
-            is_kept = self.statuses[some] == CallStatus.ANSWERED  # The others are asked again.
-            for item, kept in zip(self.journal.vectors(some, names), is_kept.tolist(), strict=True):
+            ids, questions = self.journal.ids[some], self.journal.store.questions.values()
+            vectors = np.concatenate([each.read(ids, names)["probs"] for each in questions], axis=2)
+            for item, kept in zip(np.nan_to_num(vectors), is_kept.tolist(), strict=True):
                 yield dict(compress(zip(names, item, strict=True), kept))
 
     def mark_selective(self, row: int, is_selective: bool) -> None:
         if is_selective != self.is_selective.item(row):
             self.is_selective[row] = is_selective
             self._unwritten_marks[self.journal.holders.item(row)] = is_selective
-
-    def has_tried(self, row: int, name: str) -> bool:
-        return bool(self.n_tries[row, self.columns[name]])
 
     def note(self, row: int, name: str, status: CallStatus) -> None:
         cell = row, self.columns[name]
@@ -135,7 +133,8 @@ class JournalWriter:
             self.n_tries[cell] += 1
         if self.n_tries[cell] < TRIES_A_RUN:
             self.is_due_again[row] = True
-        self.progress.note(name, failure)
+        self.progress.failures[name, kind] += 1
+        self.progress.examples.setdefault((name, kind), failure)
         if self._is_strict and kind in (FailureKind.AUTH, FailureKind.QUOTA):
             self._stop(StoppedError(f"provider {name!r} failed with {failure}"))
 
@@ -217,7 +216,7 @@ class RowProgress(FetchProgress):
         elif (
             call.failure
             and call.failure.kind is FailureKind.UNAVAILABLE
-            and writer.has_tried(row, name)
+            and writer.n_tries[row, writer.columns[name]]
             and not writer.is_capped  # There, the record also says that the item never left.
         ):
             return  # Keep the cause that an earlier try recorded; "unavailable" would hide it.

@@ -15,7 +15,6 @@ from aggregator.job.description import JobDescription
 from aggregator.job.journal import COMBINED, Journal, is_of_combine
 from aggregator.storage.answer_store import AnswerStore, CallRecord
 from aggregator.storage.atomic import LEFT_ALONE
-from aggregator.storage.items import GONE
 
 _DIGEST, _ANSWERS_AT_ONCE = "digest of the answers", 20_000
 
@@ -58,15 +57,6 @@ def _drop_other_classes(path: Path, classes: Sequence[str]) -> None:
         if len(dropped) == len(own):
             raise StateError(f"{path} has none of these classes. {LEFT_ALONE}")
         store.drop_classes(dropped)
-
-
-def adopt(journal: Journal, matched: NDArray[np.bytes_], fingerprints: NDArray[np.bytes_]) -> int:
-    """Make the journal's rows match the table's. Return how many reviewed rows have just gone."""
-    reviewed = journal.store.items.reviewed()
-    journal.adopt(matched)
-    has_changed = matched != fingerprints
-    journal.store.items.set_fingerprints(journal.ids[has_changed], fingerprints[has_changed])
-    return len(np.setdiff1d(reviewed.ids[reviewed.positions != GONE], journal.ids))
 
 
 def replace_answers(

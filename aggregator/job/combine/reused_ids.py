@@ -5,8 +5,7 @@ two tables hold the same items only if their answers agree more often than chanc
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,22 +38,26 @@ def refuse_reused_ids(
         )
 
 
-def has_other_items(file: EarlierFile, items: ItemRows, layout: Layout, read: FileAnswers) -> bool:
-    """Say whether the file's items only have the same ids as the table's."""
-    theirs = _as_in(file, items, layout)
-    if file.hash is None or not _is_by_id(items, theirs):
-        return False
-    return _are_unrelated(file.path, next(names_under(items, theirs, file.hash)), read)
-
-
-def find_in_earlier(
-    scanned: Scan, items: ItemRows, layout: Layout, files: Sequence[EarlierFile]
-) -> Scan:
-    """Add the fingerprints by which these files know the items."""
-    found: list[NDArray[np.bytes_]] = []
+def names_in_earlier(
+    files: Sequence[EarlierFile],
+    items: ItemRows,
+    layout: Layout,
+    read: FileAnswers,
+    notice: Callable[[str], None],
+) -> list[NDArray[np.bytes_]]:
+    """Return the fingerprints by which these files know the items, unless only their ids agree."""
+    found = []
     for file in files:
-        found += names_under(items, _as_in(file, items, layout), file.hash) if file.hash else []
-    return replace(scanned, under_other_keys=found)
+        theirs = _as_in(file, items, layout)
+        names = list(names_under(items, theirs, file.hash)) if file.hash else []
+        if names and _is_by_id(items, theirs) and _are_unrelated(file.path, names[0], read):
+            notice(
+                f"The items of {file.path} have this table's ids but unrelated answers. They count "
+                "as other items, so their true labels teach, but are not copied."
+            )
+        else:
+            found += names
+    return found
 
 
 def _as_in(file: EarlierFile, items: ItemRows, layout: Layout) -> Layout:

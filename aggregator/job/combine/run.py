@@ -10,36 +10,31 @@ from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.learning import LearningSettings
-from aggregator.config.task import Task
-from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.crowd import POOLED, Crowd, fit_crowd, is_too_large, needs_pooling
 from aggregator.ensemble.methods import find_method
 from aggregator.ensemble.sparse import SparseAnswers, as_sparse
 from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.dataset import Panel
 from aggregator.fit.fit import Fit
-from aggregator.job.column_labels import store_column_labels
 from aggregator.job.combine import journal as journals
 from aggregator.job.combine.items import ItemRows, results_in
 from aggregator.job.combine.reading import FileAnswers, open_answers, read_answers, read_columns
 from aggregator.job.combine.recognition import recognise
-from aggregator.job.combine.reused_ids import find_in_earlier, has_other_items, refuse_reused_ids
+from aggregator.job.combine.reused_ids import names_in_earlier, refuse_reused_ids
 from aggregator.job.description import AnswerOptions, Combined, Layout
-from aggregator.job.earlier import EarlierFile, open_earlier, read_earlier
+from aggregator.job.earlier import open_earlier, read_earlier
 from aggregator.job.features import FeatureSource, features_of_cells
 from aggregator.job.fed_back import copy_journal, labels_in_output
 from aggregator.job.files import FileJob
-from aggregator.job.journal import Journal, is_of_combine, journal_beside
+from aggregator.job.journal import is_of_combine
 from aggregator.job.output import JobSummary
 from aggregator.job.rows import Rows
-from aggregator.job.scan import Scan
 from aggregator.job.stored import store_earlier
 from aggregator.storage.atomic import locked
 from aggregator.tables import Table
 from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.features import check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers
-from aggregator.tables.label_columns import LabelColumn, label_columns
 from aggregator.tables.names import listed, matches
 
 _MOST_WORKERS, _MOST_CELLS = 300, 1 << 24
@@ -70,11 +65,11 @@ class CombineJob(FileJob):
             locked(self.journal, 0),
         ):
             for note in table.notes:
-                self._notice(note)
+                self.watcher.notice(note)
             return self._combine(table, learning)
 
     def _combine(self, table: Table, learning: LearningSettings) -> JobSummary:
-        original = self._journal_to_read()
+        original = self._journal_to_read
         last, reviewed = journals.read_last_run(original, is_multi_label=self.options.multi_label)
         read = self._read(read_columns(table), reviewed)
         task, providers = read.task(learning), list(read.first.providers)
@@ -85,34 +80,58 @@ class CombineJob(FileJob):
             crowds = {name: fit_crowd(each, method, families) for name, each in answers.items()}
             answers = {name: _pooled(crowds[name], each) for name, each in answers.items()}
             providers = [POOLED]
-        truths = label_columns(task, self.truth_columns, "--truth-column")
-        labels = label_columns(task, self.labels_columns, "--labels-column")
-        known = {column: read.true_labels(column) for column in truths + labels}
+        truths, labels = self._label_columns(task)
+        known = {(x.column, x.question): read.true_labels(x) for x in truths + labels}
         items = ItemRows(table, read.columns, read.first.long[0] if read.first.long else None)
-        layout = items.layout(read.first, task, [x.column for x in known], self.reading.columns)
+        layout = items.layout(read.first, task, [name for name, _ in known], self.reading.columns)
         features = self._features(read, items, layout)
         files = open_earlier(self._earlier_paths(), task, {}, None)
-        in_output = labels_in_output(table, task, self._notice)
+        in_output = labels_in_output(table, task, self.watcher.notice)
         earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
         for note in read.first.notes:
-            self._notice(note)
+            self.watcher.notice(_as_sentence(note))
         # Nothing was written so far, so a table that is refused leaves everything as it was.
         if original != self.journal:
-            self._notice(f"The input is an earlier output, so the reviews in {original} are kept.")
             copy_journal(original, self.journal)
         with journals.open_for(task, self.journal) as journal:
             before = last.combined.layout if last and last.combined else None
             scanned, fingerprints = recognise(items, layout, journal, before)
             if reviewed:
                 refuse_reused_ids(self.journal, scanned, items, before or layout, read)
-            unrelated = self._unrelated(files, items, layout, read)
-            related = [each for each in files if each.path not in unrelated]
-            scanned = find_in_earlier(scanned, items, layout, related)
-            self._adopt(journal, scanned, fingerprints, layout)
-            scanned = replace(scanned, fingerprints=fingerprints, labels=known)
-            self._store_job(journal, task, providers, layout, is_pooled=is_pooled)
+            in_earlier = names_in_earlier(files, items, layout, read, self.watcher.notice)
+            how = listed(layout.key) or "their answers and positions alone, so add a column of ids"
+            self._adopt_rows(journal, scanned, f" Items are recognised by {how}.")
+            is_new = scanned.fingerprints != fingerprints
+            journal.store.items.set_fingerprints(journal.ids[is_new], fingerprints[is_new])
+            scanned = replace(
+                scanned, fingerprints=fingerprints, labels=known, under_other_keys=in_earlier
+            )
+            if truths:
+                journal.store.labels.delete_truth_column()
+            self._store_job(
+                journal,
+                task,
+                scanned,
+                FeatureSource(
+                    is_used=bool(self.features),
+                    columns=list(self.features),
+                    has_own_encoder=self.encoder is not None,
+                    encoder=self.encoder,
+                ),
+                in_output if layout.item is None else {},
+                config=None,
+                providers=providers,
+                key_file=None,
+                combined=Combined(
+                    options=self.options,
+                    truth_columns=list(self.truth_columns),
+                    labels_columns=list(self.labels_columns),
+                    chosen_at_random=self.chosen_at_random,
+                    layout=layout,
+                    is_pooled=is_pooled,
+                ),
+            )
             journals.replace_answers(journal, providers, list(answers.values()))
-            self._store_labels(journal, known, truths, in_output if layout.item is None else {})
             rows = Rows.by_question(
                 journal.store,
                 task,
@@ -138,24 +157,20 @@ class CombineJob(FileJob):
         self, rows: Mapping[str, Rows], fits: Mapping[str, Fit], layout: Layout
     ) -> None:
         if n_shared := max(int((each.earlier.places >= 0).sum()) for each in rows.values()):
-            self._notice(
+            self.watcher.notice(
                 f"{n_shared:,} items are in the earlier files too, going by "
                 f"{listed(layout.key)}, and keep any true labels that they have there."
             )
         if crowd := next(iter(fits.values())).evidence.crowd:
-            self._notice(crowd.note)
+            self.watcher.notice(_as_sentence(crowd.note))
             if not next(iter(rows.values())).is_crowd:
-                self._notice(
+                self.watcher.notice(
                     "The providers are too many to keep by name, "
                     "so `evaluate` and `report` name none of them."
                 )
 
-    def _notice(self, text: str) -> None:
-        self.watcher.notice(f"{text[0].upper()}{text[1:].removesuffix('.')}.")
-
-    def _journal_to_read(self) -> Path:
-        theirs = journal_beside(Path(self.source))
-        return theirs if not self.journal.exists() and is_of_combine(theirs) else self.journal
+    def _can_start_from(self, journal: Path) -> bool:
+        return is_of_combine(journal)
 
     def _read(self, columns: Columns, reviewed: Sequence[str]) -> FileAnswers:
         options, results = self.options, results_in(columns)
@@ -192,70 +207,9 @@ class CombineJob(FileJob):
         cells = {name: items.cells(name) for name in self.features}
         return features_of_cells(cells, self.encoder, self.output.parent)
 
-    def _unrelated(
-        self, files: Sequence[EarlierFile], items: ItemRows, layout: Layout, read: FileAnswers
-    ) -> list[Path]:
-        paths = [each.path for each in files if has_other_items(each, items, layout, read)]
-        for path in paths:
-            self._notice(
-                f"The items of {path} have this table's ids but unrelated answers. They count as "
-                "other items, so their true labels teach, but are not copied."
-            )
-        return paths
 
-    def _store_labels(
-        self,
-        journal: Journal,
-        known: Mapping[LabelColumn, Ints],
-        truths: Sequence[LabelColumn],
-        in_output: Mapping[str, Ints],
-    ) -> None:
-        if truths:
-            journal.store.labels.delete_truth_column()
-        store_column_labels(
-            journal,
-            {column: known[column] for column in truths},
-            {column: classes for column, classes in known.items() if column not in truths},
-            in_output,
-            self._notice,
-            is_random=self.chosen_at_random,
-        )
-
-    def _adopt(self, journal: Journal, scanned: Scan, fingerprints: Any, layout: Layout) -> None:
-        changes = self._match(journal, scanned)
-        n_lost = journals.adopt(journal, scanned.fingerprints, fingerprints)
-        if changes and (changes.added or changes.removed):
-            self._notice(
-                f"Since the last run, {changes.added:,} items are new or not recognised, "
-                f"and {changes.removed:,} are gone."
-            )
-        if n_lost:
-            how = listed(layout.key) or "their answers and positions alone, so add a column of ids"
-            self._notice(
-                f"{n_lost:,} reviews were set aside with the items that are gone. "
-                f"Items are recognised by {how}."
-            )
-
-    def _store_job(
-        self, journal: Journal, task: Task, providers: list[str], layout: Layout, *, is_pooled: bool
-    ) -> None:
-        combined = Combined(
-            options=self.options,
-            truth_columns=list(self.truth_columns),
-            labels_columns=list(self.labels_columns),
-            chosen_at_random=self.chosen_at_random,
-            layout=layout,
-            is_pooled=is_pooled,
-        )
-        self._describe(
-            journal, config=None, task=task, providers=providers, key_file=None, combined=combined
-        )
-        FeatureSource(
-            is_used=bool(self.features),
-            columns=list(self.features),
-            has_own_encoder=self.encoder is not None,
-            encoder=self.encoder,
-        ).write(journal.store)
+def _as_sentence(note: str) -> str:
+    return f"{note[0].upper()}{note[1:].removesuffix('.')}."
 
 
 def _can_keep_workers(answers: SparseAnswers) -> bool:

@@ -1,20 +1,11 @@
 """Let the local model answer the rows that it is sure of, and send the others."""
 
-from collections.abc import Callable, Mapping
-
 import numpy as np
 
-from aggregator.config.local_model import LocalModelSettings
-from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools, Ints
-from aggregator.job.encoding import RowEncoder
-from aggregator.job.journal import Journal
-from aggregator.job.local.items import DistinctItems, RowSender
-from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.trainer import TrainedModel, Trainer
-from aggregator.job.rows import Rows
+from aggregator.job.passes import Passes
 from aggregator.job.scan import items_at
-from aggregator.local.file import ModelFile
 from aggregator.local.model import Guesses
 from aggregator.local.policy import is_disputed
 from aggregator.storage.outcomes import CallStatus
@@ -23,43 +14,17 @@ _ROWS_A_WRITE = 4096
 
 
 class LocalRounds:
-    def __init__(
-        self,
-        settings: Settings,
-        own: LocalModelSettings,
-        journal: Journal,
-        encoder: RowEncoder,
-        file: ModelFile | None,
-        read_rows: Callable[[], Mapping[str, Rows]],
-        *,
-        makes_calls: bool,
-        uses_features: bool,
-    ) -> None:
-        self._settings, self._encoder, self._read_rows = settings, encoder, read_rows
-        self._journal, self._items = LocalJournal(journal), DistinctItems(encoder.scanned)
-        self._trainer = Trainer(
-            settings,
-            own,
-            self._journal,
-            self._items,
-            encoder,
-            file,
-            read_rows,
-            uses_features=uses_features,
-        )
+    def __init__(self, trainer: Trainer, *, makes_calls: bool) -> None:
+        self.trainer, self._journal, self._items = trainer, trainer.journal, trainer.items
         self.is_local = self._journal.is_local
         if makes_calls:
-            checked_for = self._trainer.checked_for()
+            checked_for = trainer.checked_for()
             self._journal.forget(only_unsure=self._journal.has_noted("check", checked_for))
             self._journal.note("check", checked_for)
 
-    @property
-    def problem(self) -> str | None:
-        return self._trainer.problem
-
-    async def run(self, sender: RowSender | None) -> None:
+    async def run(self, sender: Passes | None) -> None:
         """Without a sender, only the rows that the local model has answered get new answers."""
-        items, trainer, was_local = self._items, self._trainer, self.is_local.copy()
+        items, trainer, was_local = self._items, self.trainer, self.is_local.copy()
         if sender is not None:
             items.is_open = self._never_sent(sender) & ~was_local
         is_outdated = was_local.any() and not self._journal.has_noted("sources", trainer.sources())
@@ -73,17 +38,17 @@ class LocalRounds:
             await self._tell_ledger(sender, np.flatnonzero(self.is_local & ~is_in_ledger))
         self._journal.note("sources", trainer.sources())
 
-    def _never_sent(self, sender: RowSender) -> Bools:
+    def _never_sent(self, sender: Passes) -> Bools:
         """Mark the rows that the local model could still keep from some provider."""
-        is_optional = [not provider.required for provider in self._settings.providers]
+        is_optional = [not provider.required for provider in self.trainer.settings.providers]
         if not any(is_optional) and not sender.is_barred:
             return np.zeros_like(self.is_local)
         was_sent = (sender.writer.statuses[:, is_optional] >= CallStatus.FAILED).any(axis=1)
         return self._items.has_item & ~self._items.with_repeats(np.flatnonzero(was_sent))
 
-    async def _send_the_rest(self, sender: RowSender, trained: TrainedModel | None) -> None:
+    async def _send_the_rest(self, sender: Passes, trained: TrainedModel | None) -> None:
         items = self._items
-        await self._trainer.send_random_rows(sender, trained)
+        await self.trainer.send_random_rows(sender, trained)
         # The rows that the local model answered go too, but only to required providers.
         await items.send(sender, self.is_local, is_random=False)
         disputed = self._disputed()
@@ -96,12 +61,14 @@ class LocalRounds:
 
     def _disputed(self) -> Ints:
         """Return the rows on which a required provider disputes the local model."""
-        required = [provider.name for provider in self._settings.providers if provider.required]
+        required = [
+            provider.name for provider in self.trainer.settings.providers if provider.required
+        ]
         local = np.flatnonzero(self.is_local)
         if not required or not len(local):
             return local[:0]
         found = []
-        for rows in self._read_rows().values():
+        for rows in self.trainer.read_rows().values():
             for some in np.array_split(local, 1 + len(local) // _ROWS_A_WRITE):
                 answers = rows.stored.read(rows.ids[some], required)["probs"]
                 found.append(some[is_disputed(rows.question, rows.local_answers(some), answers)])
@@ -123,12 +90,12 @@ class LocalRounds:
 
         store(trained.sample.rows, trained.guesses)
         others = np.setdiff1d(first[is_wanted], trained.sample.rows)
-        async for rows, features in self._encoder.batches(others, _ROWS_A_WRITE):
+        async for rows, features in self.trainer.encoder.batches(others, _ROWS_A_WRITE):
             store(rows, model.guess(features))
 
-    async def _tell_ledger(self, sender: RowSender, rows: Ints) -> None:
+    async def _tell_ledger(self, sender: Passes, rows: Ints) -> None:
         if sender.ledger is not None:
-            encoder = self._encoder
+            encoder = self.trainer.encoder
             async for _, item in items_at(encoder.table, encoder.scanned, encoder.hash_of, rows):
                 sender.ledger.note_kept(item)
             self._journal.note("ledger", [self.is_local])

@@ -6,22 +6,23 @@ which the local model is least sure, a batch at a time, since those teach it mos
 
 import asyncio
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.job.encoding import RowEncoder
-from aggregator.job.local.items import DistinctItems, RowSender
+from aggregator.job.local.items import DistinctItems
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.sample import EncodedRows
+from aggregator.job.passes import Passes
 from aggregator.job.rows import Rows
 from aggregator.local import policy
 from aggregator.local.file import ModelFile
 from aggregator.local.model import Examples, Guesses, LocalModel
-from aggregator.local.policy import FEWEST_CHECKS, FEWEST_EXAMPLES, MOST_LABELLED, LocalPolicy
+from aggregator.local.policy import FEWEST_CHECKS, FEWEST_EXAMPLES, MOST_LABELLED
 
 _MOST_RANDOM, _MOST_TO_PICK_FROM = 3000, 6000
 _NO_ROWS = np.zeros(0, np.int64)
@@ -34,84 +35,77 @@ class TrainedModel(NamedTuple):
     """For the sample's rows, each made without that row."""
 
 
+@dataclass
 class Trainer:
-    def __init__(
-        self,
-        settings: Settings,
-        own: LocalModelSettings,
-        journal: LocalJournal,
-        items: DistinctItems,
-        encoder: RowEncoder,
-        file: ModelFile | None,
-        read_rows: Callable[[], Mapping[str, Rows]],
-        *,
-        uses_features: bool,
-    ) -> None:
-        self._policy = LocalPolicy(settings.task, own.change_rate, own.check_share)
-        self._journal, self._items = journal, items
-        self._encoder, self._file, self._read_rows = encoder, file, read_rows
-        self._uses_features = uses_features
-        self._names = sorted(provider.name for provider in settings.providers)
+    settings: Settings
+    rules: policy.LocalPolicy
+    journal: LocalJournal
+    items: DistinctItems
+    encoder: RowEncoder
+    file: ModelFile | None
+    read_rows: Callable[[], Mapping[str, Rows]]
+    uses_features: bool
+
+    def __post_init__(self) -> None:
+        self._names = sorted(provider.name for provider in self.settings.providers)
         self.problem: str | None = None
         """Why the local model answers nothing, if it doesn't."""
-        self._saved = file.load(self._names) if file else None
+        self._saved = self.file.load(self._names) if self.file else None
         # A model that has learnt these very rows would pass any check on them.
-        if self._saved is not None and self._journal.has_noted("weights", [self._saved.weights]):
+        if self._saved is not None and self.journal.has_noted("weights", [self._saved.weights]):
             self._saved = None
 
     @property
     def is_unsaved(self) -> bool:
-        return self._file is not None and not self._file.path.exists()
+        return self.file is not None and not self.file.path.exists()
 
     def checked_for(self) -> list[object]:
         """Return the settings under which the local model's answers were found good enough."""
-        return [self._policy.change_rate, self._names, self._encoder.encoding.encoder.name]
+        return [self.rules.change_rate, self._names, self.encoder.encoding.encoder.name]
 
     def sources(self) -> list[object]:
         """Return all that the local model learns from, to tell if its answers are out of date."""
-        by_question, task = self._read_rows(), self._policy.task.model_dump_json()
+        by_question, task = self.read_rows(), self.settings.task.model_dump_json()
         earlier = [rows.earlier.truth for rows in by_question.values()]
-        last = self._journal.last_from_providers()
-        return [task, self._uses_features, last, *earlier, *_truths(by_question)]
+        last = self.journal.last_from_providers()
+        return [task, self.uses_features, last, *earlier, *_truths(by_question)]
 
-    async def send_random_rows(self, sender: RowSender, trained: TrainedModel | None) -> None:
+    async def send_random_rows(self, sender: Passes, trained: TrainedModel | None) -> None:
         """The ensemble learns from these. A saved model that passed its check needs no more."""
         if trained is None or trained.model is not self._saved:
             await self._send(sender, self._random_rows(FEWEST_EXAMPLES), is_random=True)
 
-    async def train(self, sender: RowSender | None) -> TrainedModel | None:
+    async def train(self, sender: Passes | None) -> TrainedModel | None:
         """Return the model for this run, or None if there is none. `problem` then says why."""
-        items, last = self._items, self._journal.last_from_providers()
-        items.leave_out(self._journal.is_from_before_drift())
+        items, last = self.items, self.journal.last_from_providers()
+        items.order = items.order[~self.journal.is_from_before_drift()[items.order]]
         new = items.order[items.is_open[items.order]]
         has_old_and_new = 0 < len(new) < len(items.order)
         if not (sender and has_old_and_new and await self._have_new_rows_drifted(sender, new)):
             return await self._train(sender)
-        self._journal.note_drift(last)
+        self.journal.note_drift(last)
         items.order, self._saved = new, None
         trained = await self._train(sender)
         if self.problem is not None:
             self.problem = policy.NEW_ROWS_DRIFTED
         return trained
 
-    async def _have_new_rows_drifted(self, sender: RowSender, new: Ints) -> bool:
+    async def _have_new_rows_drifted(self, sender: Passes, new: Ints) -> bool:
         """New rows are checked alone, since those of earlier runs would hide a drift."""
-        checks = new[: self._policy.n_drawn(len(new), FEWEST_CHECKS)]
+        checks = new[: self.rules.n_drawn(len(new), FEWEST_CHECKS)]
         before = await self._train(None, checks[:_MOST_RANDOM])
         if before is None or not before.model.can_answer:
             return False
         await self._send(sender, checks, is_random=True)
         return self._has_drifted(before, new)
 
-    async def _train(
-        self, sender: RowSender | None, checks: Ints = _NO_ROWS
-    ) -> TrainedModel | None:
+    async def _train(self, sender: Passes | None, checks: Ints = _NO_ROWS) -> TrainedModel | None:
         sample = await self._draw_sample(checks)
         if sample is None:
             self.problem = policy.NO_FEATURES
             return None
         saved = self._saved if self._saved and self._saved.takes(sample.features) else None
-        if sender and saved and saved.can_answer and not self._journal.is_local.any():
+        if sender and saved and saved.can_answer and not self.journal.is_local.any():
             as_saved = TrainedModel(saved, sample, saved.guess(sample.features))
             if await self._still_holds(as_saved, sender):
                 return as_saved
@@ -130,20 +124,20 @@ class Trainer:
 
     async def _draw_sample(self, checks: Ints) -> EncodedRows | None:
         """Encode the random rows, some others to pick from, the labelled ones and `checks`."""
-        order, random = self._items.order, self._random_rows(FEWEST_EXAMPLES)
+        order, random = self.items.order, self._random_rows(FEWEST_EXAMPLES)
         fair = np.append(random[:_MOST_RANDOM], order[len(random) :][:_MOST_TO_PICK_FROM])
-        has_label = (np.array(_truths(self._read_rows())) != GAP).any(axis=0)
-        has_label = self._items.with_repeats(np.flatnonzero(has_label))
+        has_label = (np.array(_truths(self.read_rows())) != GAP).any(axis=0)
+        has_label = self.items.with_repeats(np.flatnonzero(has_label))
         labelled = order[has_label[order]][:MOST_LABELLED]
-        return await EncodedRows.encode(self._encoder, fair, np.append(labelled, checks))
+        return await EncodedRows.encode(self.encoder, fair, np.append(labelled, checks))
 
-    async def _still_holds(self, saved: TrainedModel, sender: RowSender) -> bool:
+    async def _still_holds(self, saved: TrainedModel, sender: Passes) -> bool:
         """Send the random rows and the doubtful ones, and see if they are as the model expects."""
         model, sample, guesses = saved
         await self._send(sender, self._random_rows(FEWEST_CHECKS), is_random=True)
         # The random rows may be too few to teach the ensemble, so these teach it too.
         await self._send(sender, sample.rows[~model.is_sure(guesses)], is_random=None)
-        return not self._has_drifted(saved, self._items.order)
+        return not self._has_drifted(saved, self.items.order)
 
     def _has_drifted(self, trained: TrainedModel, in_random_order: Ints) -> bool:
         model, sample, guesses = trained
@@ -152,15 +146,15 @@ class Trainer:
         return policy.has_drifted(model, guesses, self._examples(sample), places)
 
     async def _train_in_rounds(
-        self, sample: EncodedRows, saved: LocalModel | None, sender: RowSender | None
+        self, sample: EncodedRows, saved: LocalModel | None, sender: Passes | None
     ) -> TrainedModel | None:
         while True:
             examples = self._examples(sample)
-            found = await asyncio.to_thread(self._policy.train, examples, saved)
+            found = await asyncio.to_thread(self.rules.train, examples, saved)
             if found is None:
                 return None
             model, guesses = found
-            doubtful = np.flatnonzero(self._items.is_open[sample.rows] & ~model.is_sure(guesses))
+            doubtful = np.flatnonzero(self.items.is_open[sample.rows] & ~model.is_sure(guesses))
             picked = policy.next_to_ask(examples, guesses, doubtful)
             if sender is None or sender.writer.progress.is_over_budget or not len(picked):
                 return TrainedModel(model, sample, guesses)
@@ -168,21 +162,21 @@ class Trainer:
 
     def _save(self, model: LocalModel, earlier: LocalModel | None) -> None:
         """A model that can't answer never replaces an earlier one."""
-        if self._file is not None and (model.can_answer or earlier is None):
-            self._file.save(model, self._names)
+        if self.file is not None and (model.can_answer or earlier is None):
+            self.file.save(model, self._names)
             if earlier is None or model.weights is not earlier.weights:
-                self._journal.note("weights", [model.weights])
+                self.journal.note("weights", [model.weights])
 
-    async def _send(self, sender: RowSender, rows: Ints, *, is_random: bool | None) -> None:
-        is_wanted = self._items.with_repeats(rows) & ~self._journal.is_local
-        await self._items.send(sender, is_wanted, is_random=is_random)
+    async def _send(self, sender: Passes, rows: Ints, *, is_random: bool | None) -> None:
+        is_wanted = self.items.with_repeats(rows) & ~self.journal.is_local
+        await self.items.send(sender, is_wanted, is_random=is_random)
 
     def _examples(self, sample: EncodedRows) -> Examples:
-        return sample.examples(self._read_rows(), uses_features=self._uses_features)
+        return sample.examples(self.read_rows(), uses_features=self.uses_features)
 
     def _random_rows(self, fewest: int) -> Ints:
-        order = self._items.order
-        return order[: self._policy.n_drawn(len(order), fewest)]
+        order = self.items.order
+        return order[: self.rules.n_drawn(len(order), fewest)]
 
 
 def _truths(by_question: Mapping[str, Rows]) -> list[Ints]:

@@ -1,0 +1,96 @@
+"""The options that `classify` and `combine` share."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from aggregator.cli.output import Overwrite
+from aggregator.cli.reading import with_flags, with_reading_flags
+from aggregator.job.journal import journal_beside
+from aggregator.tables import ReadOptions, WriteOptions
+
+_BY_NAME = "It may be repeated as QUESTION=COLUMN, or for a multi-label task as CLASS=COLUMN."
+
+
+def learning_flag(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Learning")
+
+
+def _writing_flag(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Writing")
+
+
+@with_reading_flags
+def _job_fields(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="INPUT",
+            help="A file, or - for stdin. `classify` also takes a folder of images.",
+        ),
+    ],
+    output: Annotated[Path, typer.Option(help="The .csv, .jsonl or .parquet file to write.")],
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="The column of the items, which reviewers are shown. Repeat it for several fields."
+        ),
+    ] = None,
+    journal: Annotated[
+        Path | None, typer.Option(help="Where answers are kept. By default, OUTPUT.journal.db.")
+    ] = None,
+    truth_column: Annotated[
+        list[str] | None,
+        typer.Option(help=f"A column of true labels that only measure. {_BY_NAME}"),
+    ] = None,
+    labels_column: Annotated[
+        list[str] | None,
+        learning_flag(help=f"A column of true labels that teach and are kept. {_BY_NAME}"),
+    ] = None,
+    chosen_at_random: Annotated[
+        bool,
+        learning_flag(
+            "--chosen-at-random",
+            help="The rows of --labels-column were picked at random, so they can measure.",
+        ),
+    ] = False,
+    learn_from: Annotated[
+        list[Path] | None,
+        learning_flag(help="Also learn from this journal or recording. May be repeated."),
+    ] = None,
+    save_state: Annotated[
+        Path | None, learning_flag(help="Save what was learnt, for the library or the service.")
+    ] = None,
+    *,
+    reading: ReadOptions,
+    output_format: Annotated[
+        str | None, _writing_flag("The output's format. By default, its suffix says.")
+    ] = None,
+    output_delimiter: Annotated[
+        str | None, _writing_flag("The output's delimiter. By default, a comma.")
+    ] = None,
+    output_encoding: Annotated[
+        str | None, _writing_flag("The output's encoding. By default, UTF-8.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> dict[str, Any]:
+    """Return the fields of a `FileJob` that these flags give."""
+    return {
+        "source": source,
+        "reading": replace(reading, columns=column or ()),
+        "output": output,
+        "writing": WriteOptions(output_format, output_delimiter, output_encoding),
+        "journal": journal or journal_beside(output),
+        "truth_columns": truth_column or (),
+        "labels_columns": labels_column or (),
+        "chosen_at_random": chosen_at_random,
+        "learn_from": learn_from or (),
+        "save_state": save_state,
+        "overwrite": overwrite,
+    }
+
+
+with_job_flags = partial(with_flags, "job_fields", _job_fields)

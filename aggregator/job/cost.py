@@ -1,0 +1,82 @@
+"""Estimate what a job's open calls would cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggregator.client.asking import asking
+from aggregator.client.pricing import Pricing
+from aggregator.config.provider import TokenPrice
+from aggregator.config.settings import Settings
+from aggregator.ensemble.answers import Bools
+from aggregator.job.scan import item_of
+from aggregator.protocols.prompting import Prompted
+from aggregator.protocols.tokens import tokens_in
+from aggregator.tables import Table
+
+
+@dataclass(frozen=True)
+class CostEstimate:
+    """Without retries. Frugal mode, a cache, a local model or a policy may make it less."""
+
+    calls: dict[str, int]
+    total_calls: int
+    cost: float
+    most_cost: float
+    """It is higher where prices are by the token."""
+    unpriced: list[str]
+    outdated: dict[str, list[str]]
+    """The providers whose answers are to be replaced, each with the settings that have changed."""
+
+    @property
+    def why_outdated(self) -> str:
+        changes = (f"for {name!r}, {' and '.join(x)}" for name, x in self.outdated.items())
+        return f"These settings have changed since the answers were given: {'; '.join(changes)}."
+
+    def __str__(self) -> str:
+        calls = f"{self.total_calls:,} calls"
+        if len(self.unpriced) == sum(map(bool, self.calls.values())):
+            return calls
+        if self.most_cost == self.cost:
+            return f"{calls}, costing {money(self.cost)}"
+        return (
+            f"{calls}, costing about {money(self.cost)} if the models don't think first, "
+            f"and at most {money(self.most_cost)}"
+        )
+
+
+def money(amount: float) -> str:
+    is_round = amount >= 1 or round(amount, 2) == round(amount, 9)
+    return f"{amount:,.2f}" if is_round else f"{amount:.3g}"
+
+
+def estimate(
+    settings: Settings, is_open: Bools, table: Table, outdated: dict[str, list[str]]
+) -> CostEstimate:
+    tokens = None  # Each row's likely and greatest count.
+    if any(isinstance(provider.price, TokenPrice) for provider in settings.providers):
+        tokens = np.fromiter((tokens_in(item_of(row)[0]) for row in table.rows()), (np.float64, 2))
+    providers, counts = settings.providers, is_open.sum(axis=0).tolist()
+    prices, highest = np.zeros((2, len(providers)))
+    for j, provider in enumerate(providers):
+        protocol, aligner, _ = asking(provider, settings.task)
+        labels = aligner.labels
+        # A model that turns out to think is given more room.
+        while isinstance(protocol, Prompted) and (roomier := protocol.with_more_room(labels)):
+            protocol = roomier
+        pricing = Pricing(provider, protocol, labels)
+        likely, most = (0, 0) if tokens is None else is_open[:, j] @ tokens / max(counts[j], 1)
+        prices[j], highest[j] = pricing.likely(likely), pricing.most(most)
+    # Under a cap, the worst case is each row's dearest providers.
+    dearest_first = np.argsort(-prices, kind="stable")
+    is_made = is_open[:, dearest_first]
+    if settings.max_providers is not None:
+        is_made &= is_made.cumsum(axis=1, dtype=np.int16) <= settings.max_providers
+    return CostEstimate(
+        calls={provider.name: count for provider, count in zip(providers, counts, strict=True)},
+        total_calls=int(is_made.sum()),
+        cost=float(is_made.sum(axis=0) @ prices[dearest_first]),
+        most_cost=float(is_made.sum(axis=0) @ highest[dearest_first]),
+        unpriced=[p.name for p, n in zip(providers, counts, strict=True) if n and p.price is None],
+        outdated=outdated,
+    )
