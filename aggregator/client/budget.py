@@ -49,7 +49,7 @@ class Budget:
         """
         if self._max_calls is None and self._max_cost is None:
             return await self._take(charges)
-        async with self._queue():
+        async with self._queues.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
             while True:
                 self._has_settled = has_settled = asyncio.Event()
                 refusal = await self._take(charges)
@@ -87,9 +87,6 @@ class Budget:
                 self._cost += amount
             if is_estimate:
                 self._estimated += amount
-
-    def _queue(self) -> asyncio.Lock:
-        return self._queues.setdefault(asyncio.get_running_loop(), asyncio.Lock())
 
 
 def total_of(charges: Sequence[Charge]) -> Decimal:

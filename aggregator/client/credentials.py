@@ -2,8 +2,6 @@
 
 import os
 import re
-import ssl
-from dataclasses import dataclass, field
 
 import httpx
 
@@ -14,37 +12,39 @@ from aggregator.config.provider import Provider
 from aggregator.protocols.base import Protocol
 
 
-@dataclass(frozen=True)
 class Address:
-    url: httpx.URL = field(repr=False)
-    headers: httpx.Headers = field(repr=False)
-    auth: httpx.Auth | None = field(repr=False)
-    tls: ssl.SSLContext | None
-    secrets: list[str] = field(repr=False)
-    """Whatever in a request may hold a key."""
+    def __init__(self, provider: Provider, protocol: Protocol) -> None:
+        url = httpx.URL(provider.url or "")
+        self.headers = headers = httpx.Headers(
+            {
+                "accept": "application/json",
+                "accept-encoding": "gzip",
+                "user-agent": "smee-aggregator",
+            }
+        )
+        headers.update(protocol.headers)
+        if key := _read_key(provider):
+            if provider.api_key_query:
+                url = url.copy_merge_params({provider.api_key_query: key})
+            elif provider.api_key_header or provider.api_key_prefix is not None:
+                name = provider.api_key_header or "authorization"
+                headers[name] = (provider.api_key_prefix or "") + key
+            else:
+                headers.update(protocol.key_headers(key))
+        headers.update({name: value.strip() for name, value in provider.headers.items()})
 
-
-def resolve_address(provider: Provider, protocol: Protocol) -> Address:
-    url = httpx.URL(provider.url or "")
-    headers = httpx.Headers(
-        {"accept": "application/json", "accept-encoding": "gzip", "user-agent": "smee-aggregator"}
-    )
-    headers.update(protocol.headers)
-    if key := _read_key(provider):
-        if provider.api_key_query:
-            url = url.copy_merge_params({provider.api_key_query: key})
-        elif provider.api_key_header or provider.api_key_prefix is not None:
-            name = provider.api_key_header or "authorization"
-            headers[name] = (provider.api_key_prefix or "") + key
-        else:
-            headers.update(protocol.key_headers(key))
-    headers.update({name: value.strip() for name, value in provider.headers.items()})
-
-    auth = SigV4Auth(provider.aws) if provider.aws else provider.auth
-    if auth is None and url.userinfo:
-        auth = httpx.BasicAuth(url.username, url.password)
-    secrets = [key or "", url.query.decode(), url.userinfo.decode(), *provider.headers.values()]
-    return Address(url, headers, auth, own_context(provider), secrets)
+        self.url = url
+        self.auth = SigV4Auth(provider.aws) if provider.aws else provider.auth
+        if self.auth is None and url.userinfo:
+            self.auth = httpx.BasicAuth(url.username, url.password)
+        self.tls = own_context(provider)
+        self.secrets = [
+            key or "",
+            url.query.decode(),
+            url.userinfo.decode(),
+            *provider.headers.values(),
+        ]
+        """Whatever in a request may hold a key."""
 
 
 def _read_key(provider: Provider) -> str | None:

@@ -8,17 +8,16 @@ import copy
 import errno
 import inspect
 import ssl
-import typing
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
 from aggregator._errors import InputError, ReplyError
 from aggregator._results import Failure, FailureKind
-from aggregator.client.codec import decode_json, encode_json, read_bounded
+from aggregator.client.codec import decode_json, encode_json
 from aggregator.client.credentials import Address
 from aggregator.client.errors import RequestError, error_from_status, error_inside
 from aggregator.client.log_filter import quieten_this_task
@@ -33,22 +32,7 @@ _LENGTHS_REMEMBERED = 512
 OnUsage = Callable[[Tokens], None]
 
 
-class Endpoint(typing.Protocol):
-    def prepare(self, items: list[Any], protocol: Any) -> Any:
-        """Build a request, sending nothing."""
-
-    async def send(self, request: Any, n_items: int, on_usage: OnUsage, /) -> Sequence[Any]:
-        """Return one raw answer for each item."""
-
-    def is_connecting(self, request: Any, /) -> bool: ...
-
-    def give_up_on_hung(self) -> None:
-        """A request has run out of time. Free whatever it still holds."""
-
-    async def aclose(self) -> None: ...
-
-
-class Prepared(typing.NamedTuple):
+class Prepared(NamedTuple):
     request: httpx.Request
     protocol: Protocol
     parameters: Any
@@ -70,7 +54,8 @@ class HttpEndpoint:
         # httpx takes longer to work out a request's headers than we do for all the rest of it.
         self._headers = lru_cache(_LENGTHS_REMEMBERED)(partial(_headers_for, address))
 
-    def prepare(self, items: list[Any], protocol: Protocol) -> Prepared:
+    def prepare(self, items: list[Any], protocol: Any) -> Prepared:
+        """Build a request, sending nothing."""
         try:
             body = protocol.build_request(items, self._labels)
             content = body if isinstance(body, bytes) else encode_json(body)
@@ -86,6 +71,7 @@ class HttpEndpoint:
         return Prepared(request, protocol, body if isinstance(protocol, Prompted) else None)
 
     async def send(self, prepared: Prepared, n_items: int, on_usage: OnUsage) -> Sequence[Any]:
+        """Return one raw answer for each item."""
         request, protocol, parameters = prepared
         quieten_this_task()
         if self._address.auth is None:
@@ -116,7 +102,7 @@ class HttpEndpoint:
         return is_connecting(prepared.request)
 
     def give_up_on_hung(self) -> None:
-        pass  # Cancelling a request has closed its connection.
+        """A request has run out of time. Cancelling it has already closed its connection."""
 
     async def aclose(self) -> None:
         await self._pool.aclose()
@@ -124,21 +110,13 @@ class HttpEndpoint:
     async def _exchange(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
         # Going straight to the transport follows no redirect, keeps no cookie and logs no URL.
         try:
-            return await self._pool.exchange(request, self._read)
+            return await self._pool.exchange(request, self._max_reply_bytes)
         except httpx.TimeoutException:
             raise RequestError(
                 FailureKind.TIMEOUT, "the connection timed out", transient=True
             ) from None
         except (httpx.TransportError, OSError) as error:
             raise _connection_error(error) from None
-
-    async def _read(self, response: httpx.Response) -> bytes:
-        try:
-            return await read_bounded(response, self._max_reply_bytes)
-        except RequestError:
-            if response.is_success:
-                raise
-            return b""  # An error's status says enough, even if its body is unreadable.
 
     async def _exchange_signed(
         self, request: httpx.Request, auth: httpx.Auth
@@ -217,7 +195,7 @@ class FunctionEndpoint:
         self._function: Any = provider.batch_function or provider.function
         self._threads = FunctionThreads(concurrency)
 
-    def prepare(self, items: list[Any], protocol: None) -> Any:
+    def prepare(self, items: list[Any], protocol: object) -> Any:
         # A function may change its argument, which other providers have yet to be sent.
         return copy.deepcopy(items if self._takes_batches else items[0])
 

@@ -7,8 +7,8 @@ import httpx
 
 from aggregator._errors import ConfigError
 from aggregator.client.asking import ProviderConfigError, asking
-from aggregator.client.credentials import resolve_address
-from aggregator.client.endpoints import Endpoint, FunctionEndpoint, HttpEndpoint, is_async
+from aggregator.client.credentials import Address
+from aggregator.client.endpoints import FunctionEndpoint, HttpEndpoint, is_async
 from aggregator.client.health import Health
 from aggregator.client.pricing import Pricing
 from aggregator.config.provider import Provider
@@ -43,15 +43,11 @@ class ProviderHandle:
         self._address = None
         try:
             if self.protocol is not None:
-                self._address = resolve_address(provider, self.protocol)
+                self._address = Address(provider, self.protocol)
             self.pricing = Pricing(provider, self.protocol, self.aligner.labels)
         except ConfigError as error:
             raise ProviderConfigError(provider.name, str(error)) from None
-
-    @property
-    def secrets(self) -> list[str]:
-        """Whatever in a request may hold a key."""
-        return [] if self._address is None else self._address.secrets
+        self.secrets = self._address.secrets if self._address else []
 
     def by_class(self, question: str, vector: Floats) -> dict[str, float]:
         """Return its answer to one question, for the classes that it knows."""
@@ -70,7 +66,9 @@ class ProviderHandle:
             used, plainer, f"refused `{parameter}`, so that is now left out of its requests"
         )
 
-    def open_endpoint(self, transport: httpx.AsyncBaseTransport | None) -> Endpoint:
+    def open_endpoint(
+        self, transport: httpx.AsyncBaseTransport | None
+    ) -> HttpEndpoint | FunctionEndpoint:
         if self._address is None:
             return FunctionEndpoint(self.provider, self.concurrency)
         limit = self.provider.max_reply_bytes

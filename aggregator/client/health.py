@@ -14,7 +14,6 @@ import logging
 import math
 import time
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
@@ -41,14 +40,6 @@ _REMEMBERED_CALLS = 1000
 _OUR_OWN_DOING = {FailureKind.QUEUED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD}
 # A provider that turns an item down is at least up.
 _SIGNS_OF_LIFE = {FailureKind.REJECTED, FailureKind.NO_VOTE}
-
-
-class Attempt(NamedTuple):
-    """The outcome of sending one request once."""
-
-    calls: list[Call]
-    sent_at: float
-    error: RequestError | None = None
 
 
 class Health:
@@ -280,9 +271,8 @@ class Health:
 
     # What came of a request.
 
-    def note(self, attempt: Attempt) -> None:
+    def note(self, calls: list[Call], sent_at: float, error: RequestError | None = None) -> None:
         """Learn from one attempt. A failure that isn't waited for counts only in `give_up`."""
-        calls, sent_at, error = attempt
         if error is None or error.failure.kind in _SIGNS_OF_LIFE:
             self._answered_at = max(self._answered_at, sent_at)
             self._is_tripped = False

@@ -6,15 +6,15 @@ slot for good. Every deadline is a cancellation, so nothing here ever waits insi
 
 import ssl
 import urllib.request
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import httpx
 
+from aggregator.client.codec import read_bounded
+from aggregator.client.errors import RequestError
 from aggregator.client.tls import usual_context
 from aggregator.config.provider import is_loopback
 
-Read = Callable[[httpx.Response], Awaitable[bytes]]
 _ONE_CONNECTION = httpx.Limits(max_connections=1, max_keepalive_connections=1)
 
 
@@ -58,13 +58,13 @@ class ConnectionPool:
         self._idle: list[_Connection] = []
         self._open: set[_Connection] = set()
 
-    async def exchange(self, request: httpx.Request, read: Read) -> tuple[httpx.Response, bytes]:
+    async def exchange(self, request: httpx.Request, limit: int) -> tuple[httpx.Response, bytes]:
         if self._callers_transport is not None:
-            return await _exchange(self._callers_transport, request, read)
+            return await _exchange(self._callers_transport, request, limit)
         # Last in, first out: the warmest connection is the least likely to have been dropped.
         connection = self._idle.pop() if self._idle else self._new_connection()
         try:
-            reply = await _exchange(connection, request, read)
+            reply = await _exchange(connection, request, limit)
         except BaseException as error:
             spent = [connection]
             if isinstance(error, httpx.TransportError):
@@ -95,11 +95,15 @@ class ConnectionPool:
 
 
 async def _exchange(
-    transport: httpx.AsyncBaseTransport, request: httpx.Request, read: Read
+    transport: httpx.AsyncBaseTransport, request: httpx.Request, limit: int
 ) -> tuple[httpx.Response, bytes]:
     response = await transport.handle_async_request(request)
     try:
-        return response, await read(response)
+        return response, await read_bounded(response, limit)
+    except RequestError:
+        if response.is_success:
+            raise
+        return response, b""  # An error's status says enough, even if its body is unreadable.
     finally:
         if not response.is_closed:
             await response.aclose()

@@ -17,7 +17,6 @@ from aggregator.client.budget import Budget
 from aggregator.client.calls import Call, CallBatch, still_waiting
 from aggregator.client.errors import RequestError
 from aggregator.client.handle import ProviderHandle
-from aggregator.client.health import Attempt
 from aggregator.client.limiter import Limiter
 from aggregator.config.provider import Provider
 from aggregator.privacy.ledger import Ledger
@@ -47,7 +46,6 @@ class ProviderClient:
         self._budget = budget
         self._ledger = ledger
         self._endpoint = handle.open_endpoint(transport)
-        self._secrets = handle.secrets
         self._slots = asyncio.Semaphore(handle.concurrency)
         self._filling: CallBatch | None = None
         self._batches: dict[asyncio.Task[None], CallBatch] = {}
@@ -91,7 +89,7 @@ class ProviderClient:
             if late := next((call.failure for call in batch.calls if call.overran), None):
                 self._endpoint.give_up_on_hung()
                 error = RequestError(late.kind, late.message, status=late.status, transient=True)
-                self._health.note(Attempt(batch.calls, batch.sent_at, error))
+                self._health.note(batch.calls, batch.sent_at, error)
                 self._health.give_up(batch.calls, error)
             raise
 
@@ -199,17 +197,17 @@ class ProviderClient:
             answers = await self._send(request, calls)
         except RequestError as error:
             self._account_for(error, calls)
-            self._health.note(Attempt(calls, sent_at, error))
+            self._health.note(calls, sent_at, error)
             if error.parameter and self._handle.do_without(error.parameter, protocol):
                 return
             raise
         finally:
             batch.is_connecting = None
-        self._health.note(Attempt(calls, sent_at))
+        self._health.note(calls, sent_at)
         if answers[0] is CUT_OFF and self._handle.make_room(protocol):
             calls[0].last_failure = CUT_OFF
             return
-        outcomes = self._handle.aligner.align_all(answers, items, self._secrets)
+        outcomes = self._handle.aligner.align_all(answers, items, self._handle.secrets)
         for call, raw, outcome in zip(calls, answers, outcomes, strict=True):
             call.raw = raw
             call.end(outcome)
