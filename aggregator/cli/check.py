@@ -1,37 +1,35 @@
 """`aggregator check`."""
 
 import asyncio
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
-from aggregator._errors import InputError
+from aggregator._errors import ConfigError, InputError
 from aggregator._items import Item
-from aggregator.cli.diagnostics import UNMAPPED, Diagnosis, check_config
+from aggregator.cli.diagnostics import UNMAPPED, Diagnosis, diagnose
 from aggregator.cli.output import SOME_FAILED, plain_console, printable
 from aggregator.cli.samples import (
     DEFAULT_CONFIG,
+    DEFAULT_SAMPLE,
     ConfigFile,
-    SampleFile,
-    SampleJson,
-    SampleText,
     Sensitivity,
-    read_sample,
+    with_sample_flags,
 )
 from aggregator.config.settings import load_settings
 
 _MOST_LABELS_SHOWN = 20
 
 
+@with_sample_flags
 def check(
     config: ConfigFile = DEFAULT_CONFIG,
-    text: SampleText = None,
-    as_json: SampleJson = None,
-    file: SampleFile = None,
+    sample: Any = None,
     example: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,14 +47,19 @@ def check(
     ] = False,
 ) -> None:
     """Send one sample to each provider, and show how its answer is read or what to change."""
-    sample = read_sample(text, as_json, file, sensitivity)
     examples = [_example(each, sensitivity, is_file=False) for each in example or ()]
     examples += [_example(each, sensitivity, is_file=True) for each in example_file or ()]
-    has_sample = (text, as_json, file) != (None, None, None)
-    if has_sample and examples:
+    if sample is not None and examples:
         raise InputError("give a sample or examples, but not both")
-    is_real = (has_sample or bool(examples)) and not not_private
-    diagnoses = asyncio.run(check_config(config, sample, examples, is_real=is_real))
+    settings = load_settings(config)
+    is_real = (sample is not None or examples) and not not_private
+    if is_real and (settings.max_providers or math.inf) < len(settings.providers):
+        raise ConfigError(
+            f"max_providers is {settings.max_providers}, and check sends its sample to every "
+            "provider; add --not-private if this sample is made up"
+        )
+    item = Item(DEFAULT_SAMPLE if sample is None else sample, sensitivity=sensitivity)
+    diagnoses = asyncio.run(diagnose(settings, item, examples))
     console = plain_console()
     for diagnosis in diagnoses:
         _show(diagnosis, console)
@@ -64,7 +67,6 @@ def check(
     console.print(f"{n_working} of {len(diagnoses)} providers work.")
     if n_working < 3:
         console.print("With fewer than three, answers are averaged and no weights are learnt.")
-    settings = load_settings(config)
     if any(p.redact for p in settings.providers) and settings.redaction.model is False:
         gap = "Redaction leaves in people's names and places, because redaction.model is false."
         console.print(gap, style="yellow", soft_wrap=True)
@@ -93,7 +95,7 @@ def _show(diagnosis: Diagnosis, console: Console) -> None:
         table = Table("its label", diagnosis.kind or "", "your class", box=None)
         readings = sorted(diagnosis.readings, key=lambda reading: reading.becomes != UNMAPPED)
         for reading in readings[:_MOST_LABELS_SHOWN]:
-            table.add_row(reading.label, reading.value, reading.becomes)
+            table.add_row(*reading)
         if len(readings) > _MOST_LABELS_SHOWN:
             table.add_row(f"and {len(readings) - _MOST_LABELS_SHOWN} more")
         console.print(Padding(table, (0, 1), expand=False))

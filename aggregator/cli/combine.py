@@ -55,9 +55,9 @@ def combine(
     ] = None,
 ) -> None:
     """Combine the answers that a file already holds, with no configuration."""
-    if encoder is not None and features is None:
-        raise ConfigError("--encoder reads the columns that --features names; name those too")
     if encoder is not None:
+        if features is None:
+            raise ConfigError("--encoder reads the columns that --features names; name those too")
         look_in_current_folder()
     job = CombineJob(
         options=AnswerOptions(

@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from aggregator._errors import ConfigError
 from aggregator._items import Item
@@ -16,7 +15,7 @@ from aggregator.client.alignment import Aligner, Unusable, is_quotable, without_
 from aggregator.client.asking import ProviderConfigError
 from aggregator.client.handle import ProviderHandle
 from aggregator.client.splitting import ByClass, ByQuestion
-from aggregator.config.settings import load_settings
+from aggregator.config.settings import Settings
 from aggregator.config.task import YES, Task
 from aggregator.ensemble.answers import Floats
 from aggregator.live.assembly import build_engine
@@ -32,8 +31,7 @@ _MAY_BE_A_SCORE = (
 )
 
 
-@dataclass(frozen=True)
-class LabelReading:
+class LabelReading(NamedTuple):
     label: str
     value: str
     becomes: str
@@ -51,20 +49,14 @@ class Diagnosis:
     """Signs that its answers are misread, though they can be read."""
 
 
-async def check_config(
-    path: Path, sample: Item, examples: Sequence[tuple[str, Item]] = (), *, is_real: bool
+async def diagnose(
+    settings: Settings, sample: Item, examples: Sequence[tuple[str, Item]]
 ) -> list[Diagnosis]:
     """One provider's missing key doesn't hide the others, and nothing is learnt or cached.
 
-    Each of the `examples` is an item with its class. A sample that `is_real` is the user's own,
-    and so falls under `max_providers`.
+    Each of the `examples` is an item with its class.
     """
-    task = (settings := load_settings(path)).task
-    if is_real and (settings.max_providers or math.inf) < len(settings.providers):
-        raise ConfigError(
-            f"max_providers is {settings.max_providers}, and check sends its sample to every "
-            "provider; add --not-private if this sample is made up"
-        )
+    task = settings.task
     for name, _ in examples:
         if name not in task.outputs:
             raise ConfigError(f"--example: {name!r} is not a class; {suggest(name, task.outputs)}")
@@ -79,7 +71,7 @@ async def check_config(
         progress.not_to_ask = fetcher.registry.handles.keys() - {name}
         for item in items:
             fetched = await fetcher.fetch(session, item, bulk=True, progress=progress)
-            tried.append(_diagnose(name, fetched, task))
+            tried.append(_of_reply(name, fetched, task))
         return _judged(tried, classes, task) if examples else tried[0]
 
     try:
@@ -96,7 +88,7 @@ async def check_config(
         await session.aclose()
 
 
-def _diagnose(name: str, fetched: FetchResult, task: Task) -> Diagnosis:
+def _of_reply(name: str, fetched: FetchResult, task: Task) -> Diagnosis:
     if name not in fetched.calls:
         why = fetched.skipped.get(name)
         if fetched.is_over_budget:

@@ -56,9 +56,10 @@ class JobDisplay:
         if self._bar.task_ids:
             self._bar.stop()
 
-    def notice(self, text: str) -> None:
-        self.notices.append(text)
-        self._console.print(printable(text), soft_wrap=True)
+    def notice(self, *texts: str) -> None:
+        self.notices += texts
+        for text in texts:
+            self._console.print(printable(text), soft_wrap=True)
 
     def begin(self, n_rows: int) -> None:
         self.began_at = time.monotonic()

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from aggregator.cli.flags import with_flags
 from aggregator.cli.output import Overwrite
-from aggregator.cli.reading import with_flags, with_reading_flags
+from aggregator.cli.reading import with_reading_flags
 from aggregator.job.journal import journal_beside
 from aggregator.tables import ReadOptions, WriteOptions
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,15 +13,13 @@ from aggregator.cli.output import printable
 from aggregator.cli.samples import (
     DEFAULT_CONFIG,
     ConfigFile,
-    SampleFile,
-    SampleJson,
-    SampleText,
-    read_sample,
+    with_sample_flags,
 )
 from aggregator.config.settings import load_settings
 from aggregator.storage.ledger import Disclosure, Exposure, count_kept, summarise, who_saw
 
 
+@with_sample_flags
 def ledger(
     path: Annotated[
         Path | None, typer.Argument(help="The ledger. By default, the configuration's.")
@@ -30,9 +28,7 @@ def ledger(
     key_file: Annotated[
         Path | None, typer.Option(help="The ledger's key, if it isn't beside the ledger.")
     ] = None,
-    text: SampleText = None,
-    sample_json: SampleJson = None,
-    file: SampleFile = None,
+    sample: Any = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Summarise what went to whom. Given a sample, say who saw that item."""
@@ -41,14 +37,14 @@ def ledger(
         if settings.ledger is None:
             raise ConfigError(f'{config} names no ledger; add ledger = "ledger.db" at its top')
         path, key_file = settings.ledger, key_file or settings.key_file
-    if (text, sample_json, file) == (None, None, None):
+    if sample is None:
         summary = summarise(path)
         n_kept = count_kept(path)
         kept = {LOCAL_MODEL: {"items": n_kept, "sendings": 0}} if n_kept else {}
         report: object = {name: vars(exposure) for name, exposure in summary.items()} | kept
         lines = _summary_lines(summary, n_kept)
     else:
-        disclosures = who_saw(path, key_file, read_sample(text, sample_json, file).data)
+        disclosures = who_saw(path, key_file, sample)
         report, lines = list(map(vars, disclosures)), _disclosure_lines(disclosures)
     typer.echo(json.dumps(report, indent=2) if as_json else "\n".join(map(printable, lines)))
 

@@ -8,30 +8,28 @@ from typing import Annotated, Any
 
 import typer
 
+from aggregator._items import Item
 from aggregator.cli.output import printable
 from aggregator.cli.request_preview import Preview, preview_config
 from aggregator.cli.samples import (
     DEFAULT_CONFIG,
+    DEFAULT_SAMPLE,
     ConfigFile,
-    SampleFile,
-    SampleJson,
-    SampleText,
     Sensitivity,
-    read_sample,
+    with_sample_flags,
 )
 
 
+@with_sample_flags
 def preview(
     config: ConfigFile = DEFAULT_CONFIG,
-    text: SampleText = None,
-    sample_json: SampleJson = None,
-    file: SampleFile = None,
+    sample: Any = None,
     sensitivity: Sensitivity = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what each provider would receive for one item, with keys masked. Send nothing."""
-    sample = read_sample(text, sample_json, file, sensitivity)
-    previews = asyncio.run(preview_config(config, sample))
+    item = Item(DEFAULT_SAMPLE if sample is None else sample, sensitivity=sensitivity)
+    previews = asyncio.run(preview_config(config, item))
     if as_json:
         typer.echo(json.dumps([asdict(each) | _body(each) for each in previews], indent=2))
         return

@@ -1,12 +1,11 @@
 """The options that say how to read a user's file."""
 
-from collections.abc import Callable
-from functools import partial, wraps
-from inspect import Signature, signature
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
+from aggregator.cli.flags import with_flags
 from aggregator.tables import ReadOptions
 
 Columns = Annotated[
@@ -45,25 +44,6 @@ def _read_options(
     return ReadOptions(
         (), input_format, delimiter, encoding, sheet, header_row, no_quotes, multiline
     )
-
-
-def with_flags(
-    name: str, build: Callable[..., Any], command: Callable[..., Any]
-) -> Callable[..., Any]:
-    """Show Typer the flags of `build` in place of the parameter `name`, which gets its result."""
-    flags = signature(build).parameters
-
-    @wraps(command)
-    def run(**given: Any) -> Any:
-        given[name] = build(**{flag: given.pop(flag) for flag in flags})
-        return command(**given)
-
-    parameters = list(signature(command).parameters.values())
-    place = [each.name for each in parameters].index(name)
-    parameters[place : place + 1] = flags.values()
-    by_keyword = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
-    run.__signature__ = Signature(by_keyword)  # type: ignore[attr-defined]
-    return run
 
 
 with_reading_flags = partial(with_flags, "reading", _read_options)

@@ -4,11 +4,11 @@ A row's probabilities show which label the job wrote, so a different label is a 
 """
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from aggregator.ensemble.answers import GAP, Bools, Ints, top_class
 from aggregator.ensemble.grades import with_median_on_top
 from aggregator.tables import Table
 from aggregator.tables.class_reader import is_missing
-from aggregator.tables.label_columns import ReadLabel, columns_of_labels
+from aggregator.tables.label_columns import LabelColumn, ReadLabel, columns_of_labels
 from aggregator.tables.names import fold, listed_rows, matches
 from aggregator.tables.values import as_text
 
@@ -39,29 +39,28 @@ class GivenLabels:
     """The probabilities are so round that the job itself may have written this label."""
 
 
-def read_given_labels(table: Table, task: Task) -> dict[str, GivenLabels]:
+def read_given_labels(
+    table: Table, task: Task, notice: Callable[[str], None]
+) -> dict[str, GivenLabels]:
     """A question is left out if the table lacks its label or its probabilities."""
     readers = {}
     for each in columns_of_labels(task, partial(label_column_of, task)):
-        question = task.by_name[each.question]
-        if columns := _find_columns(table.columns, task, question):
-            readers[question.name] = _CorrectionFinder(columns, each.read, task, question)
+        if finder := _finder_for(table.columns, task, each):
+            readers[each.question] = finder
     if not readers:
         return {}
     for number, row in enumerate(table.rows(with_items=False), 1):
         for reader in readers.values():
             reader.add(row.cells, f"data row {number}")
-    return {name: reader.given() for name, reader in readers.items()}
-
-
-def note_on_unclear(given: Mapping[str, GivenLabels]) -> str | None:
+    given = {name: reader.given() for name, reader in readers.items()}
     is_unclear = np.any([each.is_unclear for each in given.values()], axis=0)
-    if not (rows := np.flatnonzero(is_unclear).tolist()):
-        return None
-    return (
-        f"In data rows {listed_rows(rows)}, the probabilities tie, so they don't show whether the "
-        "label was corrected. To have those labels taken, write true in a column `reviewed`."
-    )
+    if rows := np.flatnonzero(is_unclear).tolist():
+        notice(
+            f"In data rows {listed_rows(rows)}, the probabilities tie, so they don't show whether "
+            "the label was corrected. To have those labels taken, write true in a column "
+            "`reviewed`."
+        )
+    return given
 
 
 def label_column_of(task: Task, question: Question) -> str:
@@ -70,16 +69,11 @@ def label_column_of(task: Task, question: Question) -> str:
     return f"{question.name}_label" if question.name else "label"
 
 
-class _ResultColumns(NamedTuple):
-    """The positions of one question's results. The last of two like-named columns is the job's."""
-
-    label: int
-    reviewed: int | None
-    shares: dict[int, int]
-    """Each column of probabilities, with its class."""
-
-
-def _find_columns(columns: Sequence[str], task: Task, question: Question) -> _ResultColumns | None:
+def _finder_for(
+    columns: Sequence[str], task: Task, labels: LabelColumn
+) -> "_CorrectionFinder | None":
+    """Find one question's results. The last of two like-named columns is the job's."""
+    question = task.by_name[labels.question]
     if task.is_multi_label:
         prefix = ""
         names = filter(None, (question.earlier_name, question.name))
@@ -93,22 +87,35 @@ def _find_columns(columns: Sequence[str], task: Task, question: Question) -> _Re
         n_written = sum(fold(each).startswith(fold(f"{prefix}p_")) for each in columns)
         n_needed = max(2, min(n_written, len(question.classes)))
     shares = {found[-1]: k for name, k in wanted.items() if (found := matches(name, columns))}
-    labels = matches(label_column_of(task, question), columns)
-    if not labels or len(shares) < n_needed:
+    label = matches(labels.column, columns)
+    if not label or len(shares) < n_needed:
         return None
-    reviewed = max(matches(f"{prefix}reviewed", columns), default=None)
-    return _ResultColumns(labels[-1], reviewed, dict(sorted(shares.items())))
+    return _CorrectionFinder(
+        read=labels.read,
+        label=label[-1],
+        reviewed=max(matches(f"{prefix}reviewed", columns), default=None),
+        shares=dict(sorted(shares.items())),
+        is_multi_label=task.is_multi_label,
+        is_ordinal=question.learning.ordinal,
+    )
 
 
 class _CorrectionFinder:
     """Give it every row, and then ask for one question's `given` labels."""
 
     def __init__(
-        self, columns: _ResultColumns, read: ReadLabel, task: Task, question: Question
+        self,
+        *,
+        read: ReadLabel,
+        label: int,
+        reviewed: int | None,
+        shares: dict[int, int],
+        is_multi_label: bool,
+        is_ordinal: bool,
     ) -> None:
-        self._label, self._reviewed, self._shares = columns
-        self._is_multi_label, self._is_ordinal = task.is_multi_label, question.learning.ordinal
-        self._read = read
+        """The columns are given by position. `shares` has the class of each probability's."""
+        self._read, self._label, self._reviewed, self._shares = read, label, reviewed, shares
+        self._is_multi_label, self._is_ordinal = is_multi_label, is_ordinal
         self._labels, self._margins, self._marks = array("h"), array("d"), array("b")
         self._n_digits = 0
 

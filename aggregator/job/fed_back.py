@@ -7,7 +7,7 @@ from pathlib import Path
 from aggregator._errors import StateError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
-from aggregator.job.corrections import note_on_unclear, read_given_labels
+from aggregator.job.corrections import read_given_labels
 from aggregator.job.description import JobDescription
 from aggregator.job.journal import journal_beside
 from aggregator.storage.answer_store import AnswerStore
@@ -36,10 +36,7 @@ def labels_in_output(table: Table, task: Task, notice: Callable[[str], None]) ->
     """If the table is a job's output, return the labels that people gave in it, by question."""
     if len(own_columns(table.columns)) == len(table.columns):
         return {}
-    given = read_given_labels(table, task)
-    if note := note_on_unclear(given):
-        notice(note)
-    return {name: each.classes for name, each in given.items()}
+    return {name: each.classes for name, each in read_given_labels(table, task, notice).items()}
 
 
 def has_other_item_columns(source: Path, reading: ReadOptions) -> bool:

@@ -67,9 +67,8 @@ class FileJob(ABC):
 
     def _refuse_a_renamed_output(self) -> None:
         """Even with --overwrite, a new journal would pay again, and lose the reviews."""
-        if not os.path.isfile(self.output) or os.path.lexists(self.journal):  # noqa: PTH113
-            return
-        if not self.output.stat().st_size:
+        has_output = os.path.isfile(self.output) and self.output.stat().st_size  # noqa: PTH113
+        if not has_output or os.path.lexists(self.journal):
             return
         for journal in journals_in([self.output.parent]):
             last = JobDescription.read(journal)
@@ -172,8 +171,7 @@ class FileJob(ABC):
         if changes := journal.match(scanned):
             if not self.overwrite:
                 changes.refuse_to_lose_reviews(self.journal)
-            for note in changes.notes(advice):
-                self.watcher.notice(note)
+            self.watcher.notice(*changes.notes(advice))
         journal.adopt(scanned.fingerprints)
 
     @cached_property
@@ -253,5 +251,4 @@ class FileJob(ABC):
         notes = [task.by_name[name].about(each.note) for name, each in found.items() if each]
         if notes and self.save_state:
             notes.append("The state holds no features, so it decides by the answers alone.")
-        for note in notes:
-            self.watcher.notice(note)
+        self.watcher.notice(*notes)

@@ -12,7 +12,7 @@ from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Bools
 from aggregator.job.journal import Journal
-from aggregator.job.versions import settings_changed_after
+from aggregator.job.versions import last_change
 from aggregator.storage.old_versions import last_unclear_abstention
 from aggregator.storage.outcomes import CallStatus
 
@@ -140,7 +140,8 @@ class CallHistory:
             statuses[is_answered & ~is_complete] = CallStatus.FAILED
         is_final = statuses == CallStatus.FAILED
         if is_final.any():
-            since = max(outdated, settings_changed_after(self.journal, name))
+            _, changed_after = last_change(self.journal, name)
+            since = max(outdated, changed_after)
             is_final &= self._outcomes.count_unreadable(holders, name, since) >= _MOST_UNREADABLE
             statuses[is_final] = CallStatus.DECLINED
             statuses[is_final & is_answered] = CallStatus.ANSWERED  # For the other questions.

@@ -121,8 +121,7 @@ class Passes:
             recalled, hash_of = writer.answers_of(rows), writer.journal.key.hash
             async for row, data in items_at(self._table, self._scanned, hash_of, rows):
                 answers = next(recalled)
-                if not backlog.has_room():
-                    await backlog.wait_until(backlog.has_room)
+                await backlog.wait_until(backlog.has_room)
                 if self._errors or writer.progress.is_over_budget:
                     break
                 due = list(compress(names, is_open[row].tolist()))

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from aggregator.job.description import JobDescription
 from aggregator.job.earlier import (
     EarlierAnswers,
     EarlierFile,
-    EarlierRows,
     hashes_of,
     open_earlier,
     read_earlier,
@@ -98,10 +96,9 @@ class Job(FileJob):
             self._open_table() as table,
             self._open_journal() as journal,
         ):
-            outdated = self._outdated(journal)
-            if outdated and not self.ask_again:
+            if not self.ask_again and self._outdated(journal):
                 self._refuse_outdated_answers(table)
-            scanned = self._adopt(table, journal, asks=makes_calls, replaces=bool(outdated))
+            scanned = self._adopt(table, journal, asks=makes_calls)
             has_same_items = not has_other_item_columns(Path(self.source), self.reading)
             self._store_job(
                 journal,
@@ -118,8 +115,7 @@ class Job(FileJob):
             )
             if journal.store.has_changed_classes:
                 self._say_what_is_new(journal)
-            matched = {name: each.match(scanned) for name, each in earlier.items()}
-            read_rows = partial(self._rows, journal, scanned, matched)
+            read_rows = self._row_reader(journal, scanned, earlier)
             store_earlier(journal.store, read_rows())
             features = local = None
             if parts is not None:
@@ -131,9 +127,15 @@ class Job(FileJob):
             rows = read_rows(features=features)
             fits = {name: each.fit() for name, each in rows.items()}
             progress = fetcher.progress if fetcher else None
-            why, has_local = self._why_unasked(progress), local is not None
             summary = self._finish(
-                journal, task, rows, fits, scanned, table, why, has_local=has_local
+                journal,
+                task,
+                rows,
+                fits,
+                scanned,
+                table,
+                self._why_unasked(progress),
+                has_local=bool(local),
             )
             summary.gaps, summary.progress = gaps, progress
             summary.local_problem = local.trainer.problem if local else None
@@ -147,9 +149,8 @@ class Job(FileJob):
             changes = journal.match(scanned)
             if changes is None or changes.added or changes.removed:
                 return
-            matched = {name: each.match(scanned) for name, each in self._read_earlier().items()}
             encoder = RowEncoder(table, scanned, journal.key.hash, encoding)
-            read_rows = partial(self._rows, journal, scanned, matched)
+            read_rows = self._row_reader(journal, scanned, self._read_earlier())
             if local := self._local_rounds(journal, encoder, file, read_rows, makes_calls=False):
                 asyncio.run(local.run(None))
 
@@ -164,12 +165,11 @@ class Job(FileJob):
         if (own := self.settings.local_model) is None:
             return None
         rules = LocalPolicy(self.settings.task, own.change_rate, own.check_share)
-        items = DistinctItems(journal, encoder.scanned)
         trainer = Trainer(
             self.settings,
             rules,
             LocalJournal(journal),
-            items,
+            DistinctItems(journal, encoder.scanned),
             encoder,
             file,
             read_rows,
@@ -177,20 +177,21 @@ class Job(FileJob):
         )
         return LocalRounds(trainer, makes_calls=makes_calls)
 
-    def _rows(
-        self, journal: Journal, scanned: Scan, earlier: dict[str, EarlierRows], **more: Any
-    ) -> dict[str, Rows]:
+    def _row_reader(
+        self, journal: Journal, scanned: Scan, earlier: dict[str, EarlierAnswers]
+    ) -> Callable[..., dict[str, Rows]]:
+        """Return a function that reads the rows as they then are, by question."""
         task = self.settings.task
-        return Rows.by_question(
+        return partial(
+            Rows.by_question,
             journal.store,
             task,
             providers_by_question(self.settings.providers, task),
             journal.ids,
             scanned.fingerprints,
-            earlier,
+            {name: each.match(scanned) for name, each in earlier.items()},
             has_item=scanned.has_item,
             required=self._required,
-            **more,
         )
 
     @property
@@ -284,8 +285,7 @@ class Job(FileJob):
     @contextmanager
     def _open_table(self) -> Iterator[Table]:
         with open_table(self.source, self.reading) as table:
-            for note in table.notes:
-                self.watcher.notice(note)
+            self.watcher.notice(*table.notes)
             yield table
 
     def _estimate(self, table: Table) -> CostEstimate:
@@ -293,7 +293,7 @@ class Job(FileJob):
         path = self.journal if self.journal.exists() else self._journal_to_read
         with open_journal(path, self.settings, is_trial=True) as journal:
             outdated = self._outdated(journal)
-            scanned = self._adopt(table, journal, asks=True, replaces=bool(outdated))
+            scanned = self._adopt(table, journal, asks=True)
             kept = LocalJournal(journal)
             is_open = self._history(journal, scanned).open_calls(kept.is_local & ~kept.is_unsure)
         return estimate(self.settings, is_open, table, outdated)
@@ -314,13 +314,14 @@ class Job(FileJob):
             )
         raise ConfigError(message)
 
-    def _adopt(self, table: Table, journal: Journal, *, asks: bool, replaces: bool) -> Scan:
-        """Tell the journal of the rows and the providers. The run `replaces` outdated answers."""
+    def _adopt(self, table: Table, journal: Journal, *, asks: bool) -> Scan:
+        """Tell the journal of the rows and the providers."""
         settings = self.settings
         truths, labels = self._label_columns(settings.task)
         scanned = scan(table, journal.key.hash, hashes_of(self._earlier), truths + labels)
         self._adopt_rows(journal, scanned)
-        if replaces or journal.store.has_changed_classes or (asks and not settings.local_model):
+        is_stale = self._outdated(journal) or journal.store.has_changed_classes
+        if is_stale or (asks and not settings.local_model):
             LocalJournal(journal).forget()
         adopt_versions(journal, settings, keep=self.keep_answers, ask_again=self.ask_again)
         return scanned

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -163,15 +164,12 @@ def fingerprint(item: Any, hash_of: Hash) -> bytes:
 async def items_at(
     table: Table, scanned: Scan, hash_of: Hash, rows: Ints
 ) -> AsyncIterator[tuple[int, Any]]:
-    """Read the input again, and yield each of these rows with its item. They must be in order."""
-    wanted = map(int, rows)
-    if (next_row := next(wanted, None)) is None:
-        return
-    async for position, row in as_async(enumerate(table.rows())):
-        if position == next_row:
+    """Read the input again, and yield each of these rows with its item, in the file's order."""
+    is_wanted = np.zeros(rows.max(initial=-1) + 1, bool)
+    is_wanted[rows] = True
+    async for position, row in as_async(enumerate(islice(table.rows(), len(is_wanted)))):
+        if is_wanted[position]:
             yield position, _as_scanned(row, scanned.fingerprint_of(position), hash_of)
-            if (next_row := next(wanted, None)) is None:
-                return
 
 
 def _as_scanned(row: Row, expected: bytes, hash_of: Hash) -> Any:

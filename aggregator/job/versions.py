@@ -39,16 +39,11 @@ def adopt_versions(journal: Journal, settings: Settings, *, keep: bool, ask_agai
         # A new host or limit changes no answer, but it may make an unreadable reply readable.
         everything = version, provider.url, provider.options, provider.max_reply_bytes
         now = journal.key.hash(digest(everything).encode()).hex()
-        if ask_again or _last_change(journal, name)[0] != now:
+        if ask_again or last_change(journal, name)[0] != now:
             store.properties.set(_LAST_CHANGE + name, json.dumps([now, store.outcomes.last()]))
 
 
-def settings_changed_after(journal: Journal, name: str) -> int:
-    """Return the last outcome before any of the provider's settings changed."""
-    return _last_change(journal, name)[1]
-
-
-def _last_change(journal: Journal, name: str) -> tuple[str, int]:
+def last_change(journal: Journal, name: str) -> tuple[str, int]:
     """Return a hash of the provider's settings, and the last outcome from before they were so."""
     settings, outcome = journal.store.properties.get(_LAST_CHANGE + name, json.loads) or ("", 0)
     return settings, outcome

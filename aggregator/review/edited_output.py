@@ -15,7 +15,6 @@ from aggregator.ensemble.answers import GAP, Ints
 from aggregator.job.corrections import (
     GivenLabels,
     label_column_of,
-    note_on_unclear,
     read_given_labels,
 )
 from aggregator.job.description import JobDescription
@@ -54,18 +53,20 @@ def import_corrections(
         task = task_with_old_names(project.store)
         for number, row in enumerate(edited.rows(with_items=False), 1):
             row.check_cells(f"data row {number} of {path}")
-        given = read_given_labels(edited, task)
+        given = read_given_labels(edited, task, notice)
         if len(given) < len(task.questions):
             raise InputError(
                 f"{path} has lost columns whose names have p_, which show what the job wrote. "
                 "Restore them, or run the job with its labels as a --labels-column"
             )
-        if note := note_on_unclear(given):
-            notice(note)
         has_label = np.any([each.classes != GAP for each in given.values()], axis=0)
         if not len(rows := np.flatnonzero(has_label)):
             raise InputError(f"no label in {path} differs from what the job wrote; nothing to do")
-        ids = _by_position(project, rows) if job.combined else _by_item(project, edited, rows)
+        id_at = dict(zip(project.positions.tolist(), project.worklist.ids.tolist(), strict=True))
+        if job.combined:
+            ids = np.array([id_at.get(row, 0) for row in rows.tolist()])
+        else:
+            ids = _by_item(project, edited, rows, id_at)
         is_corrected = np.any([each.is_correction[rows] for each in given.values()], axis=0)
         if (is_lost := is_corrected & (ids == 0)).any():
             raise InputError(
@@ -97,17 +98,7 @@ def _for_labels(task: Task, reading: ReadOptions) -> ReadOptions:
     return replace(reading, columns=[label_column_of(task, task.questions[0])], multiline=True)
 
 
-def _ids_at(project: Project) -> dict[int, int]:
-    """Return the journal's id for each position in the project's table."""
-    return dict(zip(project.positions.tolist(), project.worklist.ids.tolist(), strict=True))
-
-
-def _by_position(project: Project, rows: Ints) -> Ints:
-    ids = _ids_at(project)
-    return np.array([ids.get(row, 0) for row in rows.tolist()])
-
-
-def _by_item(project: Project, edited: Table, rows: Ints) -> Ints:
+def _by_item(project: Project, edited: Table, rows: Ints, id_at: Mapping[int, int]) -> Ints:
     """Return the journal's id for each of these rows, or 0. The rows may have been sorted."""
     source, ours = project.table, []
     theirs, names = source.item_positions, distinct(source.columns)
@@ -116,11 +107,10 @@ def _by_item(project: Project, edited: Table, rows: Ints) -> Ints:
         was_renamed = matches(renamed, edited.columns) and not matches(renamed, names)
         ours.append(edited.position_of(renamed if was_renamed else name))
     keys = [_key(cells, ours) for cells in edited.cells_of_rows(rows.tolist())]
-    ids = _ids_at(project)
     found: dict[tuple[str, ...], list[int]] = {key: [] for key in keys}
     for position, row in enumerate(source.rows(with_items=False)):
-        if position in ids and (key := _key(row.cells, theirs)) in found:
-            found[key].append(ids[position])
+        if position in id_at and (key := _key(row.cells, theirs)) in found:
+            found[key].append(id_at[position])
     # Of the rows that hold one item, the one with a review speaks for all.
     reviewed = {item for item, review in project.store.labels.reviews().items() if review.given}
     return np.array([max(found[key], key=reviewed.__contains__, default=0) for key in keys])

@@ -55,8 +55,7 @@ class Sheets(BaseModel):
         return store.properties.get(_PROPERTY, cls.model_validate_json) or cls()
 
     def write(self, store: AnswerStore) -> None:
-        if self != self.read(store):
-            store.properties.set(_PROPERTY, self.model_dump_json())
+        store.properties.set(_PROPERTY, self.model_dump_json())
 
     def note_import(self, store: AnswerStore, given: _ByItem) -> None:
         for item, labels in given.items():

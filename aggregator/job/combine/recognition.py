@@ -5,7 +5,8 @@ Every row is an item of its own, however like another it is. So a fingerprint ha
 *mark* is a keyed hash of those columns together with the answers.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,8 @@ def recognise(
     keys, marks = spellings[0]
     if before and before != layout and all(map(items.has, before.key)):
         spellings = [spellings[0], *_hashes(items, before, journal.key.hash)]
-    found = np.full(items.n_items, -1)
-    for spelling in reversed(spellings):
-        places = _pair_up(*spelling, old_names, old_marks[positions != GONE])
-        found = np.where((found < 0) & ~np.isin(places, found), places, found)
+    present = old_marks[positions != GONE]
+    found = _merged(_pair_up(*each, old_names, present) for each in reversed(spellings))
     is_known, is_single = found >= 0, _is_single(keys)
     old = np.append(old_names, np.uint64(0))[found]
     # A known item keeps its name, since a saved state files its labels under that name.
@@ -82,10 +81,12 @@ def _pair_up(keys: Hashes, marks: Hashes, old_names: Hashes, old_marks: Hashes) 
     by_place[is_edited & _is_single(keys)] = -1
     by_mark = find_among(marks, old_marks)
     by_mark[~(_is_single(marks) & np.append(_is_single(old_marks), False)[by_mark])] = -1
-    found = by_key
-    for places in (by_place, by_mark):
-        found = np.where((found < 0) & ~np.isin(places, found), places, found)
-    return found
+    return _merged([by_key, by_place, by_mark])
+
+
+def _merged(pairings: Iterable[Ints]) -> Ints:
+    """Let each later pairing match only the rows, old and new, that are still unmatched."""
+    return reduce(lambda a, b: np.where((a < 0) & ~np.isin(b, a), b, a), pairings)
 
 
 def _by_place(marks: Hashes, old: Hashes) -> Ints:

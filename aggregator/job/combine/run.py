@@ -64,8 +64,7 @@ class CombineJob(FileJob):
             open_answers(self.source, self.reading, self.options) as table,
             locked(self.journal, 0),
         ):
-            for note in table.notes:
-                self.watcher.notice(note)
+            self.watcher.notice(*table.notes)
             return self._combine(table, learning)
 
     def _combine(self, table: Table, learning: LearningSettings) -> JobSummary:
@@ -88,8 +87,7 @@ class CombineJob(FileJob):
         files = open_earlier(self._earlier_paths(), task, {}, None)
         in_output = labels_in_output(table, task, self.watcher.notice)
         earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
-        for note in read.first.notes:
-            self.watcher.notice(_as_sentence(note))
+        self.watcher.notice(*map(_as_sentence, read.first.notes))
         # Nothing was written so far, so a table that is refused leaves everything as it was.
         if original != self.journal:
             copy_journal(original, self.journal)
