@@ -135,7 +135,7 @@ class Rows:
             is_random=np.append(own.is_random, earlier.is_random),
             teaches=self._padded(own.teaches, True),
             kept=self._padded(kept, GAP),
-            served=self._padded(self.stored.store.labels.served(self.stored.name, self.ids), GAP),
+            served=self._padded(self.stored.served(self.ids), GAP),
             n_skipped=int(np.sum(own.is_skipped & own.is_random)),
         )
 

@@ -18,14 +18,15 @@ from aggregator._items import as_bytes
 from aggregator._results import LOCAL_MODEL
 from aggregator.config.provider import Provider
 from aggregator.privacy.payload import Payload
-from aggregator.storage.ledger import NOT_SENT, Entry, open_ledger
+from aggregator.storage.hashed_store import HashedStore
+from aggregator.storage.ledger import FORMAT, NOT_SENT, Entry, write_entries
 
 _log = logging.getLogger("aggregator")
 
 
 class Ledger:
     def __init__(self, path: Path, key_file: Path | None) -> None:
-        self._store = open_ledger(path, key_file)
+        self._store = HashedStore(FORMAT, path, key_file, write_entries)
         self._run, self._serial = secrets.token_hex(8), itertools.count()
 
     def hash_of(self, data: Any) -> bytes:

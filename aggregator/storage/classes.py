@@ -148,34 +148,30 @@ class StoredTask:
     @classmethod
     def read(cls, database: Database) -> Self:
         with database.reading():
-            return cls._read(database)
-
-    @classmethod
-    def _read(cls, database: Database) -> Self:
-        database.rows("SELECT 1 FROM properties, providers, items, outcomes, truths LIMIT 0")
-        found = database.rows(
-            "SELECT position, name, question, merged_into, added_after "
-            "FROM classes ORDER BY position"
-        )
-        if not found or [row[0] for row in found] != list(range(len(found))):
-            raise ValueError("the classes are numbered from 0")
-        rows = tuple(
-            _Class(question, name, name if into is None else found[into][1], int(added_after))
-            for _, name, question, into, added_after in found
-        )
-        ids = dict(database.rows("SELECT coalesce(name, ''), id FROM questions"))
-        about = json.loads(database.properties.get(_PROPERTY) or "{}")
-        questions = []
-        for name in about.get("questions", [UNNAMED]):
-            classes = _successors(rows, ids[name])
-            if not classes:
-                raise ValueError("a question has classes")
-            if grades := about.get("grades", {}).get(name):
-                classes = tuple(sorted(classes, key=grades.index))
-            learning = LearningSettings(ordinal=bool(grades))
-            questions.append(Question(name=name, classes=classes, learning=learning))
-        task = Task(questions=tuple(questions), is_multi_label=about.get("multi_label", False))
-        return cls(task, ids, rows)
+            database.rows("SELECT 1 FROM properties, providers, items, outcomes, truths LIMIT 0")
+            found = database.rows(
+                "SELECT position, name, question, merged_into, added_after "
+                "FROM classes ORDER BY position"
+            )
+            if not found or [row[0] for row in found] != list(range(len(found))):
+                raise ValueError("the classes are numbered from 0")
+            rows = tuple(
+                _Class(question, name, name if into is None else found[into][1], int(added_after))
+                for _, name, question, into, added_after in found
+            )
+            ids = dict(database.rows("SELECT coalesce(name, ''), id FROM questions"))
+            about = json.loads(database.properties.get(_PROPERTY) or "{}")
+            questions = []
+            for name in about.get("questions", [UNNAMED]):
+                classes = _successors(rows, ids[name])
+                if not classes:
+                    raise ValueError("a question has classes")
+                if grades := about.get("grades", {}).get(name):
+                    classes = tuple(sorted(classes, key=grades.index))
+                learning = LearningSettings(ordinal=bool(grades))
+                questions.append(Question(name=name, classes=classes, learning=learning))
+            task = Task(questions=tuple(questions), is_multi_label=about.get("multi_label", False))
+            return cls(task, ids, rows)
 
     @cached_property
     def classes(self) -> dict[str, StoredClasses]:

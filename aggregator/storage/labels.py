@@ -1,16 +1,13 @@
-"""A store's true labels, by the ids of their items."""
+"""A store's true labels, by the ids of their items. `StoredQuestion` reads them as arrays."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from aggregator._tickets import item_key
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.labels import MOST_LABELS, LabelSet, TrueLabel
-from aggregator.ensemble.repeats import find_among
+from aggregator.ensemble.answers import Ints
+from aggregator.ensemble.labels import TrueLabel
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database, int_rows
 
@@ -18,30 +15,17 @@ from aggregator.storage.database import Database, int_rows
 TRUTH_COLUMN, LABELS_COLUMN = "truth column", "labels column"
 TAUGHT, REVIEW, OFFERED, TAKEN_BACK = "teach", "review", "offered", "taken back"
 
-_SKIPPED = f"(class IS NULL AND source IS '{REVIEW}')"
-_FROM_A_COLUMN = f"coalesce(source IN ('{TRUTH_COLUMN}', '{LABELS_COLUMN}'), false)"
-_TEACHES = f"(class IS NOT NULL AND source IS NOT '{TRUTH_COLUMN}')"
+# Conditions on a row.
+SKIPPED = f"(class IS NULL AND source IS '{REVIEW}')"
+FROM_A_COLUMN = f"coalesce(source IN ('{TRUTH_COLUMN}', '{LABELS_COLUMN}'), false)"
+TEACHES = f"(class IS NOT NULL AND source IS NOT '{TRUTH_COLUMN}')"
 # What each source may replace, besides an item that has no label. A person outranks a column.
 _REPLACES = {
     OFFERED: f"source IN ('{OFFERED}', '{TAKEN_BACK}')",
     TRUTH_COLUMN: f"class IS NULL OR source = '{TRUTH_COLUMN}'",
-    LABELS_COLUMN: f"class IS NULL OR {_FROM_A_COLUMN}",
+    LABELS_COLUMN: f"class IS NULL OR {FROM_A_COLUMN}",
     REVIEW: "true",
 }
-
-
-@dataclass(frozen=True)
-class ItemLabels:
-    """One question's true labels, with an entry for each of some items."""
-
-    classes: Ints
-    """A class, or `GAP`."""
-    is_random: Bools
-    teaches: Bools
-    """A label from `--truth-column` only measures."""
-    is_skipped: Bools
-    is_reviewed: Bools
-    """A person gave the label, and not a column."""
 
 
 class Review(NamedTuple):
@@ -61,68 +45,6 @@ class Review(NamedTuple):
 class StoredLabels:
     _database: Database
     _classes: Mapping[str, StoredClasses]
-
-    def read(self, question: str, items: Ints) -> ItemLabels:
-        stored = self._classes[question]
-        query = (
-            f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {_TEACHES}, "
-            f"{_SKIPPED}, class IS NOT NULL AND NOT {_FROM_A_COLUMN} "
-            "FROM truths JOIN items USING (ticket) WHERE question = ?"
-        )
-        dtypes = [np.int64, np.int64, bool, bool, bool, bool]
-        with self._database.reading():
-            found, classes, *flags = self._database.columns(query, dtypes, stored.question)
-            classes = stored.decode_votes(classes.tolist())
-        places = find_among(items, found)
-        flags = [np.append(each, False)[places] for each in flags]
-        return ItemLabels(np.append(classes, GAP)[places], *flags)
-
-    def changes(
-        self, question: str, after: float, answers_of: Callable[[Ints], list[dict[str, Floats]]]
-    ) -> LabelSet:
-        """`answers_of` gives each item's answers by provider. A label with no time has 0.
-
-        A label whose item has no answers is left out, since it can teach nothing.
-        """
-        classes = self._classes[question]
-
-        def latest(when: str, condition: str) -> list[Any]:
-            query = (
-                f"SELECT ticket, coalesce({when}, 0) AS at, id, class, chosen_at_random "
-                f"FROM truths JOIN items USING (ticket) WHERE {condition} AND question = ? "
-                "AND at > ? ORDER BY at DESC, truths.rowid DESC LIMIT ?"
-            )
-            return self._database.rows(query, classes.question, after, MOST_LABELS)[::-1]
-
-        with self._database.reading():
-            given = latest("time", _TEACHES)
-            taken_back = latest("taken_back", f"taken_back NOT NULL AND NOT {_TEACHES}")
-            skipped = latest("time", f"{_SKIPPED} AND chosen_at_random")
-            names = [classes.own[row[3]].successor for row in given]
-        answers = answers_of(np.array([row[2] for row in given], np.int64))
-        labels = []
-        for (ticket, when, *_, is_random), name, own in zip(given, names, answers, strict=True):
-            label = TrueLabel.of(ticket, when, name, is_random, own)
-            labels.append(replace(label, served=classes.served(ticket)))
-        return LabelSet(
-            [label for label in labels if label.providers],
-            taken_back={ticket: when for ticket, when, *_ in taken_back},
-            skipped={ticket: when for ticket, when, *_ in skipped},
-        )
-
-    def served(self, question: str, items: Ints) -> Ints:
-        """Return the class that a stream had given each item that has a label, or else `GAP`."""
-        classes = self._classes[question]
-        places = {name: k for k, name in enumerate(classes.current)}
-        query = (
-            "SELECT id, ticket FROM truths JOIN items USING (ticket) "
-            "WHERE question = ? AND class NOT NULL AND position IS NULL"
-        )
-        with self._database.reading() as connection:
-            rows = connection.execute(query, [classes.question])
-            found = {item: places.get(classes.served(ticket) or "", GAP) for item, ticket in rows}
-        served: Ints = np.array([*found.values(), GAP])[find_among(items, np.array(list(found)))]
-        return served
 
     def given_by(self, source: str, question: str) -> Ints:
         """Return the items whose labels are from this source."""
@@ -220,6 +142,6 @@ class StoredLabels:
         self._database.write_each(
             f"UPDATE OR REPLACE truths SET ticket = {new} WHERE ticket = {old} AND question NOT IN "
             f"(SELECT question FROM truths WHERE ticket = {new} AND class IS NOT NULL "
-            f"AND NOT {_FROM_A_COLUMN}) AND source IS NOT '{TAKEN_BACK}'",
+            f"AND NOT {FROM_A_COLUMN}) AND source IS NOT '{TAKEN_BACK}'",
             int_rows(items, heirs),
         )

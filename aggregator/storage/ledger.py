@@ -13,7 +13,7 @@ from aggregator._errors import StateError
 from aggregator._items import as_bytes
 from aggregator._results import LOCAL_MODEL
 from aggregator.storage.database import Database
-from aggregator.storage.hashed_store import HashedStore, load_key
+from aggregator.storage.hashed_store import load_key
 from aggregator.storage.sqlite import Format
 
 NOT_SENT = "not_sent"
@@ -74,12 +74,8 @@ class Exposure:
     outcomes: Counter[str] = field(default_factory=Counter)
 
 
-def open_ledger(path: Path, key_file: Path | None) -> HashedStore[Entry, None]:
-    """An entry that is submitted replaces any that has the same ticket."""
-    return HashedStore(FORMAT, path, key_file, _write)
-
-
-def _write(database: Database, entries: list[Entry]) -> None:
+def write_entries(database: Database, entries: list[Entry]) -> None:
+    """An entry replaces any that has the same ticket."""
     database.with_values("INSERT OR REPLACE INTO disclosures {}", entries)
 
 

@@ -1,24 +1,39 @@
 """One question's answers and true labels, in a store that may hold several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._results import LOCAL_MODEL
-from aggregator.ensemble.answers import Bools, Floats, Ints
-from aggregator.ensemble.labels import LabelSet
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.labels import MOST_LABELS, LabelSet, TrueLabel
+from aggregator.ensemble.repeats import find_among
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import in_columns
-from aggregator.storage.labels import ItemLabels
+from aggregator.storage.labels import FROM_A_COLUMN, SKIPPED, TEACHES
 from aggregator.storage.outcome_arrays import read_outcomes
 
 if TYPE_CHECKING:
     from aggregator.storage.answer_store import AnswerStore
 
 _NO_PROVIDER = -1
+
+
+@dataclass(frozen=True)
+class ItemLabels:
+    """One question's true labels, with an entry for each of some items."""
+
+    classes: Ints
+    """A class, or `GAP`."""
+    is_random: Bools
+    teaches: Bools
+    """A label from `--truth-column` only measures."""
+    is_skipped: Bools
+    is_reviewed: Bools
+    """A person gave the label, and not a column."""
 
 
 class ProviderColumns(NamedTuple):
@@ -98,11 +113,65 @@ class StoredQuestion:
         ]
 
     def true_labels(self, items: Ints) -> ItemLabels:
-        return self.store.labels.read(self.name, items)
+        query = (
+            f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {TEACHES}, "
+            f"{SKIPPED}, class IS NOT NULL AND NOT {FROM_A_COLUMN} "
+            "FROM truths JOIN items USING (ticket) WHERE question = ?"
+        )
+        dtypes = [np.int64, np.int64, bool, bool, bool, bool]
+        with self.store.database.reading():
+            found, classes, *flags = self.store.database.columns(
+                query, dtypes, self.classes.question
+            )
+            classes = self.classes.decode_votes(classes.tolist())
+        places = find_among(items, found)
+        flags = [np.append(each, False)[places] for each in flags]
+        return ItemLabels(np.append(classes, GAP)[places], *flags)
 
     def label_changes(self, after: float) -> LabelSet:
-        """Return the labels, withdrawals and skips that are later than this Unix time."""
-        return self.store.labels.changes(self.name, after, self.answers)
+        """Return the labels, withdrawals and skips that are later than this Unix time.
+
+        A label with no time has 0. One whose item has no answers can't teach, and is left out.
+        """
+        classes, database = self.classes, self.store.database
+
+        def latest(when: str, condition: str) -> list[Any]:
+            query = (
+                f"SELECT ticket, coalesce({when}, 0) AS at, id, class, chosen_at_random "
+                f"FROM truths JOIN items USING (ticket) WHERE {condition} AND question = ? "
+                "AND at > ? ORDER BY at DESC, truths.rowid DESC LIMIT ?"
+            )
+            return database.rows(query, classes.question, after, MOST_LABELS)[::-1]
+
+        with database.reading():
+            given = latest("time", TEACHES)
+            taken_back = latest("taken_back", f"taken_back NOT NULL AND NOT {TEACHES}")
+            skipped = latest("time", f"{SKIPPED} AND chosen_at_random")
+            names = [classes.own[row[3]].successor for row in given]
+        answers = self.answers(np.array([row[2] for row in given], np.int64))
+        labels = []
+        for (ticket, when, *_, is_random), name, own in zip(given, names, answers, strict=True):
+            label = TrueLabel.of(ticket, when, name, is_random, own)
+            labels.append(replace(label, served=classes.served(ticket)))
+        return LabelSet(
+            [label for label in labels if label.providers],
+            taken_back={ticket: when for ticket, when, *_ in taken_back},
+            skipped={ticket: when for ticket, when, *_ in skipped},
+        )
+
+    def served(self, items: Ints) -> Ints:
+        """Return the class that a stream had given each item that has a label, or else `GAP`."""
+        classes, database = self.classes, self.store.database
+        places = {name: k for k, name in enumerate(classes.current)}
+        query = (
+            "SELECT id, ticket FROM truths JOIN items USING (ticket) "
+            "WHERE question = ? AND class NOT NULL AND position IS NULL"
+        )
+        with database.reading() as connection:
+            rows = connection.execute(query, [classes.question])
+            found = {item: places.get(classes.served(ticket) or "", GAP) for item, ticket in rows}
+        served: Ints = np.array([*found.values(), GAP])[find_among(items, np.array(list(found)))]
+        return served
 
     def _provider_ids(self) -> dict[str, int]:
         """Return them by name, oldest first."""

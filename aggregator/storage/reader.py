@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,7 +76,14 @@ def read_with_fingerprints(
 def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
     """Read one question of an open store whole. `items` are the store's current ones."""
     store, labels = stored.store, stored.true_labels(items.ids)
-    recording = assemble(_arrays(stored, items) | {"truth": labels.classes}, store.path)
+    names, classes = stored.providers(), stored.classes
+    votes_only = not (store.outcomes.has_vectors() or classes.known_after.any())
+    n_bytes = _BYTES_AN_OUTCOME if votes_only else _BYTES_AN_OUTCOME + 8 * len(classes.current)
+    check_size(len(items.ids) * len(names) * n_bytes, store.path)
+    arrays = stored.read(items.ids, names, votes_only=votes_only)
+    arrays |= {"providers": np.array(names, str), "classes": np.array(classes.current)}
+    covers, families, prices = stored.describe(names)
+
     has_label, identities = labels.classes != GAP, items.identities
     repeated = find_repeated(store, items.ids, identities)
     # An item's label is one random draw, however many rows hold it.
@@ -85,11 +91,15 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
     is_drawn &= ~find_repeats(identities, is_drawn.astype(int), repeated)
     is_picked, only_measures = has_label & ~is_drawn, has_label & ~labels.teaches
     served, given_ids = (
-        store.labels.served(stored.name, items.ids),
+        stored.served(items.ids),
         store.items.given_ids(items.ids),
     )
     return replace(
-        recording,
+        assemble(arrays | {"truth": labels.classes}, store.path),
+        covers=None if covers.all() else covers,
+        families=tuple(family or None for family in families) if any(families) else None,
+        prices=None if np.isnan(prices).all() else prices,
+        local=stored.local_answers(items.ids) if store.local_answers.exist() else None,
         ordinal=store.task.by_name[stored.name].learning.ordinal,
         skipped=_if_any(labels.is_skipped & labels.is_random),
         served=served if (served != GAP).any() else None,
@@ -130,26 +140,6 @@ def check_question(question: str | None, names: list[str], path: Path) -> None:
         f"has no question {question!r}" if question else "holds several questions, so name one"
     )
     raise StateError(f"{path} {problem}; {suggest(question or '', names)}")
-
-
-def _arrays(stored: StoredQuestion, items: ItemColumns) -> dict[str, NDArray[Any]]:
-    """Return the answers and who gave them, in the exchange layout."""
-    store, names, classes = stored.store, stored.providers(), stored.classes
-    votes_only = not (store.outcomes.has_vectors() or classes.known_after.any())
-    n_bytes = _BYTES_AN_OUTCOME if votes_only else _BYTES_AN_OUTCOME + 8 * len(classes.current)
-    check_size(len(items.ids) * len(names) * n_bytes, store.path)
-    arrays = stored.read(items.ids, names, votes_only=votes_only)
-    arrays |= {"providers": np.array(names, str), "classes": np.array(classes.current)}
-    covers, families, prices = stored.describe(names)
-    if not covers.all():
-        arrays["covers"] = covers
-    if any(families):
-        arrays["families"] = np.array([family or "" for family in families])
-    if not np.isnan(prices).all():
-        arrays["prices"] = prices
-    if store.local_answers.exist():
-        arrays["local"] = stored.local_answers(items.ids)
-    return arrays
 
 
 def _if_any(mask: Bools) -> Bools | None:

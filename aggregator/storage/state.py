@@ -1,6 +1,6 @@
 """The state file. It holds a state for each question, whose arrays are in a numbered folder."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -55,10 +55,10 @@ def save_states(states: Mapping[str, ModelState], path: Path, task: Task | None 
         saved = load_states(path, task) if path.exists() else {}
     if saved and task is None:
         if not states.keys() <= saved.keys():
-            raise _learnt_for(path, f"{_describe(saved)}, not {_describe(states)}")
+            raise StateError(_learnt_for(path, f"{_describe(saved)}, not {_describe(states)}"))
         for name, state in states.items():
             if bool(saved[name].crowd) != bool(state.crowd):
-                raise _learnt_for(path, "a pooled crowd" if saved[name].crowd else "a stream")
+                raise StateError(_learnt_for(path, "a pooled crowd" if saved[name].crowd else "a stream"))
             change_classes(saved[name], state.classes, None, path)
     _FORMAT.write(path, *_encode({**saved, **states}))
 
@@ -102,29 +102,33 @@ def only_state(states: States, path: Path, reader: str) -> ModelState:
 
 
 def change_classes(
-    state: ModelState, classes: tuple[str, ...], renames: Renames | None, path: Path
+    state: ModelState,
+    classes: tuple[str, ...],
+    renames: Renames | None,
+    path: Path,
+    about: Callable[[str], str] = str,
 ) -> None:
     """Put a loaded state's classes in this order.
 
-    With `renames`, even none, classes may also have been renamed, merged or added.
+    With `renames`, even none, classes may also have been renamed, merged or added. `about` puts
+    the question's name in a message.
     """
     positions = new_positions(state.classes, classes, renames)
     if positions is None:
-        raise _learnt_for(path, mismatch(state.classes, classes))
+        raise StateError(about(_learnt_for(path, mismatch(state.classes, classes))))
     state.change_classes(classes, positions)
 
 
 def _follow_task(states: States, task: Task, path: Path) -> None:
     found = task.find_in({name: state.classes for name, state in states.items()})
     if not found:
-        raise _learnt_for(path, f"{_describe(states)}, not {task.describe()}")
+        raise StateError(_learnt_for(path, f"{_describe(states)}, not {task.describe()}"))
     for name, stored_name in found.items():
         question = task.by_name[name]
         states[name] = states.pop(stored_name)
-        try:
-            change_classes(states[name], question.classes, question.renamed_classes, path)
-        except StateError as error:
-            raise StateError(question.about(str(error))) from None
+        change_classes(
+            states[name], question.classes, question.renamed_classes, path, question.about
+        )
 
 
 def _describe(states: Mapping[str, ModelState]) -> str:
@@ -133,8 +137,8 @@ def _describe(states: Mapping[str, ModelState]) -> str:
     return f"the questions {list(states)}"
 
 
-def _learnt_for(path: Path, what: str) -> StateError:
-    return StateError(f"{path} was learnt for {what}. {LEFT_ALONE}")
+def _learnt_for(path: Path, what: str) -> str:
+    return f"{path} was learnt for {what}. {LEFT_ALONE}"
 
 
 def _encode(states: Mapping[str, ModelState]) -> tuple[JsonHeader, Arrays]:

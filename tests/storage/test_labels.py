@@ -51,7 +51,7 @@ def test_a_label_that_is_taken_back_counts_nowhere(store):
     assert list(taken_back) == [item_key(store.tickets[0])]
     assert before <= taken_back[item_key(store.tickets[0])] <= time.time()
     assert not store.labels.reviews()
-    assert not store.labels.read(UNNAMED, np.array([1])).is_skipped.any()
+    assert not store.questions[UNNAMED].true_labels(np.array([1])).is_skipped.any()
     recording = read_recording(store.path)
     assert (recording.truth, recording.chosen_at_random, recording.skipped) == (None, None, None)
 

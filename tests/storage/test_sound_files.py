@@ -65,7 +65,7 @@ def test_a_callers_error_passes_through_and_undoes_the_writes(store):
         store.labels.write(REVIEW, labels)
     assert store.labels.reviews() == before
     with pytest.raises(KeyError, match="no question"), AnswerStore.reading(store.path) as view:
-        view.labels.read("no question", np.array([1]))
+        view.labels.given_by(REVIEW, "no question")
 
 
 def test_an_address_that_sqlite_refuses_is_named(tmp_path, monkeypatch):
