@@ -1,15 +1,17 @@
 """A domain's items and labels, from a table, a folder of images, or a `.npy` or `.npz` file."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import typer
 
 from aggregator._errors import InputError
+from aggregator.cli.output import printable
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.class_changes import Renames
 from aggregator.tables import Problem, ReadOptions, Row, Table, open_table
@@ -25,18 +27,19 @@ class DomainFiles(ExitStack):
         text_column: str | None,
         label_column: str,
         reading: ReadOptions,
-        notice: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self._text_column, self._label_column, self._notice = text_column, label_column, notice
+        self._text_column, self._label_column = text_column, label_column
         self._reading = replace(reading, columns=[] if text_column is None else [text_column])
         self._tables: dict[Path, Table] = {}
 
     def items(self, path: Path) -> Iterable[Any]:
         if _is_array(path):
             return _array(path, "items")
-        table = self._table(path)
-        return _items(table, path) if self._has_items(path) else self._numbers(path)
+        rows = _checked_rows(self._table(path), path)
+        if self._has_items(path):
+            return ("" if row.item is None else row.item for row in rows)
+        return self._numbers(rows, path)
 
     def labelled(
         self, path: Path, classes: Sequence[str], renames: Renames
@@ -82,7 +85,7 @@ class DomainFiles(ExitStack):
             if not has_items and any(map(self._is_index, table.columns)):
                 table.notes.append("A column with no name is taken for an index, and left out.")
             for note in table.notes:
-                self._notice(f"{path}: {note}")
+                typer.echo(printable(f"{path}: {note}"), err=True)
         return self._tables[path]
 
     def _is_index(self, name: str) -> bool:
@@ -97,9 +100,9 @@ class DomainFiles(ExitStack):
             if place not in labels and not self._is_index(name)
         }
 
-    def _numbers(self, path: Path) -> Iterator[list[float]]:
+    def _numbers(self, rows: Iterator[Row], path: Path) -> Iterator[list[float]]:
         places = list(self._features(path))
-        for number, row in enumerate(_checked_rows(self._table(path), path), 1):
+        for number, row in enumerate(rows, 1):
             numbers = [_number(row.cells[place]) for place in places]
             if not all(map(math.isfinite, numbers)):
                 place = places[[*map(math.isfinite, numbers)].index(False)]
@@ -126,10 +129,6 @@ def _checked_rows(table: Table, path: Path) -> Iterator[Row]:
         if row.problem not in (None, Problem.EMPTY):
             raise InputError(f"{path}, data row {number}: {row.problem}")
         yield row
-
-
-def _items(table: Table, path: Path) -> Iterator[Any]:
-    return ("" if row.item is None else row.item for row in _checked_rows(table, path))
 
 
 def _array(path: Path, key: str) -> Iterable[Any]:

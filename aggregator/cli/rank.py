@@ -74,7 +74,7 @@ def statistics(
     needed = {"the items": items}
     target = Target(path=output, kind="statistics file", overwrite=overwrite, needed=needed)
     target.check()
-    with DomainFiles(column, label_column, reading, _notice) as files:
+    with DomainFiles(column, label_column, reading) as files:
         summary = summarise_domain(
             files.items(items), str(items), load_encoder(encoder), encoder_name, sample_size, seed
         )
@@ -145,7 +145,7 @@ def rank(
     settings: dict[str, Any] = {"encoder": load_encoder(encoder), "seed": seed}
     if sample_size is not None:
         settings["sample_size"] = sample_size
-    with DomainFiles(column, label_column, reading, _notice) as files:
+    with DomainFiles(column, label_column, reading) as files:
         files.check_same_columns([*(path for _, path in sources), *targets.values()])
         if config is not None:
             settings |= {"label_weight": label_weight, "scaling": scaling}
@@ -212,10 +212,6 @@ def _from_statistics(
     (reference,) = others.values()
     domains = {name: summary(path) for name, path in ranked.items()}
     return rank_domains(domains, against=summary(reference))
-
-
-def _notice(text: str) -> None:
-    typer.echo(printable(text), err=True)
 
 
 def _named(argument: str) -> tuple[str | None, Path]:

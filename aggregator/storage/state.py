@@ -58,7 +58,9 @@ def save_states(states: Mapping[str, ModelState], path: Path, task: Task | None 
             raise StateError(_learnt_for(path, f"{_describe(saved)}, not {_describe(states)}"))
         for name, state in states.items():
             if bool(saved[name].crowd) != bool(state.crowd):
-                raise StateError(_learnt_for(path, "a pooled crowd" if saved[name].crowd else "a stream"))
+                raise StateError(
+                    _learnt_for(path, "a pooled crowd" if saved[name].crowd else "a stream")
+                )
             change_classes(saved[name], state.classes, None, path)
     _FORMAT.write(path, *_encode({**saved, **states}))
 

@@ -12,7 +12,7 @@ from aggregator._validation import Validated, suggest
 from aggregator.encoders import EncoderSpec, make_encoder
 from aggregator.ensemble.answers import Bools, Floats
 from aggregator.transfer.distances import inverse_square_shares
-from aggregator.transfer.encoding import check_encoders, check_widths, encode, name_of
+from aggregator.transfer.encoding import check_encoders, check_widths, encode_in_batches, name_of
 from aggregator.transfer.sampling import Seed, draw, draw_labelled
 from aggregator.transfer.transport import feature_costs, mean_entropy, transport_cost
 
@@ -102,7 +102,7 @@ class Comparison:
         encoder = make_encoder(spec)
         names = {place: name_of(encoder, items[0]) for place, items in self._items.items()}
         features = {
-            place: encode(items[: self.size], encoder, place)
+            place: np.concatenate(list(encode_in_batches(items[: self.size], encoder, place)))
             for place, items in self._items.items()
         }
         for name, source in self._source_of.items():

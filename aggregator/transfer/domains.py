@@ -110,9 +110,6 @@ class DomainStatistics:
                 raise StateError(f"{path} exists and is not a statistics file; name another")
         STATISTICS_FILE.write(target, {}, asdict(self))
 
-    def _distance(self, other: Self) -> float:
-        return gaussian_distance(other.mean - self.mean, other._factor, self._factor)
-
     @cached_property
     def _factor(self) -> Floats:
         return covariance_factor(self.covariance)
@@ -158,7 +155,7 @@ def rank_domains(domains: Mapping[str, DomainStatistics], *, against: DomainStat
     check_names(list(domains), "the names in domains")
     check_alike({"the domain to compare with": against} | {repr(n): d for n, d in domains.items()})
     scores = {
-        name: against._distance(domain)  # noqa: SLF001
+        name: gaussian_distance(domain.mean - against.mean, domain._factor, against._factor)  # noqa: SLF001
         for name, domain in domains.items()
     }
     return Ranking(scores=best_first(scores))

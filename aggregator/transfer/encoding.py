@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from aggregator._errors import ConfigError, InputError
 from aggregator.encoders import Encoder, EncoderSpec
 from aggregator.encoders.base import as_features, data_of
@@ -32,11 +30,6 @@ def name_of(encoder: Encoder, item: Any) -> str:
     """Name the features that `encoder` gives to items like this one."""
     is_raw = isinstance(encoder, DefaultEncoder) and is_numeric(data_of(item))
     return RAW if is_raw else encoder.name
-
-
-def encode(items: Iterable[Any], encoder: Encoder, place: str) -> Floats:
-    """Return (items, features)."""
-    return np.concatenate(list(encode_in_batches(items, encoder, place)))
 
 
 def encode_in_batches(items: Iterable[Any], encoder: Encoder, place: str) -> Iterator[Floats]:

@@ -37,7 +37,7 @@ async def meta_select(
     classes = check_classes(classes)
     if not isinstance(keep, int) or keep < 1:
         raise ConfigError(f"keep must be a whole number, at least 1, not {keep!r}")
-    check_names([p.name for group in candidates.values() for p in group], "candidates")
+    names = check_names([p.name for group in candidates.values() for p in group], "candidates")
     for home in candidates:
         if not samples.keys() - {home}:
             raise InputError(
@@ -48,9 +48,7 @@ async def meta_select(
         source: draw_labelled(sample, classes, MOST_READ, 0, f"samples[{source!r}]")
         for source, sample in samples.items()
     }
-    accuracies: dict[str, list[float]] = {
-        p.name: [] for group in candidates.values() for p in group
-    }
+    accuracies: dict[str, list[float]] = {name: [] for name in names}
     for source, sample in checked.items():
         # Every candidate does well at home, so its own source is left out of its score.
         visitors = [p for home, group in candidates.items() if home != source for p in group]

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from aggregator._errors import ConfigError, InputError
 from aggregator._results import BudgetError, Result
@@ -72,21 +72,22 @@ def rank_models(
             "answers must be {name: a model's answers on the target}, with at least one entry"
         )
     names = check_names(list(answers), "the names in answers")
-    tables, classes = _tables(answers, classes)
+    arrays, classes = _as_arrays(answers, classes)
     comparison = Comparison(names, source, target, classes, settings)
     sampled = {}
-    for name, table in tables.items():
+    for name, array in arrays.items():
         place = comparison.target_of[name]
         sample = comparison.targets[place]
-        if table.n_items != sample.drawn_from:
+        if len(array) != sample.drawn_from:
             raise InputError(
-                f"answers[{name!r}] has {table.n_items} rows and {place} has "
+                f"answers[{name!r}] has {len(array)} rows and {place} has "
                 f"{sample.drawn_from} items; give one row for each, with NaN for no answer"
             )
         try:
+            table = AnswerTable(array[:, None], len(classes))
             sampled[name] = table.rows(sample.positions[: comparison.size]).dense()[:, 0]
         except BadAnswerError as error:
-            raise _about(name, error) from None
+            raise InputError(f"answers[{name!r}][{error.item}] {error.problem}") from None
         if (knows := sampled[name].sum(axis=0) > 0).any():
             comparison.check_classes(name, knows)
     comparison.measure(encoder)
@@ -123,11 +124,8 @@ async def rank_providers(
     if isinstance(target, Mapping) and isinstance(source, Mapping):
         raise InputError("to compare targets, give one source, as (items, labels)")
     comparison = Comparison(list(provider_of), source, target, classes, settings)
-    covers = {
-        name: handle.aligner.covers for name, handle in engine.fetcher.registry.handles.items()
-    }
     for name, provider in provider_of.items():
-        comparison.check_classes(name, covers[provider])
+        comparison.check_classes(name, engine.fetcher.registry.handles[provider].aligner.covers)
     # Before any call, so that a mistake in the data costs nothing.
     await asyncio.to_thread(comparison.measure, encoder)
 
@@ -202,11 +200,11 @@ def _gaps_of(provider: str, results: Sequence[Result], size: int) -> list[str]:
     return notes
 
 
-def _tables(
+def _as_arrays(
     answers: Mapping[str, ArrayLike], classes: Iterable[str] | None
-) -> tuple[dict[str, AnswerTable], tuple[str, ...]]:
+) -> tuple[dict[str, NDArray[Any]], tuple[str, ...]]:
     names = None if classes is None else check_classes(classes)
-    tables = {}
+    arrays = {}
     for name, given in answers.items():
         try:
             array = np.asanyarray(given)
@@ -227,12 +225,5 @@ def _tables(
                 f"the last axis of answers[{name!r}] has length {array.shape[1]}, but needs one "
                 f"entry for each of {len(names)} classes"
             )
-        try:
-            tables[name] = AnswerTable(array[:, None], len(names))
-        except BadAnswerError as error:
-            raise _about(name, error) from None
-    return tables, names or ()
-
-
-def _about(name: str, error: BadAnswerError) -> InputError:
-    return InputError(f"answers[{name!r}][{error.item}] {error.problem}")
+        arrays[name] = array
+    return arrays, names or ()

@@ -85,17 +85,14 @@ class SharedLimiter:
     async def acquire(self) -> None:
         async with self._queue:
             try:
-                while not await self._try_for_a_turn():
-                    pass
+                while microseconds := await self._take_turn():  # noqa: ASYNC110
+                    await asyncio.sleep(microseconds / 1e6)
             except (Unreachable, StateError):
                 await asyncio.sleep(self._interval * self._connection.n_replicas)
 
-    async def _try_for_a_turn(self) -> bool:
+    async def _take_turn(self) -> int:
         async with self._connection.using() as redis:
-            wait = await redis.eval(_TAKE_TURN, 1, self._key, math.ceil(self._interval * 1e6))
-        if wait:
-            await asyncio.sleep(wait / 1e6)
-        return not wait
+            return int(await redis.eval(_TAKE_TURN, 1, self._key, math.ceil(self._interval * 1e6)))
 
 
 class SharedBudget(Budget):

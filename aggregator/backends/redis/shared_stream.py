@@ -47,15 +47,6 @@ class _Push:
     resets: frozenset[str]
 
 
-@dataclass(frozen=True)
-class _Pull:
-    revision: bytes | None
-    total: NamedCounts
-    labels_revision: bytes | None
-    labels: LabelSet | None
-    """None if the shared labels have not changed."""
-
-
 class SharedStream:
     """One question's stream. `run` names this replica for as long as it runs."""
 
@@ -130,7 +121,7 @@ class SharedStream:
 
         for n_tries in range(_TRIES):
             try:
-                self._install(push, await self._exchange(redis, push, f"run:{run}"))
+                await self._exchange(redis, push, f"run:{run}")
                 return
             except WatchError:
                 await asyncio.sleep(random.uniform(0, 0.005 * 2**n_tries))
@@ -152,7 +143,7 @@ class SharedStream:
             await redis.zadd(key, marks)
             await redis.zremrangebyrank(key, 0, -_MOST_MARKS - 1)
 
-    async def _exchange(self, redis: Any, push: _Push, run: str) -> _Pull:
+    async def _exchange(self, redis: Any, push: _Push, run: str) -> None:
         state, listed = self._key("state"), self._key(_LABELS)
         async with redis.pipeline() as pipe:
             await pipe.watch(state)
@@ -164,22 +155,21 @@ class SharedStream:
             if has_changes or labels_revision != self._labels_revision:
                 contents, times = await pipe.lrange(listed, 0, -1), await pipe.hget(state, "times")
                 labels, entries = await asyncio.to_thread(self._merge_labels, contents, times, push)
-            if entries is None and not push.resets and stored.size == push.own.size:
-                return _Pull(revision, total, labels_revision, labels)
-
-            total, fields = await asyncio.to_thread(_added, total, stored, push, run)
-            revision = secrets.token_bytes(8)
-            fields |= {"version": VERSION, "revision": revision}
-            pipe.multi()
-            if labels is not None and entries is not None:
-                fields[_LABELS] = labels_revision = revision
-                fields["times"] = encode_times(labels)
-                pipe.delete(listed)
-                if entries:
-                    pipe.rpush(listed, *entries)
-            pipe.hset(state, mapping=fields)
-            await pipe.execute()
-        return _Pull(revision, total, labels_revision, labels)
+            if entries is not None or push.resets or stored.size != push.own.size:
+                total, fields = await asyncio.to_thread(_added, total, stored, push, run)
+                revision = secrets.token_bytes(8)
+                fields |= {"version": VERSION, "revision": revision}
+                pipe.multi()
+                if labels is not None and entries is not None:
+                    fields[_LABELS] = labels_revision = revision
+                    fields["times"] = encode_times(labels)
+                    pipe.delete(listed)
+                    if entries:
+                        pipe.rpush(listed, *entries)
+                pipe.hset(state, mapping=fields)
+                await pipe.execute()
+        self._install(push, total, labels)
+        self._revision, self._labels_revision = revision, labels_revision
 
     def _decode(self, version: bytes | None, *blobs: bytes | None) -> list[NamedCounts]:
         place = f"the state in {self._connection.address}"
@@ -209,23 +199,25 @@ class SharedStream:
             return merged, None
         return merged, [encode_label(label, classes) for label in merged]
 
-    def _install(self, push: _Push, pull: _Pull) -> None:
-        """Install the shared total, keeping what the stream learnt during the exchange."""
+    def _install(self, push: _Push, total: NamedCounts, labels: LabelSet | None) -> None:
+        """Install the shared total, keeping what the stream learnt during the exchange.
+
+        The `labels` are None if the shared ones have not changed.
+        """
         self._resets -= push.resets
         self.collect()
-        stream, total = self._stream, pull.total.plus(self._own.minus(push.own))
+        stream, total = self._stream, total.plus(self._own.minus(push.own))
         stream.replace_counts(total.without(self._resets))
         # If a provider's total is below our recent answers alone, another replica has reset it.
         recent = stream.state.recent.cells
         n_recent = np.count_nonzero(recent.any(axis=2), axis=0)
         recent[:, n_recent > stream.state.counts.answers_given] = 0
         self._installed, self._pushed = stream.named_counts(), push.own
-        self._revision, self._labels_revision = pull.revision, pull.labels_revision
-        if pull.labels is not None:
-            for label in stream.state.labels.newer_labels(pull.labels):
+        if labels is not None:
+            for label in stream.state.labels.newer_labels(labels):
                 self.on_label(label)
-            self._shared_labels = pull.labels
-            stream.replace_labels(stream.state.labels.merged(pull.labels))
+            self._shared_labels = labels
+            stream.replace_labels(stream.state.labels.merged(labels))
 
 
 def _added(
