@@ -86,7 +86,8 @@ class AnswerStore:
     def for_review(cls, path: Path) -> "AnswerStore":
         """Open a file with the classes that it has. Each write is on the disk when it returns."""
         with cls.reading(path) as found:
-            store = AnswerStore(path, found.task)
+            task = found.task
+        store = AnswerStore(path, task)  # Only now, since a reader may hold up a writer.
         store.database.open().execute("PRAGMA synchronous = FULL")
         return store
 

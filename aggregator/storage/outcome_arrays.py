@@ -10,10 +10,10 @@ from aggregator.ensemble.repeats import find_among
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database, in_columns
 
-# A row that repeats an item has its holder's outcomes, at no cost. An unknown cost stays unknown.
+# A row that repeats an item has its holder's outcomes, but took no time and cost nothing.
 # The index gives each item's outcomes oldest first, with no need to sort.
-_QUERY = """SELECT key, outcomes.id, provider, vote, vector, failure, coalesce(status, 0), seconds,
-        iif(same_as IS NULL, cost, 0 * cost)
+_QUERY = """SELECT key, outcomes.id, provider, vote, vector, failure, coalesce(status, 0),
+        iif(same_as IS NULL, seconds, NULL), iif(same_as IS NULL, cost, 0 * cost)
     FROM json_each(?) CROSS JOIN items ON items.id = value
     CROSS JOIN outcomes INDEXED BY outcomes_by_item ON item = coalesce(same_as, items.id)
     WHERE provider IN (SELECT value FROM json_each(?))"""

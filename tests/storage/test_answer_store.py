@@ -12,7 +12,7 @@ import pytest
 from aggregator import FailureKind, StateError, combine
 from aggregator.ensemble.methods import METHODS
 from aggregator.storage import recorder as recorder_module
-from aggregator.storage.answer_store import CallRecord
+from aggregator.storage.answer_store import AnswerStore, CallRecord
 from aggregator.storage.reader import read_recording
 from tests.conftest import ROOT
 from tests.storage.making import CLASSES, Recorder, noisy_answers, record, said, save
@@ -275,6 +275,24 @@ def test_later_outcomes_for_an_earlier_item(path):
     assert got.ids == ("first", "second")
     assert (got.votes[1].tolist(), got.failures[1].tolist()) == ([2, 0], [-1, -1])
     assert (got.cost[1].tolist(), got.seconds[1, 0], got.statuses[1, 0]) == ([3, 1], 3, 0)
+
+
+def test_a_repeated_row_shares_the_answer_but_not_its_time_or_cost(path):
+    with closing(Recorder(path, CLASSES)) as recorder:
+        recorder.append("first", {"p": said(0, 1, 0, seconds=2, cost=3)})
+        recorder.append("again", {})
+    sql(path, "UPDATE items SET same_as = 1 WHERE id = 2")
+    got = read_recording(path)
+    assert got.votes.tolist() == [[1], [1]]
+    assert got.cost.tolist() == [[3], [0]]
+    np.testing.assert_equal(got.seconds, [[2], [np.nan]])
+
+
+def test_a_copy_without_a_write_ahead_log_can_be_reviewed(path):
+    sql(record(path, noisy_answers(3)[0]), "PRAGMA journal_mode = DELETE")
+    with closing(AnswerStore.for_review(path)) as store:
+        store.labels.offer([(1, True)])
+        assert list(store.labels.reviews()) == [1]
 
 
 @pytest.mark.parametrize(
