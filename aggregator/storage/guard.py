@@ -9,21 +9,20 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from aggregator._errors import ConfigError, StateError
-from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.answer_store import AnswerStore, read_property
 from aggregator.storage.atomic import draft_for, replacing
-from aggregator.storage.database import Database
-from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import is_database
 
 # SQLite keeps a database's newest rows in files beside it, and we keep its key there.
 _COMPANION = re.compile(r"(-wal|-shm|-journal|\.key)$")
+_WRITTEN = "wrote {} as {}"
 _ZIP = b"PK\3\4"
 
 
@@ -69,8 +68,8 @@ class Target:
             return True
         with self.path.open("rb") as file:
             if self.journals:
-                digest = _digest(file, size)
-                return any(_has_written(path, digest, self.kind) for path in self.journals)
+                key = _WRITTEN.format(_digest(file, size).hex(), self.kind)
+                return any(read_property(path, key) for path in self.journals)
             digest = _digest(file, size - len(self._seal(bytes(32))))
             return file.read() == self._seal(digest)
 
@@ -84,8 +83,7 @@ class Target:
                 if store is None:
                     self._add_seal(file, size)
                 else:
-                    note = "INSERT OR IGNORE INTO written VALUES (?, ?)"
-                    store.database.write(note, _digest(file, size), self.kind)
+                    store.properties.set(_WRITTEN.format(_digest(file, size).hex(), self.kind), 1)
                 self.check()  # The file may have been edited while the command ran.
                 if self.copy_name and not self.is_replaceable():
                     self.on_copy(keep_copy(self.path, self.copy_name))
@@ -125,14 +123,6 @@ def keep_copy(path: Path, word: str) -> Path:
     with path.open("rb") as original, replacing(copy) as file:
         shutil.copyfileobj(original, file)
     return copy
-
-
-def _has_written(path: Path, digest: bytes, kind: str) -> bool:
-    """Say whether the file is the journal of a job that wrote a file with this digest."""
-    query = "SELECT 1 FROM written WHERE digest = ? AND kind = ?"
-    with suppress(StateError), closing(Database(FORMAT, path, "peek")) as database:
-        return bool(database.value(query, digest, kind))
-    return False
 
 
 def _digest(file: BinaryIO, size: int) -> bytes:

@@ -74,7 +74,6 @@ _FROM_2_TO_3 = [
     """UPDATE classes
         SET added_after = min(added_after, (SELECT coalesce(max(id), 0) FROM outcomes))""",
     "DROP TABLE old_providers",
-    "CREATE TABLE written (digest BLOB PRIMARY KEY, kind TEXT NOT NULL)",
     "ALTER TABLE truths ADD COLUMN taken_back REAL",
     "ALTER TABLE items ADD COLUMN same_as INTEGER",
     "ALTER TABLE outcomes ADD COLUMN sent INTEGER NOT NULL DEFAULT 1",

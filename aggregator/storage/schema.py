@@ -38,7 +38,6 @@ FORMAT = Format(
             question INTEGER NOT NULL DEFAULT 0, source TEXT, time REAL, taken_back REAL,
             PRIMARY KEY (ticket, question)
         )""",
-        "CREATE TABLE written (digest BLOB PRIMARY KEY, kind TEXT NOT NULL)",
         "INSERT INTO properties VALUES ('created', 0 + strftime('%s'))",
     ],
     upgrades=UPGRADES,
