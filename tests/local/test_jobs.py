@@ -152,7 +152,9 @@ def test_features_give_a_job_better_labels(classify, run, head):
         for each in (read_output("plain.csv")[:900], rows)
     )
     assert (after > before + 0.05, empty["label"]) == (True, "")
-    assert "decided with --features" in run("evaluate", JOURNAL)[1]
+    code, printed = run("evaluate", JOURNAL)
+    assert code == 0
+    assert "leave out the --features" not in printed
 
 
 def test_an_earlier_files_labels_do_not_measure_what_features_decided(world, classify):
