@@ -63,23 +63,20 @@ class ConnectionPool:
             return await _exchange(self._callers_transport, request, limit)
         # Last in, first out: the warmest connection is the least likely to have been dropped.
         connection = self._idle.pop() if self._idle else self._new_connection()
+        spent = [connection]
         try:
             reply = await _exchange(connection, request, limit)
-        except BaseException as error:
-            spent = [connection]
-            if isinstance(error, httpx.TransportError):
-                # Colder connections were probably dropped too, and would each use up a retry.
-                spent, self._idle = spent + self._idle, []
+            if not connection.is_spent:
+                self._idle.append(spent.pop())
+            return reply
+        except httpx.TransportError:
+            # Colder connections were probably dropped too, and would each use up a retry.
+            spent, self._idle = spent + self._idle, []
+            raise
+        finally:
             for connection in spent:
                 await connection.aclose()
                 self._open.discard(connection)
-            raise
-        if connection.is_spent:
-            await connection.aclose()
-            self._open.discard(connection)
-        else:
-            self._idle.append(connection)
-        return reply
 
     async def aclose(self) -> None:
         self._idle.clear()

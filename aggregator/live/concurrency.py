@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -34,10 +34,10 @@ class InOrder(Generic[T]):
     After an outcome that `ends_reading`, only the items already under way follow.
     """
 
-    start: Callable[[Any], asyncio.Task[T]]
+    work: Callable[[Any], Coroutine[Any, Any, T]]
     window: Callable[[], int]
     most_held: Callable[[], int]
-    spawn: Callable[[Any], asyncio.Task[None]]
+    spawn: Callable[[Any], asyncio.Task[Any]]
     ends_reading: Callable[[T], bool]
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class InOrder(Generic[T]):
 
     async def _feed(self, items: Iterable[Any] | AsyncIterable[Any]) -> None:
         async for item in items if isinstance(items, AsyncIterable) else as_async(items):
-            self._started.put_nowait(task := self.start(item))
+            self._started.put_nowait(task := self.spawn(self.work(item)))
             task.add_done_callback(self._finished)
             self._n_running += 1
             while self._is_full():

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -126,12 +126,11 @@ class Engine:
         async def refused(id_: str | int | None, reason: str) -> FetchResult:
             return FetchResult(id_, refusal=reason)
 
-        def start(item: Any) -> asyncio.Task[FetchResult]:
+        def work(item: Any) -> Coroutine[Any, Any, FetchResult]:
             try:
-                work = (self.local or self.fetcher).fetch(session, checked(item), bulk=True)
+                return (self.local or self.fetcher).fetch(session, checked(item), bulk=True)
             except InputError as error:
-                work = refused(item.id if isinstance(item, Item) else None, str(error))
-            return session.spawn(work)
+                return refused(item.id if isinstance(item, Item) else None, str(error))
 
         def ends_reading(fetched: FetchResult) -> bool:
             return fetched.is_over_budget and all(
@@ -140,7 +139,7 @@ class Engine:
             )
 
         window, most_held = self.fetcher.window, self.fetcher.most_held
-        return InOrder(start, window, most_held, session.spawn, ends_reading).outcomes(items)
+        return InOrder(work, window, most_held, session.spawn, ends_reading).outcomes(items)
 
     async def _conclude(self, fetched: FetchResult, *, bulk: bool) -> Result:
         task = self.settings.task

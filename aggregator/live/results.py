@@ -1,16 +1,10 @@
-"""Turn an item's answers and decisions into its `Result`, and a result's answers back again."""
+"""Turn an item's answers and decisions into its `Result`."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from aggregator._errors import InputError
 from aggregator._results import LOCAL_MODEL, Decision, Result, no_decision
-from aggregator.config.task import NO, UNNAMED, YES, Question, Task
-from aggregator.ensemble.answers import Floats
+from aggregator.config.task import UNNAMED, YES, Question, Task
 from aggregator.fit.overview import overall_weights
 from aggregator.live.fetch_result import FetchResult
 from aggregator.live.learner import Learner
-from aggregator.stream.by_name import read_answers
 
 _NOBODY_MAY_SEE = "no provider may see this item, so the local model answered"
 
@@ -88,20 +82,3 @@ def overall_result(task: Task, fetched: FetchResult, results: dict[str, Result])
         local=every[0].local,
         _ticket=every[0].ticket,
     )
-
-
-def vectors_by_question(task: Task, answers: Mapping[str, Any]) -> dict[str, dict[str, Floats]]:
-    """Read the `answers` of an item's whole result."""
-    if task.is_single:
-        return {UNNAMED: read_answers(answers, task.questions[0].classes)}
-    split: dict[str, dict[str, Any]] = {name: {} for name in task.by_name}
-    for provider, answer in answers.items():
-        if not isinstance(answer, Mapping) or not answer.keys() <= task.outputs.keys():
-            raise InputError(f"the answer from {provider!r} is not for these questions")
-        for output, share in answer.items():
-            question, name = task.outputs[output]
-            own = split[question].setdefault(provider, {})
-            own[name] = share
-            if task.is_multi_label and isinstance(share, int | float):
-                own[NO] = 1 - share
-    return {name: read_answers(each, task.by_name[name].classes) for name, each in split.items()}

@@ -10,14 +10,15 @@ from pydantic import BaseModel, Field, WithJsonSchema
 
 from aggregator._errors import InputError, StateError
 from aggregator._tickets import was_issued
+from aggregator.config.task import NO, Task
 from aggregator.job.rows import Rows
 from aggregator.job.worklist import Worklist
 from aggregator.live.engine import Engine
-from aggregator.live.results import vectors_by_question
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.recorder import Recorder
+from aggregator.stream.by_name import read_answers
 from aggregator.stream.dataset import Vectors
 
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
@@ -170,9 +171,21 @@ def _read(engine: Engine, answers: dict[str, Any], place: str) -> dict[str, Vect
         )
     if all(isinstance(a, dict) and a.keys() <= task.outputs.keys() for a in answers.values()):
         with suppress(InputError):
-            vectors = vectors_by_question(task, answers)
+            vectors = _by_question(task, answers)
             is_whole = answers.keys() == set().union(*vectors.values())
             if is_whole and all(models[name].knows(own) for name, own in vectors.items()):
-                return dict(vectors)
+                return vectors
     form = "{provider: {class: probability}}"
     raise invalid(f"{place}: must be {form}; send the result's `answers` unchanged")
+
+
+def _by_question(task: Task, answers: dict[str, dict[str, Any]]) -> dict[str, Vectors]:
+    split: dict[str, dict[str, Any]] = {name: {} for name in task.by_name}
+    for provider, answer in answers.items():
+        for output, share in answer.items():
+            question, name = task.outputs[output]
+            own = split[question].setdefault(provider, {})
+            own[name] = share
+            if task.is_multi_label and isinstance(share, int | float):
+                own[NO] = 1 - share
+    return {name: read_answers(each, task.by_name[name].classes) for name, each in split.items()}
