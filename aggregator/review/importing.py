@@ -55,7 +55,8 @@ class Sheets(BaseModel):
         return store.properties.get(_PROPERTY, cls.model_validate_json) or cls()
 
     def write(self, store: AnswerStore) -> None:
-        store.properties.set(_PROPERTY, self.model_dump_json())
+        if self != self.read(store):  # Importing a sheet again leaves the file as it is.
+            store.properties.set(_PROPERTY, self.model_dump_json())
 
     def note_import(self, store: AnswerStore, given: _ByItem) -> None:
         for item, labels in given.items():
