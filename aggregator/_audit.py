@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from aggregator._display import OPTIONAL, Rows, as_html, as_text, printable
+from aggregator._display import OPTIONAL, Rows, as_html, as_text, percent, printable
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Audit:
         notes = [f"Audit: {note}." for note in (self.cannot_tell, self.cannot_accept) if note]
         if self.accepted is not None:
             bound = "At least " if self.questions else ""
-            notes.insert(0, f"{bound}{self.accepted:.0%} of the items need no review.")
+            notes.insert(0, f"{bound}{percent(self.accepted)} of the items need no review.")
         return [*findings(self), *notes, *tables]
 
 

@@ -58,6 +58,16 @@ def as_json(value: Any) -> Any:
     return list(map(as_json, value)) if isinstance(value, list | tuple) else value
 
 
+def percent(share: float | None, places: int = 0) -> str:
+    """Never round some to none, or most to all."""
+    if share is None:
+        return "\N{EN DASH}"
+    step = 10.0 ** -(places + 2)
+    if 1e-12 < share <= step / 2:
+        return f"<{step:.{places}%}"
+    return f">{1 - step:.{places}%}" if 1 - step / 2 <= share < 1 - 1e-12 else f"{share:.{places}%}"
+
+
 def printable(name: str) -> str:
     return name if name.isprintable() else ascii(name)
 

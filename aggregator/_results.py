@@ -256,7 +256,8 @@ class ProviderScore:
     weight: float
     """Its weight in the method that is in use."""
     estimated_accuracy: float | None
-    """How often it is right when it answers. Without true labels, this is usually too high."""
+    """How often it is right when it answers. With 20 or more random true labels, it is measured on
+    those. Without them, it is usually too high."""
     estimated_accuracy_by_class: dict[str, float | None]
     """The same, for the items of each class."""
     accuracy_interval: tuple[float, float] | None

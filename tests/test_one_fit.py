@@ -347,6 +347,92 @@ def test_with_features_a_report_measures_the_output_until_the_job_runs_again(run
     assert "as it was written" not in run("evaluate", JOURNAL)[1]
 
 
+def test_a_page_that_lacks_the_features_says_when_its_figures_fall_behind(run):
+    case = Case(has_features=True)
+    case.known[:] = -1
+    configure(case)
+    run_classify(run, case)
+    case.frame()[:200].to_csv("part.csv", index=False)
+
+    def work(client):
+        before = give_labels(client, lambda n: CLASSES[case.truth[n]], 30)
+        client.post("output").raise_for_status()
+        return [" ".join(each["findings"]) for each in (before, client.get("progress").json())]
+
+    (before, after), _ = on_page(run, work, "--input", "part.csv")
+    assert ("as it was written" in before, "as it was written" in after) == (True, False)
+
+
+def test_after_writing_the_page_describes_the_new_output(run):
+    configure(case := CASES["plain"])
+    run_classify(run, case)
+    before = by_evaluate(run).audit
+    text = configure(Case({"method": "vote"}))
+    kept = [x for x in text.split("[[providers]]") if f'"{before["best_provider"]}"' not in x]
+    Path("providers.toml").write_text("[[providers]]".join(kept))
+
+    def work(client):
+        client.post("output").raise_for_status()
+        return client.get("progress").json()
+
+    progress, after = on_page(run, work)[0], by_evaluate(run).audit
+    assert progress["accuracy"] == pytest.approx(after["accuracy"])
+    assert f"best provider, '{after['best_provider']}'" in " ".join(progress["findings"])
+    assert after["best_provider"] != before["best_provider"]
+    _succeeded(run("report", JOURNAL, "--output", "report.html"))
+    assert "<dt>Providers</dt><dd>3<" in Path("report.html").read_text()
+
+
+def test_rows_of_a_truth_column_count_among_those_for_review(run):
+    case = Case({"max_error": 0.15}, accuracies=(0.9,) * 7, teaches=False)
+    case.known[:] = case.truth
+    said = check_every_view(run, run_combine(run, case))
+    share = pd.read_csv("out.csv")["needs_review"].mean()
+    assert 0 < share < 1
+    assert said.audit["accepted"] == pytest.approx(1 - share)
+
+
+def test_a_command_that_fails_leaves_the_settings_that_decided_the_output(run):
+    configure(case := CASES["truth column"])
+    run_classify(run, case)
+    before = run("evaluate", JOURNAL)
+    SERVED["size"] = {}  # The encoder now fails.
+    flags = ["--column", "id", "--output", "out.csv", *case.label_flags]
+    assert run("classify", "in.csv", *flags, "--features", "--method", "vote")[0] == 2
+    assert run("review", "out.csv", "--max-error", "0.3", "--input", "gone.csv")[0] == 2
+    assert run("evaluate", JOURNAL) == before
+
+
+def test_every_view_says_when_only_earlier_labels_measure(run):
+    run_combine(run, Case(seed=5), source="old.csv", output="old.out.csv")
+    case = Case()
+    case.known[:] = -1
+    summary = run_combine(run, case, "--learn-from", "old.out.csv.journal.db")
+    _succeeded(run("report", JOURNAL, "--output", "report.html"))
+    views = summary, run("evaluate", JOURNAL)[1], Path("report.html").read_text()
+    for text in (*views, " ".join(by_page(run)["findings"])):
+        assert "holds only if this file is like them" in text
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_scorecard_and_the_audit_give_a_provider_one_accuracy(seed):
+    case = Case(accuracies=(0.9, 0.9, 0.9, 0.55), seed=seed)
+    fit = combine(case.votes, labels=case.known)
+    card, audit = fit.scorecard(), fit.audit()
+    assert next(iter(card.providers)) == audit.best_provider
+    for name, score in card.providers.items():
+        assert score.estimated_accuracy == pytest.approx(audit.provider_accuracy[name].value)
+
+
+def test_the_table_of_methods_scores_only_rows_that_got_a_label(run):
+    configure(case := Case({"min_answers": 4}, has_probabilities=True, teaches=False))
+    SERVED["p3"] |= {item: [-1, 0, 0] for item in list(SERVED["p3"])[::2]}
+    assert run("classify", "in.csv", "--column", "id", "--output", "out.csv", *case.label_flags)[0]
+    found = json.loads(run("evaluate", JOURNAL, "--json")[1])
+    assert found["audit"]["labels"] == N_KNOWN / 2
+    assert found["methods"]["sml"]["accuracy"] == pytest.approx(found["audit"]["accuracy"]["value"])
+
+
 def test_a_flag_replaces_one_setting_and_another_method_is_shown_apart(run):
     configure(case := CASES["class shares"])
     run_classify(run, case)

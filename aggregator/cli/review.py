@@ -94,8 +94,7 @@ def review(
         raise ConfigError(f"{store} has no configuration; give settings to `aggregator combine`")
     if settings := load_settings(config) if config else None:
         _change_classes(store, settings.task)
-    if max_error is not None:
-        _keep_setting(store, max_error)
+    LearningSettings(max_error=max_error)
     look_in_current_folder()
     request = Request(
         journal=store,
@@ -111,10 +110,12 @@ def review(
         if export is not None:
             raise ConfigError("give only one of --import and --export")
         _import(request, sheet_to_import, overwrite=overwrite)
+        _keep_setting(request)
         return
     if export is None:
         require_service_extra("the review page", "or review in a spreadsheet, with --export")
     with open_project(request, with_features=export is None) as project:
+        _keep_setting(request)
         for note in project.notes:
             typer.echo(printable(note), err=True)
         if export is None:
@@ -188,9 +189,11 @@ def _job_again(project: Project, request: Request, config: Path | None) -> FileJ
         source, reading = request.source if project.is_whole else None, project.reading
     if source is None or source == request.output:
         return None
-    features, overrides = FeatureSource.of(project.store), described.overrides
+    features, overrides = FeatureSource.of(project.store), dict(described.overrides)
+    if request.max_error is not None or described.from_review:
+        overrides.pop("max_error", None)
     shared: dict[str, Any] = {
-        "overrides": {k: x for k, x in overrides.items() if k not in described.from_review},
+        "overrides": overrides,
         "source": str(source),
         "reading": reading,
         "output": request.output or described.output,
@@ -246,12 +249,11 @@ def _serve(project: Project, job: FileJob | None, port: int, *, opens_browser: b
         _say_what_next(project.job)
 
 
-def _keep_setting(journal: Path, max_error: float) -> None:
+def _keep_setting(request: Request) -> None:
     """Have the job's later runs, and its report, use the limit that its review was given."""
-    LearningSettings(max_error=max_error)
-    if job := JobDescription.read(journal):
-        job.from_review["max_error"] = max_error
-        with closing(AnswerStore.for_review(journal)) as store:
+    if request.max_error is not None and (job := JobDescription.read(request.journal)):
+        job.from_review["max_error"] = request.max_error
+        with closing(AnswerStore.for_review(request.journal)) as store:
             job.write(store)
 
 

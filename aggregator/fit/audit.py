@@ -9,10 +9,11 @@ from pydantic import Field
 
 from aggregator._audit import Audit, Estimate
 from aggregator._validation import Validated
-from aggregator.ensemble.answers import GAP, Floats, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.grades import grades_of, usual_step
 from aggregator.fit.alternatives import with_alternatives
+from aggregator.fit.decisions import Decisions
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
 from aggregator.fit.intervals import (
     class_share,
@@ -67,18 +68,16 @@ def make_audit(
         return audit
     if tries_fewer and fit.evidence.panel.names != (POOLED,):
         audit = with_alternatives(audit, fit)
-    if audit.cannot_tell and fit.settings.max_error is None:
-        return audit
-
-    is_unlabelled = (data.labels.classes == GAP) & (data.labels.kept == GAP)
-    unlabelled = np.flatnonzero(is_unlabelled & data.is_own & ~data.is_repeat & fit.roles.has_label)
-    others = fit.decide(fit.evidence.answers.some_of(unlabelled, MOST_SAMPLED_ITEMS))
+    is_decided = (data.labels.kept == GAP) & data.is_own & ~data.is_repeat & fit.roles.has_label
     if fit.settings.max_error is not None:
-        accepted = float(np.mean(~others.needs_review)) if len(others.labels) else None
+        needs_review = _decide_some(fit, is_decided).needs_review
+        accepted = float(np.mean(~needs_review)) if len(needs_review) else None
         audit = replace(audit, accepted=accepted, cannot_accept=fit.cannot_accept)
     if audit.cannot_tell:
         return audit
 
+    is_unlabelled = is_decided & (data.labels.classes == GAP)
+    n_unlabelled, others = int(is_unlabelled.sum()), _decide_some(fit, is_unlabelled)
     probabilities = fit.predict(rows)
     labels = fit.method.labels(probabilities)
     is_served = (data.labels.served[rows] != GAP) & as_served
@@ -86,10 +85,10 @@ def make_audit(
     checked = _Checked(rows, data.labels.classes[rows], probabilities, labels)
     has_earlier_labels = not data.is_own[fit.roles.taught].all()
     # Served labels are a stream's, and stand for its traffic and not only for the recorded items.
-    is_sample = len(others.labels) < len(unlabelled) or has_earlier_labels or is_served.any()
+    is_sample = len(others.labels) < n_unlabelled or has_earlier_labels or is_served.any()
     is_whole = data.is_whole and not is_sample
     # The accuracy is that of the other rows, which have their own luck if they are few.
-    n_others = len(unlabelled) if is_whole and len(unlabelled) >= len(rows) / 2 else math.inf
+    n_others = n_unlabelled if is_whole and n_unlabelled >= len(rows) / 2 else math.inf
     is_left_out = fit.model.correction is not None and not is_served.any()
     wider_z = z * _LEFT_OUT_SPREAD if is_left_out else z
 
@@ -98,6 +97,10 @@ def make_audit(
         audit = _with_grades(audit, checked, fit, wider_z, n_others)
     shares = _class_shares(checked, others.probabilities, fit, z, is_whole=is_whole)
     return _with_providers(replace(audit, class_shares=shares), checked, fit, z)
+
+
+def _decide_some(fit: "Fit", is_wanted: Bools) -> Decisions:
+    return fit.decide(fit.evidence.answers.some_of(np.flatnonzero(is_wanted), MOST_SAMPLED_ITEMS))
 
 
 def _why_unchecked(fit: "Fit", n_labels: int) -> str | None:

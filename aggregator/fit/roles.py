@@ -14,6 +14,9 @@ from aggregator.fit.evidence import Evidence
 
 FEWEST_LABELS = 20
 """It takes this many random labels to measure anything."""
+BY_EARLIER = (
+    "The accuracy counts earlier files' labels, so it holds only if this file is like them."
+)
 # With this many random labels of its own, a file is no longer measured by earlier files' labels.
 _ENOUGH_OWN_LABELS = 50
 _MOST_CELLS, _ALWAYS_ROOM_FOR = 1 << 23, 1000

@@ -1,4 +1,4 @@
-"""Rank the providers by their agreement, and by the random true labels as far as those go."""
+"""Rank the providers by the random true labels, and by their agreement where those are few."""
 
 from typing import TYPE_CHECKING
 
@@ -36,8 +36,9 @@ def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
     excess /= max(tally.trials.sum() + FEWEST_LABELS * len(names), 1)
     by_class = (ratio(n_right, n_true, FEWEST_OF_A_CLASS) - excess).clip(0, 1)
     by_class[np.isnan(estimates)] = np.nan
+    # The audit names the best provider by the labels alone, so a measurement comes first here too.
     measured = ratio(tally.hits, tally.trials, FEWEST_LABELS)
-    accuracies = np.where(np.isnan(estimates), measured, np.clip(estimates - excess, low, high))
+    accuracies = np.where(np.isnan(measured), np.clip(estimates - excess, low, high), measured)
     ranks = 1 + np.sort(-accuracies).searchsorted(-accuracies - 1e-12)
 
     # Labels measure. Agreement only estimates, but it has many more items to go on.

@@ -13,6 +13,7 @@ from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"
 _PATHS = ("source", "output", "config", "key_file")
+_DECIDING = ("overrides", "from_review", "task", "providers", "required", "learn_from")
 
 
 class AnswerOptions(BaseModel):
@@ -72,6 +73,9 @@ class JobDescription(BaseModel):
     """
     keeps_answers: bool = False
     """The files to learn from count whole, whatever settings their answers were given under."""
+
+    def with_settings_of(self, other: Self) -> Self:
+        return self.model_copy(update={name: getattr(other, name) for name in _DECIDING})
 
     def write(self, store: AnswerStore) -> None:
         folder, fields = store.path.resolve().parent, dict(self)

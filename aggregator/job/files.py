@@ -26,7 +26,7 @@ from aggregator.job.output import JobSummary, write_output
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
 from aggregator.job.state import states_to_save
-from aggregator.job.stored import store_predictions
+from aggregator.job.stored import store_fits
 from aggregator.storage.guard import Target
 from aggregator.storage.state import dump_states, state_lock
 from aggregator.tables import ReadOptions, Table, WriteOptions, output_format
@@ -192,12 +192,14 @@ class FileJob(ABC):
         journal: Journal,
         task: Task,
         scanned: Scan,
-        features: FeatureSource,
         in_output: Mapping[str, Ints],
         **details: Any,
-    ) -> None:
-        """Tell the journal of this job, and of the true labels in its input."""
-        JobDescription(
+    ) -> JobDescription:
+        """Tell the journal of this job, and of the true labels in its input.
+
+        An earlier run's output keeps the settings that decided it, until `_finish` replaces it.
+        """
+        job = JobDescription(
             source=None if self.source == "-" else Path(self.source),
             reading=self.reading,
             output=self.output,
@@ -207,8 +209,12 @@ class FileJob(ABC):
             learn_from=self._earlier_paths(),
             task=task,
             **details,
-        ).write(journal.store)
-        features.write(journal.store)
+        )
+        if (last := JobDescription.read(self.journal)) and self.output.exists():
+            job.with_settings_of(last).write(journal.store)
+        else:
+            job.write(journal.store)
+            self._feature_source.write(journal.store)
         truths, labels = (
             {each.question: scanned.labels[each.column, each.question] for each in columns}
             for columns in self._label_columns(task)
@@ -216,11 +222,16 @@ class FileJob(ABC):
         store_column_labels(
             journal, truths, labels, in_output, self.watcher.notice, is_random=self.chosen_at_random
         )
+        return job
+
+    @property
+    def _feature_source(self) -> FeatureSource:
+        raise NotImplementedError
 
     def _finish(
         self,
         journal: Journal,
-        task: Task,
+        job: JobDescription,
         rows: Mapping[str, Rows],
         fits: Mapping[str, Fit],
         scanned: Scan,
@@ -230,15 +241,15 @@ class FileJob(ABC):
         has_local: bool = False,
     ) -> JobSummary:
         """Write the output and any state, and sum the job up."""
-        store = journal.store
-        for name, fit in fits.items():
-            if fit.data.features is not None:
-                store_predictions(rows[name], fit)
+        store, task = journal.store, job.task
         self._say_what_features_did(task, fits)
         columns = OutputColumns(task, rows, fits, scanned, has_local=has_local)
         renamed = write_output(
             self._output_target, store, self.writing, table, columns, why_unasked
         )
+        job.write(store)
+        self._feature_source.write(store)
+        store_fits(store, rows, fits)
         if (target := self._state_target) is not None:
             with state_lock(target.path):
                 states = states_to_save(task, rows, fits, target)

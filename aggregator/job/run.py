@@ -43,7 +43,6 @@ from aggregator.job.output import JobSummary
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
-from aggregator.job.stored import store_earlier
 from aggregator.job.versions import adopt_versions, outdated_answers
 from aggregator.job.writer import Progress
 from aggregator.live.local_first import local_parts
@@ -100,11 +99,10 @@ class Job(FileJob):
                 self._refuse_outdated_answers(table)
             scanned = self._adopt(table, journal, asks=makes_calls)
             has_same_items = not has_other_item_columns(Path(self.source), self.reading)
-            self._store_job(
+            job = self._store_job(
                 journal,
                 task,
                 scanned,
-                FeatureSource(is_used=self.uses_features),
                 labels_in_output(table, task, self.watcher.notice) if has_same_items else {},
                 config=self.config,
                 providers=[provider.name for provider in settings.providers],
@@ -116,7 +114,6 @@ class Job(FileJob):
             if journal.store.has_changed_classes:
                 self._say_what_is_new(journal)
             read_rows = self._row_reader(journal, scanned, earlier)
-            store_earlier(journal.store, read_rows())
             features = local = None
             if parts is not None:
                 encoder = RowEncoder(table, scanned, journal.key.hash, parts[0])
@@ -129,7 +126,7 @@ class Job(FileJob):
             progress = fetcher.progress if fetcher else None
             summary = self._finish(
                 journal,
-                task,
+                job,
                 rows,
                 fits,
                 scanned,
@@ -193,6 +190,10 @@ class Job(FileJob):
             has_item=scanned.has_item,
             required=self._required,
         )
+
+    @property
+    def _feature_source(self) -> FeatureSource:
+        return FeatureSource(is_used=self.uses_features)
 
     @property
     def _required(self) -> list[str]:

@@ -45,6 +45,8 @@ class _Predicted(BaseModel):
     """Its field names are stored."""
 
     shape: list[list[str]]
+    rows: str
+    """A digest of the rows' ids. A run that was stopped may since have added some."""
     labels: str
     """A digest of the true labels that the job had."""
     weights: list[float]
@@ -52,26 +54,36 @@ class _Predicted(BaseModel):
     cheapest: Alternative | None
 
 
-def store_earlier(store: AnswerStore, by_question: Mapping[str, Rows]) -> None:
-    """Call this as a run starts. It also withdraws the last run's predictions."""
-    for name, rows in by_question.items():
-        content = io.BytesIO()
-        is_found = (rows.earlier.places >= 0) | (rows.earlier.inherited >= 0)
-        arrays = vars(rows.earlier.for_rows(np.flatnonzero(is_found))) | {"ids": rows.ids[is_found]}
-        del arrays["fingerprints"]
-        _FORMAT.dump(content, {"shape": _shape(rows)}, arrays)
-        store.properties.set(_EARLIER.format(name), content.getvalue())
+def store_fits(
+    store: AnswerStore, by_question: Mapping[str, Rows], fits: Mapping[str, Fit]
+) -> None:
+    """Keep what went into a run's output, in place of what the last run kept."""
+    for name in by_question:
         store.properties.set(_PREDICTED.format(name), None)
     store.predictions.clear()
+    for name, rows in by_question.items():
+        _store_earlier(rows)
+        if rows.features is not None:
+            _store_predictions(rows, fits[name])
 
 
-def store_predictions(rows: Rows, fit: Fit) -> None:
+def _store_earlier(rows: Rows) -> None:
+    content = io.BytesIO()
+    is_found = (rows.earlier.places >= 0) | (rows.earlier.inherited >= 0)
+    arrays = vars(rows.earlier.for_rows(np.flatnonzero(is_found))) | {"ids": rows.ids[is_found]}
+    del arrays["fingerprints"]
+    _FORMAT.dump(content, {"shape": _shape(rows)}, arrays)
+    rows.stored.store.properties.set(_EARLIER.format(rows.question.name), content.getvalue())
+
+
+def _store_predictions(rows: Rows, fit: Fit) -> None:
     store, name = rows.stored.store, rows.question.name
     for part in fit.evidence.answers.split(np.arange(len(rows))):
         store.predictions.add(name, rows.ids[part], fit.predict(part))
     predicted = _Predicted(
         shape=_shape(rows),
-        labels=_digest(fit.data.labels),
+        rows=_digest(rows.ids),
+        labels=_digest_of_labels(fit.data.labels),
         weights=fit.weights.tolist(),
         without=fit.own_audit.without,
         cheapest=fit.own_audit.cheapest,
@@ -135,7 +147,7 @@ class StoredJob:
             if uses_features and rows.features is None:
                 if (predicted := self._predicted(rows)) is None or rows.predictions is None:
                     caveats.append(_LACKS_FEATURES)
-                elif predicted.labels != _digest(rows.labels()):
+                elif predicted.labels != _digest_of_labels(rows.labels()):
                     caveats.append(_HAS_NEW_LABELS)
         return list(dict.fromkeys(caveats))
 
@@ -147,7 +159,7 @@ class StoredJob:
         read = partial(self.store.predictions.read, question.name, n_classes=len(question.classes))
         ids = np.append(rows.ids, np.zeros(len(rows.earlier.truth), np.int64))
         predictions = Predictions(lambda some: read(ids[some]), np.array(predicted.weights))
-        if predicted.labels == _digest(rows.labels()):
+        if predicted.labels == _digest_of_labels(rows.labels()):
             predictions = replace(
                 predictions, without=predicted.without, cheapest=predicted.cheapest
             )
@@ -167,7 +179,8 @@ class StoredJob:
     def _predicted(self, rows: Rows) -> _Predicted | None:
         key = _PREDICTED.format(rows.question.name)
         found: _Predicted | None = self.store.properties.get(key, _Predicted.model_validate_json)
-        return found if found and found.shape == _shape(rows) else None
+        is_current = found and (found.shape, found.rows) == (_shape(rows), _digest(rows.ids))
+        return found if is_current else None
 
 
 def _shape(rows: Rows) -> list[list[str]]:
@@ -175,6 +188,9 @@ def _shape(rows: Rows) -> list[list[str]]:
     return [list(rows.providers), list(rows.question.classes)]
 
 
-def _digest(labels: Labels) -> str:
-    parts = labels.classes.tobytes(), labels.is_random.tobytes(), labels.teaches.tobytes()
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+def _digest_of_labels(labels: Labels) -> str:
+    return _digest(labels.classes, labels.is_random, labels.teaches)
+
+
+def _digest(*arrays: NDArray[Any]) -> str:
+    return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()

@@ -62,7 +62,7 @@ class Worklist:
     """
 
     def __init__(self, by_question: Mapping[str, Rows], can_show: Bools | None = None) -> None:
-        self._by_question, rows = by_question, next(iter(by_question.values()))
+        self.by_question, rows = by_question, next(iter(by_question.values()))
         self.ids = rows.ids
         self._fits: dict[str, Fit] = {}
         # The orders outlast a restart. There are two, because picks that came from the head of the
@@ -79,9 +79,9 @@ class Worklist:
         """Prepare for `count` more labels."""
         fits = self._fits = {
             name: self._fits[name].with_labels(rows.labels()) if self._fits else rows.fit()
-            for name, rows in self._by_question.items()
+            for name, rows in self.by_question.items()
         }
-        is_done, is_skipped = self._progress()
+        is_done, is_set_aside = self._progress()
         has_label = np.any([fit.roles.has_label[: len(self.ids)] for fit in fits.values()], axis=0)
         drawn = self._random_order[(has_label & ~is_done)[self._random_order]]
         still_open = self._sample_order[~is_done[self._sample_order]]
@@ -97,7 +97,8 @@ class Worklist:
         if any(map(_has_review_limit, fits.values())):
             order = order[margins[order] < 0]
             n_doubtful = round(len(order) * len(still_open) / max(len(sampled), 1))
-            n_doubtful += int(np.sum(_margins(fits, np.flatnonzero(is_skipped)) < 0))
+            for part in widest.split(np.flatnonzero(is_set_aside)):
+                n_doubtful += int(np.sum(_margins(fits, part) < 0))
         picks = [_suggestions(fit, sampled, count).tolist() for fit in fits.values()]
         return Plan(
             fits=fits,
@@ -110,23 +111,26 @@ class Worklist:
 
     @property
     def has_local_answers(self) -> bool:
-        rows = next(iter(self._by_question.values()))
+        rows = next(iter(self.by_question.values()))
         return bool(rows.stored.local(rows.ids)[0].any())
 
-    def forget_answers(self) -> None:
-        """Have the next plan read the answers again."""
-        self._fits = {}
+    def start_again(self, by_question: Mapping[str, Rows]) -> None:
+        """Have the next plan read the answers again. The rows must have the same ids."""
+        self.by_question, self._fits = by_question, {}
 
     def _progress(self) -> tuple[Bools, Bools]:
-        """Mark the rows that need nothing more from a reviewer, and those that one skipped."""
-        is_done, is_skipped = np.ones(len(self.ids), bool), np.zeros(len(self.ids), bool)
-        for rows in self._by_question.values():
+        """Mark the rows that are offered no more, and those of them that may still need review.
+
+        Those were skipped, or have a true label that only measures.
+        """
+        is_done, is_set_aside = np.ones(len(self.ids), bool), np.zeros(len(self.ids), bool)
+        for rows in self.by_question.values():
             labels = rows.stored.true_labels(rows.ids)
             was_seen = (labels.classes != GAP) | labels.is_skipped
             was_seen = rows.spread(np.zeros(len(rows), np.int64), was_seen) != GAP
             is_done &= was_seen | (rows.earlier.inherited != GAP)
-            is_skipped |= labels.is_skipped
-        return is_done, is_skipped
+            is_set_aside |= labels.is_skipped | ((labels.classes != GAP) & ~labels.teaches)
+        return is_done, is_set_aside & is_done
 
 
 def _suggestions(fit: Fit, rows: Ints, count: int) -> Ints:

@@ -67,6 +67,8 @@ def compare_methods(
 ) -> dict[str, MethodReport]:
     """Run the methods with the fit's other settings. A longer dataset is cut to `most_items`."""
     data, truth = fitted.data, random_truth(fitted.data)
+    # Like the audit, this scores no item that `min_answers` or `required` leaves without a label.
+    truth[fitted.evidence.is_answered & ~fitted.evidence.has_enough] = GAP
     data = replace(data, labels=Labels.of(np.full(len(truth), GAP)), predictions=None)
     if most_items is not None and data.is_own.sum() > most_items:
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(data.is_own))

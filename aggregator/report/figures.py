@@ -136,7 +136,9 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
         return overall_audit(task, found, prices) if found else None
 
     audit = served or overall({name: each.audit for name, each in reports.items()})
-    job_method = next((each.job_method for each in reports.values() if each.job_method), None)
+    job_method = None
+    if any(each.job_method for each in reports.values()):
+        job_method = " and ".join({each.job_method or each.method: 0 for each in reports.values()})
     job_audits = {name: each.job_audit or each.audit for name, each in reports.items()}
     return Report(
         source=first.source,
@@ -149,6 +151,7 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
         is_cost_estimated=first.is_cost_estimated,
         caveats=list(dict.fromkeys(each for report in reports.values() for each in report.caveats)),
         audit=audit,
+        is_job=first.is_job,
         job_method=job_method,
         job_audit=overall(job_audits) if job_method else None,
         weights=overall_weights(report.weights for report in reports.values()),

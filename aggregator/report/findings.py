@@ -17,9 +17,9 @@ class Findings:
     are_alike: bool
     """The estimates are too close to favour anyone."""
     order: list[str]
-    """Every provider: by measured accuracy if there is enough to measure, and else as ranked."""
-    ranks: dict[str, int]
-    is_measured: bool
+    """Every provider, as in the scorecard."""
+    measured: set[str]
+    """The providers that have enough true labels to be ranked by them."""
     better_method: str | None
     """The most accurate method, if it clearly leads the chosen one."""
     doubtful: int
@@ -33,12 +33,6 @@ class Findings:
 def find(report: Report) -> Findings:
     scores = report.scorecard.providers.values() if report.scorecard else ()
     estimates = [s.estimated_accuracy for s in scores if s.estimated_accuracy is not None]
-    measured = {
-        name: hits.right / hits.out_of
-        for name, hits in report.measured.items()
-        if hits.out_of >= FEWEST_LABELS
-    }
-    order = sorted((s.name for s in scores), key=lambda name: -measured.get(name, -1))
     services = report.calls.values()
     kinds: Counter[str] = Counter()
     for service in services:
@@ -47,10 +41,8 @@ def find(report: Report) -> Findings:
     return Findings(
         ranked=[score for score in scores if score.rank is not None],
         are_alike=bool(estimates) and max(estimates) - min(estimates) < _TOO_CLOSE,
-        order=order,
-        ranks={name: 1 + sum(x > measured[name] for x in measured.values()) for name in measured}
-        or {score.name: score.rank for score in scores if score.rank is not None},
-        is_measured=bool(measured),
+        order=[score.name for score in scores],
+        measured={name for name, hits in report.measured.items() if hits.out_of >= FEWEST_LABELS},
         better_method=_better_method(report),
         doubtful=sum(band.items for band in report.confidence[: len(report.confidence) // 2]),
         failure_kinds=kinds.most_common(),

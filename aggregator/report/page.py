@@ -8,6 +8,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from aggregator._display import percent
 from aggregator._results import ESTIMATES_NOTE
 from aggregator.ensemble.assumptions import CHECK_ADVICE
 from aggregator.fit.agreement import FEWEST_ANSWERS
@@ -64,7 +65,7 @@ def _environment() -> jinja2.Environment:
         text.amount,
         text.count,
         text.duration,
-        text.percent,
+        percent,
         text.points,
         text.moment,
         text.between,

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from markupsafe import Markup, escape
 
 from aggregator._audit import Estimate
+from aggregator._display import percent
 
 LONGEST_NAME = 64
 _MOST_PIECES = 24
@@ -39,16 +40,6 @@ def sentence(message: str) -> Markup:
 
 def _quoted(piece: str) -> Markup:
     return Markup("<code>{}</code>").format(piece[1:-1]) if piece[0] == "`" else name(piece[1:-1])
-
-
-def percent(share: float | None, places: int = 0) -> str:
-    """Never round some to none, or most to all."""
-    if share is None:
-        return "\N{EN DASH}"
-    step = 10.0 ** -(places + 2)
-    if 1e-12 < share <= step / 2:
-        return f"<{step:.{places}%}"
-    return f">{1 - step:.{places}%}" if 1 - step / 2 <= share < 1 - 1e-12 else f"{share:.{places}%}"
 
 
 def between(estimate: Estimate) -> str:

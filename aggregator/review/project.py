@@ -60,6 +60,8 @@ class Project:
     worklist: Worklist
     job: JobDescription | None
     notes: list[str]
+    after_a_run: Callable[[], dict[str, Rows]]
+    """It returns the worklist's rows as the job's latest run has described them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,8 +108,18 @@ def open_project(request: Request, *, with_features: bool = False) -> Iterator[P
         task = stored.task(settings.task if settings else None, max_error=request.max_error)
         named = [provider.name for provider in settings.providers] if settings else None
         rows = stored.rows(task, match.ids, match.fingerprints, named)
+        features = None
         if with_features and match.encode and FeatureSource.of(store).is_used:
-            rows = _with_features(rows, match.encode, notes)
+            try:
+                features = match.encode()
+            except AggregatorError as error:  # A review can go on by what the job predicted.
+                notes.append(f"The figures won't learn from new labels, since {error}.")
+
+        def after_a_run() -> dict[str, Rows]:
+            latest = StoredJob(store, JobDescription.read(request.journal))
+            rows = latest.rows(latest.task(), match.ids, match.fingerprints)
+            return _with_features(rows, features)
+
         yield Project(
             store=store,
             task=task,
@@ -115,20 +127,15 @@ def open_project(request: Request, *, with_features: bool = False) -> Iterator[P
             reading=reading,
             positions=match.positions,
             is_whole=match.is_whole,
-            worklist=Worklist(rows, can_show),
+            worklist=Worklist(_with_features(rows, features), can_show),
             job=job,
-            notes=notes + stored.caveats(rows) if with_features else notes,
+            notes=notes,
+            after_a_run=after_a_run,
         )
 
 
-def _with_features(
-    rows: dict[str, Rows], encode: Callable[[], NDArray[Any]], notes: list[str]
-) -> dict[str, Rows]:
-    """A review can go on without them, by what the job predicted."""
-    try:
-        features = encode()
-    except AggregatorError as error:
-        notes.append(f"The figures won't learn from new labels, since {error}.")
+def _with_features(rows: dict[str, Rows], features: NDArray[Any] | None) -> dict[str, Rows]:
+    if features is None:
         return rows
     return {name: replace(x, features=features, predictions=None) for name, x in rows.items()}
 

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from aggregator._audit import Audit, findings
+from aggregator._display import percent
 from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
 from aggregator.fit.audit import make_audit
 from aggregator.fit.overview import overall_audit
-from aggregator.fit.roles import FEWEST_LABELS
+from aggregator.fit.roles import BY_EARLIER, FEWEST_LABELS
+from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Plan
 from aggregator.review.items import ShownItems
 from aggregator.review.project import Project
@@ -132,7 +134,7 @@ class Session:
             "skipped": sum(r.is_random and not r.given for r in reviews.values()),
             "doubtful": plan.n_doubtful,
             "accuracy": audit.accuracy and asdict(audit.accuracy),
-            "findings": _findings(plan, audit),
+            "findings": self._findings,
             "shares": [[name, str(share)] for name, share in audit.class_shares.items()],
             "questions": [
                 [name, str(own.accuracy or "unchecked")]
@@ -147,7 +149,7 @@ class Session:
         """The job needs its journal to itself, and may change the answers in it."""
         with self._planning:
             message = write()
-            self.project.worklist.forget_answers()
+            self.project.worklist.start_again(self.project.after_a_run())
             self._replan()
         return message
 
@@ -198,18 +200,20 @@ class Session:
 
     def _replan(self) -> None:
         with self._planning:
-            reviews = self._reviews()
+            reviews, worklist = self._reviews(), self.project.worklist
             if self._retrain is not None:
                 try:
                     self._retrain()
                 except AggregatorError as error:
                     _log.error("The local model has not learnt the latest labels: %s", error)
-                self.project.worklist.forget_answers()
-            plan = self.project.worklist.plan(_PLANNED)
+                worklist.start_again(worklist.by_question)
+            plan = worklist.plan(_PLANNED)
             soon = [*plan.random[:_PLANNED], *plan.suggested, *plan.doubtful[:_PLANNED], *reviews]
             self.items.load(soon, plan.later)
             audits = {name: make_audit(fit, tries_fewer=False) for name, fit in plan.fits.items()}
             audit = overall_audit(self._task, audits, {})
+            caveats = StoredJob(self.project.store, self.project.job).caveats(worklist.by_question)
+            self._findings = [*_findings(plan, audit), *caveats]
             self._plan, self._audit, self._planned_for = plan, audit, reviews
 
     def _keep_planning(self) -> None:
@@ -227,9 +231,8 @@ def _findings(plan: Plan, audit: Audit) -> list[str]:
         return [f"The accuracy appears after {FEWEST_LABELS} random labels."]
     if audit.cannot_tell:
         return [_sentence(audit.cannot_tell)]
-    caveat = "This counts earlier files' labels, so it holds only if this file is like them."
     is_by_earlier = any(fit.roles.is_measured_by_earlier for fit in plan.fits.values())
-    return [*findings(audit), caveat] if is_by_earlier else findings(audit)
+    return [*findings(audit), BY_EARLIER] if is_by_earlier else findings(audit)
 
 
 def _promise(plan: Plan, audit: Audit) -> str | None:
@@ -240,7 +243,7 @@ def _promise(plan: Plan, audit: Audit) -> str | None:
     accepted = 1 if audit.accepted is None else audit.accepted
     return (
         f"There are enough labels for max_error = {' and '.join(f'{x:g}' for x in limits)}. "
-        f"{accepted:.0%} of the other rows need no review."
+        f"{percent(accepted)} of the other rows need no review."
     )
 
 

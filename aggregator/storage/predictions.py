@@ -26,7 +26,7 @@ class StoredPredictions:
         )
 
     def read(self, question: str, items: Ints, n_classes: int) -> Floats:
-        """An item that has none, since its job is running again, gets equal probabilities."""
+        """An item that has none gets equal probabilities."""
         query = (
             "SELECT key, vector FROM json_each(?) CROSS JOIN predictions "
             "ON item = value AND question = ?"

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from aggregator._display import percent
 from aggregator.ensemble.methods import METHODS
 from aggregator.report import figures, text
 from aggregator.report.page import POLICY, render
@@ -181,7 +182,7 @@ def test_a_shortened_comparison_says_so(monkeypatch):
 
 def test_rounding_hides_nothing():
     shares = [0, 1e-6, 0.5, 1 - 1e-6, 1]
-    assert [text.percent(s, 1) for s in shares] == ["0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
+    assert [percent(s, 1) for s in shares] == ["0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
     assert [text.amount(cost) for cost in (0, 1e-9, 1234.5)] == ["0.00", "<0.0001", "1,234.50"]
 
 

@@ -29,7 +29,6 @@ from aggregator.job.files import FileJob
 from aggregator.job.journal import is_of_combine
 from aggregator.job.output import JobSummary
 from aggregator.job.rows import Rows
-from aggregator.job.stored import store_earlier
 from aggregator.storage.atomic import locked
 from aggregator.tables import Table
 from aggregator.tables.answers.columns import Columns
@@ -106,16 +105,10 @@ class CombineJob(FileJob):
             )
             if truths:
                 journal.store.labels.delete_truth_column()
-            self._store_job(
+            job = self._store_job(
                 journal,
                 task,
                 scanned,
-                FeatureSource(
-                    is_used=bool(self.features),
-                    columns=list(self.features),
-                    has_own_encoder=self.encoder is not None,
-                    encoder=self.encoder,
-                ),
                 in_output if layout.item is None else {},
                 config=None,
                 providers=providers,
@@ -141,15 +134,23 @@ class CombineJob(FileJob):
                 features=features,
             )
             rows = {name: replace(each, held_answers=answers[name]) for name, each in rows.items()}
-            store_earlier(journal.store, rows)
             fits = {name: each.fit() for name, each in rows.items()}
             for name, crowd in crowds.items():
                 fits[name] = _with_workers(fits[name], crowd, read.by_question[name])
             self._say_how_it_was_read(rows, fits, layout)
             output = items.for_output(layout)
             return self._finish(
-                journal, task, rows, fits, scanned, output, "the input has no answer"
+                journal, job, rows, fits, scanned, output, "the input has no answer"
             )
+
+    @property
+    def _feature_source(self) -> FeatureSource:
+        return FeatureSource(
+            is_used=bool(self.features),
+            columns=list(self.features),
+            has_own_encoder=self.encoder is not None,
+            encoder=self.encoder,
+        )
 
     def _say_how_it_was_read(
         self, rows: Mapping[str, Rows], fits: Mapping[str, Fit], layout: Layout
