@@ -384,7 +384,7 @@ def test_after_writing_the_page_describes_the_new_output(run):
 
 
 def test_rows_of_a_truth_column_count_among_those_for_review(run):
-    case = Case({"max_error": 0.15}, accuracies=(0.9,) * 7, teaches=False)
+    case = Case({"max_error": 0.15}, accuracies=(0.6,) * 7, teaches=False)
     case.known[:] = case.truth
     said = check_every_view(run, run_combine(run, case))
     share = pd.read_csv("out.csv")["needs_review"].mean()

@@ -39,6 +39,10 @@ class Answers:
         return cls(None, probabilities, probabilities.shape[2], positions)
 
     @property
+    def n_items(self) -> int:
+        return len(self.votes if self.probabilities is None else self.probabilities)
+
+    @property
     def votes(self) -> Ints:
         """(N, M): a class, `GAP` or `UNDECIDED`. Made on demand, as deciding seldom needs it."""
         if self._votes is None:

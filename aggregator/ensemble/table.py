@@ -227,7 +227,7 @@ def _normalised(chunk: NDArray[Any], items: Ints) -> Floats:
     totals = np.einsum("nmk->nm", rows)
     gaps, valid = np.isnan(totals), np.abs(totals - 1) <= SUM_TOLERANCE
     gaps[gaps] = np.isnan(rows[gaps]).all(axis=1)
-    if (rows < 0).any():
+    if (chunk < 0).any():
         valid &= rows.min(axis=2) >= 0
     if not (valid | gaps).all():
         item, provider = np.argwhere(~(valid | gaps))[0]

@@ -71,8 +71,8 @@ class Labels:
             "is_random": np.ones(len(classes), bool),
             "teaches": np.ones(len(classes), bool),
             "kept": classes,
-            "served": np.broadcast_to(GAP, len(classes)),
-            "times": np.broadcast_to(0.0, len(classes)),
+            "served": np.full(len(classes), GAP, np.int8),
+            "times": np.zeros(len(classes)),
             "n_skipped": 0,
         }
         return cls(classes=classes, **_with_defaults(known, defaults))
@@ -154,7 +154,7 @@ class Dataset:
     def of(cls, answers: AnswerSource, classes: Iterable[str], panel: Panel, **known: Any) -> Self:
         """By default there are no true labels, and every row is an item of its own."""
         defaults = {
-            "labels": Labels.of(np.full(answers.n_items, GAP)),
+            "labels": known.get("labels") or Labels.of(np.full(answers.n_items, GAP)),
             "is_own": np.ones(answers.n_items, bool),
             "is_selective": np.zeros(answers.n_items, bool),
             "is_repeat": np.zeros(answers.n_items, bool),

@@ -81,7 +81,7 @@ class Rule:
     def thresholds(self, answers: Answers, lacks_weight: Bools | None, *, are_new: bool) -> Floats:
         """Return the confidence below which each item needs review."""
         least = least_confidence(self.model.acceptance, self.review_below)
-        threshold = np.full(len(answers.votes), least)
+        threshold = np.full(answers.n_items, least)
         if lacks_weight is not None:
             threshold[lacks_weight] = ALWAYS_REVIEW
         if are_new and self.model.acceptance is not None:

@@ -61,7 +61,6 @@ def stream_dataset(
     rows, first_label = np.arange(source.n_items), len(window) + len(latest)
     is_selective = (rows >= len(window)) & (rows < first_label)
     is_selective[first_label:] = [was_selective(label.ticket) for label in labelled]
-    local = source.local_answers()
     return Dataset.of(
         source,
         state.classes,
@@ -78,7 +77,7 @@ def stream_dataset(
         is_selective=is_selective,
         is_repeat=rows >= first_label,  # They were counted as they came.
         is_whole=False,
-        local=local if LOCAL_MODEL in state.providers else None,
+        local=source.local_answers() if LOCAL_MODEL in state.providers else None,
         history=StreamHistory(
             n_items=state.n_items,
             counts=state.counts.of_providers(slots),
@@ -92,6 +91,8 @@ def stream_dataset(
 
 def _labels(state: ModelState, labelled: list[TrueLabel], first_row: int, most: int) -> Labels:
     """Only the latest `most` of the providers' labels teach."""
+    if not labelled:  # This only saves time, in a stream that refits after every item.
+        return Labels.of(np.full(first_row, GAP), n_skipped=state.labels.n_skipped)
     positions = {name: k for k, name in enumerate(state.classes)}
 
     def column(values: list[Any], otherwise: Any) -> NDArray[Any]:
