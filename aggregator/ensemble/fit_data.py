@@ -78,9 +78,11 @@ class FitData:
 
     def with_seeds(self, weights: Floats) -> Floats:
         """Lend a newcomer the part of its seeded weight that it has not yet earned."""
+        if not (self.seeds > 0).any():
+            return weights
         counts, seeds = self.counts, np.nan_to_num(self.seeds)
         earned = counts.earned(counts.answers_given)
-        if not seeds.any() or not (earned == 1).any():
+        if not (earned == 1).any():
             return weights
         # Seeds are relative to the established providers that have one, or to an average one.
         is_yardstick = (earned == 1) & (seeds > 0)

@@ -72,7 +72,7 @@ class Labels:
             "teaches": np.ones(len(classes), bool),
             "kept": classes,
             "served": np.full(len(classes), GAP, np.int8),
-            "times": np.zeros(len(classes)),
+            "times": np.broadcast_to(0.0, len(classes)),
             "n_skipped": 0,
         }
         return cls(classes=classes, **_with_defaults(known, defaults))

@@ -94,7 +94,5 @@ def _conclude(stream: Stream, vectors: Vectors, *, learns: bool) -> Floats:
     if learns:
         stream.learn(vectors)
     stream.refit_if_due()
-    probabilities: Floats = stream.method.with_label_on_top(
-        stream.rule.predict(stream.as_answers([vectors]))[0]
-    )[0]
-    return probabilities
+    probabilities, _ = stream.rule.predict(stream.as_answers([vectors]))
+    return stream.method.with_label_on_top(probabilities[0])
