@@ -12,10 +12,7 @@ calls = Counter()
 down = set()
 
 
-def __getattr__(name):
-    if name not in {f"p{j}" for j in range(5)}:
-        raise AttributeError(name)
-
+def _provider(name):
     async def answer(item):
         text = item if isinstance(item, str) else item["text"]
         calls[name, text] += 1
@@ -24,6 +21,10 @@ def __getattr__(name):
         return DATA.probabilities[int(text.split()[1]), int(name[1])]
 
     return answer
+
+
+# With names in the source, a provider's version doesn't depend on what a test has patched.
+p0, p1, p2, p3, p4 = (_provider(f"p{j}") for j in range(5))
 
 
 def configure(n_providers=3, head="", each="", classes=CLASSES):

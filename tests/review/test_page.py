@@ -154,5 +154,5 @@ def test_a_part_of_the_input_never_cuts_the_output_down(classify, review, has_in
     if not has_input:
         Path("in.csv").unlink()
     reply = httpx.post(f"{review('out.csv', '--input', 'part.csv')[1]}output", json={}, timeout=60)
-    assert reply.is_success == has_input
+    assert reply.is_success == has_input, reply.text
     assert len(read_output()) == 60
