@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import ROOT
 from tests.job.conftest import classify  # noqa: F401
 
 
@@ -16,7 +18,9 @@ def review():
     def start(*arguments):
         program = Path(sys.executable).with_name("aggregator")
         command = [program, "review", "--no-browser", *arguments]
-        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        # ppi-python, in the bench extra, installs a package called `tests` that would hide ours.
+        env = os.environ | {"PYTHONPATH": str(ROOT)}
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env))
         return processes[-1], processes[-1].stdout.readline().split()[-1]
 
     yield start
