@@ -94,7 +94,7 @@ def review(
         raise ConfigError(f"{store} has no configuration; give settings to `aggregator combine`")
     if settings := load_settings(config) if config else None:
         _change_classes(store, settings.task)
-    LearningSettings(max_error=max_error)
+    LearningSettings(max_error=max_error)  # Refuse a bad limit before an import stores labels.
     look_in_current_folder()
     request = Request(
         journal=store,

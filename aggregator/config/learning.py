@@ -1,6 +1,6 @@
 """The settings that say how answers are combined, and which labels need review."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator
 
@@ -37,6 +37,11 @@ class LearningSettings(Validated):
     @property
     def has_review_limit(self) -> bool:
         return self.review_below is not None or self.max_error is not None
+
+    def changed(self, **changes: Any) -> Self:
+        """Return a copy with these values, which are checked."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**given | changes)
 
     @field_validator("method", mode="before")
     @classmethod

@@ -100,10 +100,6 @@ class Settings(LearningSettings):
     def by_name(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SETTING_NAMES}
 
-    def changed(self, **changes: Any) -> "Settings":
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        return Settings(**given | changes)
-
     @cached_property
     def task(self) -> Task:
         names = [*LearningSettings.model_fields, "min_answers"]

@@ -1,6 +1,6 @@
 """The one rule for an item's label, its confidence and its score, and whether it needs review."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -58,6 +58,10 @@ class Rule:
     covers: Bools
     counts: PairCounts
     review_below: float | None
+
+    def for_a_thread(self) -> Self:
+        """Return a copy whose `predict` is safe while a stream goes on changing."""
+        return replace(self, covers=self.covers.copy())
 
     def predict(self, answers: Answers) -> tuple[Floats, Bools]:
         """Return the probabilities, and which items had to be averaged."""

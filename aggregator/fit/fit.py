@@ -31,6 +31,7 @@ from aggregator.fit.audit import make_audit
 from aggregator.fit.dataset import Dataset, Labels
 from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
 from aggregator.fit.evidence import Evidence, gather
+from aggregator.fit.measures import ProviderTally
 from aggregator.fit.roles import LabelRoles
 from aggregator.fit.scorecard import make_scorecard
 
@@ -151,6 +152,11 @@ class Fit:
     def own_audit(self) -> Audit:
         """The audit under the dataset's own names and prices, at the usual level."""
         return make_audit(self)
+
+    @cached_property
+    def tally(self) -> ProviderTally:
+        """How the providers did on the labels that measure."""
+        return ProviderTally.of(self.data, self.roles.random_or_past)
 
     @cached_property
     def decisions(self) -> Decisions:

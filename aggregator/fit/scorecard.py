@@ -9,7 +9,6 @@ from aggregator.ensemble.answers import GAP, Floats
 from aggregator.ensemble.class_scores import class_scores
 from aggregator.fit.agreement import FEWEST_ANSWERS, among_providers, among_workers, ratio
 from aggregator.fit.intervals import quantile
-from aggregator.fit.measures import ProviderTally
 from aggregator.fit.roles import FEWEST_LABELS
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ FEWEST_OF_A_CLASS = 5
 def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
     data, names, classes = fit.data, fit.data.panel.names, fit.data.classes
     agreement = among_workers(fit) if data.is_crowd else among_providers(fit)
-    tally = ProviderTally.of(data, fit.roles.random_or_past)
+    tally = fit.tally
     intervals = [
         (each.low, each.high) if each else None for each in tally.accuracies(quantile(0.9))
     ]

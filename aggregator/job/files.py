@@ -225,8 +225,9 @@ class FileJob(ABC):
         return job
 
     @property
+    @abstractmethod
     def _feature_source(self) -> FeatureSource:
-        raise NotImplementedError
+        """Where the job's features come from, if it has any."""
 
     def _finish(
         self,

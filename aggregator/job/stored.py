@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from aggregator._audit import Alternative
-from aggregator.config.learning import LearningSettings
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.crowd import POOLED
@@ -112,8 +111,7 @@ class StoredJob:
         questions = []
         for question in stored.questions:
             own = described.by_name.get(question.name, question)
-            learning = LearningSettings(**dict(own.learning) | changes)
-            update = {"classes": question.classes, "learning": learning}
+            update = {"classes": question.classes, "learning": own.learning.changed(**changes)}
             questions.append(own.model_copy(update=update))
         return Task(questions=tuple(questions), is_multi_label=stored.is_multi_label)
 

@@ -217,7 +217,7 @@ class _QuestionTargets:
 
     def __init__(self, stream: Stream, span: slice, keys: Collection[str]) -> None:
         state, self._span = stream.state, span
-        self._method, self._model, self._covers = stream.method, state.model, state.covers.copy()
+        self._rule = stream.rule.for_a_thread()
         self._slots = {provider: stream.slot_of(provider) for provider in stream.weights()}
         self._labels = {
             key: state.classes.index(label.label)
@@ -226,16 +226,14 @@ class _QuestionTargets:
         }
 
     def combined(self, items: Sequence[Vectors]) -> Floats:
-        parts, step = [], 1 + _MOST_CELLS // 8 // self._covers.size
+        parts, step = [], 1 + _MOST_CELLS // 8 // self._rule.covers.size
         for start in range(0, len(items), step):
             some = items[start : start + step]
-            rows = np.zeros((len(some), *self._covers.shape))
+            rows = np.zeros((len(some), *self._rule.covers.shape))
             for row, vectors in zip(rows, some, strict=True):
                 for name in vectors.keys() & self._slots.keys():
                     row[self._slots[name]] = vectors[name][self._span]
-            decided, _ = self._method.predict(
-                self._model, Answers.of_probabilities(rows), self._covers
-            )
+            decided, _ = self._rule.predict(Answers.of_probabilities(rows))
             decided[~rows.any(axis=(1, 2))] = 0  # Nobody was asked about these.
             parts.append(decided)
         return np.concatenate(parts)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from aggregator._display import OPTIONAL
-from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints, top_class
 from aggregator.ensemble.class_scores import ByClass, class_scores
 from aggregator.ensemble.grades import grades_of, rank_correlation, with_median_on_top
@@ -79,8 +78,7 @@ def compare_methods(
     is_scored = data.is_own & ~data.is_local
     labels, outcomes = {}, {}
     for name in methods:
-        settings = LearningSettings(**dict(fitted.settings) | {"method": name, "max_error": None})
-        other = fit(data, settings)
+        other = fit(data, fitted.settings.changed(method=name, max_error=None))
         labels[name] = np.where(is_scored, other.labels, GAP)
         outcomes[name] = score(other.probabilities, truth, grades), other.weights, other.fallback
         del other  # Its probabilities are let go before the next are made.

@@ -16,7 +16,6 @@ from aggregator.ensemble.methods import METHODS
 from aggregator.ensemble.near_copies import agreements
 from aggregator.fit.agreement import FEWEST_ANSWERS, ratio
 from aggregator.fit.fit import Fit
-from aggregator.fit.measures import ProviderTally
 from aggregator.fit.overview import overall_audit, overall_weights, prices_by_name, weights_by_name
 from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, known
 from aggregator.report.comparison import compare_methods, random_truth, score_providers
@@ -87,7 +86,7 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
     answered = {
         name: Calls(answers=int(n)) for name, n in zip(data.panel.names, n_answers, strict=True)
     }
-    tally = ProviderTally.of(data, fit.roles.random_or_past)
+    tally = fit.tally
     n_random = int(np.sum(random_truth(data) != GAP))
     is_labelled = (data.labels.classes != GAP) & data.is_own & ~data.is_local
     return replace(
@@ -189,8 +188,7 @@ def _usable(amounts: NDArray[Any]) -> Floats:
 
 
 def _with_strengths(report: Report, fit: Fit, scorecard: Scorecard) -> Report:
-    data = fit.data
-    tally = ProviderTally.of(data, fit.roles.random_or_past)
+    data, tally = fit.data, fit.tally
     truth = data.labels.classes[tally.rows]
     n_classes = max(len(np.unique(truth)), len(data.classes) / 2)
     is_measured = len(truth) >= FEWEST_ANSWERS * n_classes

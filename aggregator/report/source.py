@@ -94,7 +94,7 @@ def _subject(
         caveats.append(BY_EARLIER)
     if not methods or own.settings.method in methods:
         return Subject(recording=recording, fit=own, is_job=is_job, caveats=caveats)
-    settings = LearningSettings(**dict(own.settings) | {"method": methods[0]})
+    settings = own.settings.changed(method=methods[0])
     if own.data.predictions is not None:
         caveats.append(_WITHOUT_FEATURES.format(methods[0]))
     other = fit(replace(own.data, predictions=None), settings)

@@ -218,19 +218,17 @@ class _Recent:
         state, self.columns = stream.state, columns
         self._slots = np.array([stream.slot_of(candidates[j].name) for j in columns])
         self._cells = state.recent.contents(self._slots, _MOST_ITEMS)[0]
-        self._model, self._method, self._covers = state.model, stream.method, state.covers.copy()
+        self._rule = stream.rule.for_a_thread()
 
     @cached_property
     def answers(self) -> Answers:
         return as_answers(self._cells[self._cells.any(axis=(1, 2))])
 
     def decide(self, answers: Answers) -> Floats:
-        rows = np.zeros((len(answers.votes), *self._covers.shape))
+        rows = np.zeros((len(answers.votes), *self._rule.covers.shape))
         rows[:, self._slots] = answers.dense()
-        everyone = Answers.of_probabilities(rows)
-        return self._method.with_label_on_top(
-            self._method.predict(self._model, everyone, self._covers)[0]
-        )
+        probabilities, _ = self._rule.predict(Answers.of_probabilities(rows))
+        return self._rule.method.with_label_on_top(probabilities)
 
 
 def _costs(candidates: Sequence[Candidate], prices: Sequence[float | None]) -> Floats:
