@@ -403,15 +403,15 @@ def test_a_command_that_fails_leaves_the_settings_that_decided_the_output(run):
     assert run("evaluate", JOURNAL) == before
 
 
-def test_every_view_says_when_only_earlier_labels_measure(run):
-    run_combine(run, Case(seed=5), source="old.csv", output="old.out.csv")
-    case = Case()
+def test_an_earlier_files_labels_measure_nothing_in_any_view(run):
+    easy = Case(accuracies=(0.6,) * 7, seed=5)
+    run_combine(run, easy, source="old.csv", output="old.out.csv")
+    case = Case({"max_error": 0.3}, accuracies=(0.2,) * 7)
     case.known[:] = -1
     summary = run_combine(run, case, "--learn-from", "old.out.csv.journal.db")
-    _succeeded(run("report", JOURNAL, "--output", "report.html"))
-    views = summary, run("evaluate", JOURNAL)[1], Path("report.html").read_text()
-    for text in (*views, " ".join(by_page(run)["findings"])):
-        assert "holds only if this file is like them" in text
+    audit = check_every_view(run, summary).audit
+    assert (audit["labels"], audit["accuracy"], audit["accepted"]) == (0, None, 0)
+    assert pd.read_csv("out.csv")["needs_review"].all()
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -16,7 +16,6 @@ from aggregator.cli.output import plain_console, printable
 from aggregator.client.budget import OVER_BUDGET
 from aggregator.config.settings import Settings
 from aggregator.config.task import YES
-from aggregator.fit.roles import BY_EARLIER
 from aggregator.job.cost import CostEstimate, money
 from aggregator.job.files import FileJob
 from aggregator.job.output import JobSummary
@@ -208,8 +207,6 @@ def _audit(outcome: JobSummary) -> Iterator[str]:
         return
     accuracy, *rest = findings(audit)
     yield f"  {accuracy}"
-    if outcome.is_measured_by_earlier:
-        yield f"    {BY_EARLIER}"
     yield from (f"    {line}" for line in rest)
     shares = sorted(audit.class_shares.items(), key=lambda pair: -pair[1].value)
     if shares:

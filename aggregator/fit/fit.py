@@ -173,7 +173,8 @@ class Fit:
         data, rule = self.data, replace(self.rule, model=self.model)
         answers = answers or self.evidence.answers.rows(rows)
         probabilities, is_averaged = self._predict(rows, answers)
-        are_new = self._acceptance is not None and self.roles.is_measured_elsewhere
+        # A stream's labels may have other gaps than the items that they judge.
+        are_new = data.history is not None
         threshold = rule.thresholds(answers, self.lacks_weight(rows, answers), are_new=are_new)
         if data.local is not None:
             threshold[data.local.is_local[rows]] = self.local_threshold

@@ -14,11 +14,6 @@ from aggregator.fit.evidence import Evidence
 
 FEWEST_LABELS = 20
 """It takes this many random labels to measure anything."""
-BY_EARLIER = (
-    "The accuracy counts earlier files' labels, so it holds only if this file is like them."
-)
-# With this many random labels of its own, a file is no longer measured by earlier files' labels.
-_ENOUGH_OWN_LABELS = 50
 _MOST_CELLS, _ALWAYS_ROOM_FOR = 1 << 23, 1000
 
 
@@ -73,15 +68,6 @@ class LabelRoles:
         """The same, or with too few labels since a drift, those from before it too."""
         return self.random if len(self.random) >= FEWEST_LABELS else self._ever_random
 
-    @property
-    def is_measured_by_earlier(self) -> bool:
-        return not self._data.is_own[self.random].all()
-
-    @cached_property
-    def is_measured_elsewhere(self) -> bool:
-        """Say whether the labels that measure may have other gaps than the rows that they judge."""
-        return self._data.history is not None or self.is_measured_by_earlier
-
     def since_drift(self, rows: Ints) -> Ints:
         if (history := self._data.history) is None:
             return rows
@@ -103,12 +89,9 @@ class LabelRoles:
     @cached_property
     def _ever_random(self) -> Ints:
         data, labels = self._data, self._data.labels
-        is_random = (labels.classes != GAP) & labels.is_random & self.has_label
+        # An earlier file's labels only teach, since that file may be easier than this one.
+        is_random = (labels.classes != GAP) & labels.is_random & data.is_own & self.has_label
         if self.look_like_corrections:
             is_random &= ~labels.teaches | data.is_local
-        # An earlier file's labels say nothing of this file's local model or features.
-        has_enough_own = np.sum(is_random & data.is_own) >= _ENOUGH_OWN_LABELS
-        if has_enough_own or data.is_local.any() or data.uses_items:
-            is_random &= data.is_own
         most = max(_MOST_CELLS // sum(self._evidence.panel.covers.shape), _ALWAYS_ROOM_FOR)
         return self._evidence.answers.some_of(np.flatnonzero(is_random), most, fewest=most)

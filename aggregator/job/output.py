@@ -40,7 +40,6 @@ class JobSummary:
         self.cannot_accept = first_problem(task, problems) if columns.n_to_review else None
         can_measure = any(len(fit.roles.random) >= FEWEST_LABELS for fit in fits.values())
         self.audit = audit_of(task, fits) if can_measure else None
-        self.is_measured_by_earlier = any(fit.roles.is_measured_by_earlier for fit in fits.values())
         # Only a job that asks providers fills these in.
         self.gaps = Gaps()
         self.progress: Progress | None = None

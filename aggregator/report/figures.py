@@ -216,7 +216,7 @@ def _bands(fit: Fit) -> list[Band]:
     labels[kept], confidence[kept] = fit.labels_without_truth(kept)
     # Three votes of five must not fall into two bands according to how their sum was rounded.
     bands = np.minimum((confidence * _BANDS + 1e-9).astype(int), _BANDS - 1)
-    rows, random = _shown_rows(fit), fit.roles.random[data.is_own[fit.roles.random]]
+    rows, random = _shown_rows(fit), fit.roles.random
     counted = (
         rows[fit.roles.has_label[rows]],
         random[(labels == data.labels.classes)[random]],

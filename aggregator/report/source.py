@@ -12,7 +12,6 @@ from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.fit import Fit, fit
-from aggregator.fit.roles import BY_EARLIER
 from aggregator.job.description import JobDescription
 from aggregator.job.rows import Rows
 from aggregator.job.stored import StoredJob
@@ -90,8 +89,6 @@ def _subject(
         answers = answers[:, [recording.providers.index(name) for name in rows.providers]]
     rows = replace(rows, held_answers=AnswerTable(answers, len(recording.classes)))
     own, caveats = rows.fit(), stored.caveats({rows.question.name: rows})
-    if own.roles.is_measured_by_earlier:
-        caveats.append(BY_EARLIER)
     if not methods or own.settings.method in methods:
         return Subject(recording=recording, fit=own, is_job=is_job, caveats=caveats)
     settings = own.settings.changed(method=methods[0])

@@ -18,7 +18,7 @@ from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
 from aggregator.fit.audit import make_audit
 from aggregator.fit.overview import overall_audit
-from aggregator.fit.roles import BY_EARLIER, FEWEST_LABELS
+from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Plan
 from aggregator.review.items import ShownItems
@@ -213,7 +213,7 @@ class Session:
             audits = {name: make_audit(fit, tries_fewer=False) for name, fit in plan.fits.items()}
             audit = overall_audit(self._task, audits, {})
             caveats = StoredJob(self.project.store, self.project.job).caveats(worklist.by_question)
-            self._findings = [*_findings(plan, audit), *caveats]
+            self._findings = [*_findings(audit), *caveats]
             self._plan, self._audit, self._planned_for = plan, audit, reviews
 
     def _keep_planning(self) -> None:
@@ -226,13 +226,12 @@ class Session:
                 _log.error("The figures on the page are out of date: %s", error)
 
 
-def _findings(plan: Plan, audit: Audit) -> list[str]:
+def _findings(audit: Audit) -> list[str]:
     if audit.labels < FEWEST_LABELS:
         return [f"The accuracy appears after {FEWEST_LABELS} random labels."]
     if audit.cannot_tell:
         return [_sentence(audit.cannot_tell)]
-    is_by_earlier = any(fit.roles.is_measured_by_earlier for fit in plan.fits.values())
-    return [*findings(audit), BY_EARLIER] if is_by_earlier else findings(audit)
+    return findings(audit)
 
 
 def _promise(plan: Plan, audit: Audit) -> str | None:

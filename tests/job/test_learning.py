@@ -78,7 +78,7 @@ def test_a_small_file_is_decided_by_earlier_ones(classify, run, yesterday):
     assert [row["label"] for row in once[:40]] == [f"c{k}" for k in big.labels[:40]]
     assert (accuracy() > alone + 0.1, panel.calls) == (True, {})
     assert [row["reviewed"] for row in once] == ["false"] * 40 + ["true"]
-    assert "holds only if this file is like them" in printed
+    assert ("unchecked" in printed, "The labels are right" in printed) == (True, False)
     shutil.copy(yesterday, "copy.db")
     classify(*(f"--learn-from={path}" for path in [yesterday, "copy.db", "out.csv.journal.db"]))
     assert read_output() == once
@@ -191,8 +191,9 @@ def test_an_item_that_two_files_label_counts_once(classify, monkeypatch, gives_v
         classify(*flags, output=name)
     assert gives_votes or OnlineEnsemble.load("s").scorecard().labels == 60
     write_input(range(300) if gives_votes else range(1000, 1100))
-    printed = classify("--learn-from", "a.csv.journal.db", "--learn-from", "b.csv.journal.db")[1]
-    assert "by 60 random labels" in printed
+    earlier = "--learn-from", "a.csv.journal.db", "--learn-from", "b.csv.journal.db"
+    classify(*earlier, "--save-state", "both.npz")
+    assert OnlineEnsemble.load("both.npz").scorecard().labels == 60
 
 
 def test_saving_a_state_keeps_what_a_stream_took_back_and_skipped(classify):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from aggregator import Aggregator, read_recording
+from aggregator.storage.state import load_states
 from tests import questions
 from tests.job import panel
 from tests.job.panel import read_output
@@ -80,8 +81,9 @@ def test_named_questions_have_columns_of_their_own(classify, run):
     assert np.abs(scores - questions.STARS[:300]).mean() < 0.35
     assert "rank correlation" in run("evaluate", JOURNAL, "--question", "stars")[1]
     write(range(300, 340), path="next.csv")
-    tomorrow = classify("--learn-from", JOURNAL, source="next.csv", output="next_out.csv")
-    assert "by 100 random labels" in tomorrow[1]
+    flags = "--learn-from", JOURNAL, "--save-state", "s.npz"
+    assert "unchecked" in classify(*flags, source="next.csv", output="next_out.csv")[1]
+    assert [len(state.labels) for state in load_states(Path("s.npz")).values()] == [100, 100]
 
 
 def test_questions_can_be_added_and_dropped_without_losing_answers(classify):

@@ -157,14 +157,14 @@ def test_features_give_a_job_better_labels(classify, run, head):
     assert "leave out the --features" not in printed
 
 
-def test_an_earlier_files_labels_do_not_measure_what_features_decided(world, classify):
+def test_an_earlier_files_labels_measure_nothing_with_or_without_features(world, classify):
     configure("")
     rows = (f"{n},item {n},{CLASSES[world.truth[n]]}\n" for n in range(100))
     Path("in.csv").write_text("id,text,true\n" + "".join(rows))
     classify("--labels-column", "true", "--chosen-at-random", output="first.csv")
     write_input(range(100, 400))
     earlier = "--learn-from", "first.csv.journal.db"
-    assert "The labels are right" in classify(*earlier)
+    assert "The labels are right" not in classify(*earlier)
     assert "The labels are right" not in classify(*earlier, "--features")
 
 

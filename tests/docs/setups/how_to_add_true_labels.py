@@ -34,5 +34,5 @@ def check(workspace):
     *_, after_review, _, next_file = workspace.printed
     assert "Reviewed: 100 rows" in after_review
     assert "made 0 calls" in after_review
-    assert "earlier files' labels" in next_file
+    assert "unchecked" in next_file
     assert Path("state.npz").exists()
