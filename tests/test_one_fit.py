@@ -547,6 +547,7 @@ async def serve_and_label(client, case):
     ]
     await client.post("/labels", json={"labels": labels})
     figures = [(await client.get(route)).json() for route in ("/audit", "/scorecard")]
+    await client.get("/report")  # It writes out whatever has yet to be recorded.
     return [result["label"] for result in results[:N_KNOWN]], *figures
 
 
