@@ -17,7 +17,13 @@ class Estimate:
     """The high end of the interval."""
 
     def __str__(self) -> str:
-        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+        ends = "" if self.is_exact else f" ({self.low:.1%} to {self.high:.1%})"
+        return f"{self.value:.1%}{ends}"
+
+    @property
+    def is_exact(self) -> bool:
+        """Every row was checked, so there is no interval."""
+        return self.high - self.low < 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +54,16 @@ class Audit:
     labels: int
     """How many random labels there are."""
     skipped: int = 0
-    """How many random items a reviewer skipped. If those were hard, the accuracy is overstated."""
+    """How many drawn items have no label. The intervals allow for any label that they may have."""
+    unmeasured: int = 0
+    """How many rows no draw has covered, such as those added since. The figures leave them out."""
+    is_all_reviewed: bool = False
+    """Every row keeps a true label. The accuracy then says how right they would be without those.
+    """
     cannot_tell: str | None = None
     """With under 20 random labels, why the figures are missing and how to get them."""
     accuracy: Estimate | None = None
-    """How often the labels are right, on the items that have no true label."""
+    """How often the labels are right, on the items that don't keep a true label."""
     mean_absolute_error: Estimate | None = field(default=None, metadata=OPTIONAL)
     """With `ordinal`, how far a label is from the true grade, on average."""
     rank_correlation: Estimate | None = field(default=None, metadata=OPTIONAL)
@@ -79,11 +90,15 @@ class Audit:
     cheapest: Alternative | None = None
     """The cheapest set of providers that was found to be as good as all of them."""
     labels_to_halve: int | None = None
-    """About how many more random labels would halve the intervals."""
+    """About how many more random labels would halve the intervals, if so many rows are left."""
     accepted: float | None = None
     """With `max_error`, the share of items that need no review."""
     cannot_accept: str | None = None
     """With `max_error`, why every item needs review, if it does."""
+    over_limit: dict[str, Estimate] = field(default_factory=dict, metadata=OPTIONAL)
+    """With `max_error`, the error of each label that is accepted at twice the limit or worse."""
+    groups: dict[str, "Audit"] = field(default_factory=dict, metadata=OPTIONAL)
+    """With `by`, each group's own audit."""
     questions: dict[str, "Audit"] = field(default_factory=dict, metadata=OPTIONAL)
     """With several questions, each one's own audit. `accuracy` is then the mean of theirs."""
 
@@ -105,7 +120,9 @@ class Audit:
                 points = _points(drop.accuracy_change) if drop.accuracy_change else ""
                 row[2:] = f"{drop.labels_changed:.1%}", points, f"{drop.cost_saved:.0%}"
             providers.append(row)
-        tables = [rows for rows in (classes, _by_question(self), providers) if rows[1:]]
+        tables = [
+            rows for rows in (classes, _by_group(self), _by_question(self), providers) if rows[1:]
+        ]
         notes = [f"Audit: {note}." for note in (self.cannot_tell, self.cannot_accept) if note]
         if self.accepted is not None:
             bound = "At least " if self.questions else ""
@@ -113,28 +130,68 @@ class Audit:
         return [*findings(self), *notes, *tables]
 
 
-def findings(audit: Audit) -> list[str]:
+def findings(audit: Audit, *, only_figures: bool = False) -> list[str]:
     """Return the audit's conclusions, as sentences."""
     if audit.accuracy is None:
         return []
     when = "of the time, on average over the questions" if audit.questions else "of the time"
     lines = [f"The labels are right {audit.accuracy} {when}, by {audit.labels:,} random labels."]
+    if audit.is_all_reviewed:
+        lines = [
+            "Every row has its true label. Without those, the labels would be right "
+            f"{audit.accuracy} {when}."
+        ]
     if error := audit.mean_absolute_error:
         lines.append(f"Their mean absolute error is {_number(error)} grades.")
     if correlation := audit.rank_correlation:
         lines.append(f"The score's rank correlation with the truth is {_number(correlation)}.")
-    if audit.skipped:
-        lines.append(
-            f"The reviewer skipped {audit.skipped:,} of the random rows, so those don't count."
-        )
+    if not only_figures:
+        lines += cautions(audit)
     if audit.lead is not None:
         best, lead = repr(audit.best_provider), _points(audit.lead)
         lines.append(f"The lead over the best provider, {best}, is {lead} points.")
     if audit.cheapest and audit.cheapest.cost_saved > 0:
         names = ", ".join(map(repr, audit.cheapest.providers))
         lines.append(f"Asking only {names} is as good, and saves {audit.cheapest.cost_saved:.0%}.")
-    more = f"About {audit.labels_to_halve:,} more random labels"
-    return [*lines, f"{more} would halve these {audit.level:.0%} intervals."]
+    return lines if only_figures else [*lines, *_about_intervals(audit)]
+
+
+def _about_intervals(audit: Audit) -> list[str]:
+    level = f"{100 * audit.level:g}%"
+    if more := audit.labels_to_halve:
+        return [f"About {more:,} more random labels would halve these {level} intervals."]
+    return [] if audit.accuracy and audit.accuracy.is_exact else [f"These are {level} intervals."]
+
+
+def cautions(audit: Audit) -> list[str]:
+    """Return what a reader must know before relying on the figures, as sentences."""
+    lines = []
+    if audit.unmeasured:
+        lines.append(
+            f"These figures leave out {audit.unmeasured:,} rows that the labels were not drawn "
+            "from, such as rows that were added since. Label more drawn rows to cover them."
+        )
+    if audit.skipped:
+        lines.append(
+            f"{audit.skipped:,} drawn rows were skipped. Each may hide a mistake, so they widen "
+            "the intervals and count against any `max_error` until they have labels."
+        )
+    for name, error in audit.over_limit.items():
+        lines.append(
+            f"The rows that are accepted as {name!r} are wrong {error} of the time, which is far "
+            "above `max_error`. The limit holds only for all the accepted rows together."
+        )
+    return lines
+
+
+def _by_group(audit: Audit) -> Rows:
+    rows = [["group", "random labels", "accuracy", *map(printable, audit.class_shares)]]
+    for name, own in audit.groups.items():
+        shares = (str(own.class_shares.get(each, "")) for each in audit.class_shares)
+        rows.append(
+            [printable(name), f"{own.labels:,}", str(own.accuracy or "too few labels"), *shares]
+        )
+    return rows
 
 
 def _by_question(audit: Audit) -> Rows:
@@ -147,6 +204,8 @@ def _by_question(audit: Audit) -> Rows:
 
 
 def _number(figure: Estimate) -> str:
+    if figure.is_exact:
+        return f"{figure.value:.2f}"
     return f"{figure.value:.2f} ({figure.low:.2f} to {figure.high:.2f})"
 
 

@@ -80,7 +80,12 @@ def with_labels(cases: dict[str, Case], n_seeds: int) -> str:
             labels = np.where(is_told, truth, -1)
             for title, given in {"Without features": None, "With features": features}.items():
                 fit = combine(
-                    answers, "refined", labels=labels, features=given, max_error=MAX_ERROR
+                    answers,
+                    "refined",
+                    labels=labels,
+                    features=given,
+                    max_error=MAX_ERROR,
+                    chosen_at_random=True,
                 )
                 is_right, found = (fit.labels == truth)[~is_told], fit.audit().accuracy
                 is_accepted, share = ~fit.needs_review[~is_told], is_right.mean()

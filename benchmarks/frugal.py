@@ -7,6 +7,7 @@ from statistics import fmean
 from common import labelled_recordings, markdown
 
 from aggregator.config.learning import LearningSettings
+from aggregator.fit.fit import fit
 from aggregator.report.frugal import replay_frugally
 from aggregator.routing.planner import USUAL_CHANGE_RATE
 from aggregator.storage.dataset import dataset_of
@@ -24,7 +25,7 @@ for method in arguments.methods:
         if len(recording.votes) < arguments.fewest_items:
             continue
         settings = LearningSettings(method=method)
-        report = replay_frugally(dataset_of(recording), settings, arguments.change_rate)
+        report = replay_frugally(fit(dataset_of(recording), settings), arguments.change_rate)
         lost = report.accuracy_asking_all - report.accuracy
         figures.append([100 * report.share_of_calls, 100 * lost, 100 * report.change_rate])
         figures[-1].append(report.mean_rounds)

@@ -126,7 +126,7 @@ async def longest_hold(method, n_labels, m=25, n=200, k=1000):
     async with Aggregator(classes, map(provider, range(m)), method=method) as agg:
         result = await agg.classify([0])
         for _ in range(n_labels):
-            agg.teach(result, result.label)
+            agg.teach(result, result.label, chosen_at_random=True)
         gc.freeze()  # A full collection takes as long whether or not the weights are refreshed.
         watcher = asyncio.create_task(watch())
         for item in range(1, n):

@@ -24,7 +24,12 @@ def macro_f1(said: np.ndarray, truth: np.ndarray) -> float:
 def in_a_table(votes: np.ndarray, truth: np.ndarray, method: str, taught: np.ndarray) -> np.ndarray:
     """A file job fits each class in this way."""
     fits = (
-        combine(votes[..., k].astype(int), method, labels={n: int(truth[n, k]) for n in taught})
+        combine(
+            votes[..., k].astype(int),
+            method,
+            labels={n: int(truth[n, k]) for n in taught},
+            chosen_at_random=True,
+        )
         for k in range(truth.shape[1])
     )
     return np.column_stack([fit.labels == 1 for fit in fits])
@@ -47,7 +52,7 @@ async def in_a_stream(
     async with Aggregator(classes.tolist(), list(panel), multi_label=True, method=method) as live:
         first = [result async for result in live.classify_many(map(str, taught))]
         for n, result in zip(taught, first, strict=True):
-            live.teach(result, classes[truth[n]].tolist())
+            live.teach(result, classes[truth[n]].tolist(), chosen_at_random=True)
         rows = iter(others)
         async for result in live.classify_many(map(str, others)):
             said[next(rows)] = np.isin(classes, result.labels)

@@ -50,7 +50,11 @@ def contenders(recording: Recording) -> Iterator[tuple[str, Figures]]:
         for seed in SEEDS:
             count = min(N_LABELS, len(rows) // 2)
             told = np.random.default_rng(seed).choice(len(rows), count, replace=False)
-            found = fit(method, labels=dict(zip(told.tolist(), truth[told].tolist(), strict=True)))
+            found = fit(
+                method,
+                labels=dict(zip(told.tolist(), truth[told].tolist(), strict=True)),
+                chosen_at_random=True,
+            )
             figures = measure(found.probabilities @ grades, grades[found.labels], told)
             yield f"`{method}`, {N_LABELS} labels", figures
 

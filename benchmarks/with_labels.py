@@ -52,9 +52,13 @@ def contenders(recording: Recording) -> Iterator[tuple[str, np.ndarray, np.ndarr
         told = np.random.default_rng(seed).choice(len(rows), min(count, len(rows) * 2 // 3), False)
         labels, rest = dict(zip(told.tolist(), truth[told].tolist(), strict=True)), truth.copy()
         rest[told] = -1
-        yield f"`refined`, {count}", fit("refined", labels=labels).probabilities, rest
+        yield (
+            f"`refined`, {count}",
+            fit("refined", labels=labels, chosen_at_random=True).probabilities,
+            rest,
+        )
         if count == 100:
-            yield "`sml`, 100", fit("sml", labels=labels).probabilities, rest
+            yield "`sml`, 100", fit("sml", labels=labels, chosen_at_random=True).probabilities, rest
             yield "Dawid-Skene, 100", rival(labels), rest
             yield "Best provider, 100", provider(told), rest
 
@@ -74,5 +78,5 @@ def refit_seconds() -> float:
     scores = np.exp(rng.normal(size=(len(truth), 10, 10)) + 1.5 * np.eye(10)[truth][:, None])
     answers = scores / scores.sum(axis=2, keepdims=True)
     start = time.process_time()
-    combine(answers, "refined", labels=dict(enumerate(truth[:1000])))
+    combine(answers, "refined", labels=dict(enumerate(truth[:1000])), chosen_at_random=True)
     return time.process_time() - start

@@ -121,7 +121,7 @@ def learn(table, blank, labels_column):
             part.update(answers)
     for answers, label in rows:  # Last, so that no label makes an update refit.
         if answers and label:
-            part.teach(answers, label)
+            part.teach(answers, label, chosen_at_random=True)
     return {"learnt": [pickle.dumps(part)]}
 
 

@@ -23,7 +23,7 @@ async def record(server: mock_providers.Server, path: Path) -> None:
         results = [result async for result in agg.classify_many(digits.images[:500])]
         # True labels are optional. Without any, the comparison shows agreement and weights.
         for result, label in zip(results[:200], digits.labels[:200], strict=True):
-            agg.teach(result, label)
+            agg.teach(result, label, chosen_at_random=True)
 
 
 if __name__ == "__main__":

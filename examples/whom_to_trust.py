@@ -25,7 +25,7 @@ for answers, _ in items:
 print(online.scorecard(), end="\n\n")
 
 for answers, truth in items[:60]:
-    online.teach(answers, truth)
+    online.teach(answers, truth, chosen_at_random=True)
 print(online.scorecard(), end="\n\n")
 
 accuracies["changing"] = 0.4

@@ -72,7 +72,7 @@ class Case:
     def label_flags(self):
         if self.teaches:
             return ["--labels-column", "gold", "--chosen-at-random"]
-        return ["--truth-column", "gold"]
+        return ["--truth-column", "gold", "--chosen-at-random"]
 
 
 def _noisy(rng, classes, share_kept):
@@ -139,6 +139,7 @@ def by_arrays(case):
         labels=case.known if case.teaches else None,
         features=case.sizes[:, None].astype(np.float32) if case.has_features else None,
         **settings,
+        chosen_at_random=True,
     )
     return Said(
         list(zip(np.array(CLASSES)[fit.labels], fit.confidence, fit.needs_review, strict=True)),
@@ -156,6 +157,7 @@ def by_frame(case, **more):
         features="size" if case.has_features else None,
         **case.settings,
         **more,
+        chosen_at_random=True,
     )
     return Said(rows_of(fit.frame), fit.weights, as_json(fit.audit()) if case.teaches else None)
 
@@ -237,7 +239,8 @@ def check_every_view(run, summary):
     if accuracy := audit["accuracy"]:
         for text in summary, report:
             assert f"right {accuracy['value']:.1%}" in text
-            assert "{low:.1%} to {high:.1%}".format(**accuracy) in text
+            has_interval = accuracy["low"] < accuracy["high"]
+            assert ("{low:.1%} to {high:.1%}".format(**accuracy) in text) == has_interval
     if best := audit["best_provider"]:
         for text in summary, " ".join(progress["findings"]):
             assert f"best provider, '{best}', is {100 * audit['lead']['value']:+.1f}" in text
@@ -341,7 +344,8 @@ def test_with_features_a_report_measures_the_output_until_the_job_runs_again(run
     truth = np.array(CLASSES)[case.truth[rows]]
     sheet.assign(true_label=truth).to_csv("sheet.csv", index=False)
     run("review", "out.csv", "--import", "sheet.csv")
-    assert by_evaluate(run).audit["accuracy"]["value"] == np.mean(written[rows] == truth)
+    accuracy = by_evaluate(run).audit["accuracy"]
+    assert accuracy["low"] < np.mean(written == np.array(CLASSES)[case.truth]) < accuracy["high"]
     assert "as it was written" in run("evaluate", JOURNAL)[1]
     run_combine(run, case)
     assert "as it was written" not in run("evaluate", JOURNAL)[1]
@@ -417,7 +421,7 @@ def test_an_earlier_files_labels_measure_nothing_in_any_view(run):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_scorecard_and_the_audit_give_a_provider_one_accuracy(seed):
     case = Case(accuracies=(0.9, 0.9, 0.9, 0.55), seed=seed)
-    fit = combine(case.votes, labels=case.known)
+    fit = combine(case.votes, labels=case.known, chosen_at_random=True)
     card, audit = fit.scorecard(), fit.audit()
     assert next(iter(card.providers)) == audit.best_provider
     for name, score in card.providers.items():
@@ -512,7 +516,7 @@ def test_several_questions_agree_with_each_alone(run):
     output = pd.read_csv("out.csv")
     for k, name in enumerate(CLASSES):
         known = np.where(case.known < 0, -1, case.known == k)
-        alone = combine((case.votes == k) * 1, labels=known, max_error=0.2)
+        alone = combine((case.votes == k) * 1, labels=known, max_error=0.2, chosen_at_random=True)
         assert output[f"p_{name}"].tolist() == pytest.approx(alone.probabilities[:, 1])
         audit = as_json(alone.audit(case.providers, ["no", "yes"])) | {"cheapest": None}
         assert_same(Said(audit=said.audit["questions"][name]), Said(audit=audit))
@@ -542,12 +546,11 @@ async def serve_and_label(client, case):
     """Return what the service served for the labelled items, its audit and its scorecard."""
     results = await client.classify(*case.frame()["id"])
     labels = [
-        {"ticket": result["ticket"], "label": CLASSES[k]}
+        {"ticket": result["ticket"], "label": CLASSES[k], "chosen_at_random": True}
         for result, k in zip(results, case.truth[:N_KNOWN], strict=False)
     ]
     await client.post("/labels", json={"labels": labels})
     figures = [(await client.get(route)).json() for route in ("/audit", "/scorecard")]
-    await client.get("/report")  # It writes out whatever has yet to be recorded.
     return [result["label"] for result in results[:N_KNOWN]], *figures
 
 

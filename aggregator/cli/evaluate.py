@@ -18,6 +18,10 @@ from aggregator.report.terminal import report_as_json, show_report
 from aggregator.routing.planner import USUAL_CHANGE_RATE
 
 RecordingFile = Annotated[Path, typer.Argument(help="A SQLite or .npz recording.")]
+Level = Annotated[
+    float | None,
+    typer.Option(help="How often the intervals should hold the truth. By default, as in the job."),
+]
 QuestionName = Annotated[
     str | None, typer.Option(help="Only this question, or with multi_label this class.")
 ]
@@ -40,6 +44,7 @@ def evaluate(
         ),
     ] = None,
     max_error: MaxError = None,
+    level: Level = None,
     question: QuestionName = None,
 ) -> None:
     """Audit a job or a recording, and compare the methods and the providers, with no calls."""
@@ -47,7 +52,7 @@ def evaluate(
     for name in methods:
         find_method(name)
     rate = USUAL_CHANGE_RATE if change_rate is None else change_rate
-    with open_subjects(recording, question, methods=methods, max_error=max_error) as (
+    with open_subjects(recording, question, methods=methods, max_error=max_error, level=level) as (
         task,
         subjects,
     ):
@@ -58,7 +63,7 @@ def evaluate(
                 )
             reports.append(for_text(subject, recording.name, methods or list(METHODS)))
             if frugal or change_rate is not None:
-                replay = replay_frugally(subject.fit.data, subject.fit.settings, rate)
+                replay = replay_frugally(subject.fit, rate)
                 reports[-1] = replace(reports[-1], frugal=replay)
     report = overall_report(task, dict(zip(task.by_name, reports, strict=True)))
     for caveat in report.caveats:

@@ -10,12 +10,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemaini
 from rich.progress import Progress as ProgressBar
 from rich.table import Column
 
-from aggregator._audit import findings
+from aggregator._audit import Audit, findings
 from aggregator._results import FailureKind
 from aggregator.cli.output import plain_console, printable
 from aggregator.client.budget import OVER_BUDGET
 from aggregator.config.settings import Settings
 from aggregator.config.task import YES
+from aggregator.fit.audit import FEWEST_OF_A_GROUP
 from aggregator.job.cost import CostEstimate, money
 from aggregator.job.files import FileJob
 from aggregator.job.output import JobSummary
@@ -33,7 +34,7 @@ _REMEDIES: dict[str, str] = {
 }
 _WAIT_LONGER = "To wait longer for {}, raise --max-wait."
 _OTHER_REMEDY = "See below why {} failed."
-_MOST_LISTED, _MANY_PROVIDERS = 8, 50
+_MOST_LISTED, _MOST_GROUPS, _MANY_PROVIDERS = 8, 12, 50
 
 
 class JobDisplay:
@@ -200,28 +201,52 @@ def _review(outcome: JobSummary) -> Iterator[str]:
 
 
 def _audit(outcome: JobSummary) -> Iterator[str]:
-    if (audit := outcome.audit) is None:
-        return
-    if audit.cannot_tell:
-        yield f"  Accuracy: {audit.cannot_tell}."
+    if problem := outcome.audit.cannot_tell if outcome.audit else outcome.cannot_measure:
+        yield f"  Accuracy: {problem}."
+    if problem or (audit := outcome.audit) is None:
         return
     accuracy, *rest = findings(audit)
     yield f"  {accuracy}"
     yield from (f"    {line}" for line in rest)
+    if audit.class_shares:
+        yield f"  True shares: {_shares(audit)}"
+    for name, own in () if audit.class_shares else audit.questions.items():
+        yield f"  For {name}: {' '.join(findings(own, only_figures=True))}"
+    yield from _groups(audit)
+
+
+def _groups(audit: Audit) -> Iterator[str]:
+    measured = {name: own for name, own in audit.groups.items() if own.accuracy}
+    for name, own in list(measured.items())[:_MOST_GROUPS]:
+        yield f"  Group {name!r}: {own.accuracy} right, by {own.labels:,} random labels."
+        parts = {"": own} if own.class_shares else own.questions
+        for question, each in parts.items():
+            yield f"    True shares{f' for {question}' if question else ''}: {_shares(each)}"
+    if (n_more := len(measured) - _MOST_GROUPS) > 0:
+        yield f"  The report has {n_more:,} more groups."
+    if few := [f"{name!r} ({x.labels})" for name, x in audit.groups.items() if not x.accuracy]:
+        yield (
+            f"  These groups have too few labels, since each needs {FEWEST_OF_A_GROUP} random "
+            f"ones: {_listed(few)}"
+        )
+
+
+def _shares(audit: Audit) -> str:
     shares = sorted(audit.class_shares.items(), key=lambda pair: -pair[1].value)
-    if shares:
-        yield f"  True shares: {_listed([f'{name} {share}' for name, share in shares])}"
-    for name, own in () if shares else audit.questions.items():
-        yield f"  For {name}: {' '.join(findings(own)[:-1])}"
+    return _listed([f"{name} {share}" for name, share in shares])
 
 
 def _next_steps(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     if job.save_state is not None:
         yield f"Saved what was learnt in {job.save_state}."
     review = job.review_command()
-    if outcome.audit is None and outcome.n_labelled:
+    if outcome.audit is None and outcome.n_labelled and not outcome.cannot_measure:
         yield f"The accuracy is unchecked. To measure and improve it, run: {review}"
-    elif outcome.cannot_accept:
+    elif (
+        outcome.cannot_accept
+        or outcome.cannot_measure
+        or (outcome.audit and outcome.audit.unmeasured)
+    ):
         yield f"To give more labels, run: {review}"
     report = ["aggregator", "report", str(job.journal), "--output", "report.html"]
     yield f"See more with: {shlex.join(report)}"

@@ -10,6 +10,8 @@ import typer
 from aggregator.cli.flags import with_flags
 from aggregator.cli.output import Overwrite
 from aggregator.cli.reading import with_reading_flags
+from aggregator.fit.dataset import USUAL_LEVEL
+from aggregator.job.description import FigureOptions
 from aggregator.job.journal import journal_beside
 from aggregator.tables import ReadOptions, WriteOptions
 
@@ -18,6 +20,10 @@ _BY_NAME = "It may be repeated as QUESTION=COLUMN, or for a multi-label task as 
 
 def learning_flag(*names: str, help: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Learning")
+
+
+def _figures_flag(*names: str, **options: Any) -> Any:
+    return typer.Option(*names, **options, rich_help_panel="Figures")
 
 
 def _writing_flag(help: str) -> Any:
@@ -55,7 +61,7 @@ def _job_fields(
         bool,
         learning_flag(
             "--chosen-at-random",
-            help="The rows of --labels-column were picked at random, so they can measure.",
+            help="The rows that have a label in a column were picked at random, so they measure.",
         ),
     ] = False,
     learn_from: Annotated[
@@ -65,6 +71,17 @@ def _job_fields(
     save_state: Annotated[
         Path | None, learning_flag(help="Save what was learnt, for the library or the service.")
     ] = None,
+    by: Annotated[
+        str | None,
+        _figures_flag(metavar="COLUMN", help="Also give the figures for each group of rows."),
+    ] = None,
+    level: Annotated[
+        float, _figures_flag(help="How often the intervals should hold the truth.")
+    ] = USUAL_LEVEL,
+    details: Annotated[
+        bool,
+        _figures_flag("--details", help="Add columns for the answers, the draw and regressions."),
+    ] = False,
     *,
     reading: ReadOptions,
     output_format: Annotated[
@@ -91,6 +108,7 @@ def _job_fields(
         "learn_from": learn_from or (),
         "save_state": save_state,
         "overwrite": overwrite,
+        "figures": FigureOptions(by=by, level=level, details=details),
     }
 
 

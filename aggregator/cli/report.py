@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli.evaluate import QuestionName, RecordingFile
+from aggregator.cli.evaluate import Level, QuestionName, RecordingFile
 from aggregator.cli.output import Overwrite, printable
 from aggregator.cli.samples import MaxError
 from aggregator.job.description import files_of
@@ -26,11 +26,14 @@ def report(
         ),
     ] = None,
     max_error: MaxError = None,
+    level: Level = None,
     question: QuestionName = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Show what happened in a recording, on one page that works offline."""
-    written = write_report(recording, output, method, max_error, question, overwrite=overwrite)
+    written = write_report(
+        recording, output, method, max_error, question, level=level, overwrite=overwrite
+    )
     typer.echo(printable(f"Wrote {output}."))
     for caveat in written.caveats:
         typer.echo(caveat)
@@ -45,13 +48,14 @@ def write_report(
     max_error: float | None = None,
     question: str | None = None,
     *,
+    level: float | None = None,
     overwrite: bool = False,
 ) -> Report:
     needed = files_of(recording.expanduser())
     target = Target(path=output.expanduser(), kind="report", overwrite=overwrite, needed=needed)
     target.check()
     methods = None if method is None else [method]
-    with open_subjects(recording, question, methods=methods, max_error=max_error) as (
+    with open_subjects(recording, question, methods=methods, max_error=max_error, level=level) as (
         task,
         subjects,
     ):

@@ -139,6 +139,7 @@ def _export(project: Project, export: Path, count: int, *, overwrite: bool) -> N
         how = f"{nothing} if no class holds, or with those that do, between semicolons"
     for name, classes in columns_to_fill(project.task).items():
         typer.echo(printable(f"Fill in {name} with {how}: {', '.join(classes)}"))
+    typer.echo("Work from the top. You may stop at any row.")
     if project.job and project.job.combined:
         typer.echo("To add a class, run `aggregator combine` again with --classes.")
     typer.echo(printable(f"Then run this command with --import {export} in place of --export."))
@@ -174,7 +175,10 @@ def _import(request: Request, path: Path, *, overwrite: bool) -> None:
     if imported.n_outdated:
         typer.echo(f"{imported.n_outdated:,} were corrected since the last import, and stay so.")
     if imported.n_skipped:
-        typer.echo(f"{imported.n_skipped:,} random rows have no label, and count as skipped.")
+        typer.echo(
+            f"{imported.n_skipped:,} rows among the labelled ones have no label, and count as "
+            "skipped. They widen the intervals until you fill them in."
+        )
     if job:
         _say_what_next(job)
 
@@ -201,6 +205,7 @@ def _job_again(project: Project, request: Request, config: Path | None) -> FileJ
         "journal": request.journal,
         "learn_from": described.learn_from,
         "watcher": JobDisplay(),
+        "figures": described.figures,
     }
     if described.combined:
         return CombineJob.again(

@@ -1,23 +1,30 @@
 """`max_error`: find the lowest confidence at which few enough of the accepted items are wrong.
 
-The labelled items are sorted by confidence, and a binomial test asks whether the surest n of them
-show an error under the limit. Trying every n would find a pass by luck. So one test comes first, at
-the n where the confidence itself expects the clearest pass, and only if it passes are larger n
-tried. This follows "Learn then Test" (Angelopoulos and others, 2021).
+The checked items are sorted by confidence, and a test asks whether the surest n of them show an
+error under the limit. Trying every n would find a pass by luck. So one test comes first, at the n
+where the confidence itself expects the clearest pass, and only if it passes are larger n tried.
+This follows "Learn then Test" (Angelopoulos and others, 2021).
+
+A reviewer looks after every label, and stops at the first pass. So each count of mistakes is a
+planned look, and all the looks share the risk.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.ensemble.answers import Bools, Floats
 
 RISK = 0.1
 ALWAYS_REVIEW = 2.0
 """A threshold that no confidence reaches."""
 DRIFTED = "a provider has drifted, so only labels given since then count"
-_N_STEPS = 40
+# With these, the risks of all the looks add up to at most `RISK`, for any limit.
+_FIRST_RISK, _MISTAKES_TO_HALVE_IT = 0.018, 40
+# Nobody stops because of the later tests, so those can take more risk.
+_LATER_RISKS = 3.5
+_N_STEPS, _FEWEST_TO_ADVISE, _HOPELESS = 40, 100, 0.99
 
 
 @dataclass(frozen=True)
@@ -32,52 +39,150 @@ class Acceptance:
         return Acceptance(self.least_confidence, f"{DRIFTED}: {self.problem}")
 
 
+@dataclass(frozen=True)
+class CheckedDecisions:
+    """Each array has an entry for each item that has a true label, or was drawn for one."""
+
+    confidence: Floats
+    is_wrong: Bools
+    """An item that was drawn and has no label counts as wrong."""
+    copies: Floats
+    """How many rows hold the item."""
+    weights: Floats
+    """How many rows each of those stands for, itself among them. It is 0 if it was not drawn."""
+    is_kept: Bools
+    """Its rows have the true label, so they are not among those to accept."""
+
+
 def least_confidence(acceptance: Acceptance | None, review_below: float | None) -> float:
     """An item with less confidence than this needs review."""
     return max(acceptance.least_confidence if acceptance else 0.0, review_below or 0.0)
 
 
-def find_acceptance(confidence: Floats, is_wrong: Bools, max_error: float) -> Acceptance:
-    order, n_labels = np.argsort(-confidence, kind="stable"), len(confidence)
-    ranked, n_wrong = confidence[order].round(9), np.cumsum(is_wrong[order], dtype=np.int64)
-    fewest = math.ceil(math.log(RISK) / math.log1p(-max_error))
-    if n_labels < fewest:
-        return Acceptance(
-            ALWAYS_REVIEW,
-            f"every item needs review, since {n_labels} random labels can't show max_error = "
-            f"{max_error:g}; that takes {fewest} if all come out right, and usually {5 * fewest}",
+def risk_of_look(n_mistakes: Floats) -> Floats:
+    return _FIRST_RISK / (1 + (n_mistakes / _MISTAKES_TO_HALVE_IT) ** 2)
+
+
+def fewest_labels(max_error: float) -> int:
+    """Return how many labels show the limit for a long table, if they all come out right."""
+    return math.ceil(math.log(_FIRST_RISK) / math.log1p(-max_error))
+
+
+def find_acceptance(
+    checked: CheckedDecisions, max_error: float, n_labels: int, n_left: float
+) -> Acceptance:
+    """`n_labels` counts the random labels, and `n_left` the rows that could yet get one."""
+    if not len(checked.confidence):
+        return Acceptance(ALWAYS_REVIEW, _problem(None, max_error, n_labels, n_left))
+    tests = _Tests.of(checked, max_error)
+    if not tests.shows_limit:
+        return Acceptance(ALWAYS_REVIEW, _problem(tests, max_error, n_labels, n_left))
+    passes = tests.p_values() <= _LATER_RISKS * risk_of_look(tests.n_wrong)
+    last = np.flatnonzero(passes)[-1]
+    return Acceptance(0.0 if last == len(passes) - 1 else float(tests.cutoffs[last]) - 1e-9)
+
+
+@dataclass(frozen=True)
+class _Tests:
+    """Each array has an entry for each cut-off, and describes the rows at or above it."""
+
+    cutoffs: Floats
+    n_wrong: Floats
+    n_right: Floats
+    """These two are the counts that a uniform sample with as much evidence would have."""
+    n_undrawn: Floats
+    n_allowed: Floats
+    """How many of the undrawn rows may be wrong."""
+    first: int
+
+    @classmethod
+    def of(cls, checked: CheckedDecisions, max_error: float) -> "_Tests":
+        order = np.argsort(-checked.confidence, kind="stable")
+        ranked = checked.confidence[order].round(9)
+        is_drawn = checked.weights > 0
+        # Items of equal confidence are accepted together.
+        steps = np.linspace(0, is_drawn.sum(), _N_STEPS + 1)[1:]
+        wanted = np.append(np.searchsorted(is_drawn[order].cumsum(), steps), len(order) - 1)
+        ends = np.unique(np.searchsorted(-ranked, -ranked[wanted], "right")) - 1
+
+        def total(values: Floats | Bools) -> Floats:
+            totals: Floats = np.cumsum(values[order], dtype=np.float64)[ends]
+            return totals
+
+        copies, is_wrong = checked.copies, checked.is_wrong
+        others = copies * np.maximum(checked.weights - 1, 0)
+        n_undrawn, wrong = total(others), total(others * is_wrong)
+        # The next mistake is allowed for, at a typical weight (Fay and Feuer, 1997).
+        typical = total(others**2) / n_undrawn.clip(1e-9) + 1e-9
+        unit = (total(others**2 * is_wrong) + typical**2) / (wrong + typical)
+        n_to_accept = total(copies * (checked.weights - checked.is_kept))
+        # Mistakes that reviews found among the undrawn rows are no longer there.
+        n_certain = total(copies * is_wrong * (is_drawn.astype(float) - checked.is_kept))
+        expected = total(others * (1 - checked.confidence)) / n_undrawn.clip(1e-9)
+        counts = n_undrawn / typical
+        clarity = (max_error - expected) * np.sqrt(counts)
+        clarity[counts < min(1.5 * fewest_labels(max_error), counts[-1])] = -np.inf
+        return cls(
+            cutoffs=ranked[ends],
+            n_wrong=np.maximum((wrong + typical) / unit - 1, 0),
+            n_right=(n_undrawn - wrong) / unit,
+            n_undrawn=n_undrawn,
+            n_allowed=np.where(n_to_accept > 0, max_error * n_to_accept - n_certain, -1),
+            first=int(np.argmax(clarity)),
         )
-    # Items of equal confidence are accepted together.
-    wanted = np.linspace(fewest, n_labels, _N_STEPS).astype(int) - 1
-    ends = np.unique(np.searchsorted(-ranked, -ranked[wanted], "right"))
-    passes = np.array([_chance(int(n_wrong[n - 1]), int(n), max_error) <= RISK for n in ends])
-    expected = np.cumsum(1 - ranked)[ends - 1] / ends
-    if not passes[np.argmax((max_error - expected) * np.sqrt(ends))]:
-        return Acceptance(ALWAYS_REVIEW, _problem(ends, n_wrong, max_error))
-    most = ends[passes][-1]
-    return Acceptance(0.0 if most == n_labels else float(ranked[most - 1]) - 1e-9)
+
+    @property
+    def shows_limit(self) -> bool:
+        return bool((self.p_values() <= risk_of_look(self.n_wrong))[self.first])
+
+    def p_values(self) -> Floats:
+        """Return the chance of so few mistakes, if the undrawn rows had more than is allowed.
+
+        That is a beta-binomial tail, for which a beta with the same mean and variance stands in.
+        """
+        from scipy.special import betainc  # Importing scipy takes longer than most fits.
+
+        count, n_rows = self.n_wrong + self.n_right + 1, self.n_undrawn.clip(2)
+        mean = ((self.n_wrong + 1) / count).clip(max=1 - 1e-9)
+        count = (count + 1) * n_rows / (count + n_rows) - 1
+        limit = ((np.floor(self.n_allowed + 1e-9) + 0.5) / n_rows).clip(0, 1)
+        p_values: Floats = betainc((1 - mean) * count, mean * count, 1 - limit)
+        return np.where(self.n_allowed + 1e-9 >= self.n_undrawn, 0, p_values)
+
+    def with_more_labels(self, factor: float) -> "_Tests":
+        return replace(self, n_wrong=self.n_wrong * factor, n_right=self.n_right * factor)
 
 
-def _chance(n_wrong: int, count: int, error: float) -> float:
-    """The mid-p value: were the error at the limit, the chance of fewer mistakes, plus half that
-    of as many."""
-    steps = np.arange(n_wrong)
-    ratios = np.log((count - steps) / (steps + 1) * error / (1 - error))
-    chances = np.exp(count * math.log1p(-error) + np.cumsum([0, *ratios]))
-    return float(chances.sum() - chances[-1] / 2)
+def _problem(tests: _Tests | None, max_error: float, n_labels: int, n_left: float) -> str:
+    start, limit = "every item needs review, since", f"max_error = {max_error:g}"
+    fewest = fewest_labels(max_error)
+    if tests is not None and n_labels >= fewest:
+        is_large = tests.n_wrong + tests.n_right >= min(fewest, tests.n_right[-1])
+        if (tests.p_values()[is_large] > _HOPELESS).all():
+            errors = (tests.n_wrong / (tests.n_wrong + tests.n_right + 1e-9))[is_large]
+            return (
+                f"{start} even the surest were wrong {errors.min(initial=1):.0%} of the time; more "
+                f"labels are unlikely to show {limit}, so raise it or add a better provider"
+            )
+    more, is_forecast = _labels_needed(tests, n_labels, fewest)
+    if more >= n_left:
+        advice = f"showing it would take about as long as reviewing the other {n_left:,.0f} rows"
+    elif is_forecast:
+        advice = f"about {more:,} more should"
+    else:
+        advice = f"it is likely to take over {more:,} more"
+    return f"{start} {n_labels:,} random labels don't yet show {limit}; {advice}"
 
 
-def _problem(ends: Ints, n_wrong: Ints, max_error: float) -> str:
-    n_labels, limit = len(n_wrong), f"max_error = {max_error:g}"
-    errors = (n_wrong[ends - 1] + 0.5) / (ends + 1)
-    if errors.min() >= max_error:
-        return (
-            f"every item needs review, since even the surest were wrong {errors.min():.0%} of the "
-            f"time; more labels are unlikely to show {limit}, so raise it or add a better provider"
-        )
-    needed = 4 * max_error * (1 - max_error) / np.maximum(max_error - errors, 1e-3) ** 2
-    more = max((needed / ends).min() - 1, 0.5) * n_labels
-    return (
-        f"every item needs review, since {n_labels:,} random labels don't yet show {limit}; "
-        f"about {10 * math.ceil(more / 10):,} more should"
-    )
+def _labels_needed(tests: _Tests | None, n_labels: int, fewest: int) -> tuple[int, bool]:
+    """Return how many more labels to ask for, and whether those are expected to be enough.
+
+    A few labels say little of what many would show, so the forecast looks only so far ahead.
+    """
+    if tests is None or n_labels < fewest:
+        return 10 * math.ceil((1.5 * fewest - n_labels) / 10), False
+    most = 10 * math.ceil(max(n_labels, _FEWEST_TO_ADVISE) / 10)
+    for more in np.unique(np.ceil(np.linspace(1, most / 10, _N_STEPS)).astype(int) * 10).tolist():
+        if tests.with_more_labels(1 + more / n_labels).shows_limit:
+            return more, True
+    return 10 * math.ceil(most / 20), False

@@ -8,7 +8,7 @@ import numpy as np
 
 from aggregator._errors import ConfigError
 from aggregator._validation import suggest
-from aggregator.ensemble.answers import SUM_TOLERANCE, Floats, Ints, softmax
+from aggregator.ensemble.answers import SUM_TOLERANCE, Floats, softmax
 
 # The shares are matched on sharpened probabilities, whose means are near the shares of the labels.
 SHARPNESS = 4.0
@@ -50,7 +50,7 @@ def fit_biases(
     probabilities: Floats,
     importance: Floats,
     shares: Floats,
-    random_labels: Ints,
+    label_counts: Floats,
     *,
     ordinal: bool = False,
 ) -> Floats:
@@ -59,7 +59,7 @@ def fit_biases(
     as_labels = _soft_medians if ordinal else softmax
     found, is_open = weights @ as_labels(logs) + 1e-9, np.isnan(shares)
     rest = max(1 - np.nansum(shares), 0) * found / max(found[is_open].sum(), 1e-9)
-    wanted = _updated(np.where(is_open, rest, shares) + 1e-6, random_labels)
+    wanted = _updated(np.where(is_open, rest, shares) + 1e-6, label_counts)
     biases = np.zeros(len(shares))
     for _ in range(_MOST_STEPS):
         step = np.log(wanted / (weights @ as_labels(logs + biases) + 1e-12))
@@ -86,9 +86,9 @@ def _logs(probabilities: Floats) -> Floats:
     return logs
 
 
-def _updated(shares: Floats, labels: Ints) -> Floats:
+def _updated(shares: Floats, counts: Floats) -> Floats:
     """Return the posterior mean under two Dirichlet priors: the user is about right, or is not."""
-    counts, shares = np.bincount(labels, minlength=len(shares)), shares / shares.sum()
+    shares = shares / shares.sum()
     priors = [_IF_RIGHT * shares, np.full(len(shares), _IF_WRONG / len(shares))]
 
     def log_beta(values: Floats) -> float:
@@ -96,6 +96,6 @@ def _updated(shares: Floats, labels: Ints) -> Floats:
 
     fits = np.array([log_beta(prior + counts) - log_beta(prior) for prior in priors])
     # Only labels can show that the user is wrong.
-    beliefs = softmax(fits + np.log([1, min(len(labels) / 100, 0.25) + 1e-300]))
+    beliefs = softmax(fits + np.log([1, min(counts.sum() / 100, 0.25) + 1e-300]))
     updated: Floats = beliefs @ [(prior + counts) / (prior + counts).sum() for prior in priors]
     return updated

@@ -22,15 +22,15 @@ from aggregator.ensemble.supervised.selection import (
     stand_ins,
 )
 
-_MOST_PRESUMED = 2000
+_MOST_PRESUMED, _MANY_EQUALS = 2000, 10
 
 
 def fit_model(method: Method, data: FitData) -> Model:
     model = method.fit(data)
     is_learning = method.learns and len(data.labelled.truth) >= FEWEST_TO_LEARN
     if is_learning and labels_are_not_random(method, model, data):
-        none = np.zeros(len(data.labelled.truth), bool)
-        data = replace(data, labelled=replace(data.labelled, is_random=none))
+        none = np.zeros(len(data.labelled.truth))
+        data = replace(data, labelled=replace(data.labelled, weights=none))
     if graph := data.graph:
         decided = method.predict(model, graph.references, data.covers)[0]
         model = replace(model, neighbours=fit_neighbours(graph, decided, method.with_label_on_top))
@@ -44,14 +44,34 @@ def fit_model(method: Method, data: FitData) -> Model:
 def left_out(method: Method, model: Model, data: FitData) -> Floats:
     """Return each labelled item's probabilities, from a model that has not seen its label."""
     if model.correction is not None and model.correction.left_out is not None:
-        return model.correction.left_out
+        if data.graph is not None:  # Features tell items with the same answers apart.
+            return model.correction.left_out
+        return _shared_by_equals(model.correction.left_out, data.labelled.answers)
     return method.predict(replace(model, correction=None), data.labelled.answers, data.covers)[0]
+
+
+def _shared_by_equals(probabilities: Floats, answers: Answers) -> Floats:
+    """Give many items that have the same answers the mean of their left-out probabilities.
+
+    They all get one label in use. Leaving out each one's own label would break a near tie among
+    them, always against the truth, while one label among so many moves their mean very little.
+    """
+    _, kinds, counts = np.unique(answers.votes, axis=0, return_inverse=True, return_counts=True)
+    shared = probabilities.copy()
+    for kind in np.flatnonzero(counts >= _MANY_EQUALS):
+        rows = np.flatnonzero(kinds.ravel() == kind)
+        cells = answers.of_items(rows).dense().reshape(len(rows), -1)
+        _, equals, sizes = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+        for group in np.flatnonzero(sizes >= _MANY_EQUALS):
+            own = rows[equals.ravel() == group]
+            shared[own] = probabilities[own].mean(axis=0)
+    return shared
 
 
 def labels_are_not_random(method: Method, model: Model, data: FitData) -> bool:
     """Say whether the labels that were given as random are plainly a user's corrections."""
     said = data.labelled.of_items(data.labelled.is_random)
-    if len(said.truth) < FEWEST_TO_LEARN:
+    if len(said.truth) < FEWEST_TO_LEARN or said.are_drawn:
         return False
     sample = data.sample.answers
     decided, usual = (
@@ -68,9 +88,12 @@ def _class_biases(method: Method, model: Model, data: FitData) -> Floats | None:
     if model.fallback == NOISE_LEADS and is_mostly_noise(data.counts):
         return None
     decided, _ = method.predict(model, data.sample.answers, data.covers)
-    random = data.labelled.truth[data.labelled.is_random]
+    weights = data.labelled.weights
+    # These are the counts of a uniform sample that has as much evidence.
+    counts = np.bincount(data.labelled.truth, weights, len(data.class_shares))
+    counts = counts * weights.sum() / max(weights @ weights, 1e-300)
     return class_shares.fit_biases(
-        decided, data.sample.importance, data.class_shares, random, ordinal=method.ordinal
+        decided, data.sample.importance, data.class_shares, counts, ordinal=method.ordinal
     )
 
 
@@ -109,7 +132,7 @@ def _correction(method: Method, model: Model, data: FitData) -> Correction | Non
         )
         others = stand_ins(free_top[importance > 0], usual_top, most)
         return fit(importance, *others, first.apply(sample, usual))
-    if not are_corrections(labelled.of_items(~is_random), free_top[~is_random]):
+    if not are_corrections(labelled.of_items(~is_random), free_top[~is_random], sample, usual_top):
         return fit(np.ones(len(free)), *stand_ins(free_top, usual_top, most), usual)
     # Presume every other item right, so that a decision changes only where most were corrected.
     # The sample includes the corrected items, so half of its weight marks a majority.

@@ -45,15 +45,17 @@ def with_median_on_top(probabilities: Floats) -> Floats:
     return np.where(is_median, top, np.minimum(probabilities, np.maximum(top - _ROUNDING, 0)))
 
 
-def rank_correlation(scores: Floats, truth: Floats) -> float | None:
+def rank_correlation(scores: Floats, truth: Floats, weights: Floats | None = None) -> float | None:
     """Spearman's correlation, or None if either side never varies."""
-    first, second = _centred_ranks(scores), _centred_ranks(truth)
-    spread = np.sqrt((first @ first) * (second @ second))
-    return float(first @ second / spread) if spread else None
+    weights = np.ones(len(truth)) if weights is None else weights
+    first, second = _centred_ranks(scores, weights), _centred_ranks(truth, weights)
+    spread = np.sqrt((weights @ first**2) * (weights @ second**2))
+    return float(weights @ (first * second) / spread) if spread > _ROUNDING else None
 
 
-def _centred_ranks(values: Floats) -> Floats:
+def _centred_ranks(values: Floats, weights: Floats) -> Floats:
     """Values that tie share their mean rank."""
-    _, kinds, counts = np.unique(values.round(9), return_inverse=True, return_counts=True)
-    ranks: Floats = (counts.cumsum() - counts / 2)[kinds] - len(values) / 2
+    _, kinds = np.unique(values.round(9), return_inverse=True)
+    shares = np.bincount(kinds, weights) / max(weights.sum(), _ROUNDING)
+    ranks: Floats = (shares.cumsum() - shares / 2)[kinds] - 0.5
     return ranks

@@ -26,22 +26,27 @@ class LabelledAnswers:
 
     answers: Answers
     truth: Ints
-    is_random: Bools
-    """Only items chosen at random can measure a provider's accuracy."""
+    weights: Floats
+    """In proportion to how many items each one stands for, or 0 if it was not drawn at random."""
     served: Ints
     """The class that the user was given for the item, or `GAP` if that is not known."""
+    are_drawn: bool = False
+    """The product drew the random ones, so nobody has to take a user's word for them."""
 
     @classmethod
     def none(cls, n_providers: int, n_classes: int) -> Self:
         no_rows = np.zeros(0, np.int64)
         answers = Answers(np.zeros((0, n_providers), np.int64), None, n_classes, no_rows)
-        return cls(answers, no_rows, np.zeros(0, bool), no_rows)
+        return cls(answers, no_rows, np.zeros(0), no_rows)
+
+    @property
+    def is_random(self) -> Bools:
+        return self.weights > 0
 
     def of_items(self, is_kept: Bools) -> "LabelledAnswers":
         rows = np.flatnonzero(is_kept)
-        return LabelledAnswers(
-            self.answers.of_items(rows), self.truth[rows], self.is_random[rows], self.served[rows]
-        )
+        by_item = self.truth[rows], self.weights[rows], self.served[rows]
+        return LabelledAnswers(self.answers.of_items(rows), *by_item, self.are_drawn)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +61,12 @@ class TrueLabel:
     """(providers, K)"""
     served: str | None = None
     """The label that the user had been given."""
+    draw_weight: float = 0.0
+    """If the product drew the item, how much its label counts beside a uniformly random one."""
+
+    @property
+    def weight(self) -> float:
+        return self.draw_weight or float(self.is_random)
 
     @classmethod
     def of(
@@ -103,13 +114,15 @@ class LabelSet:
         copied.taken_back, copied.skipped = self.taken_back, self.skipped
         return copied
 
-    @property
-    def n_skipped(self) -> int:
-        """How many skipped items have no label, and have not had their skip taken back."""
+    def count_skipped(self, after: float = _NEVER) -> int:
+        """Count the skipped items that have no label, and have not had their skip taken back."""
         return sum(
-            key not in self._by_item and time >= self.taken_back.get(key, _NEVER)
+            key not in self._by_item and time >= self.taken_back.get(key, _NEVER) and time > after
             for key, time in self.skipped.items()
         )
+
+    def find(self, ticket: str) -> TrueLabel | None:
+        return self._by_item.get(item_key(ticket))
 
     def changed_at(self, ticket: str) -> float:
         """Return when the item's label was last given or taken back."""

@@ -9,13 +9,13 @@ from aggregator.ensemble.answers import GAP, Answers, Floats, Ints, softmax, top
 from aggregator.ensemble.assumptions import broken_assumptions
 from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.crowd import fit_crowd
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.fitting import fit_model
 from aggregator.ensemble.methods import METHODS, find_method
 from aggregator.ensemble.near_copies import agreements, declared_groups, group_weights_of
 from aggregator.ensemble.safety import NOISE_LEADS, ONE_SIDED
 from aggregator.ensemble.sparse import SparseAnswers, as_sparse
-from aggregator.fit.roles import FEWEST_LABELS
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit

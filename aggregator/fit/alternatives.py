@@ -7,12 +7,12 @@ import numpy as np
 
 from aggregator._audit import Alternative, Audit, Estimate
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fit_data import Sample
 from aggregator.ensemble.fitting import fit_model, left_out
 from aggregator.ensemble.grades import grades_of, usual_step
-from aggregator.fit.intervals import mean_difference, mean_error, proportion, quantile
+from aggregator.fit.intervals import Weighting, mean_difference, mean_error, proportion, quantile
 from aggregator.fit.measures import votes_in
-from aggregator.fit.roles import FEWEST_LABELS
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -78,10 +78,12 @@ class _SubsetSearch:
         self._refits = (
             len(self._names) <= _MOST_TO_REFIT and data.covers.size <= _MOST_CELLS_TO_REFIT
         )
+        weights = np.zeros(len(roles.weights))
+        weights[fair] = roles.weights[fair]
         taught = roles.since_drift(roles.taught)
         most = _MOST_LABELS if self._refits else min(_MOST_LABELS, len(taught) // 2)
         taught = taught[rng.permutation(len(taught)) < most]
-        labelled = replace(roles.labelled_answers(taught), is_random=np.isin(taught, fair))
+        labelled = replace(roles.labelled_answers(taught), weights=weights[taught])
         self._data = replace(data, labelled=labelled, draw_sample=lambda: sample)
         if not self._refits:  # Similar items would bring back a dropped provider's answers.
             self._data = replace(self._data, graph=None)
@@ -89,6 +91,8 @@ class _SubsetSearch:
         self._is_left_out = labelled.is_random & self._refits
         held_out = roles.as_many_as_fit(np.setdiff1d(fair, taught))
         self._scored = [labelled.of_items(self._is_left_out), roles.labelled_answers(held_out)]
+        scored = np.append(taught[self._is_left_out], held_out)
+        self._weighting = Weighting.of_sample(weights[scored])
         self._truth = np.concatenate([part.truth for part in self._scored])
         self._model = fit_model(self._method, self._data)
         self._everyone = np.ones(len(self._names), bool)
@@ -150,7 +154,7 @@ class _SubsetSearch:
             # Accuracy can move no more than the labels do, which is known from far more items.
             most = changed.high if changed else 1
             value, low, high = np.clip(
-                astuple(mean_difference(differences, z)), -most, most
+                astuple(mean_difference(differences, self._weighting, z)), -most, most
             ).tolist()
             value = float(np.clip(value, -changed.value, changed.value)) if changed else value
             change = Estimate(value, min(low, value), max(high, value))
@@ -174,8 +178,10 @@ class _SubsetSearch:
         truth, step = self._truth, usual_step(grades)
         rises = distances(subset.given, truth) - distances(self._all.given, truth)
         # The error can move no further than the labels do.
-        most = mean_error(distances(subset.labels, self._all.labels), z, step).high
-        bounded = np.clip(astuple(mean_error(rises, z, step, least=-np.inf)), -most, most)
+        moves = distances(subset.labels, self._all.labels)
+        most = mean_error(moves, Weighting.of_sample(np.ones(len(moves))), z, step).high
+        rise = mean_error(rises, self._weighting, z, step, least=-np.inf)
+        bounded = np.clip(astuple(rise), -most, most)
         return Estimate(*bounded.tolist())
 
     def _labelling(self, is_kept: Bools) -> _Labelling:

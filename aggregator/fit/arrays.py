@@ -9,7 +9,8 @@ from aggregator.ensemble.arguments import read_amounts, read_families, read_labe
 from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.table import AnswerTable
-from aggregator.fit.dataset import Dataset, Labels, Panel
+from aggregator.fit.dataset import Dataset, Panel
+from aggregator.fit.drawing import Draw, labels_of
 from aggregator.fit.fit import Fit, fit
 
 
@@ -22,7 +23,7 @@ def combine(
     families: Sequence[str | None] | None = None,
     seed_weights: ArrayLike | None = None,
     labels: ArrayLike | Mapping[int, int] | None = None,
-    chosen_at_random: ArrayLike = True,
+    chosen_at_random: Draw | ArrayLike = False,
     learn_from: ArrayLike = True,
     review_below: float | None = None,
     class_shares: ArrayLike | Mapping[str, float] | Mapping[int, float] | None = None,
@@ -48,8 +49,9 @@ def combine(
         seed_weights: For each provider, a starting weight or NaN.
         labels: Each item's true class, with -1 where it is unknown, or `{item: class}`. These items
             keep their true labels.
-        chosen_at_random: Whether the labelled items were picked at random. Give one value, or one
-            for each item.
+        chosen_at_random: The `Draw` that the labelled items came from. Or True if you picked them
+            at random from all the items yourself, as one value or one for each item. Other labels
+            teach, but measure nothing.
         learn_from: False for each item that should be decided but not learnt from.
         features: Numbers shaped (items, width) that describe the items, so that similar ones lend
             each other evidence. A row of NaN marks an item that has none.
@@ -70,13 +72,14 @@ def combine(
         families=read_families(families, n_providers),
         seeds=read_amounts(seed_weights, n_providers, "seed weights"),
     )
+    if not isinstance(chosen_at_random, Draw):
+        chosen_at_random = read_mask(chosen_at_random, "chosen_at_random", n_items)
     data = Dataset.of(
         table,
         classes,
         panel,
-        labels=Labels.of(
-            read_labels(labels, n_items, len(classes)),
-            is_random=read_mask(chosen_at_random, "chosen_at_random", n_items),
+        labels=labels_of(
+            read_labels(labels, n_items, len(classes)), chosen_at_random, range(n_items)
         ),
         is_selective=~read_mask(learn_from, "learn_from", n_items),
         features=None if features is None else read_features(features, n_items),

@@ -1,7 +1,6 @@
 """Measure a fit's decisions against the random true labels. No decision has seen its own label."""
 
-import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -9,186 +8,184 @@ from pydantic import Field
 
 from aggregator._audit import Audit, Estimate
 from aggregator._validation import Validated
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.crowd import POOLED
-from aggregator.ensemble.grades import grades_of, usual_step
+from aggregator.ensemble.draws import FEWEST_LABELS
+from aggregator.fit.accuracy import share_of, with_accuracy
 from aggregator.fit.alternatives import with_alternatives
-from aggregator.fit.decisions import Decisions
+from aggregator.fit.checks import Checks
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
-from aggregator.fit.intervals import (
-    class_share,
-    mean_difference,
-    mean_error,
-    proportion,
-    quantile,
-    spearman,
-)
+from aggregator.fit.intervals import mean_difference, quantile, with_unknown
 from aggregator.fit.measures import ProviderTally
-from aggregator.fit.roles import FEWEST_LABELS
+from aggregator.fit.shares import ShareEstimator
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
 
-# Left-out scores depend on each other through the labels that they share, so their mean varies more
-# than a binomial's.
-_LEFT_OUT_SPREAD = 1.15
-_HOW = "label items that you picked at random, whether or not they look right"
+FEWEST_OF_A_GROUP = 10
+_MUCH_WORSE = 2
+_UNCHECKED = "the accuracy is unchecked, since"
+_DRAW = "label about 100 rows that are picked at random by `aggregator review` or `draw`"
 
 
 class _Level(Validated):
     level: Annotated[float, Field(ge=0.5, lt=1, strict=True)]
 
 
-@dataclass(frozen=True)
-class _Checked:
-    """The rows that measure, each with its true class and what the fit made of it."""
-
-    rows: Ints
-    truth: Ints
-    probabilities: Floats
-    labels: Ints
+def check_level(level: float) -> float:
+    return _Level(level=level).level
 
 
-def make_audit(
-    fit: "Fit", level: float = 0.9, *, as_served: bool = True, tries_fewer: bool = True
-) -> Audit:
+def make_audit(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) -> Audit:
     """With `as_served`, score the labels that a stream gave at the time, where those are known.
 
     With `tries_fewer`, also try smaller sets of providers, which takes a fit for each set.
     """
-    data, z = fit.data, quantile(_Level(level=level).level)
-    rows = fit.roles.random_or_past if as_served else fit.roles.random
+    data, roles = fit.data, fit.roles
+    rows = roles.random_or_past if as_served else roles.random
+    is_own = data.is_own & roles.has_label
     audit = Audit(
-        level=level,
+        level=check_level(data.level),
         labels=len(rows),
-        skipped=data.labels.n_skipped,
+        skipped=roles.n_skipped,
+        unmeasured=int(np.sum(is_own & ~roles.is_measured)) if data.is_whole and len(rows) else 0,
         cannot_tell=_why_unchecked(fit, len(rows)),
     )
     if not data.panel.names:
         return audit
     if tries_fewer and fit.evidence.panel.names != (POOLED,):
         audit = with_alternatives(audit, fit)
-    is_decided = (data.labels.kept == GAP) & data.is_own & ~data.is_repeat & fit.roles.has_label
     if fit.settings.max_error is not None:
-        needs_review = _decide_some(fit, is_decided).needs_review
-        accepted = float(np.mean(~needs_review)) if len(needs_review) else None
-        audit = replace(audit, accepted=accepted, cannot_accept=fit.cannot_accept)
+        audit = replace(audit, accepted=_accepted(fit, is_own), cannot_accept=fit.cannot_accept)
     if audit.cannot_tell:
+        return _with_groups(audit, fit, None, is_served=False)
+
+    checks = fit.checks if len(rows) == len(roles.random) else fit.checks_with_past
+    served = np.where(checks.rows == GAP, GAP, data.labels.served[checks.rows])
+    is_served = (served != GAP) & as_served
+    checks = replace(checks, labels=np.where(is_served, served, checks.labels))
+    estimator = ShareEstimator.of(fit, checks)
+    audit = _with_figures(audit, estimator, roles.is_measured, checks, is_served=is_served.any())
+    audit = replace(audit, over_limit=_over_limit(fit))
+    return _with_groups(audit, fit, estimator, is_served=is_served.any())
+
+
+def _with_figures(
+    audit: Audit, estimator: ShareEstimator, is_wanted: Bools, checks: Checks, *, is_served: bool
+) -> Audit:
+    """Describe the wanted rows, of which `checks` has the items."""
+    fit, z = estimator.fit, quantile(audit.level)
+    rows = np.flatnonzero(is_wanted)
+    n_left = int(np.sum(fit.data.labels.holders[rows] == GAP))
+    if not fit.data.is_whole and n_left:  # A stream's labelled items are no part of its sample.
+        rows = rows[fit.data.labels.holders[rows] == GAP]
+    can_halve = 3 * audit.labels <= n_left or not fit.data.is_whole
+    audit = replace(
+        with_accuracy(audit, checks, fit, is_served=is_served),
+        class_shares=estimator.shares(rows, checks, z),
+        labels_to_halve=3 * audit.labels if can_halve else None,
+    )
+    return _with_providers(audit, ProviderTally.of(fit.data, checks), fit, z)
+
+
+def _with_groups(
+    audit: Audit, fit: "Fit", estimator: ShareEstimator | None, *, is_served: bool
+) -> Audit:
+    if (groups := fit.data.groups) is None:
         return audit
+    roles, audits = fit.roles, {}
+    of_rows = np.full(len(roles.has_label), GAP)
+    of_rows[: len(groups.of_rows)] = groups.of_rows
+    for place, name in enumerate(groups.names):
+        is_member = (of_rows == place) & roles.has_label
+        rows = np.flatnonzero(is_member & roles.is_measured)
+        holders = np.unique(fit.data.labels.holders[rows[roles.weights[rows] > 0]])
+        n_labels = int(np.isin(holders, roles.random_or_past).sum())
+        n_unmeasured = int(is_member.sum()) - len(rows) if audit.unmeasured else 0
+        own = Audit(level=audit.level, labels=n_labels, unmeasured=n_unmeasured)
+        if fit.settings.max_error is not None:
+            own = replace(own, accepted=_accepted(fit, is_member))
+        checks = estimator.checks.within(fit, rows) if estimator else None
+        is_complete = len(rows) > 0 and (fit.data.labels.holders[rows] != GAP).all()
+        if estimator and checks is not None and (n_labels >= FEWEST_OF_A_GROUP or is_complete):
+            is_skipped = ~checks.is_labelled & (roles.weights[checks.rows] > 0)
+            own = replace(own, skipped=int(is_skipped.sum()))
+            is_wanted = is_member & roles.is_measured
+            audits[name] = _with_figures(own, estimator, is_wanted, checks, is_served=is_served)
+        else:
+            why = audit.cannot_tell or (
+                f"this group has {n_labels} random labels, and at least {FEWEST_OF_A_GROUP} are "
+                "needed; label more drawn rows"
+            )
+            audits[name] = replace(own, cannot_tell=why)
+    return replace(audit, groups=audits)
 
-    is_unlabelled = is_decided & (data.labels.classes == GAP)
-    n_unlabelled, others = int(is_unlabelled.sum()), _decide_some(fit, is_unlabelled)
-    probabilities = fit.predict(rows)
-    labels = fit.method.labels(probabilities)
-    is_served = (data.labels.served[rows] != GAP) & as_served
-    labels = np.where(is_served, data.labels.served[rows], labels)
-    checked = _Checked(rows, data.labels.classes[rows], probabilities, labels)
-    has_earlier_labels = not data.is_own[fit.roles.taught].all()
-    # Served labels are a stream's, and stand for its traffic and not only for the recorded items.
-    is_sample = len(others.labels) < n_unlabelled or has_earlier_labels or is_served.any()
-    is_whole = data.is_whole and not is_sample
-    # The accuracy is that of the other rows, which have their own luck if they are few.
-    n_others = n_unlabelled if is_whole and n_unlabelled >= len(rows) / 2 else math.inf
-    is_left_out = fit.model.correction is not None and not is_served.any()
-    wider_z = z * _LEFT_OUT_SPREAD if is_left_out else z
 
-    audit = _with_accuracy(audit, checked, data.classes, wider_z, n_others)
-    if fit.method.ordinal:
-        audit = _with_grades(audit, checked, fit, wider_z, n_others)
-    shares = _class_shares(checked, others.probabilities, fit, z, is_whole=is_whole)
-    return _with_providers(replace(audit, class_shares=shares), checked, fit, z)
+def _accepted(fit: "Fit", is_wanted: Bools) -> float | None:
+    rows: Ints = np.flatnonzero(is_wanted & (fit.data.labels.kept == GAP))
+    if not len(rows):
+        return None
+    decisions = fit.decide(fit.evidence.answers.some_of(rows, MOST_SAMPLED_ITEMS))
+    return float(np.mean(~decisions.needs_review))
 
 
-def _decide_some(fit: "Fit", is_wanted: Bools) -> Decisions:
-    return fit.decide(fit.evidence.answers.some_of(np.flatnonzero(is_wanted), MOST_SAMPLED_ITEMS))
+def _over_limit(fit: "Fit") -> dict[str, Estimate]:
+    """Find the labels that `max_error` accepts although they are wrong far more often."""
+    if (limit := fit.settings.max_error) is None or fit.cannot_accept:
+        return {}
+    checks, z, found = fit.checks.of(fit.checks.is_labelled), quantile(fit.data.level), {}
+    is_accepted = checks.confidence >= fit.thresholds(checks.rows)
+    for k in np.unique(checks.labels[is_accepted]).tolist():
+        own = checks.of(is_accepted & (checks.labels == k))
+        error = share_of(own, own.truth != k, z)
+        if error and error.value >= _MUCH_WORSE * limit and error.low > limit:
+            found[fit.data.classes[k]] = error
+    return found
+
+
+def why_labels_cannot_measure(fit: "Fit") -> str | None:
+    """Explain it if there would be enough labels, were they known to be random."""
+    labels = fit.data.labels
+    n_given = np.sum((labels.classes != GAP) & fit.data.is_own)
+    if fit.roles.look_like_corrections:
+        return f"{_UNCHECKED} the labels look like corrections; {_DRAW}"
+    if n_given < FEWEST_LABELS or len(fit.roles.random) >= FEWEST_LABELS:
+        return None
+    if fit.data.is_whole and labels.n_offered >= FEWEST_LABELS:
+        return (
+            f"{_UNCHECKED} only {len(fit.roles.random)} of the {n_given:,} true labels are at the "
+            "start of their draw; label the drawn rows from the first on, and skip few"
+        )
+    if n_others := int(np.sum((labels.classes != GAP) & fit.data.is_own & ~labels.is_random)):
+        return (
+            f"{_UNCHECKED} {n_others:,} true labels are not known to be a random sample; if their "
+            "rows were picked at random, say so with --chosen-at-random or chosen_at_random=True, "
+            f"and otherwise {_DRAW}"
+        )
+    return None
 
 
 def _why_unchecked(fit: "Fit", n_labels: int) -> str | None:
     if n_labels >= FEWEST_LABELS:
         return None
-    if fit.roles.look_like_corrections:
-        return f"the accuracy is unchecked, since the labels look like corrections; {_HOW}"
     since = " for items answered since a provider drifted" if fit.roles.has_drifted else ""
-    return (
-        f"the accuracy is unchecked, since there are {n_labels} random labels{since} and at "
-        f"least {FEWEST_LABELS} are needed; {_HOW}, about 100 of them"
+    return (None if since else why_labels_cannot_measure(fit)) or (
+        f"{_UNCHECKED} there are {n_labels} random labels{since} and at least {FEWEST_LABELS} are "
+        f"needed; {_DRAW}"
     )
 
 
-def _with_accuracy(
-    audit: Audit, checked: _Checked, classes: tuple[str, ...], z: float, n_others: float
-) -> Audit:
-    n_labels, is_right = len(checked.rows), checked.labels == checked.truth
-    n_right = np.bincount(checked.truth[is_right], minlength=len(classes))
-
-    def by_class(counted: Ints) -> dict[str, Estimate | None]:
-        counts = np.bincount(counted, minlength=len(classes))
-        return {
-            name: proportion(hits, trials, z, n_others * max(trials, 1) / n_labels)
-            for name, hits, trials in zip(classes, n_right, counts, strict=True)
-        }
-
-    return replace(
-        audit,
-        accuracy=proportion(is_right.sum(), n_labels, z, n_others),
-        precision=by_class(checked.labels),
-        recall=by_class(checked.truth),
-        labels_to_halve=3 * n_labels,
-    )
-
-
-def _with_grades(audit: Audit, checked: _Checked, fit: "Fit", z: float, n_others: float) -> Audit:
-    grades = grades_of(fit.data.classes)
-    truth, scores = grades[checked.truth], checked.probabilities @ grades
-    # Items with the same answers get the same score. Leaving out each one's label breaks that tie,
-    # and always against the truth, so they share their mean. Features leave no such ties.
-    if not fit.data.uses_items:
-        answers = fit.evidence.answers.rows(checked.rows).dense().reshape(len(truth), -1)
-        local_scores = np.where(fit.data.is_local[checked.rows], scores, 0)
-        _, kinds = np.unique(np.column_stack([answers, local_scores]), axis=0, return_inverse=True)
-        kinds = kinds.ravel()
-        scores = (np.bincount(kinds, scores) / np.bincount(kinds))[kinds]
-    errors = np.abs(grades[checked.labels] - truth)
-    return replace(
-        audit,
-        mean_absolute_error=mean_error(errors, z, usual_step(grades), n_others),
-        rank_correlation=spearman(scores, truth, z, n_others),
-    )
-
-
-def _class_shares(
-    checked: _Checked, others: Floats, fit: "Fit", z: float, *, is_whole: bool
-) -> dict[str, Estimate]:
-    """`others` holds the probabilities of the rows that have no true label."""
-    data, n_picked = fit.data, np.zeros(len(fit.data.classes))
-    if is_whole or not len(others):
-        others = np.concatenate([others, checked.probabilities])
-    if is_whole:
-        # Picked items are outside the random draw's population, and their classes are known.
-        is_picked = (data.labels.classes != GAP) & data.is_own & fit.roles.has_label
-        is_picked[checked.rows] = False
-        n_picked += np.bincount(data.labels.classes[is_picked], minlength=len(n_picked))
-    shares = {}
-    for k, name in enumerate(data.classes):
-        is_true = (checked.truth == k).astype(float)
-        rest = class_share(is_true, checked.probabilities[:, k], others[:, k], z, is_whole=is_whole)
-        counts = len(others) * np.array(astuple(rest)) + n_picked[k]
-        shares[name] = Estimate(*(counts / (len(others) + n_picked.sum())).tolist())
-    return shares
-
-
-def _with_providers(audit: Audit, checked: _Checked, fit: "Fit", z: float) -> Audit:
-    names, tally = fit.data.panel.names, ProviderTally.of(fit.data, checked.rows)
+def _with_providers(audit: Audit, tally: ProviderTally, fit: "Fit", z: float) -> Audit:
+    names = fit.data.panel.names
     audit = replace(audit, provider_accuracy=dict(zip(names, tally.accuracies(z), strict=True)))
-    is_rival = tally.trials >= max(len(tally.rows) / 5, FEWEST_LABELS)
+    is_rival = tally.trials >= max(len(tally.checks.rows) / 5, FEWEST_LABELS)
     # Each worker of a crowd has too few labels of its own for a fair comparison.
     if fit.evidence.panel.names == (POOLED,) or not is_rival.any():
         return audit
-    best = int(np.argmax(np.where(is_rival, tally.hits / tally.trials.clip(1), -1)))
-    is_its_vote = tally.votes.providers == best
-    places = np.searchsorted(checked.rows, tally.rows[tally.votes.items[is_its_vote]])
-    ours = checked.labels[places] == checked.truth[places]
-    theirs = tally.votes.given[is_its_vote] == checked.truth[places]
-    lead = mean_difference(ours.astype(float) - theirs, z)
+    best = int(np.argmax(np.where(is_rival, (tally.hits / tally.trials.clip(1)).round(7), -1)))
+    checks, votes, weighting = tally.of_provider(best)
+    gains = (checks.labels == checks.truth).astype(float) - (votes == checks.truth)
+    lead = with_unknown(mean_difference(gains, weighting, z), tally.unknown, least=-1)
+    assert lead is not None
     verdict = None if lead.low <= 0 <= lead.high else lead.low > 0
     return replace(audit, best_provider=names[best], lead=lead, beats_best_provider=verdict)

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from aggregator._audit import Alternative
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.draws import Choice, Draws
 from aggregator.ensemble.table import AnswerSource
 
+USUAL_LEVEL = 0.9
 ReadProbabilities = Callable[[Ints], Floats]
 """It takes some rows, and returns their probabilities shaped (rows, classes)."""
 
@@ -47,12 +49,19 @@ class Panel:
 
 @dataclass(frozen=True, kw_only=True)
 class Labels:
-    """The true labels. Each array has an entry for each row."""
+    """The true labels, and how their rows were chosen. Each array has an entry for each row."""
 
     classes: Ints
     """The true class, or `GAP`. An item that has several rows has its label in one of them."""
-    is_random: Bools
-    """The item was chosen at random, so its label can measure."""
+    holders: Ints
+    """The row that has the label of this row's item, or the skip. It is `GAP` if none has."""
+    weights: Floats
+    """One over the chance that the row's item had of being drawn, or 0 if it was not drawn.
+
+    For a stream, only their proportions matter.
+    """
+    is_covered: Bools
+    """Some draw could have picked the row, so the labels can speak for it."""
     teaches: Bools
     """The method may learn from the label. Any other label only measures."""
     kept: Ints
@@ -62,13 +71,23 @@ class Labels:
     times: Floats
     """When a stream's item was answered."""
     n_skipped: int
-    """How many random items a reviewer gave no label."""
+    """How many drawn items of a stream have no label. They have no rows."""
+    n_offered: int = 0
+    """How many of the labels are for rows that the product drew."""
+    draws: Draws | None = None
+    """The draws that the product has made from the own rows."""
+    choice: Choice | None = None
+    """For a table in memory, what a further draw needs to know."""
 
     @classmethod
     def of(cls, classes: Ints, **known: Any) -> Self:
-        """By default every label is random, teaches and is kept."""
+        """By default every label teaches and is kept, and none was drawn."""
+        weights = known.get("weights")
+        weights = np.zeros(len(classes)) if weights is None else weights
         defaults = {
-            "is_random": np.ones(len(classes), bool),
+            "holders": np.where((classes != GAP) | (weights > 0), np.arange(len(classes)), GAP),
+            "weights": weights,
+            "is_covered": np.full(len(classes), weights.any()),
             "teaches": np.ones(len(classes), bool),
             "kept": classes,
             "served": np.full(len(classes), GAP, np.int8),
@@ -76,6 +95,23 @@ class Labels:
             "n_skipped": 0,
         }
         return cls(classes=classes, **_with_defaults(known, defaults))
+
+    @property
+    def are_drawn(self) -> bool:
+        return self.n_offered > 0
+
+    @property
+    def is_random(self) -> Bools:
+        return self.weights > 0
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The groups of rows that an audit describes one by one."""
+
+    names: tuple[str, ...]
+    of_rows: Ints
+    """For each of the own rows, a place in `names`, or `GAP`."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +185,9 @@ class Dataset:
     history: StreamHistory | None = None
     stated_votes: NDArray[Any] | None = None
     """(rows, providers): the classes that providers named beside their probabilities."""
+    groups: Groups | None = None
+    level: float = USUAL_LEVEL
+    """How often the intervals should hold the truth."""
 
     @classmethod
     def of(cls, answers: AnswerSource, classes: Iterable[str], panel: Panel, **known: Any) -> Self:

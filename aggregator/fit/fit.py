@@ -23,14 +23,18 @@ from aggregator.ensemble.acceptance import (
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
 from aggregator.ensemble.arguments import read_amounts, read_names
 from aggregator.ensemble.crowd import POOLED
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fitting import fit_model, left_out
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.model import Model
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
 from aggregator.fit.audit import make_audit
+from aggregator.fit.checks import Checks, checks_of_stream, checks_of_table
 from aggregator.fit.dataset import Dataset, Labels
 from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
+from aggregator.fit.drawing import Draw, draw_from
 from aggregator.fit.evidence import Evidence, gather
+from aggregator.fit.groups import read_groups
 from aggregator.fit.measures import ProviderTally
 from aggregator.fit.roles import LabelRoles
 from aggregator.fit.scorecard import make_scorecard
@@ -39,16 +43,37 @@ _NEARLY_ALL = 0.8
 
 
 def fit(data: Dataset, settings: LearningSettings) -> "Fit":
-    return Fit(data, settings, gather(data, settings))
+    return _keeping_its_promise(Fit(data, settings, gather(data, settings)))
+
+
+def _keeping_its_promise(fitted: "Fit") -> "Fit":
+    """Reviews of doubtful rows change the model, and that must not undo what `max_error` showed.
+
+    So they teach only if the model that has learnt from them has no fewer rows accepted.
+    """
+    roles, can_learn = fitted.roles, fitted.method.learns and fitted.data.predictions is None
+    if fitted.settings.max_error is None or not can_learn or not roles.is_picked.any():
+        return fitted
+    if len(roles.random) < FEWEST_LABELS:
+        return fitted
+    plain = Fit(fitted.data, fitted.settings, fitted.evidence, only_random=True)
+    return plain if plain.share_accepted > fitted.share_accepted + 1e-9 else fitted
 
 
 class Fit:
     """The outcome of `combine`. Its methods read your arrays again, so don't change those."""
 
-    def __init__(self, data: Dataset, settings: LearningSettings, evidence: Evidence) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        settings: LearningSettings,
+        evidence: Evidence,
+        *,
+        only_random: bool = False,
+    ) -> None:
         self.data, self.settings, self.evidence = data, settings, evidence
         self.method = evidence.method
-        self.roles = LabelRoles(data, evidence)
+        self.roles = LabelRoles(data, evidence, only_random=only_random)
 
     @cached_property
     def weights(self) -> Floats:
@@ -111,16 +136,33 @@ class Fit:
         *,
         prices: ArrayLike | None = None,
         level: float = 0.9,
+        by: ArrayLike | None = None,
     ) -> Audit:
-        """Measure the labels against the random true ones. Names are as for `scorecard`."""
-        return make_audit(self._renamed(providers, classes, prices), level)
+        """Measure the labels against the random true ones. Names are as for `scorecard`.
+
+        `by` gives each item's group, and fills `Audit.groups`.
+        """
+        renamed = self._renamed(providers, classes, prices)
+        groups = None if by is None else read_groups(by, self.data.answers.n_items)
+        renamed.data = replace(renamed.data, level=level, groups=groups)
+        return make_audit(renamed)
+
+    def draw(self, count: int = 100, *, seed: int = 0) -> Draw:
+        """Draw items to label, as the review page does. Their labels both measure and teach.
+
+        If this fit was given a draw, the new one carries it on, and takes its place.
+        """
+        return draw_from(self, count, seed, range(self.data.answers.n_items))
 
     def suggest_labels(self, count: int = 20) -> Ints:
-        """Return the positions of the items that are most worth labelling, best first."""
+        """Return the positions of the items that teach most, best first. They can't measure."""
         count = check_count(count, "count", MOST_CANDIDATES)
         unlabelled = np.flatnonzero((self.data.labels.classes == GAP) & self.roles.has_label)
         rows = self.evidence.answers.some_of(unlabelled, MOST_CANDIDATES, fewest=count)
-        return self.most_worth_labelling(rows, count)
+        candidates = self.evidence.answers.rows(rows)
+        decided = self.method.with_label_on_top(self._predict(rows, candidates)[0])
+        known = self.roles.labelled_answers(self.roles.teachable).answers
+        return rows[most_worth_labelling(candidates, decided, known, count)]
 
     def __repr__(self) -> str:
         return f"Fit({self.data.answers.n_items} items, weights={self.weights.round(3)})"
@@ -136,7 +178,8 @@ class Fit:
 
     def with_labels(self, labels: Labels) -> "Fit":
         """Fit again with other true labels, without reading all the answers again."""
-        return Fit(replace(self.data, labels=labels), self.settings, self.evidence)
+        data = replace(self.data, labels=labels)
+        return _keeping_its_promise(Fit(data, self.settings, self.evidence))
 
     @cached_property
     def rule(self) -> Rule:
@@ -150,13 +193,33 @@ class Fit:
 
     @cached_property
     def own_audit(self) -> Audit:
-        """The audit under the dataset's own names and prices, at the usual level."""
+        """The audit under the dataset's own names, prices, groups and level."""
         return make_audit(self)
 
     @cached_property
     def tally(self) -> ProviderTally:
         """How the providers did on the labels that measure."""
-        return ProviderTally.of(self.data, self.roles.random_or_past)
+        return ProviderTally.of(self.data, self.checks_with_past)
+
+    @cached_property
+    def checks(self) -> Checks:
+        """The items that measure the decisions as they are now."""
+        if self.data.is_whole and len(self.roles.random):
+            return checks_of_table(self)
+        return checks_of_stream(self, self.roles.random)
+
+    @cached_property
+    def checks_with_past(self) -> Checks:
+        """The same, or with too few labels since a drift, those from before it too."""
+        rows = self.roles.random_or_past
+        return self.checks if len(rows) == len(self.roles.random) else checks_of_stream(self, rows)
+
+    @property
+    def share_accepted(self) -> float:
+        """Estimate how many of the providers' decisions `max_error` accepts."""
+        checks, least = self.checks, least_confidence(self._acceptance, None)
+        counts = checks.for_decided_rows.counts
+        return float(counts @ (checks.confidence >= least) / max(counts.sum(), 1))
 
     @cached_property
     def decisions(self) -> Decisions:
@@ -170,21 +233,29 @@ class Fit:
 
     def decide(self, rows: Ints, answers: Answers | None = None) -> Decisions:
         """Decide these rows. A caller that has already read their `answers` may pass them."""
+        data, answers = self.data, answers or self.evidence.answers.rows(rows)
+        probabilities, is_averaged = self._predict(rows, answers)
+        threshold = self.thresholds(rows, answers)
+        kept = data.labels.kept[rows]
+        is_kept = kept != GAP
+        probabilities[is_kept] = kept[is_kept, None] == np.arange(len(data.classes))
+        threshold[is_kept] = 0
+        has_no_label = ~(self.roles.has_label[rows] | is_kept)
+        return self.rule.conclude(probabilities, threshold, is_averaged, has_no_label)
+
+    def thresholds(self, rows: Ints, answers: Answers | None = None) -> Floats:
+        """Return the confidence below which each row needs review, unless it has a true label."""
         data, rule = self.data, replace(self.rule, model=self.model)
         answers = answers or self.evidence.answers.rows(rows)
-        probabilities, is_averaged = self._predict(rows, answers)
         # A stream's labels may have other gaps than the items that they judge.
         are_new = data.history is not None
         threshold = rule.thresholds(answers, self.lacks_weight(rows, answers), are_new=are_new)
         if data.local is not None:
             threshold[data.local.is_local[rows]] = self.local_threshold
             threshold[data.local.is_unsure[rows]] = ALWAYS_REVIEW
-        kept = data.labels.kept[rows]
-        is_kept = kept != GAP
-        probabilities[is_kept] = kept[is_kept, None] == np.arange(len(data.classes))
-        threshold[is_kept] = 0
-        has_no_label = ~(self.roles.has_label[rows] | is_kept)
-        return rule.conclude(probabilities, threshold, is_averaged, has_no_label)
+        if self.settings.max_error is not None and data.is_whole:
+            threshold[~self.roles.is_measured[rows] & data.is_own[rows]] = ALWAYS_REVIEW
+        return threshold
 
     def predict(self, rows: Ints) -> Floats:
         """Return each row's probabilities as they would be if it had no true label."""
@@ -220,15 +291,6 @@ class Fit:
             is_lacking &= ~data.local.is_local[rows]
         is_lacking &= self.roles.has_label[rows] & (data.labels.kept[rows] == GAP)
         return is_lacking
-
-    def most_worth_labelling(self, rows: Ints, count: int) -> Ints:
-        """Pick among these rows, which the providers must have answered."""
-        candidates, known = (
-            self.evidence.answers.rows(rows),
-            self.roles.taught_data.labelled.answers,
-        )
-        decided = self.method.with_label_on_top(self._predict(rows, candidates)[0])
-        return rows[most_worth_labelling(candidates, decided, known, count)]
 
     @property
     def local_threshold(self) -> float:
@@ -273,7 +335,7 @@ class Fit:
         if (limit := self.settings.max_error) is None:
             return None
         rows = self.roles.random[~self.data.is_local[self.roles.random]]
-        found = self._accept(rows, limit)
+        found = self._accept(~self.data.is_local, limit)
         if found.problem and self.roles.has_drifted:
             return found.after_drift()
         answers = self.evidence.answers
@@ -286,13 +348,16 @@ class Fit:
         """The local model has a threshold of its own, since its confidence is of another kind."""
         if (limit := self.settings.max_error) is None or self.data.local is None:
             return None
-        found = self._accept(self.roles.random[self.data.is_local[self.roles.random]], limit)
+        found = self._accept(self.data.is_local, limit)
         problem = found.problem and f"among the local model's answers, {found.problem}"
         return replace(found, problem=problem)
 
-    def _accept(self, rows: Ints, max_error: float) -> Acceptance:
-        labels, confidence = self.labels_without_truth(rows)
-        return find_acceptance(confidence, labels != self.data.labels.classes[rows], max_error)
+    def _accept(self, is_wanted: Bools, max_error: float) -> Acceptance:
+        data, checks = self.data, self.checks
+        is_open = data.is_own & self.roles.has_label & (data.labels.holders == GAP)
+        n_left = is_open.sum() if data.is_whole else np.inf
+        own = checks.of(is_wanted[checks.rows] | (checks.rows == GAP))
+        return find_acceptance(own.decisions, max_error, len(self.roles.random), float(n_left))
 
     def _renamed(
         self,

@@ -75,6 +75,17 @@ def overall_audit(
         level=every[0].level,
         labels=min(audit.labels for audit in measured or every),
         skipped=max(audit.skipped for audit in every),
+        unmeasured=max(audit.unmeasured for audit in every),
+        is_all_reviewed=all(audit.is_all_reviewed for audit in every),
+        over_limit={
+            f"{question}: {name}": error
+            for question, audit in audits.items()
+            for name, error in audit.over_limit.items()
+        },
+        groups={
+            group: overall_audit(task, {name: x.groups[group] for name, x in audits.items()}, {})
+            for group in every[0].groups
+        },
         cannot_tell=first_problem(
             task, {name: audit.cannot_tell for name, audit in audits.items()}
         ),
@@ -94,7 +105,7 @@ def overall_audit(
         precision={name: own.precision[YES] for name, own in holding.items()},
         recall={name: own.recall[YES] for name, own in holding.items()},
         cheapest=_cheapest([audit.cheapest for audit in every], prices),
-        labels_to_halve=max(audit.labels_to_halve or 0 for audit in every),
+        labels_to_halve=max(audit.labels_to_halve or 0 for audit in every) or None,
     )
 
 

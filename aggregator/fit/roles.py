@@ -5,23 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.fitting import labels_are_not_random
 from aggregator.ensemble.labels import FEWEST_TO_LEARN, LabelledAnswers, most_to_fit
 from aggregator.fit.dataset import Dataset
 from aggregator.fit.evidence import Evidence
 
-FEWEST_LABELS = 20
-"""It takes this many random labels to measure anything."""
-_MOST_CELLS, _ALWAYS_ROOM_FOR = 1 << 23, 1000
-
 
 class LabelRoles:
-    """Its lists of rows are in order."""
+    """Its lists of rows are in order. With `only_random`, no other label teaches."""
 
-    def __init__(self, data: Dataset, evidence: Evidence) -> None:
-        self._data, self._evidence = data, evidence
+    def __init__(self, data: Dataset, evidence: Evidence, *, only_random: bool = False) -> None:
+        self._data, self._evidence, self._only_random = data, evidence, only_random
         self.has_drifted = data.history is not None and data.history.drifted_at >= 0
 
     @cached_property
@@ -36,13 +33,23 @@ class LabelRoles:
         return has_enough | (data.local.is_local & ~is_vetoed) | data.local.is_unsure
 
     @cached_property
-    def taught(self) -> Ints:
-        """The rows whose labels the method learns from. There is room for only so many."""
+    def teachable(self) -> Ints:
+        """The rows whose labels the method may learn from. There is room for only so many."""
         data, labels = self._data, self._data.labels
         teaches = (labels.classes != GAP) & labels.teaches
         return self.as_many_as_fit(
             np.flatnonzero(teaches & self._evidence.is_answered & ~data.is_local)
         )
+
+    @cached_property
+    def is_picked(self) -> Bools:
+        """Mark those of `teachable` that a person picked from among the rows of a draw."""
+        labels, rows = self._data.labels, self.teachable
+        return ~labels.is_random[rows] & labels.is_covered[rows] & self._data.is_own[rows]
+
+    @cached_property
+    def taught(self) -> Ints:
+        return self.teachable[~self.is_picked] if self._only_random else self.teachable
 
     @cached_property
     def taught_data(self) -> FitData:
@@ -54,9 +61,29 @@ class LabelRoles:
     def look_like_corrections(self) -> bool:
         """Say whether the taught labels, though given as random, are plainly only mistakes."""
         method, data = self._evidence.method, self.taught_data
-        if data.labelled.is_random.sum() < FEWEST_TO_LEARN:
+        if data.labelled.is_random.sum() < FEWEST_TO_LEARN or data.labelled.are_drawn:
             return False
         return labels_are_not_random(method, method.fit(data), data)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Those of the labels, for the rows that can measure."""
+        data, labels = self._data, self._data.labels
+        # An earlier file's labels only teach, since that file may be easier than this one.
+        can_measure = data.is_own & self.has_label
+        is_labelled = (labels.classes[labels.holders] != GAP) & (labels.holders != GAP)
+        if data.is_whole and (is_labelled | (labels.kept != GAP))[can_measure].all():
+            return can_measure.astype(float)
+        if self.look_like_corrections:
+            can_measure &= ~labels.teaches | data.is_local
+        return np.where(can_measure, labels.weights, 0)
+
+    @cached_property
+    def is_measured(self) -> Bools:
+        """Mark the rows that the figures describe."""
+        data, labels = self._data, self._data.labels
+        is_spoken_for: Bools = labels.is_covered | (labels.holders != GAP)
+        return data.is_own & self.has_label & is_spoken_for
 
     @cached_property
     def random(self) -> Ints:
@@ -68,6 +95,14 @@ class LabelRoles:
         """The same, or with too few labels since a drift, those from before it too."""
         return self.random if len(self.random) >= FEWEST_LABELS else self._ever_random
 
+    @cached_property
+    def n_skipped(self) -> int:
+        """How many items were drawn and have no label."""
+        labels = self._data.labels
+        is_open = (labels.classes == GAP) & (labels.kept == GAP) & (self.weights > 0)
+        is_holder = labels.holders == np.arange(len(is_open))
+        return labels.n_skipped + int(np.sum(is_open & is_holder))
+
     def since_drift(self, rows: Ints) -> Ints:
         if (history := self._data.history) is None:
             return rows
@@ -78,8 +113,9 @@ class LabelRoles:
         return LabelledAnswers(
             self._evidence.answers.rows(rows),
             truth=labels.classes[rows],
-            is_random=labels.is_random[rows],
+            weights=labels.weights[rows],
             served=labels.served[rows],
+            are_drawn=labels.are_drawn,
         )
 
     def as_many_as_fit(self, rows: Ints) -> Ints:
@@ -88,10 +124,4 @@ class LabelRoles:
 
     @cached_property
     def _ever_random(self) -> Ints:
-        data, labels = self._data, self._data.labels
-        # An earlier file's labels only teach, since that file may be easier than this one.
-        is_random = (labels.classes != GAP) & labels.is_random & data.is_own & self.has_label
-        if self.look_like_corrections:
-            is_random &= ~labels.teaches | data.is_local
-        most = max(_MOST_CELLS // sum(self._evidence.panel.covers.shape), _ALWAYS_ROOM_FOR)
-        return self._evidence.answers.some_of(np.flatnonzero(is_random), most, fewest=most)
+        return np.flatnonzero((self._data.labels.classes != GAP) & (self.weights > 0))

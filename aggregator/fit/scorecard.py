@@ -7,9 +7,9 @@ import numpy as np
 from aggregator._results import ProviderScore, Scorecard
 from aggregator.ensemble.answers import GAP, Floats
 from aggregator.ensemble.class_scores import class_scores
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.agreement import FEWEST_ANSWERS, among_providers, among_workers, ratio
 from aggregator.fit.intervals import quantile
-from aggregator.fit.roles import FEWEST_LABELS
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -22,7 +22,7 @@ def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
     agreement = among_workers(fit) if data.is_crowd else among_providers(fit)
     tally = fit.tally
     intervals = [
-        (each.low, each.high) if each else None for each in tally.accuracies(quantile(0.9))
+        (each.low, each.high) if each else None for each in tally.accuracies(quantile(data.level))
     ]
     low, high = np.reshape([each or (0, 1) for each in intervals], (-1, 2)).T
 

@@ -25,7 +25,9 @@ from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.ensemble.crowd import is_too_large, needs_pooling
 from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.labels import LabelSet
-from aggregator.fit.dataset import Dataset, Labels, Panel
+from aggregator.fit.dataset import Dataset, Panel
+from aggregator.fit.details import DetailReader
+from aggregator.fit.drawing import Draw, draw_from, labels_of
 from aggregator.fit.fit import Fit, fit
 from aggregator.frames.decisions import decide_by_state, result_columns
 from aggregator.frames.native import Frame
@@ -44,8 +46,8 @@ _log = logging.getLogger("aggregator")
 class TableFit:
     """The outcome of `combine_table`."""
 
-    def __init__(self, frame: Any, table: TableAnswers, fitted: Fit) -> None:
-        self._table, self._fit = table, fitted
+    def __init__(self, frame: Any, source: Frame, table: TableAnswers, fitted: Fit) -> None:
+        self._source, self._table, self._fit = source, table, fitted
         self.frame: Any = frame
         """A frame of the kind that you gave, with each item's label and probabilities."""
         self.classes: tuple[Any, ...] = table.values
@@ -63,11 +65,29 @@ class TableFit:
         card = self._fit.scorecard()
         return replace(card, warnings=[*self._table.notes, *card.warnings])
 
-    def audit(self, *, prices: Mapping[Any, float] | None = None, level: float = 0.9) -> Audit:
-        """Measure the labels against the random true ones. `prices` is by provider."""
-        return self._fit.audit(
-            prices=_by_provider(prices, "prices", self._table, np.nan), level=level
-        )
+    def audit(
+        self, *, prices: Mapping[Any, float] | None = None, level: float = 0.9, by: Any = None
+    ) -> Audit:
+        """Measure the labels against the random true ones. `prices` is by provider.
+
+        `by` gives each item's group, as a column's name or by item, and fills `Audit.groups`.
+        """
+        source, table, groups = self._source, self._table, None
+        if isinstance(by, str):
+            groups = truth.values_in_column(table, source.columns, by)
+        elif by is not None:
+            cells, items = source.by_item(by, table, "by")
+            given = dict(zip(items.tolist(), cells, strict=True))
+            groups = [given.get(item) for item in range(table.answers.n_items)]
+        by_provider = _by_provider(prices, "prices", table, np.nan)
+        return self._fit.audit(prices=by_provider, level=level, by=groups)
+
+    def draw(self, count: int = 100, *, seed: int = 0) -> Draw:
+        """Draw items to label, as the review page does. Their labels both measure and teach.
+
+        If this fit was given a draw, the new one carries it on, and takes its place.
+        """
+        return draw_from(self._fit, count, seed, self._source.ids(self._table))
 
     def predict(
         self,
@@ -101,7 +121,7 @@ class TableFit:
     @cached_property
     def _state(self) -> ModelState:
         # An item's id may be its text, so no ticket is made from it.
-        tickets = [secrets.token_hex(8) for _ in self._fit.roles.taught]
+        tickets = [secrets.token_hex(8) for _ in self._fit.roles.teachable]
         return state_of(self._fit, taught_labels(self._fit, tickets, time.time()), LabelSet())
 
     def __repr__(self) -> str:
@@ -120,7 +140,7 @@ def combine_table(
     classes: Iterable[Any] | None = None,
     method: str = "sml",
     labels: Any = None,
-    chosen_at_random: Any = True,
+    chosen_at_random: Any = False,
     families: Mapping[Any, str | None] | None = None,
     class_shares: Mapping[Any, float] | Sequence[float] | None = None,
     review_below: float | None = None,
@@ -128,6 +148,7 @@ def combine_table(
     ordinal: bool = False,
     pool: bool | None = None,
     features: Any = None,
+    details: bool = False,
 ) -> TableFit:
     """Learn whom to trust from a pandas, Polars or Arrow frame, then decide every item.
 
@@ -139,13 +160,16 @@ def combine_table(
         classes: The classes. By default they come from the data.
         labels: True labels for any of the items, as a column's name, a list, or a mapping or pandas
             series by item.
-        chosen_at_random: Whether the labelled items were picked at random. Give one value, or give
-            it by item as for `labels`.
+        chosen_at_random: The `Draw` that the labelled items came from. Or True if you picked them
+            at random from all the items yourself, as one value or by item as for `labels`. Other
+            labels teach, but measure nothing.
         families: Each provider's family, as `{provider: family}`.
         class_shares: How common you expect each class to be, as `{class: share}`.
         pool: Whether to pool the answers of a large crowd. By default, the table's size decides.
         features: The names of the columns that hold the items, or an array with a row for each
             item.
+        details: Add columns for each provider's answer, for how each item was drawn, and for each
+            class's corrected value.
     """
     learning = LearningSettings(
         method=method, review_below=review_below, max_error=max_error, ordinal=ordinal
@@ -164,7 +188,7 @@ def combine_table(
     if ordinal:
         check_order(table)
     learning = learning.model_copy(update={"class_shares": _shares(class_shares, table)})
-    known, is_random = _truth(labels, source, table), _marks(chosen_at_random, source, table)
+    known, chosen = _truth(labels, source, table), _marks(chosen_at_random, source, table)
     _warn(table)
     answers = table.answers
     if named:
@@ -176,13 +200,28 @@ def combine_table(
         answers,
         table.classes,
         Panel.of(table.providers, answers.n_classes, families=by_provider),
-        labels=Labels.of(known, is_random=is_random),
+        labels=labels_of(known, chosen, source.ids(table)),
         is_crowd=_is_crowd(table, pool),
         features=None if features is None else read_features(features, answers.n_items),
     )
     fitted = fit(data, learning)
     others = result_columns(fitted.decisions, table.classes, learning)
-    return TableFit(source.output(table, table.values, fitted.labels, others), table, fitted)
+    more = _detail_columns(fitted) if details else {}
+    output = source.output(table, table.values, fitted.labels, others | more)
+    return TableFit(output, source, table, fitted)
+
+
+def _detail_columns(fitted: Fit) -> dict[str, Any]:
+    reader = DetailReader(fitted)
+    details = reader.read(np.arange(fitted.data.answers.n_items))
+    answers = zip(reader.providers, details.votes.T, strict=True)
+    corrected = zip(fitted.data.classes, details.corrected.T, strict=True)
+    return {
+        **{f"answer_{name}": votes for name, votes in answers},
+        "draw": details.draws,
+        "draw_weight": details.weights,
+        **{f"corrected_{name}": values for name, values in corrected},
+    }
 
 
 def _is_crowd(table: TableAnswers, pool: bool | None) -> bool:
@@ -257,7 +296,9 @@ def _truth(labels: Any, source: Frame, table: TableAnswers) -> Ints:
     return truth.truth_of(table, *source.by_item(labels, table, "labels"))
 
 
-def _marks(marks: Any, source: Frame, table: TableAnswers) -> Bools:
+def _marks(marks: Any, source: Frame, table: TableAnswers) -> Bools | Draw:
+    if isinstance(marks, Draw):
+        return marks
     if isinstance(marks, bool | np.bool_):
         return np.full(table.answers.n_items, marks)
     if isinstance(marks, str):

@@ -8,7 +8,7 @@ import numpy as np
 from narwhals.exceptions import DuplicateError
 
 from aggregator._errors import InputError
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.answers import GAP, Ints
 from aggregator.tables.answers.columns import ArgumentNames, Columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.truth import find_items
@@ -46,11 +46,18 @@ class Frame:
         ]
         return orders[0] if orders and all(order == orders[0] for order in orders) else None
 
+    def ids(self, table: TableAnswers) -> Sequence[Any]:
+        """Return what the caller knows each item by."""
+        if table.items is not None:
+            return table.items.values
+        index = nw.maybe_get_index(self._frame)
+        return range(len(self._frame)) if index is None else list(index)
+
     def by_item(self, given: Any, table: TableAnswers, what: str) -> tuple[list[Any], Ints]:
         """Return the cells of a mapping, a series or a list, and the item that each is about."""
         series, n_items = (
             nw.from_native(given, allow_series=True, pass_through=True),
-            len(self._ids(table)),
+            len(self.ids(table)),
         )
         keys: Any = None
         if isinstance(given, Mapping):
@@ -71,7 +78,7 @@ class Frame:
                 f"{what} has an entry for each row, and not for each item; "
                 "put it in the frame, and give the column's name"
             )
-        if keys is not None and list(keys) != (ids := self._ids(table)):
+        if keys is not None and list(keys) != (ids := list(self.ids(table))):
             return cells, find_items(list(keys), ids, what)
         if len(cells) != n_items:
             raise InputError(
@@ -84,19 +91,25 @@ class Frame:
         table: TableAnswers,
         values: Sequence[Any],
         labels: Ints,
-        others: Mapping[str, Floats | Bools],
+        others: Mapping[str, Any],
     ) -> Any:
-        """Return a frame of this kind, with a row for each item."""
+        """Return a frame of this kind, with a row for each item. Integers stand for classes."""
         backend = self._frame.implementation
+        classes = {name: x for name, x in others.items() if np.asarray(x[:1]).dtype.kind == "i"}
         try:
-            result = nw.from_dict(dict(others), backend=backend)
+            result = nw.from_dict(
+                {n: x for n, x in others.items() if n not in classes}, backend=backend
+            )
         except UnicodeEncodeError:  # Each class names a column, and Arrow holds only valid text.
             raise InputError(
                 "a label holds half of a character, such as a cut emoji; correct or empty its cells"
             ) from None
         if not backend.is_pandas_like():  # Outside pandas, NaN is a number and not a gap.
             result = result.with_columns(nw.selectors.numeric().fill_nan(None))
-        result = result.with_columns(self._labels(table, values, labels)).select("label", *others)
+        named = {"label": labels} | classes
+        result = result.with_columns(
+            *(self._labels(table, values, each).alias(name) for name, each in named.items())
+        ).select("label", *others)
         if table.long and table.items:
             name = unused(table.long[0], {fold(each) for each in result.columns})
             ids = self._series(self.columns.position_of(table.long[0]))[table.items.first_rows]
@@ -132,12 +145,6 @@ class Frame:
                 if set(values) <= set(series.cat.get_categories().to_list()):
                     return native.dtype
         return None
-
-    def _ids(self, table: TableAnswers) -> list[Any]:
-        if table.items is not None:
-            return table.items.values
-        index = nw.maybe_get_index(self._frame)
-        return list(range(len(self._frame)) if index is None else index)
 
     def _named(self, names: Sequence[str]) -> list[Any]:
         wanted = set(map(fold, names))

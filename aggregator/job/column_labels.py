@@ -18,10 +18,12 @@ def store_column_labels(
     notice: Callable[[str], None],
     *,
     is_random: bool,
+    has_item: Bools,
 ) -> None:
     """Each mapping is by question. `in_output` has people's labels in an earlier output."""
     for question, classes in truths.items():
-        _write(journal, TRUTH_COLUMN, question, classes, is_random=True)
+        is_complete = bool((classes != GAP)[has_item].all())
+        _write(journal, TRUTH_COLUMN, question, classes, is_random=is_random or is_complete)
     emptied: set[int] = set()
     is_outranked, is_taken = np.zeros((2, len(journal.ids)), bool)
     for question in labels.keys() | in_output.keys():

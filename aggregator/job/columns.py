@@ -12,6 +12,7 @@ from aggregator.config.task import YES, Task
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.grades import grades_of
 from aggregator.fit.fit import Fit
+from aggregator.job.details import DetailColumns
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
 
@@ -32,7 +33,12 @@ class _Cells(NamedTuple):
 
 
 def added_columns(
-    task: Task, *, has_reviews: bool = True, has_local: bool = False, has_unsure: bool = False
+    task: Task,
+    *,
+    has_reviews: bool = True,
+    has_local: bool = False,
+    has_unsure: bool = False,
+    details: Mapping[str, type] | None = None,
 ) -> dict[str, type]:
     """With named questions, each has its own columns, and the last few are for them all."""
     pairs: list[tuple[str, type]] = []
@@ -50,6 +56,7 @@ def added_columns(
         classes = task.by_name if task.is_multi_label else question.classes
         own |= {f"p_{name}": float for name in classes}
         pairs += [(start + name, kind) for name, kind in own.items()]
+    pairs += (details or {}).items()
     if len(dict(pairs)) < len(pairs):
         raise ConfigError("two questions would write a column of the same name; rename one")
     return dict(pairs) | ({"local": bool} if has_local else {}) | {"error": str, "failures": str}
@@ -66,6 +73,7 @@ class OutputColumns:
         scanned: Scan,
         *,
         has_local: bool = False,
+        has_details: bool = False,
     ) -> None:
         self._task, self._rows, self._fits, self._scanned = task, rows, fits, scanned
         n_rows, first = len(scanned.problems), next(iter(fits.values())).data
@@ -78,8 +86,10 @@ class OutputColumns:
             fit.lacks_weight(each).any() for fit in fits.values() for each in self._chunks
         )
         self._has_local = has_local or first.local is not None
+        self._details = DetailColumns(task, fits) if has_details else None
         self.columns = added_columns(
             task,
+            details=self._details.columns if self._details else None,
             has_reviews=bool(self.is_reviewed.any()),
             has_local=self._has_local,
             has_unsure=bool(first.local and first.local.is_unsure.any()) or any(is_lacking),
@@ -96,7 +106,9 @@ class OutputColumns:
         wanted = [[start + name in self.columns for name in optional] for start in starts]
         for rows in self._chunks:
             by_question = zip(*(self._cells(name, rows, why_unasked) for name in fits), strict=True)
-            for is_local, parts in zip(self.is_local[rows].tolist(), by_question, strict=True):
+            details = self._details.rows(rows) if self._details else [()] * len(rows)
+            by_row = zip(self.is_local[rows].tolist(), by_question, details, strict=True)
+            for is_local, parts, more in by_row:
                 whole = parts[0] if task.is_single else self._summed_up(parts)
                 self.n_to_review += whole.needs_review
                 self.n_unlabelled += whole.error is not None
@@ -104,6 +116,7 @@ class OutputColumns:
                 for each, kept in zip([whole] if task.is_multi_label else parts, wanted):  # noqa: B905
                     marks = compress([each.score, each.needs_review, each.is_reviewed], kept)
                     cells += [each.label, each.confidence, *marks, *each.shares]
+                cells += more
                 if self._has_local:
                     cells.append(is_local)
                 yield [*cells, whole.error, "; ".join(whole.failures) or None]

@@ -8,12 +8,13 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from aggregator.config.task import Task
+from aggregator.fit.dataset import USUAL_LEVEL
 from aggregator.storage.answer_store import AnswerStore, read_property
 from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"
 _PATHS = ("source", "output", "config", "key_file")
-_DECIDING = ("overrides", "from_review", "task", "providers", "required", "learn_from")
+_DECIDING = ("overrides", "from_review", "task", "providers", "required", "learn_from", "figures")
 
 
 class AnswerOptions(BaseModel):
@@ -47,6 +48,15 @@ class Combined(BaseModel):
     is_pooled: bool
 
 
+class FigureOptions(BaseModel):
+    """What the user asked to be told about the labels."""
+
+    by: str | None = None
+    """The column that puts the rows into groups."""
+    level: float = USUAL_LEVEL
+    details: bool = False
+
+
 class JobDescription(BaseModel):
     """Its field names are stored. So are its paths, relative to the journal, which may be moved."""
 
@@ -71,6 +81,7 @@ class JobDescription(BaseModel):
     from_review: dict[str, Any] = {}
     """The settings that `aggregator review` was given. They hold until a run's flag replaces them.
     """
+    figures: FigureOptions = FigureOptions()
     keeps_answers: bool = False
     """The files to learn from count whole, whatever settings their answers were given under."""
 

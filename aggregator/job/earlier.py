@@ -27,7 +27,7 @@ from aggregator.storage.reader import read_task, read_versions, read_with_finger
 
 # A service keeps only this much of a fingerprint.
 SHORT_FINGERPRINT = np.dtype("S8")
-_BY_ROW = ("answers", "truth", "is_random", "is_selective", "fingerprints")
+_BY_ROW = ("answers", "truth", "weights", "is_selective", "fingerprints")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,8 @@ class EarlierRows:
     answers: Floats
     """(earlier rows, our providers, our classes), with NaN for a gap."""
     truth: Ints
-    is_random: Bools
+    weights: Floats
+    """Those that the labels had in their own file, with a mean of 1."""
     is_selective: Bools
     fingerprints: NDArray[np.bytes_]
     places: Ints
@@ -93,7 +94,7 @@ class EarlierRows:
         return cls(
             answers=np.zeros((0, n_providers, n_classes)),
             truth=np.zeros(0, np.int64),
-            is_random=np.zeros(0, bool),
+            weights=np.zeros(0),
             is_selective=np.zeros(0, bool),
             fingerprints=np.zeros(0, SHORT_FINGERPRINT),
             places=np.full(n_rows, -1),
@@ -197,12 +198,14 @@ class EarlierAnswers:
         start = hashlib.sha256(recording.votes.tobytes()).digest()
         made_up = [hashlib.sha256(start + row.tobytes()).digest() for row in rows]
         known = np.where(fingerprints[rows] == b"", made_up, fingerprints[rows])
+        weights = data.labels.weights[rows] * is_labelled[rows]
+        weights /= weights.sum() / np.count_nonzero(weights) if weights.any() else 1
         return replace(
             none,
             answers=answers,
             truth=truth[rows],
             # Without the rows that a local model kept, the others are no fair sample.
-            is_random=data.labels.is_random[rows] & (data.local is None),
+            weights=weights if data.local is None else np.zeros(len(rows)),
             is_selective=data.is_selective[rows],
             fingerprints=known.astype(SHORT_FINGERPRINT),
         )

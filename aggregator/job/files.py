@@ -7,7 +7,7 @@ import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from typing import Any
 from aggregator._errors import ConfigError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
+from aggregator.fit.audit import check_level
 from aggregator.fit.fit import Fit
 from aggregator.job.column_labels import store_column_labels
 from aggregator.job.columns import OutputColumns
-from aggregator.job.description import JobDescription
+from aggregator.job.description import FigureOptions, JobDescription
 from aggregator.job.features import FeatureSource
 from aggregator.job.fetch import Watcher
 from aggregator.job.journal import Journal, journal_beside, journals_in
@@ -49,11 +50,15 @@ class FileJob(ABC):
     learn_from: Sequence[Path] = ()
     save_state: Path | None = None
     overwrite: bool = False
+    figures: FigureOptions = field(default_factory=FigureOptions)
 
     def _check_files(self) -> None:
         output_format(self.output, self.writing)
-        if self.chosen_at_random and not self.labels_columns:
-            raise ConfigError("--chosen-at-random describes --labels-column; name that column too")
+        check_level(self.figures.level)
+        if self.chosen_at_random and not (self.labels_columns or self.truth_columns):
+            raise ConfigError(
+                "--chosen-at-random describes --labels-column or --truth-column; name one too"
+            )
         self._refuse_a_renamed_output()
         self._output_target.check()
         if (state := self._state_target) is not None:
@@ -208,6 +213,7 @@ class FileJob(ABC):
             from_review=self._from_review,
             learn_from=self._earlier_paths(),
             task=task,
+            figures=self.figures,
             **details,
         )
         if (last := JobDescription.read(self.journal)) and self.output.exists():
@@ -220,7 +226,13 @@ class FileJob(ABC):
             for columns in self._label_columns(task)
         )
         store_column_labels(
-            journal, truths, labels, in_output, self.watcher.notice, is_random=self.chosen_at_random
+            journal,
+            truths,
+            labels,
+            in_output,
+            self.watcher.notice,
+            is_random=self.chosen_at_random,
+            has_item=scanned.has_item,
         )
         return job
 
@@ -244,7 +256,9 @@ class FileJob(ABC):
         """Write the output and any state, and sum the job up."""
         store, task = journal.store, job.task
         self._say_what_features_did(task, fits)
-        columns = OutputColumns(task, rows, fits, scanned, has_local=has_local)
+        columns = OutputColumns(
+            task, rows, fits, scanned, has_local=has_local, has_details=self.figures.details
+        )
         renamed = write_output(
             self._output_target, store, self.writing, table, columns, why_unasked
         )

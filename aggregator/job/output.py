@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from aggregator.config.task import Task
+from aggregator.ensemble.draws import FEWEST_LABELS
+from aggregator.fit.audit import why_labels_cannot_measure
 from aggregator.fit.fit import Fit
 from aggregator.fit.overview import audit_of, first_problem, overall_weights, weights_by_name
-from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.job.columns import OutputColumns
 from aggregator.job.fed_back import own_columns
 from aggregator.job.history import Gaps
@@ -40,6 +41,8 @@ class JobSummary:
         self.cannot_accept = first_problem(task, problems) if columns.n_to_review else None
         can_measure = any(len(fit.roles.random) >= FEWEST_LABELS for fit in fits.values())
         self.audit = audit_of(task, fits) if can_measure else None
+        problems = {name: why_labels_cannot_measure(fit) for name, fit in fits.items()}
+        self.cannot_measure = None if can_measure else first_problem(task, problems)
         # Only a job that asks providers fills these in.
         self.gaps = Gaps()
         self.progress: Progress | None = None

@@ -12,10 +12,20 @@ from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.repeats import find_among, first_of_each
 from aggregator.ensemble.table import CELLS_PER_CHUNK, AnswerSource, LazyAnswers
-from aggregator.fit.dataset import Dataset, Labels, LocalAnswers, MissingAnswers, Panel, Predictions
+from aggregator.fit.dataset import (
+    USUAL_LEVEL,
+    Dataset,
+    Groups,
+    Labels,
+    LocalAnswers,
+    MissingAnswers,
+    Panel,
+    Predictions,
+)
 from aggregator.fit.fit import Fit, fit
 from aggregator.job.earlier import EarlierRows
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.draws import read_sample
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.reader import find_repeated
 
@@ -40,6 +50,8 @@ class Rows:
     """The same answers as the store's, if the caller has them in memory."""
     features: NDArray[Any] | None = None
     predictions: Predictions | None = None
+    groups: Groups | None = None
+    level: float = USUAL_LEVEL
 
     @classmethod
     def by_question(
@@ -79,7 +91,9 @@ class Rows:
         by_row = ("ids", "fingerprints", "has_item", "is_selective", "is_repeat")
         parts = {name: getattr(self, name)[rows] for name in by_row}
         earlier = self.earlier.for_rows(rows)
-        return replace(self, **parts, earlier=earlier, features=features, is_whole=False)
+        return replace(
+            self, **parts, earlier=earlier, features=features, groups=None, is_whole=False
+        )
 
     def fit(self) -> Fit:
         return fit(self.dataset(), self.question.learning)
@@ -106,13 +120,15 @@ class Rows:
             is_own=self._padded(np.ones(len(self), bool), False),
             is_selective=np.append(self.is_selective, earlier.is_selective),
             is_repeat=np.append(self.is_repeat, is_here),
-            is_whole=self.is_whole,
+            is_whole=self.is_whole and self.stored.store.is_journal,
             is_crowd=self.is_crowd,
             min_answers=self.question.min_answers,
             gaps=self._gaps(),
             local=self._local(),
             features=None if self.features is None else read_features(self.features, len(self)),
             predictions=self.predictions,
+            groups=self.groups,
+            level=self.level,
         )
 
     def labels(self) -> Labels:
@@ -130,14 +146,34 @@ class Rows:
         # A label that taught, even from an earlier file, leaves its item nothing to measure.
         classes[~own.teaches & (kept != GAP)] = GAP
         is_replaced = np.isin(np.arange(len(earlier.truth)), earlier.places[own.teaches])
+        truth = np.append(classes, np.where(is_replaced, GAP, earlier.truth))
+        store = self.stored.store
+        sample = read_sample(store, self.ids, self.fingerprints, own, earlier.inherited != GAP)
+        is_skipped = own.is_skipped & (own.is_random | (own.draw_weights > 0))
+        holders = self._holders(truth, kept, sample.weights > 0)
         return Labels.of(
-            np.append(classes, np.where(is_replaced, GAP, earlier.truth)),
-            is_random=np.append(own.is_random, earlier.is_random),
+            truth,
+            holders=self._padded(holders, GAP),
+            weights=np.append(sample.weights, earlier.weights),
+            is_covered=self._padded(sample.is_covered, False),
+            n_offered=own.n_offered,
+            draws=sample.draws,
             teaches=self._padded(own.teaches, True),
             kept=self._padded(kept, GAP),
             served=self._padded(self.stored.served(self.ids), GAP),
-            n_skipped=int(np.sum(own.is_skipped & own.is_random)),
+            n_skipped=0 if store.is_journal else int(is_skipped.sum()),
         )
+
+    def _holders(self, truth: Ints, kept: Ints, is_drawn: Bools) -> Ints:
+        """Find each row's label in a row of its item, or else in an earlier file's row."""
+        rows, places = np.arange(len(self)), self.earlier.places
+        holders = self.spread(rows, truth[rows] != GAP)
+        is_inherited = (places >= 0) & (np.append(truth[len(self) :], GAP)[places] != GAP)
+        holders = np.where((holders == GAP) & is_inherited, len(self) + places, holders)
+        is_open = (holders == GAP) & (is_drawn | (kept != GAP))
+        firsts = np.flatnonzero(is_open)
+        holders[firsts] = firsts[find_among(self.fingerprints[firsts], self.fingerprints[firsts])]
+        return holders
 
     def spread(self, values: Ints, is_given: Bools) -> Ints:
         """Give a row's value to the other rows that hold the same item. The rest get `GAP`."""

@@ -13,6 +13,8 @@ from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
 from aggregator.config.settings import Settings, load_settings
 from aggregator.config.versions import version_of
+from aggregator.fit.dataset import Groups
+from aggregator.fit.groups import groups_of
 from aggregator.job.columns import added_columns
 from aggregator.job.cost import CostEstimate, estimate
 from aggregator.job.description import JobDescription
@@ -50,6 +52,8 @@ from aggregator.local.file import ModelFile
 from aggregator.local.policy import LocalPolicy
 from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table, open_table
+from aggregator.tables.delimited import unescaped
+from aggregator.tables.values import as_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +76,7 @@ class Job(FileJob):
         self._check()
         self._read_earlier()  # A file that a run would refuse is refused now.
         with self._open_table() as table:
+            self._groups(table)
             return self._estimate(table)
 
     def run(self, *, makes_calls: bool) -> JobSummary:
@@ -97,6 +102,7 @@ class Job(FileJob):
         ):
             if not self.ask_again and self._outdated(journal):
                 self._refuse_outdated_answers(table)
+            groups = self._groups(table)
             scanned = self._adopt(table, journal, asks=makes_calls)
             has_same_items = not has_other_item_columns(Path(self.source), self.reading)
             job = self._store_job(
@@ -121,7 +127,7 @@ class Job(FileJob):
                     features = on_disk(encoder.every_row(), self.output.parent)
                 local = self._local_rounds(journal, encoder, parts[1], read_rows, makes_calls)
             gaps = self._ask(fetcher, table, scanned, journal, local)
-            rows = read_rows(features=features)
+            rows = read_rows(features=features, groups=groups, level=self.figures.level)
             fits = {name: each.fit() for name, each in rows.items()}
             progress = fetcher.progress if fetcher else None
             summary = self._finish(
@@ -190,6 +196,15 @@ class Job(FileJob):
             has_item=scanned.has_item,
             required=self._required,
         )
+
+    def _groups(self, table: Table) -> Groups | None:
+        if (name := self.figures.by) is None:
+            return None
+        position = table.position_of(name)
+        if [position] == [table.position_of(each) for each in self.reading.columns]:
+            raise ConfigError(f"--by {name!r} names the items themselves; name another column")
+        cells = (row.cells[position] for row in table.rows(with_items=False))
+        return groups_of((unescaped(as_text(cell)) for cell in cells), f"--by {name!r}")
 
     @property
     def _feature_source(self) -> FeatureSource:

@@ -38,7 +38,7 @@ def states_to_save(
 def _state(rows: Rows, fit: Fit, saved: LabelSet) -> ModelState:
     # These are the keys that a stream gives the same items, if it has the same `key_file`.
     keys = np.append(rows.fingerprints.astype(SHORT_FINGERPRINT), rows.earlier.fingerprints)
-    tickets = (keys[row : row + 1].tobytes().hex() for row in fit.roles.taught)
+    tickets = (keys[row : row + 1].tobytes().hex() for row in fit.roles.teachable)
     ours = taught_labels(fit, tickets, time.time())
     # A label that an earlier run of this job saved may since have been taken back.
     own = {key.ljust(8, b"\0").hex() for key in keys.tolist()} if saved else set()

@@ -17,10 +17,10 @@ from pydantic import BaseModel
 
 from aggregator._audit import Alternative
 from aggregator.config.task import Task
-from aggregator.ensemble.answers import Ints
+from aggregator.ensemble.answers import GAP, Ints
 from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.repeats import find_among
-from aggregator.fit.dataset import Labels, Predictions
+from aggregator.fit.dataset import USUAL_LEVEL, Groups, Labels, Predictions
 from aggregator.fit.fit import Fit
 from aggregator.job.description import JobDescription
 from aggregator.job.earlier import SHORT_FINGERPRINT, EarlierRows
@@ -31,6 +31,8 @@ from aggregator.storage.array_file import ArrayFormat
 
 _EARLIER, _PREDICTED = "earlier rows of {}", "predictions of {}"
 _FORMAT = ArrayFormat(name="smee-aggregator earlier rows", what="journal", is_compressed=True)
+_GROUPS = "groups"
+_GROUPS_FORMAT = replace(_FORMAT, name="smee-aggregator groups")
 _RUN_AGAIN = "To bring them up to date, run the job again."
 _LACKS_EARLIER = f"These figures leave out the files that the job learnt from. {_RUN_AGAIN}"
 _LACKS_FEATURES = f"These figures leave out the --features that the job used. {_RUN_AGAIN}"
@@ -60,10 +62,19 @@ def store_fits(
     for name in by_question:
         store.properties.set(_PREDICTED.format(name), None)
     store.predictions.clear()
+    _store_groups(next(iter(by_question.values())))
     for name, rows in by_question.items():
         _store_earlier(rows)
         if rows.features is not None:
             _store_predictions(rows, fits[name])
+
+
+def _store_groups(rows: Rows) -> None:
+    content = io.BytesIO()
+    if (groups := rows.groups) is not None:
+        arrays = {"ids": rows.ids, "groups": groups.of_rows}
+        _GROUPS_FORMAT.dump(content, {"names": groups.names}, arrays)
+    rows.stored.store.properties.set(_GROUPS, content.getvalue() or None)
 
 
 def _store_earlier(rows: Rows) -> None:
@@ -133,6 +144,8 @@ class StoredJob:
             fingerprints,
             required=job.required if job else (),
             is_crowd=is_pooled and job is not None and job.providers != [POOLED],
+            groups=self._groups(ids),
+            level=job.figures.level if job else USUAL_LEVEL,
         )
         return {name: self._with_stored(rows) for name, rows in by_question.items()}
 
@@ -162,6 +175,13 @@ class StoredJob:
                 predictions, without=predicted.without, cheapest=predicted.cheapest
             )
         return replace(rows, predictions=predictions)
+
+    def _groups(self, ids: Ints) -> Groups | None:
+        if not (content := self.store.properties.get(_GROUPS)):
+            return None
+        with _GROUPS_FORMAT.reading(self.store.path, content) as (header, stored):
+            of_rows = np.append(stored["groups"], GAP)[find_among(ids, stored["ids"])]
+            return Groups(tuple(map(str, header["names"])), of_rows)
 
     def _earlier(self, rows: Rows) -> EarlierRows | None:
         if not (content := self.store.properties.get(_EARLIER.format(rows.question.name))):

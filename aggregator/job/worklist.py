@@ -1,58 +1,50 @@
-"""Choose which rows a person should label next."""
+"""Which of a store's rows to label next, for the review page, its sheet and the service."""
 
 import zlib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.draws import Draws
 from aggregator.ensemble.repeats import first_of_each
-from aggregator.ensemble.supervised.suggestions import (
-    MOST_CANDIDATES,
-    in_turns,
-    is_random_next,
-)
+from aggregator.fit.drawing import next_draw
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
 from aggregator.fit.fit import Fit
 from aggregator.job.rows import Rows
-from aggregator.storage.labels import OFFERED, Review
+from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.draws import add_draw
 
-_FEWEST_DRAWN = 500
+_FEWEST_DRAWN, _FEWEST_SAMPLED = 500, 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     """Rows that have no label yet, by their positions, in the order in which to label them."""
 
     fits: dict[str, Fit]
-    random: list[int]
-    suggested: list[int]
+    drawn: list[int]
     doubtful: list[int]
     """Those that need review. Without a setting for that, all of a sample, the least sure first."""
     n_doubtful: int | None
     """In the whole file, if there is such a setting."""
     later: Ints
     """Later plans will mostly choose from these."""
+    ids: Ints
+    draws: Draws
+    order: Ints
+    """All the rows of the latest draw, including those that have labels."""
 
-    def mixed(
-        self, reviews: Mapping[int, Review], done: Container[int]
-    ) -> Iterator[tuple[int, bool]]:
-        """Yield rows that are not `done`, each with whether it is a random one."""
-        given = [r.is_random for r in reviews.values() if r.given and r.source != OFFERED]
-        n_random, n_picked, taken = sum(given), len(given) - sum(given), set[int]()
-        random, suggested = (
-            (row for row in rows if row not in done and row not in taken)
-            for rows in (self.random, self.suggested)
-        )
-        while True:
-            turns = [(random, True), (suggested, False)]
-            turns = turns if is_random_next(n_random, n_picked) else turns[::-1]
-            if not (found := next(((row, kind) for rows, kind in turns for row in rows), None)):
-                return
-            taken.add(found[0])
-            n_random, n_picked = n_random + found[1], n_picked + (not found[1])
-            yield found
+    def offer(self, store: AnswerStore, rows: Sequence[int]) -> None:
+        """Note that a reviewer is given these of the drawn rows."""
+        if store.is_journal or not rows:
+            store.labels.offer(dict.fromkeys(self.ids[list(rows)].tolist(), 1))
+            return
+        # A stream sees only the labels, so those that the draw has passed need their weights too.
+        passed = self.order[: np.flatnonzero(np.isin(self.order, rows))[-1] + 1]
+        weights = self.draws.stream_weights(passed).tolist()
+        store.labels.offer(dict(zip(self.ids[passed].tolist(), weights, strict=True)))
 
 
 class Worklist:
@@ -65,15 +57,16 @@ class Worklist:
         self.by_question, rows = by_question, next(iter(by_question.values()))
         self.ids = rows.ids
         self._fits: dict[str, Fit] = {}
-        # The orders outlast a restart. There are two, because picks that came from the head of the
-        # random order would leave only its easy rows to measure with.
-        seed = zlib.crc32(str(rows.stored.store.items.first_ticket()).encode())
-        shown = np.arange(len(rows)) if can_show is None else np.flatnonzero(can_show)
+        store = rows.stored.store
+        self._seed = zlib.crc32(str(store.items.first_ticket()).encode())
+        self._can_show = np.ones(len(rows), bool) if can_show is None else can_show
+        shown = np.flatnonzero(self._can_show)
         distinct = shown[first_of_each(rows.fingerprints[shown], prefer=[~rows.is_repeat[shown]])]
-        draws = np.random.default_rng(seed).random((rows.ids.max(initial=0) + 1, 2))
-        self._random_order, self._sample_order = distinct[
-            draws[rows.ids[distinct]].T.argsort(axis=1)
-        ]
+        if not store.is_journal:  # A stream counts each item once, however often it came.
+            self._can_show = np.isin(np.arange(len(rows)), distinct)
+        # A long file's doubtful rows come from a sample, which outlasts a restart.
+        numbers = np.random.default_rng(self._seed).random(rows.ids.max(initial=0) + 1)
+        self._sample_order = distinct[numbers[rows.ids[distinct]].argsort()]
 
     def plan(self, count: int) -> Plan:
         """Prepare for `count` more labels."""
@@ -82,15 +75,23 @@ class Worklist:
             for name, rows in self.by_question.items()
         }
         is_done, is_set_aside = self._progress()
-        has_label = np.any([fit.roles.has_label[: len(self.ids)] for fit in fits.values()], axis=0)
-        drawn = self._random_order[(has_label & ~is_done)[self._random_order]]
+        rows, draws = (
+            next(iter(self.by_question.values())),
+            next(iter(fits.values())).data.labels.draws,
+        )
+        assert draws is not None
+        if new := next_draw(list(fits.values()), self._can_show, self._seed):
+            draws = add_draw(rows.stored.store, self.ids, new)
+        whole_order = draws.order()
+        drawn = whole_order[(self._can_show & ~is_done)[whole_order]]
+        drawn = drawn[np.sort(np.unique(rows.fingerprints[drawn], return_index=True)[1])]
         still_open = self._sample_order[~is_done[self._sample_order]]
         n_drawn = max(2 * count, _FEWEST_DRAWN)
 
         sources = (fit.evidence.answers for fit in fits.values())
         widest = max(sources, key=lambda source: source.n_providers * source.n_classes)
         sampled = widest.some_of(
-            still_open[:MOST_SAMPLED_ITEMS], MOST_SAMPLED_ITEMS, MOST_CANDIDATES
+            still_open[:MOST_SAMPLED_ITEMS], MOST_SAMPLED_ITEMS, _FEWEST_SAMPLED
         )
         margins = _margins(fits, sampled)
         order, n_doubtful = np.argsort(margins, kind="stable"), None
@@ -99,14 +100,15 @@ class Worklist:
             n_doubtful = round(len(order) * len(still_open) / max(len(sampled), 1))
             for part in widest.split(np.flatnonzero(is_set_aside)):
                 n_doubtful += int(np.sum(_margins(fits, part) < 0))
-        picks = [_suggestions(fit, sampled, count).tolist() for fit in fits.values()]
         return Plan(
             fits=fits,
-            random=drawn[:n_drawn].tolist(),
-            suggested=in_turns(picks)[:count],
+            drawn=drawn[:n_drawn].tolist(),
             doubtful=sampled[order].tolist(),
             n_doubtful=n_doubtful,
             later=np.append(drawn[: 2 * n_drawn], still_open[: MOST_SAMPLED_ITEMS + n_drawn]),
+            ids=self.ids,
+            draws=draws,
+            order=whole_order,
         )
 
     @property
@@ -131,11 +133,6 @@ class Worklist:
             is_done &= was_seen | (rows.earlier.inherited != GAP)
             is_set_aside |= labels.is_skipped | ((labels.classes != GAP) & ~labels.teaches)
         return is_done, is_set_aside & is_done
-
-
-def _suggestions(fit: Fit, rows: Ints, count: int) -> Ints:
-    candidates = rows[(fit.evidence.is_answered & ~fit.data.is_local)[rows]]
-    return fit.most_worth_labelling(candidates[:MOST_CANDIDATES], count)
 
 
 def _margins(fits: Mapping[str, Fit], rows: Ints) -> Floats:

@@ -21,6 +21,7 @@ from aggregator._results import (
     Scorecard,
     Spending,
 )
+from aggregator._tickets import item_key
 from aggregator._validation import suggest
 from aggregator.config.learning import Refresh
 from aggregator.config.provider import Provider
@@ -159,7 +160,7 @@ class Aggregator:
         result: Result,
         label: str | Collection[str] | Mapping[str, str | bool],
         *,
-        chosen_at_random: bool = True,
+        chosen_at_random: bool = False,
     ) -> None:
         """Give a result's true label, whether or not the result was right.
 
@@ -168,8 +169,8 @@ class Aggregator:
         Args:
             label: The true class. With several questions, give `{question: class}` for any of them.
                 With `multi_label`, list the classes that hold.
-            chosen_at_random: Give False if the item was suggested, or was picked for being doubtful
-                or wrong.
+            chosen_at_random: Give True if you picked the item at random yourself. A label measures
+                only then, or if its item came from `draw`.
         """
         parts = self._parts_of(result)
         is_one_of_several = not (result.questions or self._task.is_single)
@@ -178,8 +179,21 @@ class Aggregator:
         served = {name: part.label for name, part in parts.items()}
         self._engine.teach(vectors, labels, chosen_at_random, result.ticket, served)
 
+    def draw(self, results: Iterable[Result], count: int = 100) -> list[Result]:
+        """Draw some of `results` to label, as the review page does. Teach them from the first on.
+
+        Their labels both measure and teach. One that you pass over counts as skipped.
+        """
+        by_item, items = dict[str, Result](), {}
+        for result in results:
+            parts = self._parts_of(result)
+            vectors = {name: self._vectors_of(parts, name) for name in self._engine.learners}
+            if result.ticket and any(vectors.values()) and item_key(result.ticket) not in by_item:
+                by_item[item_key(result.ticket)], items[result.ticket] = result, vectors
+        return [by_item[item_key(ticket)] for ticket in self._engine.draw(items, count)]
+
     def suggest_labels(self, results: Iterable[Result], count: int = 20) -> list[Result]:
-        """Return those of `results` that are most worth labelling, the most useful first."""
+        """Return those of `results` that teach most, the most useful first. They can't measure."""
         parts = list(map(self._parts_of, listed := list(results)))
         picks = [
             learner.suggest_labels([self._vectors_of(each, name) for each in parts], count)

@@ -61,6 +61,9 @@ class BlockingAggregator:
             raise InputError("an async iterable needs the aggregator's own async classify_many")
         yield from self._thread.iterate(self._aggregator.classify_many, iter(items))
 
+    def draw(self, results: Iterable[Result], count: int = 100) -> list[Result]:
+        return _blocking(Aggregator.draw)(self, list(results), count)
+
     def suggest_labels(self, results: Iterable[Result], count: int = 20) -> list[Result]:
         # A generator of our own results can't be read on our thread.
         return _blocking(Aggregator.suggest_labels)(self, list(results), count)

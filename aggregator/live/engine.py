@@ -31,7 +31,7 @@ from aggregator.fit.overview import overall_audit, overall_scorecard, overall_we
 from aggregator.live.concurrency import InOrder, check_iterable
 from aggregator.live.fetch_result import FetchResult
 from aggregator.live.fetcher import Fetcher
-from aggregator.live.learner import Learner
+from aggregator.live.learner import Learner, draw_items
 from aggregator.live.local_first import LocalFirst
 from aggregator.live.recorded_labels import RecordedLabels
 from aggregator.live.results import decide, overall_result, result_of
@@ -206,15 +206,30 @@ class Engine:
         is_random: bool,
         ticket: str | None,
         served: Mapping[str, str | None],
+        draw_weight: float | None = None,
     ) -> None:
         """The mappings are by question. A question that nobody answered has nothing to learn."""
         for name in [name for name in labels if vectors[name]] or labels:
             learner = self.learners[name]
-            taught = learner.teach(vectors[name], labels[name], is_random, ticket, served.get(name))
+            taught = learner.teach(
+                vectors[name], labels[name], is_random, ticket, served.get(name), draw_weight
+            )
+            skipped = learner.note_skips(taught.ticket)
             if self.store is not None and ticket is not None:
                 self.store.add_label(taught, name)
+                for each in skipped:
+                    self.store.add_skip(each, name)
         if self.local is not None and ticket is not None:
             self.local.stream.note_label(ticket)
+
+    def draw(self, items: Mapping[str, Mapping[str, Vectors]], count: int) -> list[str]:
+        """Take answers by ticket and then by question. Return the tickets to label."""
+        wanted, weights = draw_items(self.learners, items, count)
+        for name, learner in self.learners.items():
+            for label in learner.count_again(weights):
+                if self.store is not None:
+                    self.store.add_label(label, name)
+        return wanted
 
     async def pull_labels(self) -> None:
         """Follow what others, such as `aggregator review`, have done to the recording's labels."""

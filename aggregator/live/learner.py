@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,13 @@ from aggregator._validation import check_count, check_names, suggest
 from aggregator.ensemble.acceptance import ALWAYS_REVIEW
 from aggregator.ensemble.answers import Floats, Ints
 from aggregator.ensemble.arguments import read_amounts
-from aggregator.ensemble.labels import TrueLabel
+from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
 from aggregator.fit.audit import make_audit
+from aggregator.fit.drawing import draw_among
 from aggregator.fit.fit import Fit, fit
 from aggregator.fit.scorecard import make_scorecard
+from aggregator.live.offers import Offers
 from aggregator.stream.dataset import Vectors, stream_dataset
 from aggregator.stream.stream import Stream
 
@@ -40,6 +43,7 @@ class Learner:
         ):
             raise ConfigError("on_drift must be a plain function that takes a DriftAlert")
         self.stream, self.question = stream, question
+        self.offers = Offers()
         self._on_drift = on_drift
         self._latest_items: deque[bytes] = deque(maxlen=100)
         self._local_threshold: tuple[object, float] = None, 0
@@ -95,7 +99,9 @@ class Learner:
         is_random: bool,
         ticket: str | None,
         served: str | None = None,
+        draw_weight: float | None = None,
     ) -> TrueLabel:
+        """Unless `draw_weight` is given, an item that was drawn here counts as drawn."""
         classes = self.stream.state.classes
         if not isinstance(label, str) or label not in classes:
             raise InputError(f"the true label is not a class; {suggest(label, classes)}")
@@ -106,9 +112,30 @@ class Learner:
         now = max(time.time(), self.stream.state.labels.changed_at(ticket) + 1e-3)
         self.stream.enrol(vectors)
         served = served_label(ticket, classes) or served or self.stream.decide(vectors).label
-        taught = TrueLabel.of(ticket, now, label, is_random, vectors)
-        self.stream.teach(taught := replace(taught, served=served))
+        if draw_weight is None:
+            earlier = self.stream.state.labels.find(ticket)
+            draw_weight = (earlier and earlier.draw_weight) or self.offers.weight_of(ticket)
+        taught = TrueLabel.of(ticket, now, label, is_random and not draw_weight, vectors)
+        self.stream.teach(taught := replace(taught, served=served, draw_weight=draw_weight))
         return taught
+
+    def note_skips(self, ticket: str) -> list[str]:
+        """After an item's label, count those that were drawn before it and have none."""
+        if skipped := self.offers.newly_skipped(ticket, self.stream.state.labels):
+            self.stream.note_skips(skipped, time.time())
+        return skipped
+
+    def count_again(self, weights: Mapping[str, float]) -> list[TrueLabel]:
+        """A draw has picked items that already have labels, so those count for more."""
+        changed = []
+        for ticket, weight in weights.items():
+            if label := self.stream.state.labels.find(ticket):
+                now = max(time.time(), label.time + 1e-3)
+                changed.append(
+                    replace(label, time=now, is_random=False, draw_weight=label.weight + weight)
+                )
+                self.stream.teach(changed[-1])
+        return changed
 
     def suggest_labels(self, items: Sequence[Vectors], count: int) -> list[int]:
         stream, count = self.stream, check_count(count, "count", MOST_CANDIDATES)
@@ -121,9 +148,8 @@ class Learner:
         candidates = stream.as_answers([known[position] for position in positions])
         taught = self.fit(with_window=False, slots=np.arange(len(stream.state.providers)))
         decided = stream.method.with_label_on_top(stream.rule.predict(candidates)[0])
-        picks = most_worth_labelling(
-            candidates, decided, taught.roles.taught_data.labelled.answers, count
-        )
+        known_answers = taught.roles.labelled_answers(taught.roles.teachable).answers
+        picks = most_worth_labelling(candidates, decided, known_answers, count)
         chosen: list[int] = positions[picks].tolist()
         return chosen
 
@@ -164,7 +190,7 @@ class Learner:
         latest: Sequence[Vectors] = (),
     ) -> Audit:
         """It fits afresh, since the model in use doesn't keep its left-out predictions."""
-        return make_audit(self.fit(prices=prices, latest=latest), level, as_served=as_served)
+        return make_audit(self.fit(prices=prices, latest=latest, level=level), as_served=as_served)
 
     async def snapshot(self) -> "Learner":
         """Return a copy that a thread can work on, while the stream goes on."""
@@ -194,3 +220,32 @@ class Learner:
     async def _refit_on_a_thread(self) -> None:
         refit = self.stream.plan_refit(await asyncio.to_thread(self.stream.make_buffers))
         self.stream.adopt(refit, await asyncio.to_thread(refit.run))
+
+
+def draw_items(
+    learners: Mapping[str, Learner], items: Mapping[str, Mapping[str, Vectors]], count: int
+) -> tuple[list[str], dict[str, float]]:
+    """Draw among these items, whose answers are by ticket and then by question.
+
+    Return the tickets to label, and the weights of all that were drawn, by ticket.
+    """
+    count, tickets = check_count(count, "count", MOST_LABELS), list(items)
+    if not tickets:
+        return [], {}
+    fits = [
+        learner.fit(latest=[item.get(name, {}) for item in items.values()])
+        for name, learner in learners.items()
+    ]
+    # The fits have the same items, but each has its own number of rows before them.
+    rows = [np.flatnonzero(each.data.is_own)[: len(tickets)] for each in fits]
+    draws = draw_among(list(zip(fits, rows, strict=True)), np.random.default_rng())
+    order, labels = draws.order(), [each.stream.state.labels for each in learners.values()]
+    is_open = np.array([any(x.find(tickets[n]) is None for x in labels) for n in order.tolist()])
+    order = order[: np.searchsorted(is_open.cumsum(), count) + 1]
+    weights = dict(
+        zip((tickets[n] for n in order), draws.stream_weights(order).tolist(), strict=True)
+    )
+    wanted = list(compress(weights, is_open))
+    for learner in learners.values():
+        learner.offers.add({ticket: weights[ticket] for ticket in wanted})
+    return wanted, weights

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.arguments import read_amounts
 from aggregator.ensemble.class_changes import check_renames
 from aggregator.ensemble.class_shares import read_class_shares
-from aggregator.live.learner import Learner, OnDrift
+from aggregator.live.learner import Learner, OnDrift, draw_items
 from aggregator.storage.state import (
     change_classes,
     load_states,
@@ -102,18 +102,37 @@ class OnlineEnsemble:
         answers: Mapping[str, Answer],
         label: str,
         *,
-        chosen_at_random: bool = True,
+        chosen_at_random: bool = False,
         id: str | int | None = None,
     ) -> None:
-        """Give an item's true label. It replaces any earlier label that had the same `id`."""
-        ticket = None if id is None else f"id:{str(id)!a}"
+        """Give an item's true label. It replaces any earlier label that had the same `id`.
+
+        The label measures only if its `id` came from `draw`, or you picked its item at random and
+        say so with `chosen_at_random`.
+        """
+        ticket = None if id is None else _ticket_of(id)
         vectors = self._check(answers)
         new = [name for name in vectors if not self._stream.knows([name])]
-        self._learner.teach(vectors, label, chosen_at_random, ticket)
+        self._learner.note_skips(
+            self._learner.teach(vectors, label, chosen_at_random, ticket).ticket
+        )
         self._stream.activate(new)
 
+    def draw(self, items: Mapping[Any, Mapping[str, Answer]], count: int = 100) -> list[Any]:
+        """Take items' answers by id, and draw the ids to label. Teach each with its `id`, in order.
+
+        Their labels both measure and teach. One that you pass over counts as skipped.
+        """
+        if not isinstance(items, Mapping):
+            raise InputError(f"items must be {{id: answers}}, not a {type(items).__name__}")
+        ids = {_ticket_of(each): each for each in items}
+        answers = {ticket: {UNNAMED: self._check(items[each])} for ticket, each in ids.items()}
+        wanted, weights = draw_items({UNNAMED: self._learner}, answers, count)
+        self._learner.count_again(weights)
+        return [ids[ticket] for ticket in wanted]
+
     def suggest_labels(self, items: Iterable[Mapping[str, Answer]], count: int = 20) -> list[int]:
-        """Return the positions of the items most worth labelling, the most useful first."""
+        """Return the positions of the items that teach most, best first. They can't measure."""
         vectors = [read_answers(answers, self.classes) for answers in items]
         return self._learner.suggest_labels(vectors, count)
 
@@ -215,3 +234,7 @@ class OnlineEnsemble:
                     "said it doesn't know"
                 )
         return vectors
+
+
+def _ticket_of(item_id: object) -> str:
+    return f"id:{str(item_id)!a}"

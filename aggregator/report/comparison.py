@@ -65,37 +65,36 @@ def compare_methods(
     fitted: Fit, methods: Iterable[str], most_items: int | None = None
 ) -> dict[str, MethodReport]:
     """Run the methods with the fit's other settings. A longer dataset is cut to `most_items`."""
-    data, truth = fitted.data, random_truth(fitted.data)
-    # Like the audit, this scores no item that `min_answers` or `required` leaves without a label.
-    truth[fitted.evidence.is_answered & ~fitted.evidence.has_enough] = GAP
+    data, (truth, weights) = fitted.data, random_truth(fitted)
     data = replace(data, labels=Labels.of(np.full(len(truth), GAP)), predictions=None)
     if most_items is not None and data.is_own.sum() > most_items:
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(data.is_own))
         labelled_first = shuffled[np.argsort(truth[shuffled] == GAP, kind="stable")]
         rows = np.sort(labelled_first[:most_items])
-        data, truth = _of_rows(data, rows), truth[rows]
+        data, truth, weights = _of_rows(data, rows), truth[rows], weights[rows]
     grades = grades_of(data.classes) if fitted.method.ordinal else None
     is_scored = data.is_own & ~data.is_local
     labels, outcomes = {}, {}
     for name in methods:
         other = fit(data, fitted.settings.changed(method=name, max_error=None))
         labels[name] = np.where(is_scored, other.labels, GAP)
-        outcomes[name] = score(other.probabilities, truth, grades), other.weights, other.fallback
+        scores = score(other.probabilities, truth, grades, weights)
+        outcomes[name] = scores, other.weights, other.fallback
         del other  # Its probabilities are let go before the next are made.
     with_providers = _agreement_with_providers(data, labels)
 
     def report(name: str) -> MethodReport:
-        scores, weights, fallback = outcomes[name]
+        scores, of_providers, fallback = outcomes[name]
         shares = [share for share in with_providers[name].values() if share is not None]
         return MethodReport(
             **vars(scores),
-            **_by_class(labels[name], truth, data.classes),
+            **_by_class(labels[name], truth, weights, data.classes),
             agreement=sum(shares) / len(shares) if shares else None,
             agreement_with_providers=with_providers[name],
             agreement_with_methods={
                 other: _agreement(labels[name], labels[other]) for other in labels if other != name
             },
-            weights=dict(zip(data.panel.names, weights.tolist(), strict=True)),
+            weights=dict(zip(data.panel.names, of_providers.tolist(), strict=True)),
             fallback=fallback,
         )
 
@@ -108,15 +107,14 @@ def score_providers(
     data, reports = fitted.data, {}
     grades, votes = grades_of(data.classes), tally.votes
     if fitted.method.ordinal:
-        truth, answers = data.labels.classes[tally.rows], as_sparse(data.answers, tally.rows)
+        answers = as_sparse(data.answers, tally.checks.rows)
         expected = answers.given @ grades if answers.has_probabilities else grades[answers.given]
     for j, name in enumerate(data.panel.names):
         n_right, n_true, by_order = tally.n_right[j], tally.n_true[j], {}
         if fitted.method.ordinal and n_true.any():
-            own = votes.providers == j
-            by_order = _by_order(
-                grades[votes.given[own]], expected[own], grades[truth[votes.items[own]]]
-            )
+            checks, given, weighting = tally.of_provider(j)
+            own = expected[votes.providers == j]
+            by_order = _by_order(grades[given], own, grades[checks.truth], weighting.counts)
         by_class: dict[str, Any] = class_scores(n_right, tally.n_named[j], n_true, data.classes)
         reports[name] = ProviderReport(
             answered=float(n_answers[j] / max(data.is_own.sum(), 1)),
@@ -128,9 +126,15 @@ def score_providers(
     return reports
 
 
-def random_truth(data: Dataset) -> Ints:
-    """Return the labels that score a method. Items picked for being doubtful are no fair sample."""
-    return np.where(data.labels.is_random & data.is_own & ~data.is_local, data.labels.classes, GAP)
+def random_truth(fitted: Fit) -> tuple[Ints, Floats]:
+    """Return, for each row, the label that scores a method and how many rows it stands for."""
+    data, checks = fitted.data, fitted.checks_with_past
+    checks = checks.of(checks.is_labelled & (checks.weights > 0) & ~data.is_local[checks.rows])
+    # The audit leaves out an item that nobody answered, but a method earns a guess for it.
+    is_guess = ~fitted.evidence.is_answered & ~data.is_local & data.is_own & data.labels.is_random
+    truth, weights = np.where(is_guess, data.labels.classes, GAP), data.labels.weights * is_guess
+    truth[checks.rows], weights[checks.rows] = checks.truth, checks.item_weights
+    return truth, weights
 
 
 def _of_rows(data: Dataset, rows: Ints) -> Dataset:
@@ -161,7 +165,12 @@ def _agreement_with_providers(
     }
 
 
-def score(probabilities: Floats, truth: Ints | None, grades: Floats | None = None) -> Scores:
+def score(
+    probabilities: Floats,
+    truth: Ints | None,
+    grades: Floats | None = None,
+    weights: Floats | None = None,
+) -> Scores:
     """Score (N, K) probabilities. A true class in a t-way tie for the top earns 1/t.
 
     With `grades`, the classes are in order, and the label is the median.
@@ -171,43 +180,46 @@ def score(probabilities: Floats, truth: Ints | None, grades: Floats | None = Non
     on_top = probabilities if grades is None else with_median_on_top(probabilities)
     is_top: Bools = top_class(on_top)[is_known]
     classes = truth[is_known]
+    weights = np.ones(len(classes)) if weights is None else weights[is_known]
     credit = is_top[np.arange(len(classes)), classes] / is_top.sum(axis=1)
     confidence = on_top.max(axis=1)[is_known]
     by_order = {}
     if grades is not None:
         given = grades[is_top.argmax(axis=1)]
-        by_order = _by_order(given, probabilities[is_known] @ grades, grades[classes])
+        by_order = _by_order(given, probabilities[is_known] @ grades, grades[classes], weights)
     return Scores(
-        float(credit.mean()),
-        _balanced(credit, classes),
-        _calibration_error(confidence, credit),
+        float(np.average(credit, weights=weights)),
+        _balanced(credit, classes, weights),
+        _calibration_error(confidence, credit, weights),
         **by_order,
     )
 
 
-def _by_order(given: Floats, expected: Floats, truth: Floats) -> dict[str, Any]:
+def _by_order(given: Floats, expected: Floats, truth: Floats, weights: Floats) -> dict[str, Any]:
     return {
-        "mean_absolute_error": float(np.abs(given - truth).mean()),
-        "rank_correlation": rank_correlation(expected, truth),
+        "mean_absolute_error": float(np.average(np.abs(given - truth), weights=weights)),
+        "rank_correlation": rank_correlation(expected, truth, weights),
     }
 
 
-def _balanced(credit: Floats, truth: Ints) -> float:
+def _balanced(credit: Floats, truth: Ints, weights: Floats) -> float:
     """The mean recall of the classes that occur."""
-    counts = np.bincount(truth)
-    return float(np.mean(np.bincount(truth, credit)[counts > 0] / counts[counts > 0]))
+    counts = np.bincount(truth, weights)
+    return float(np.mean(np.bincount(truth, weights * credit)[counts > 0] / counts[counts > 0]))
 
 
-def _calibration_error(confidence: Floats, credit: Floats) -> float:
+def _calibration_error(confidence: Floats, credit: Floats, weights: Floats) -> float:
     """Top-label ECE: the gap between confidence and accuracy in each bin, weighted by its size."""
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    return float(np.abs(np.bincount(bins, confidence - credit)).sum() / len(credit))
+    return float(np.abs(np.bincount(bins, weights * (confidence - credit))).sum() / weights.sum())
 
 
-def _by_class(labels: Ints, truth: Ints, classes: Sequence[str]) -> dict[str, Any]:
+def _by_class(labels: Ints, truth: Ints, weights: Floats, classes: Sequence[str]) -> dict[str, Any]:
     has_both = (labels != GAP) & (truth != GAP)
-    counted = truth[has_both & (labels == truth)], labels[has_both], truth[has_both]
-    n_right, n_named, n_true = (np.bincount(each, minlength=len(classes)) for each in counted)
+    counted = (truth, has_both & (labels == truth)), (labels, has_both), (truth, has_both)
+    n_right, n_named, n_true = (
+        np.bincount(each[rows], weights[rows], len(classes)) for each, rows in counted
+    )
     return class_scores(n_right, n_named, n_true, classes)
 
 

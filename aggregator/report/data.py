@@ -13,7 +13,8 @@ Grid = dict[str, dict[str, float | None]]
 
 @dataclass(frozen=True)
 class HitRate:
-    right: int = 0
+    right: float = 0
+    """The labels count by their weights."""
     out_of: int = 0
 
     @property

@@ -18,7 +18,7 @@ from aggregator.fit.agreement import FEWEST_ANSWERS, ratio
 from aggregator.fit.fit import Fit
 from aggregator.fit.overview import overall_audit, overall_weights, prices_by_name, weights_by_name
 from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, known
-from aggregator.report.comparison import compare_methods, random_truth, score_providers
+from aggregator.report.comparison import compare_methods, score_providers
 from aggregator.report.data import Band, Calls, Grid, HitRate, Report
 from aggregator.report.history import weight_history
 from aggregator.report.source import Subject
@@ -87,7 +87,7 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         name: Calls(answers=int(n)) for name, n in zip(data.panel.names, n_answers, strict=True)
     }
     tally = fit.tally
-    n_random = int(np.sum(random_truth(data) != GAP))
+    n_random = int(np.sum(~data.is_local[fit.roles.random_or_past]))
     is_labelled = (data.labels.classes != GAP) & data.is_own & ~data.is_local
     return replace(
         report,
@@ -106,7 +106,7 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         labelled=n_random,
         not_random=int(is_labelled.sum()) - n_random,
         measured={
-            name: HitRate(int(hits), int(trials))
+            name: HitRate(float(hits), int(trials))
             for name, hits, trials in zip(data.panel.names, tally.hits, tally.trials, strict=True)
             if trials
         },
@@ -189,7 +189,7 @@ def _usable(amounts: NDArray[Any]) -> Floats:
 
 def _with_strengths(report: Report, fit: Fit, scorecard: Scorecard) -> Report:
     data, tally = fit.data, fit.tally
-    truth = data.labels.classes[tally.rows]
+    truth = tally.checks.truth
     n_classes = max(len(np.unique(truth)), len(data.classes) / 2)
     is_measured = len(truth) >= FEWEST_ANSWERS * n_classes
     shown = _commonest(truth if is_measured else fit.labels[_shown_rows(fit)], data.classes)
@@ -211,19 +211,24 @@ def _commonest(labels: Ints, classes: tuple[str, ...]) -> dict[str, int]:
 
 def _bands(fit: Fit) -> list[Band]:
     """A row that keeps its true label counts at the confidence that it would have had."""
-    data, labels, confidence = fit.data, fit.labels.copy(), fit.confidence.copy()
+    data, confidence = fit.data, fit.confidence.copy()
     kept = np.flatnonzero(data.labels.kept != GAP)
-    labels[kept], confidence[kept] = fit.labels_without_truth(kept)
+    confidence[kept] = fit.labels_without_truth(kept)[1]
     # Three votes of five must not fall into two bands according to how their sum was rounded.
     bands = np.minimum((confidence * _BANDS + 1e-9).astype(int), _BANDS - 1)
-    rows, random = _shown_rows(fit), fit.roles.random
-    counted = (
-        rows[fit.roles.has_label[rows]],
-        random[(labels == data.labels.classes)[random]],
-        random,
+    rows = _shown_rows(fit)
+    n_items = np.bincount(bands[rows[fit.roles.has_label[rows]]], minlength=_BANDS).tolist()
+    checks = fit.checks.of(fit.checks.is_labelled & (fit.checks.weights > 0))
+    counts, checked = checks.for_all_rows.counts, bands[checks.rows]
+    n_labels = np.bincount(checked, minlength=_BANDS)
+    right, total = (
+        np.bincount(checked, x, _BANDS) for x in (counts * (checks.labels == checks.truth), counts)
     )
-    columns = (np.bincount(bands[each], minlength=_BANDS).tolist() for each in counted)
-    return [Band(n, HitRate(right, out_of)) for n, right, out_of in zip(*columns, strict=True)]
+    n_right = np.nan_to_num(ratio(right, total, 1e-9)) * n_labels
+    return [
+        Band(n, HitRate(right, out_of))
+        for n, right, out_of in zip(n_items, n_right.tolist(), n_labels.tolist(), strict=True)
+    ]
 
 
 def _agreement(names: Sequence[str], counts: PairCounts) -> Grid:

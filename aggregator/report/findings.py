@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from aggregator._results import ProviderScore
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.intervals import proportion, quantile
-from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.report.data import Report
 
 _TOO_CLOSE = 0.02

@@ -6,10 +6,9 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator._validation import ChangeRate, Validated
-from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.answers import Floats
-from aggregator.fit.dataset import Dataset
+from aggregator.fit.fit import Fit
 from aggregator.report.comparison import random_truth, score
 from aggregator.routing.planner import Planner
 from aggregator.routing.routes import Candidate
@@ -38,13 +37,12 @@ class _Dial(Validated):
     change_rate: ChangeRate
 
 
-def replay_frugally(
-    data: Dataset, settings: LearningSettings, change_rate: float, seed: int = 0
-) -> FrugalReport:
+def replay_frugally(fitted: Fit, change_rate: float, seed: int = 0) -> FrugalReport:
     """A gap in the recording plays as a call that failed, and is counted as a call.
 
     Repeats are left out, and so are items that frugal mode has already thinned out.
     """
+    data, settings = fitted.data, fitted.settings
     names, prices, k = data.panel.names, data.panel.prices, len(data.classes)
     frugal, full = (new_stream(data.classes, data.panel, settings) for _ in range(2))
     planner = Planner(
@@ -59,7 +57,7 @@ def replay_frugally(
     rows = rows[data.is_learnt[rows]]
     if not (n_items := len(rows)):
         raise InputError("the recording has no item that went to every provider")
-    truth = random_truth(data)[rows]
+    truth, weights = (each[rows] for each in random_truth(fitted))
     n_rounds, calls = 0, dict.fromkeys(names, 0)
     ours, theirs = np.full((2, n_items, k), 1 / k)
     for n, row in enumerate(rows):
@@ -82,8 +80,8 @@ def replay_frugally(
         allowed_change_rate=change_rate,
         share_of_calls=float(counts.mean() / n_items),
         change_rate=float(np.mean(ours.argmax(axis=1) != theirs.argmax(axis=1))),
-        accuracy=score(ours, truth).accuracy,
-        accuracy_asking_all=score(theirs, truth).accuracy,
+        accuracy=score(ours, truth, weights=weights).accuracy,
+        accuracy_asking_all=score(theirs, truth, weights=weights).accuracy,
         cost=float(np.nansum(counts * prices)) if is_priced else None,
         cost_asking_all=float(np.nansum(prices) * n_items) if is_priced else None,
         mean_rounds=n_rounds / n_items,

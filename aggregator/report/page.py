@@ -8,16 +8,18 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from aggregator._audit import cautions
 from aggregator._display import percent
 from aggregator._results import ESTIMATES_NOTE
 from aggregator.ensemble.assumptions import CHECK_ADVICE
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.agreement import FEWEST_ANSWERS
-from aggregator.fit.roles import FEWEST_LABELS
+from aggregator.fit.audit import FEWEST_OF_A_GROUP
 from aggregator.report import charts, text
 from aggregator.report.data import Report
 from aggregator.report.findings import find
 
-MOST_PROVIDERS, REFRESH_SECONDS = 30, 15
+MOST_PROVIDERS, MOST_CLASSES_BY_GROUP, REFRESH_SECONDS = 30, 8, 15
 _STYLE = (files(__package__) / "templates" / "style.css").read_text("utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 # It allows this one style sheet and no `style` attribute, so sizes are SVG attributes.
@@ -83,5 +85,8 @@ def _environment() -> jinja2.Environment:
         "CHECK_ADVICE": CHECK_ADVICE,
         "REFRESH_SECONDS": REFRESH_SECONDS,
         "SHADES": charts.SHADES,
+        "FEWEST_OF_A_GROUP": FEWEST_OF_A_GROUP,
+        "MOST_CLASSES_BY_GROUP": MOST_CLASSES_BY_GROUP,
+        "cautions": cautions,
     }
     return environment

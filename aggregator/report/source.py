@@ -11,6 +11,8 @@ from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.table import AnswerTable
+from aggregator.fit.audit import check_level
+from aggregator.fit.dataset import USUAL_LEVEL
 from aggregator.fit.fit import Fit, fit
 from aggregator.job.description import JobDescription
 from aggregator.job.rows import Rows
@@ -38,14 +40,16 @@ class Subject:
     caveats: list[str] = field(default_factory=list)
 
     @classmethod
-    def of_recording(cls, recording: Recording, **flags: Any) -> "Subject":
+    def of_recording(
+        cls, recording: Recording, level: float | None = None, **flags: Any
+    ) -> "Subject":
         """For one that stored no settings."""
         given = {name: value for name, value in flags.items() if value is not None}
         settings = LearningSettings(**given, ordinal=recording.ordinal)
-        has_answers = _has_answers(recording)
-        return cls(
-            recording=recording, fit=fit(dataset_of(recording), settings) if has_answers else None
-        )
+        if not _has_answers(recording):
+            return cls(recording=recording, fit=None)
+        data = replace(dataset_of(recording), level=level or USUAL_LEVEL)
+        return cls(recording=recording, fit=fit(data, settings))
 
 
 @contextmanager
@@ -55,22 +59,26 @@ def open_subjects(
     *,
     methods: list[str] | None = None,
     max_error: float | None = None,
+    level: float | None = None,
     described: Task | None = None,
 ) -> Iterator[tuple[Task, Iterator[Subject]]]:
     """Yield the task, and each question's subject in turn, or only that of the one named.
 
     The stored method decides if it is among `methods`, and otherwise the first of those does.
     """
+    if level is not None:
+        check_level(level)
     with open_recording(path) as store:
         if isinstance(store, Recording):
             check_question(question, [UNNAMED], path)
             method = methods[0] if methods else None
-            subject = Subject.of_recording(store, method=method, max_error=max_error)
+            subject = Subject.of_recording(store, level, method=method, max_error=max_error)
             yield Task.of(store.classes), iter([subject])
             return
         stored = StoredJob(store, JobDescription.read(path))
         task, items = stored.task(described, max_error=max_error), store.items.current()
         rows = stored.rows(task, items.ids, items.identities)
+        rows = {name: replace(each, level=level or each.level) for name, each in rows.items()}
         if question is not None:
             check_question(question, list(task.by_name), path)
             task, rows = Task.of(task.by_name[question].classes), {UNNAMED: rows[question]}

@@ -92,7 +92,9 @@ def _show_counts(report: Report, console: Console) -> None:
             "which are mostly harder."
         )
     if report.not_random:
-        console.print(f"{report.not_random:,} labels were not chosen at random, and score nothing.")
+        console.print(
+            f"{report.not_random:,} labels were not chosen at random, and speak for no other item."
+        )
 
 
 def _show_comparison(report: Report, console: Console) -> None:

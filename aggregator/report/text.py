@@ -31,7 +31,9 @@ def sentence(message: str) -> Markup:
     """Set one of the library's messages, which put names in quotes and settings in backticks."""
     pieces = [
         _quoted(piece) if position % 2 else escape(piece)
-        for position, piece in enumerate(_QUOTED.split(message[:1].upper() + message[1:]))
+        for position, piece in enumerate(
+            _QUOTED.split(message[:1].upper() + message[1:].removesuffix("."))
+        )
     ]
     if len(pieces) > _MOST_PIECES:
         pieces[_MOST_PIECES - 8 : -6] = [escape(", …, ")]
@@ -43,6 +45,8 @@ def _quoted(piece: str) -> Markup:
 
 
 def between(estimate: Estimate) -> str:
+    if estimate.is_exact:
+        return "exact"
     return f"{percent(estimate.low, 1)} to {percent(estimate.high, 1)}"
 
 

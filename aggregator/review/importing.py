@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
+from aggregator.ensemble.draws import Stage, count_reached
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.labels import OFFERED, REVIEW, Review
 
@@ -40,13 +42,14 @@ class Imported:
     n_changed: int
     n_outdated: int
     n_skipped: int
-    """Random rows that were exported with these, and came back empty or not at all."""
+    """Rows that came back empty or not at all, although later rows of their sheet have labels."""
 
 
 class Sheets(BaseModel):
     """What a journal remembers of its spreadsheets. Its field names are stored."""
 
-    exports: list[set[int]] = []
+    exports: list[list[int]] = []
+    """The items of each sheet, from the top."""
     imported: dict[int, set[int]] = {}
     """The classes, by their positions in the journal, that sheets last gave each item."""
 
@@ -66,11 +69,11 @@ class Sheets(BaseModel):
                 imported.difference_update(classes.own)
                 imported.add(classes.positions[label])
 
-    def exported_with(self, items: set[int]) -> set[int]:
+    def exported_with(self, items: set[int]) -> list[list[int]]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""
-        if whole := [export for export in self.exports if items <= export]:
-            return min(whole, key=len)
-        return set().union(*(export for export in self.exports if items & export))
+        if whole := [export for export in self.exports if items <= set(export)]:
+            return [min(whole, key=len)]
+        return [export for export in self.exports if items.intersection(export)]
 
 
 def import_labels(
@@ -91,14 +94,34 @@ def import_labels(
             rows.append((item, skips | labels, review.is_random))
         else:
             rows.append((item, labels, review.is_random and bool(review.given)))
-    skipped = []
+    skipped: set[int] = set()
     if is_sheet:
-        missed = sheets.exported_with(set(found.by_item)) - given.keys()
-        skipped = [item for item in missed if reviews.get(item) == (blank, True, OFFERED)]
-    store.labels.write(REVIEW, rows + [(item, blank, True) for item in skipped])
+        for export in sheets.exported_with(set(found.by_item)):
+            skipped.update(_passed_over(export, given, reviews))
+    else:
+        store.labels.withdraw_offers(fresh)
+    store.labels.write(REVIEW, rows + [(item, blank, reviews[item].is_random) for item in skipped])
     sheets.note_import(store, given)
     sheets.write(store)
     return Imported(len(given), len(fresh), len(differing) - len(fresh), len(skipped))
+
+
+def _passed_over(export: list[int], given: _ByItem, reviews: dict[int, Review]) -> list[int]:
+    is_open = [
+        item not in given and not (item in reviews and reviews[item].given) for item in export
+    ]
+    n_reached = count_reached(np.where(is_open, Stage.UNLABELLED, Stage.LABELLED))
+    passed = []
+    for place, item in compress(enumerate(export), is_open):
+        review = reviews.get(item)
+        # An earlier release shuffled its sheets, and didn't keep their order.
+        if (
+            review
+            and review.source == OFFERED
+            and (review.is_random or (review.is_drawn and place < n_reached))
+        ):
+            passed.append(item)
+    return passed
 
 
 def has_new_labels(store: AnswerStore, found: FileLabels) -> bool:

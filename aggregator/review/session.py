@@ -16,9 +16,9 @@ from aggregator._audit import Audit, findings
 from aggregator._display import percent
 from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.audit import make_audit
 from aggregator.fit.overview import overall_audit
-from aggregator.fit.roles import FEWEST_LABELS
 from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Plan
 from aggregator.review.items import ShownItems
@@ -46,8 +46,10 @@ class Session:
         self.project, self.items = project, ShownItems(project.table, project.positions)
         self._store, self._task, self._ids = store, project.task, project.worklist.ids
         self._by_id = np.argsort(self._ids)
-        self._is_random: dict[int, bool] = {}
+        self._is_drawn: dict[int, bool] = {}
         """How each row that has been shown was chosen."""
+        self._was_random = set[int]()
+        """Rows whose undone labels were part of a uniform sample."""
         self._lock, self._planning = threading.Lock(), threading.RLock()
         self._is_due, self._is_closed = threading.Event(), False
         self._replan()
@@ -67,11 +69,13 @@ class Session:
             choice = self._choose(reviews, doubtful)
         if choice is None:
             return None
-        self._is_random[choice[0]] = choice[1]
-        return self.card(choice[0])
+        self._is_drawn[choice] = not doubtful
+        if not doubtful:
+            self._plan.offer(self._store, [choice])
+        return self.card(choice)
 
     def card(self, row: int) -> dict[str, Any]:
-        """A random row's answers stay here until it has a label, so that they can't sway it."""
+        """A drawn row's answers stay here until it has a label, so that they can't sway it."""
         review = self._reviews().get(row)
         is_random = self._kind_of(row, review)
         is_hidden = is_random and not (review and review.given and self._is_done(review))
@@ -99,14 +103,19 @@ class Session:
             if self._shown(review) not in (None, seen, label):
                 return False
             labels = {name: given.get(name) for name in self._task.by_name}
-            is_random = self._kind_of(row, review)
-            self._store.labels.write(REVIEW, [(int(self._ids[row]), labels, is_random)])
+            is_drawn, item = self._kind_of(row, review), int(self._ids[row])
+            if not is_drawn:
+                self._store.labels.withdraw_offers([item])
+            is_random = review.is_random if review else row in self._was_random
+            self._store.labels.write(REVIEW, [(item, labels, is_random)])
         self._is_due.set()
         return True
 
     def take_back(self, row: int) -> None:
         with self._lock:
-            self._is_random[row] = self._kind_of(row, self._reviews().get(row))
+            self._is_drawn[row] = self._kind_of(row, review := self._reviews().get(row))
+            if review and review.is_random:
+                self._was_random.add(row)
             for question in self._store.questions:
                 self._store.labels.take_back(question, [int(self._ids[row])])
         self._is_due.set()
@@ -129,9 +138,9 @@ class Session:
         if is_stale := reviews != self._planned_for:  # An import may have added labels, too.
             self._is_due.set()
         return {
-            "random": sum(r.is_random and bool(r.given) for r in reviews.values()),
-            "picked": sum(not r.is_random and bool(r.given) for r in reviews.values()),
-            "skipped": sum(r.is_random and not r.given for r in reviews.values()),
+            "random": sum(r.is_drawn and bool(r.given) for r in reviews.values()),
+            "picked": sum(not r.is_drawn and bool(r.given) for r in reviews.values()),
+            "skipped": sum(r.is_drawn and not r.given for r in reviews.values()),
             "doubtful": plan.n_doubtful,
             "accuracy": audit.accuracy and asdict(audit.accuracy),
             "findings": self._findings,
@@ -153,11 +162,10 @@ class Session:
             self._replan()
         return message
 
-    def _choose(self, reviews: dict[int, Review], doubtful: bool) -> tuple[int, bool] | None:
+    def _choose(self, reviews: dict[int, Review], doubtful: bool) -> int | None:
         done = {row for row, review in reviews.items() if self._is_done(review)}
-        if doubtful:
-            return next(((row, False) for row in self._plan.doubtful if row not in done), None)
-        return next(self._plan.mixed(reviews, done), None)
+        rows = self._plan.doubtful if doubtful else self._plan.drawn
+        return next((row for row in rows if row not in done), None)
 
     def _is_done(self, review: Review | None) -> bool:
         """A row that was reviewed before a question was added comes up again."""
@@ -170,9 +178,9 @@ class Session:
         return [n for n in in_order if given[n] == YES] if self._task.is_multi_label else in_order
 
     def _kind_of(self, row: int, review: Review | None) -> bool:
-        if review is None and row not in self._is_random:
+        if review is None and row not in self._is_drawn:
             raise InputError("that row was not offered for review; reload the page")
-        return review.is_random if review else self._is_random[row]
+        return review.is_drawn if review else self._is_drawn[row]
 
     def _reviews(self) -> dict[int, Review]:
         """Return the labels and skips by row, oldest first."""
@@ -208,7 +216,7 @@ class Session:
                     _log.error("The local model has not learnt the latest labels: %s", error)
                 worklist.start_again(worklist.by_question)
             plan = worklist.plan(_PLANNED)
-            soon = [*plan.random[:_PLANNED], *plan.suggested, *plan.doubtful[:_PLANNED], *reviews]
+            soon = [*plan.drawn[:_PLANNED], *plan.doubtful[:_PLANNED], *reviews]
             self.items.load(soon, plan.later)
             audits = {name: make_audit(fit, tries_fewer=False) for name, fit in plan.fits.items()}
             audit = overall_audit(self._task, audits, {})
@@ -228,7 +236,7 @@ class Session:
 
 def _findings(audit: Audit) -> list[str]:
     if audit.labels < FEWEST_LABELS:
-        return [f"The accuracy appears after {FEWEST_LABELS} random labels."]
+        return [f"The accuracy appears after {FEWEST_LABELS} drawn rows."]
     if audit.cannot_tell:
         return [_sentence(audit.cannot_tell)]
     return findings(audit)

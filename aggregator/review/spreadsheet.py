@@ -1,7 +1,7 @@
 """Review in a spreadsheet: write rows to label, and read their labels back.
 
 Spreadsheets change text, dates and numbers, so a row is known only by its `review_id`. The journal,
-and not the sheet, remembers which rows were random.
+and not the sheet, remembers which rows were drawn, and in what order.
 """
 
 import re
@@ -10,10 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
-
-import numpy as np
 
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Question, Task
@@ -79,11 +76,9 @@ def export_rows(project: Project, target: Target, count: int) -> int:
     store, ids, table = project.store, project.worklist.ids, project.table
     blank = list(columns_to_fill(project.task))
     target.check()
-    picks = list(islice(project.worklist.plan(count).mixed(store.labels.reviews(), ()), count))
-    # Their order must not show which rows are the doubtful ones.
-    picks = [picks[n] for n in np.random.default_rng(0).permutation(len(picks))]
-    items = [int(ids[row]) for row, _ in picks]
-    positions = [int(project.positions[row]) for row, _ in picks]
+    # They stay in the order of the draw, so that any part from the top is a smaller draw.
+    picks = (plan := project.worklist.plan(count)).drawn[:count]
+    items, positions = ids[picks].tolist(), project.positions[picks].tolist()
     rows, shown = table.cells_of_rows(positions), own_columns(table.columns)
     lines = [
         [_id_of(store, item), *(cells[n] for n in shown), *(None for _ in blank)]
@@ -93,9 +88,9 @@ def export_rows(project: Project, target: Target, count: int) -> int:
     with target.writing(store) as file:
         # Without a byte-order mark, Excel garbles whatever is not ASCII.
         write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
-        store.labels.offer((int(ids[row]), is_random) for row, is_random in picks)
+        plan.offer(store, picks)
         sheets = Sheets.read(store)
-        sheets.exports = [*sheets.exports, set(items)][-_MOST_EXPORTS:]
+        sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
         sheets.write(store)
     return len(picks)
 

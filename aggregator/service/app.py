@@ -85,7 +85,7 @@ class HttpService:
         return {"learnt": len(labels)}
 
     async def suggestions(self, request: Request) -> dict[str, list[Suggestion]]:
-        """The recorded items that are most worth labelling. `?count=50` is optional."""
+        """Recorded items to label, drawn with known chances. `?count=50` is optional."""
         count = request.query_params.get("count", "20")
         if not re.fullmatch(r"[1-9][0-9]{0,2}|1000", count):
             raise invalid("count: give a whole number from 1 to 1000")

@@ -21,12 +21,7 @@ def examples(engine: Engine) -> dict[str, Any]:
     answers = {
         each: {output: 1.0} for each in list(engine.fetcher.registry.answering(question))[:1]
     }
-    # Not at random, so that trying the example spoils no measurement.
-    label = {
-        "answers": answers,
-        "label": {question: name} if question else name,
-        "chosen_at_random": False,
-    }
+    label = {"answers": answers, "label": {question: name} if question else name}
     return {
         "/classify": {"items": [item], "ids": ["example-1"]},
         "/labels": {"labels": [label]},

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import closing, suppress
-from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from aggregator.live.engine import Engine
 from aggregator.service.errors import Refusal, invalid
 from aggregator.service.messages import Listed, Message
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.labels import Review
 from aggregator.storage.recorder import Recorder
 from aggregator.stream.by_name import read_answers
 from aggregator.stream.dataset import Vectors
@@ -33,9 +33,9 @@ class GivenLabel(Message):
         "questions, give a class for any of them, by name."
     )
     chosen_at_random: bool = Field(
-        True,
-        description="False if it was picked for being doubtful. If this is left out for an item "
-        "from `/suggestions`, the service remembers how it was chosen.",
+        False,
+        description="True if you picked the item at random yourself. Leave it out for an item from "
+        "`/suggestions`, whose label measures anyway.",
     )
     ticket: str | None = Field(
         None,
@@ -59,7 +59,7 @@ class _RecordedItem(NamedTuple):
 
     vectors: dict[str, Vectors]
     """By question. They are read only if the label brings no answers."""
-    is_random: bool | None
+    review: Review | None
     """How the item was chosen, if it was suggested or labelled before."""
 
 
@@ -73,11 +73,21 @@ async def teach(engine: Engine, labels: list[GivenLabel]) -> None:
         for n, (given, item) in enumerate(zip(labels, items, strict=True))
     ]
     for given, item, (vectors, classes) in zip(labels, items, checked, strict=True):
-        engine.teach(vectors, classes, _is_random(given, item), given.ticket, served={})
+        is_random, draw_weight = _how_chosen(given, item)
+        engine.teach(vectors, classes, is_random, given.ticket, {}, draw_weight)
+    if engine.store is not None:
+        await asyncio.to_thread(_flush, engine.store)
 
 
-def suggestions(engine: Engine, count: int) -> list[Suggestion]:
-    """Mix random items with those that teach most, as the review page does. Run it on a thread."""
+async def suggestions(engine: Engine, count: int) -> list[Suggestion]:
+    """Draw recorded items, as the review page does."""
+    found = await asyncio.to_thread(_draw, engine, count)
+    for learner in engine.learners.values():
+        learner.offers.add({each.ticket: 0 for each in found})  # The recording has their weights.
+    return found
+
+
+def _draw(engine: Engine, count: int) -> list[Suggestion]:
     if engine.store is None:
         raise Refusal(409, "no_recording", "suggestions come from the recording; set `record`")
     engine.store.flush()
@@ -89,20 +99,23 @@ def suggestions(engine: Engine, count: int) -> list[Suggestion]:
         if not len(items.ids):
             return []
         worklist = Worklist(Rows.by_question(store, task, providers, items.ids, items.identities))
-        mixed = islice(worklist.plan(count).mixed(store.labels.reviews(), ()), count)
-        picks = [(int(worklist.ids[row]), is_random) for row, is_random in mixed]
-        store.labels.offer(picks)
+        plan = worklist.plan(count)
+        plan.offer(store, rows := plan.drawn[:count])
         return [
-            Suggestion(id=names.given_id, ticket=names.ticket, chosen_at_random=is_random)
-            for item, is_random in picks
+            Suggestion(id=names.given_id, ticket=names.ticket, chosen_at_random=True)
+            for item in worklist.ids[rows].tolist()
             if (names := store.items.names(item))
         ]
 
 
-def _look_up(store: Recorder, labels: list[GivenLabel]) -> list[_RecordedItem | None]:
+def _flush(store: Recorder) -> None:
     # A failed flush is already logged, and labels that bring their own answers can still teach.
     with suppress(StateError):
         store.flush()
+
+
+def _look_up(store: Recorder, labels: list[GivenLabel]) -> list[_RecordedItem | None]:
+    _flush(store)
     reviews = store.labels.reviews()
 
     def look_up(given: GivenLabel) -> _RecordedItem | None:
@@ -112,15 +125,19 @@ def _look_up(store: Recorder, labels: list[GivenLabel]) -> list[_RecordedItem | 
         vectors: dict[str, Vectors] = {}
         if given.answers is None:
             vectors = {n: x.answers(np.array([item]))[0] for n, x in store.questions.items()}
-        return _RecordedItem(vectors, reviews[item].is_random if item in reviews else None)
+        return _RecordedItem(vectors, reviews.get(item))
 
     return [look_up(given) for given in labels]
 
 
-def _is_random(given: GivenLabel, item: _RecordedItem | None) -> bool:
-    if "chosen_at_random" in given.model_fields_set or item is None or item.is_random is None:
-        return given.chosen_at_random
-    return item.is_random
+def _how_chosen(given: GivenLabel, item: _RecordedItem | None) -> tuple[bool, float | None]:
+    """Return whether the item was random, and the weight of its draw if the recording knows it."""
+    is_stated = "chosen_at_random" in given.model_fields_set
+    if is_stated and not given.chosen_at_random:
+        return False, 0
+    if item is None or item.review is None:
+        return given.chosen_at_random, None
+    return is_stated or item.review.is_random, item.review.draw_weight
 
 
 def _checked(

@@ -41,7 +41,7 @@ class LiveFigures:
 
     async def suggestions(self, count: int) -> list[Suggestion]:
         async with self._turn:
-            return await asyncio.to_thread(suggestions, self._engine, count)
+            return await suggestions(self._engine, count)
 
     async def page(self) -> str:
         """Callers who overlap share the figures. The providers' states are always current."""

@@ -10,8 +10,6 @@ from aggregator.storage.recording import ABSURD, Recording
 
 def dataset_of(recording: Recording) -> Dataset:
     n_items, n_classes = len(recording.votes), len(recording.classes)
-    truth = np.full(n_items, GAP) if recording.truth is None else recording.truth
-    teaches = np.ones(n_items, bool) if recording.teaches is None else recording.teaches
     local = None
     if recording.local is not None and recording.is_local.any():
         local = LocalAnswers(
@@ -27,18 +25,38 @@ def dataset_of(recording: Recording) -> Dataset:
             families=recording.families,
             prices=_prices(recording),
         ),
-        labels=Labels.of(
-            truth,
-            is_random=recording.chosen_at_random,
-            teaches=teaches,
-            kept=np.where(teaches, truth, GAP),
-            served=recording.served,
-            n_skipped=0 if recording.skipped is None else int(recording.skipped.sum()),
-        ),
+        labels=_labels(recording),
+        is_whole=recording.served is None,
         is_selective=recording.selective,
         is_repeat=recording.repeated,
         local=local,
         stated_votes=recording.votes,
+    )
+
+
+def _labels(recording: Recording) -> Labels:
+    """A recording that says what was served is a stream's."""
+    nothing = np.zeros(len(recording.votes), bool)
+    truth = np.full(len(nothing), GAP) if recording.truth is None else recording.truth
+    teaches = ~nothing if recording.teaches is None else recording.teaches
+    is_skipped = nothing if recording.skipped is None else recording.skipped & (truth == GAP)
+    is_random = truth != GAP
+    if recording.chosen_at_random is not None:
+        is_random &= recording.chosen_at_random
+    is_random |= is_skipped
+    weights, is_covered = is_random / (is_random.mean() if is_random.any() else 1), None
+    if (drawn := recording.draw_weights) is not None:
+        weights, is_covered = np.nan_to_num(drawn.astype(np.float64)), ~np.isnan(drawn)
+    is_stream = recording.served is not None
+    return Labels.of(
+        truth,
+        weights=np.where(is_skipped & is_stream, 0, weights),
+        is_covered=is_covered,
+        n_offered=0 if drawn is None else int(np.sum((weights > 0) & (truth != GAP))),
+        teaches=teaches,
+        kept=np.where(teaches, truth, GAP),
+        served=recording.served,
+        n_skipped=int(is_skipped.sum()) if is_stream else 0,
     )
 
 

@@ -103,6 +103,11 @@ class StoredItems:
         ticket: str | None = self._database.value("SELECT ticket FROM items ORDER BY id LIMIT 1")
         return ticket
 
+    def batches(self, items: Ints) -> Ints:
+        """Number a journal's items by the run that added them. A run's tickets start alike."""
+        query = "SELECT min(id) AS first FROM items GROUP BY substr(ticket, 1, 16) ORDER BY first"
+        return np.searchsorted(self._database.ids(query), items, "right") - 1
+
     def add_rows(self, positions: Ints, fingerprints: NDArray[np.bytes_]) -> Ints:
         """Add an item for each of these rows of a job's input. Return their ids."""
         run = secrets.token_hex(8)

@@ -21,7 +21,6 @@ FROM_A_COLUMN = f"coalesce(source IN ('{TRUTH_COLUMN}', '{LABELS_COLUMN}'), fals
 TEACHES = f"(class IS NOT NULL AND source IS NOT '{TRUTH_COLUMN}')"
 # What each source may replace, besides an item that has no label. A person outranks a column.
 _REPLACES = {
-    OFFERED: f"source IN ('{OFFERED}', '{TAKEN_BACK}')",
     TRUTH_COLUMN: f"class IS NULL OR source = '{TRUTH_COLUMN}'",
     LABELS_COLUMN: f"class IS NULL OR {FROM_A_COLUMN}",
     REVIEW: "true",
@@ -34,7 +33,14 @@ class Review(NamedTuple):
     labels: dict[str, str | None]
     """By question. None stands for a skip, and a question that was added since is missing."""
     is_random: bool
+    """The user says that it was picked at random, or an earlier release drew it."""
     source: str
+    draw_weight: float = 0.0
+    """It is above 0 if the item was offered as a drawn one."""
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.is_random or self.draw_weight > 0
 
     @property
     def given(self) -> dict[str, str]:
@@ -62,19 +68,20 @@ class StoredLabels:
     def reviews(self) -> dict[int, Review]:
         """Return them by item, oldest first."""
         query = (
-            "SELECT id, question, class, chosen_at_random, source FROM truths JOIN items "
-            f"USING (ticket) WHERE source IN ('{REVIEW}', '{OFFERED}', '{TAUGHT}') ORDER BY time"
+            "SELECT id, question, class, chosen_at_random, source, draw_weight FROM truths "
+            f"JOIN items USING (ticket) WHERE source IN ('{REVIEW}', '{OFFERED}', '{TAUGHT}') "
+            "ORDER BY time"
         )
         names = {classes.question: name for name, classes in self._classes.items()}
         reviews: dict[int, Review] = {}
         with self._database.reading() as connection:
-            for item, question, k, is_random, source in connection.execute(query):
+            for item, question, k, is_random, source, weight in connection.execute(query):
                 earlier = reviews.get(item)
                 if question in names and not (source == OFFERED and earlier and earlier.given):
                     name = names[question]
                     labels = reviews.pop(item).labels if earlier else {}
                     labels[name] = None if k is None else self._classes[name].own[k].successor
-                    reviews[item] = Review(labels, bool(is_random), source)
+                    reviews[item] = Review(labels, bool(is_random), source, weight)
         return reviews
 
     def write(
@@ -108,19 +115,52 @@ class StoredLabels:
                 return
             database.write(f"DELETE {same_item}", *item)
             database.write(
-                "INSERT INTO truths (ticket, question, class, chosen_at_random, source, time) "
-                f"VALUES (?, ?, ?, ?, '{TAUGHT}', ?)",
+                "INSERT INTO truths (ticket, question, class, chosen_at_random, source, time, "
+                f"draw_weight) VALUES (?, ?, ?, ?, '{TAUGHT}', ?, ?)",
                 label.ticket,
                 classes.question,
                 classes.position(label.label),
                 label.is_random,
                 label.time,
+                label.draw_weight,
             )
 
-    def offer(self, items: Iterable[tuple[int, bool]]) -> None:
-        """Remember whether each of these items was chosen at random, until its label comes."""
-        blank = dict.fromkeys(self._classes)
-        self.write(OFFERED, ((item, blank, is_random) for item, is_random in items))
+    def offer(self, weights: Mapping[int, float]) -> None:
+        """Mark these items as drawn. A label whose weight changes is dated anew, for any stream."""
+        now = time.time()
+        self._database.write_each(
+            "INSERT INTO truths (ticket, question, chosen_at_random, source, time, draw_weight) "
+            f"SELECT ticket, ?2, 0, '{OFFERED}', ?3, ?4 FROM items WHERE id = ?1 "
+            "ON CONFLICT (ticket, question) DO UPDATE SET draw_weight = ?4, "
+            f"time = iif(source IS '{TAKEN_BACK}' OR ?4 = draw_weight, time, ?3), "
+            f"source = iif(source IS '{TAKEN_BACK}', '{OFFERED}', source) "
+            f"WHERE draw_weight != ?4 OR source IS '{TAKEN_BACK}'",
+            (
+                (item, classes.question, now, weight)
+                for item, weight in weights.items()
+                for classes in self._classes.values()
+            ),
+        )
+
+    def withdraw_offers(self, items: Iterable[int]) -> None:
+        """Call this before labelling picked items, which may once have been offered."""
+        self._database.write_each(
+            "UPDATE truths SET draw_weight = 0 WHERE ticket = (SELECT ticket FROM items WHERE "
+            f"id = ?) AND source IN ('{OFFERED}', '{TAKEN_BACK}')",
+            ((item,) for item in items),
+        )
+
+    def write_skip(self, ticket: str, question: str) -> None:
+        """Note that a stream's drawn item was passed over, unless it has a label."""
+        self._database.write(
+            "INSERT INTO truths (ticket, question, chosen_at_random, source, time, draw_weight) "
+            f"SELECT ticket, ?2, 0, '{REVIEW}', ?3, 1 FROM items WHERE ticket = ?1 "
+            f"ON CONFLICT (ticket, question) DO UPDATE SET source = '{REVIEW}', time = ?3 "
+            "WHERE class IS NULL",
+            ticket,
+            self._classes[question].question,
+            time.time(),
+        )
 
     def take_back(self, question: str, items: Iterable[int]) -> None:
         """Withdraw these items' labels or skips. The rows stay, so that a stream learns of it."""

@@ -70,7 +70,10 @@ def upgrade_shared_counts(stored: Arrays) -> tuple[JsonHeader, Arrays] | None:
 
 
 def upgrade_shared_labels(contents: list[bytes]) -> Iterator[list[Any]]:
-    """Parse the labels in Redis. Those of version 1 lacked a ticket, a time and a served label."""
+    """Parse the labels in Redis. Those of version 1 lacked a ticket, a time and a served label.
+
+    Those of versions 1 and 2 lacked the weight of a draw.
+    """
     n_seen = Counter[bytes]()
     for content in contents:
         fields = json.loads(content)
@@ -78,7 +81,7 @@ def upgrade_shared_labels(contents: list[bytes]) -> Iterator[list[Any]]:
             n_seen[content] += 1
             ticket = f"{hashlib.sha256(content).hexdigest()[:16]}-{n_seen[content]}"
             fields = [*fields, ticket, 0, None]
-        yield fields
+        yield fields if len(fields) > 6 else [*fields, 0]
 
 
 def _is_old_state(stored: Arrays) -> bool:
@@ -107,7 +110,7 @@ def _question(name: str, stored: Arrays) -> tuple[JsonHeader, dict[str, Any]]:
         arrays |= with_prefix("parameters.", under_prefix("refinement.", arrays))
         arrays["seen"] = np.zeros(0, np.uint8)
     labels["classes"], is_random = np.divmod(labels["notes"], 2)
-    labels["is_random"] = is_random == 1
+    labels |= {"is_random": is_random == 1, "draw_weights": np.zeros(len(is_random))}
     if "correction.pulls" in arrays:  # Release 0.1.0 corrected by another model, so fit again.
         arrays = {key: x for key, x in arrays.items() if not key.startswith("correction.")}
         header["is_refit_due"] = True

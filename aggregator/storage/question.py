@@ -34,6 +34,12 @@ class ItemLabels:
     is_skipped: Bools
     is_reviewed: Bools
     """A person gave the label, and not a column."""
+    draw_weights: Floats
+    """They are above 0 where the item was offered as a drawn one."""
+
+    @property
+    def n_offered(self) -> int:
+        return int(np.sum((self.draw_weights > 0) & (self.classes != GAP)))
 
 
 class ProviderColumns(NamedTuple):
@@ -115,10 +121,10 @@ class StoredQuestion:
     def true_labels(self, items: Ints) -> ItemLabels:
         query = (
             f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {TEACHES}, "
-            f"{SKIPPED}, class IS NOT NULL AND NOT {FROM_A_COLUMN} "
+            f"{SKIPPED}, class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
-        dtypes = [np.int64, np.int64, bool, bool, bool, bool]
+        dtypes = [np.int64, np.int64, bool, bool, bool, bool, np.float64]
         with self.store.database.reading():
             found, classes, *flags = self.store.database.columns(
                 query, dtypes, self.classes.question
@@ -137,7 +143,8 @@ class StoredQuestion:
 
         def latest(when: str, condition: str) -> list[Any]:
             query = (
-                f"SELECT ticket, coalesce({when}, 0) AS at, id, class, chosen_at_random "
+                f"SELECT ticket, coalesce({when}, 0) AS at, id, class, chosen_at_random, "
+                "draw_weight "
                 f"FROM truths JOIN items USING (ticket) WHERE {condition} AND question = ? "
                 "AND at > ? ORDER BY at DESC, truths.rowid DESC LIMIT ?"
             )
@@ -146,13 +153,15 @@ class StoredQuestion:
         with database.reading():
             given = latest("time", TEACHES)
             taken_back = latest("taken_back", f"taken_back NOT NULL AND NOT {TEACHES}")
-            skipped = latest("time", f"{SKIPPED} AND chosen_at_random")
+            skipped = latest("time", f"{SKIPPED} AND (chosen_at_random OR draw_weight)")
             names = [classes.own[row[3]].successor for row in given]
         answers = self.answers(np.array([row[2] for row in given], np.int64))
         labels = []
-        for (ticket, when, *_, is_random), name, own in zip(given, names, answers, strict=True):
+        for (ticket, when, *_, is_random, weight), name, own in zip(
+            given, names, answers, strict=True
+        ):
             label = TrueLabel.of(ticket, when, name, is_random, own)
-            labels.append(replace(label, served=classes.served(ticket)))
+            labels.append(replace(label, served=classes.served(ticket), draw_weight=weight))
         return LabelSet(
             [label for label in labels if label.providers],
             taken_back={ticket: when for ticket, when, *_ in taken_back},

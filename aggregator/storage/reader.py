@@ -17,6 +17,7 @@ from aggregator.config.versions import Version
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.repeats import find_repeats
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.draws import read_sample
 from aggregator.storage.items import FINGERPRINT, ItemColumns
 from aggregator.storage.old_versions import find_cached_copies
 from aggregator.storage.question import StoredQuestion
@@ -87,8 +88,19 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
     has_label, identities = labels.classes != GAP, items.identities
     repeated = find_repeated(store, items.ids, identities)
     # An item's label is one random draw, however many rows hold it.
-    is_drawn = has_label & labels.is_random
+    sample = read_sample(store, items.ids, identities, labels, np.zeros(len(has_label), bool))
+    is_drawn = has_label & (sample.weights > 0)
     is_drawn &= ~find_repeats(identities, is_drawn.astype(int), repeated)
+    is_skipped = ~has_label & (sample.weights > 0 if store.is_journal else labels.is_skipped)
+    is_skipped &= labels.is_random | (labels.draw_weights > 0)
+    weights = None
+    if is_drawn.any() and (labels.n_offered or not sample.is_covered.all()):
+        _, kinds, copies = np.unique(identities, return_inverse=True, return_counts=True)
+        weights = (
+            sample.weights * (is_drawn | is_skipped) * (copies[kinds] if store.is_journal else 1)
+        )
+        weights = np.where(sample.is_covered, weights, np.nan)
+        is_drawn[:] = False
     is_picked, only_measures = has_label & ~is_drawn, has_label & ~labels.teaches
     served, given_ids = (
         stored.served(items.ids),
@@ -101,8 +113,9 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
         prices=None if np.isnan(prices).all() else prices,
         local=stored.local_answers(items.ids) if store.local_answers.exist() else None,
         ordinal=store.task.by_name[stored.name].learning.ordinal,
-        skipped=_if_any(labels.is_skipped & labels.is_random),
-        served=served if (served != GAP).any() else None,
+        skipped=_if_any(is_skipped),
+        draw_weights=weights,
+        served=served if has_label.any() and not store.is_journal else None,
         chosen_at_random=~is_picked if is_picked.any() else None,
         teaches=~only_measures if only_measures.any() else None,
         selective=_if_any(store.items.are_selective(items.holders)),

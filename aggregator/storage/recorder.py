@@ -45,6 +45,8 @@ class _WaitingRows:
     local_answers: list[tuple[Any, ...]] = field(default_factory=list)
     labels: list[tuple[TrueLabel, str, float]] = field(default_factory=list)
     """Each label, with its question and the time at which to stop waiting for its item."""
+    skips: list[tuple[str, str]] = field(default_factory=list)
+    """Each ticket, with its question."""
     size: int = 0
     """Roughly how many bytes they take."""
 
@@ -53,6 +55,7 @@ class _WaitingRows:
         self.calls += later.calls
         self.local_answers += later.local_answers
         self.labels += later.labels
+        self.skips += later.skips
         self.size += later.size
 
 
@@ -107,6 +110,9 @@ class Recorder(AnswerStore):
         """It replaces any earlier label of its item. If the item is not here, it is not stored."""
         waits_until = time.monotonic() + _WAIT_FOR_ITEM_SECONDS
         self._add(_WaitingRows(labels=[(label, question, waits_until)], size=_BYTES_A_ROW))
+
+    def add_skip(self, ticket: str, question: str) -> None:
+        self._add(_WaitingRows(skips=[(ticket, question)], size=_BYTES_A_ROW))
 
     def flush(self) -> None:
         """Write everything now. Raise if that fails, or if items were lost since the last flush."""
@@ -183,6 +189,8 @@ class Recorder(AnswerStore):
                     self.labels.write_taught(label, question)
                 elif time.monotonic() < waits_until:
                     left.append((label, question, waits_until))
+            for ticket, question in rows.skips:
+                self.labels.write_skip(ticket, question)
         return _WaitingRows(labels=left, size=len(left))
 
 

@@ -33,6 +33,7 @@ _LAYOUT = {
     "local": ("f", "NK"),
     "truth": ("iu", "N"),
     "chosen_at_random": ("b", "N"),
+    "draw_weights": ("f", "N"),
     "teaches": ("b", "N"),
     "served": ("iu", "N"),
     "skipped": ("b", "N"),
@@ -50,6 +51,7 @@ _LAYOUT = {
 }
 _AS_STORED = ["chosen_at_random", "selective", "repeated", "served", "covers", "prices"]
 _AS_STORED += ["local", "teaches", "skipped", "seconds", "cost", "failures", "statuses"]
+_AS_STORED += ["draw_weights"]
 _AXES = {"N": "items", "M": "providers", "K": "classes", "F": "kinds"}
 _KINDS = {"U": "text", "i": "integers", "f": "numbers", "b": "booleans"}
 
@@ -72,7 +74,12 @@ class Recording:
     truth: Ints | None = None
     """(N,): each item's true class, or -1 where it is unknown."""
     chosen_at_random: Bools | None = None
-    """(N,): False where the labelled item was picked on purpose. Such a label measures nothing."""
+    """(N,): False where the labelled item is not part of a uniformly random sample."""
+    draw_weights: Floats | None = None
+    """(N,): if the sample is not uniform, how many items each drawn one stands for.
+
+    It is 0 for an item that was not drawn, and NaN for one that no draw could have picked.
+    """
     teaches: Bools | None = None
     """(N,): False where the label only measures, as one from `--truth-column` does."""
     served: Ints | None = None
@@ -227,6 +234,9 @@ def _assemble(arrays: Mapping[str, NDArray[Any]]) -> Recording:
     ]:
         if key in arrays:
             _check_positions(key, arrays[key], len(names))
+    weights = arrays.get("draw_weights", np.zeros(0))
+    if (weights < 0).any() or (weights > np.float64(ABSURD)).any():
+        raise InputError("draw_weights must be finite and not negative, or else NaN")
     truth, families = arrays.get("truth"), arrays.get("families")
     as_stored: dict[str, Any] = {key: arrays[key] for key in _AS_STORED if key in arrays}
     has_truth = truth is not None and bool((truth != UNKNOWN).any())

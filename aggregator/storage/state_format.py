@@ -168,6 +168,7 @@ def _encode_labels(state: ModelState) -> Arrays:
         "times": np.array([label.time for label in labels], float),
         "classes": np.array([positions[label.label] for label in labels], int),
         "is_random": np.array([label.is_random for label in labels], bool),
+        "draw_weights": np.array([label.draw_weight for label in labels], float),
         "served": np.array([positions.get(label.served or "", -1) + 1 for label in labels], int),
         "sizes": np.array([len(label.providers) for label in labels], int),
         "providers": np.array([slots[name] for label in labels for name in label.providers], int),
@@ -180,6 +181,8 @@ def _decode_labels(header: _QuestionHeader, arrays: Arrays) -> Iterator[TrueLabe
     times = read_array(arrays, "times", n_labels)
     classes = read_array(arrays, "classes", n_labels, dtype=np.int64)
     is_random = read_array(arrays, "is_random", n_labels, dtype=bool)
+    draw_weights = read_array(arrays, "draw_weights", n_labels)
+    require((draw_weights >= 0).all())
     served = read_array(arrays, "served", n_labels, dtype=np.int64)
     sizes = read_array(arrays, "sizes", n_labels, dtype=np.int64)
     slots = read_array(arrays, "providers", sizes.sum(), dtype=np.int64)
@@ -194,6 +197,7 @@ def _decode_labels(header: _QuestionHeader, arrays: Arrays) -> Iterator[TrueLabe
             providers=tuple(header.providers[slot] for slot in slots[rows]),
             vectors=vectors[rows],
             served=header.classes[served[n] - 1] if served[n] else None,
+            draw_weight=float(draw_weights[n]),
         )
 
 

@@ -12,7 +12,7 @@ from aggregator.ensemble.answers import GAP, Answers, Floats, Ints
 from aggregator.ensemble.labels import TrueLabel, most_to_fit
 from aggregator.ensemble.table import AnswerSource
 from aggregator.ensemble.window import as_answers
-from aggregator.fit.dataset import Dataset, Labels, LocalAnswers, Panel, StreamHistory
+from aggregator.fit.dataset import USUAL_LEVEL, Dataset, Labels, LocalAnswers, Panel, StreamHistory
 from aggregator.stream.state import ModelState
 
 Vectors = Mapping[str, Floats]
@@ -34,6 +34,7 @@ def stream_dataset(
     since_drift: bool = False,
     latest: Sequence[Vectors] = (),
     prices: Mapping[str, float | None] | None = None,
+    level: float = USUAL_LEVEL,
 ) -> Dataset:
     """Describe what is known about the providers in these slots.
 
@@ -77,6 +78,7 @@ def stream_dataset(
         is_selective=is_selective,
         is_repeat=rows >= first_label,  # They were counted as they came.
         is_whole=False,
+        level=level,
         local=source.local_answers() if LOCAL_MODEL in state.providers else None,
         history=StreamHistory(
             n_items=state.n_items,
@@ -91,8 +93,9 @@ def stream_dataset(
 
 def _labels(state: ModelState, labelled: list[TrueLabel], first_row: int, most: int) -> Labels:
     """Only the latest `most` of the providers' labels teach."""
+    n_skipped = state.labels.count_skipped(after=state.drifted_at)
     if not labelled:  # This only saves time, in a stream that refits after every item.
-        return Labels.of(np.full(first_row, GAP), n_skipped=state.labels.n_skipped)
+        return Labels.of(np.full(first_row, GAP), n_skipped=n_skipped)
     positions = {name: k for k, name in enumerate(state.classes)}
 
     def column(values: list[Any], otherwise: Any) -> NDArray[Any]:
@@ -101,11 +104,12 @@ def _labels(state: ModelState, labelled: list[TrueLabel], first_row: int, most: 
     by_providers = column([LOCAL_MODEL not in label.providers for label in labelled], False)
     return Labels.of(
         column([positions[label.label] for label in labelled], GAP),
-        is_random=column([label.is_random for label in labelled], False),
+        weights=column([label.weight for label in labelled], 0.0),
+        n_offered=sum(label.draw_weight > 0 for label in labelled),
         teaches=by_providers.sum() - by_providers.cumsum() < most,
         served=column([positions.get(label.served or "", GAP) for label in labelled], GAP),
         times=column([issued_at(label.ticket) or label.time for label in labelled], 0.0),
-        n_skipped=state.labels.n_skipped,
+        n_skipped=n_skipped,
     )
 
 

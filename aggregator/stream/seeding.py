@@ -1,5 +1,6 @@
 """Start a stream from what was learnt on answers that were all in hand."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -23,14 +24,19 @@ def new_stream(classes: tuple[str, ...], panel: Panel, learning: LearningSetting
 
 
 def taught_labels(fitted: Fit, tickets: Iterable[str], now: float) -> list[TrueLabel]:
-    """Return the labels that taught, as a stream keeps them. `tickets` has one for each."""
-    labelled, names = fitted.roles.taught_data.labelled, fitted.evidence.panel.names
+    """Return the labels that can teach, as a stream keeps them. `tickets` has one for each."""
+    rows, names = fitted.roles.teachable, fitted.evidence.panel.names
+    labelled, weights = fitted.roles.labelled_answers(rows), fitted.roles.weights[rows]
+    if weights.any():
+        weights = weights / weights[weights > 0].mean()
     labels = []
-    for ticket, k, is_random, item in zip(
-        tickets, labelled.truth, labelled.is_random, labelled.answers.dense(), strict=True
+    for ticket, k, weight, item in zip(
+        tickets, labelled.truth, weights.tolist(), labelled.answers.dense(), strict=True
     ):
         answers = {name: vector for name, vector in zip(names, item, strict=True) if vector.any()}
-        labels.append(TrueLabel.of(ticket, now, fitted.data.classes[k], is_random, answers))
+        is_uniform = not labelled.are_drawn and math.isclose(weight, 1)
+        label = TrueLabel.of(ticket, now, fitted.data.classes[k], is_uniform, answers)
+        labels.append(replace(label, draw_weight=0.0 if is_uniform else weight))
     return labels
 
 
@@ -48,7 +54,10 @@ def state_of(fitted: Fit, labels: Iterable[TrueLabel], others: LabelSet) -> Mode
     # The items may be sorted by class, and a stream keeps only its latest ones.
     for item in np.random.default_rng(0).permutation(data.sample.answers.dense()):
         stream.state.recent.add(item, n_items)
-    stream.replace_labels(others.merged(LabelSet(labels)))
+    # Without the skips, the stream would promise more than the fit did.
+    skipped = {f"skip {n}": 0.0 for n in range(fitted.roles.n_skipped)}
+    kept = {ticket: at for ticket, at in others.skipped.items() if not ticket.startswith("skip ")}
+    stream.replace_labels(LabelSet([*others, *labels], others.taken_back, kept | skipped))
     # A refit sees fewer items than the fit did, and so decides a little differently.
     refit = stream.plan_refit()
     stream.adopt(refit, refit.run() if others else fitted.model)

@@ -166,6 +166,9 @@ class Stream:
         if len(labels) <= _LABELS_THAT_EACH_COUNT or schedule.labels_since > GROWTH * len(labels):
             self._want_refit()
 
+    def note_skips(self, tickets: Collection[str], time: float) -> None:
+        self.merge_labels(LabelSet(skipped=dict.fromkeys(tickets, time)))
+
     def note_drift(self, time: float) -> None:
         """Withdraw the promise of `max_error`, until there are labels for later items."""
         if time <= self.state.drifted_at:

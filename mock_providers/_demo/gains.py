@@ -26,7 +26,7 @@ def measure_gains(run: Run, digits: Digits) -> Gains:
     pixels = digits.images.reshape(len(digits.images), -1)
     # The digits are shuffled, so the first ones are a random sample.
     labels = dict(enumerate(run.truth[:N_LABELS].tolist()))
-    both = combine(run.answers, features=pixels, labels=labels)
+    both = combine(run.answers, features=pixels, labels=labels, chosen_at_random=True)
 
     def accuracy(fit: Fit) -> float:
         return float(np.mean(fit.labels[N_LABELS:] == run.truth[N_LABELS:]))
@@ -34,7 +34,7 @@ def measure_gains(run: Run, digits: Digits) -> Gains:
     return Gains(
         answers_alone=accuracy(combine(run.answers)),
         with_features=accuracy(combine(run.answers, features=pixels)),
-        with_labels=accuracy(combine(run.answers, labels=labels)),
+        with_labels=accuracy(combine(run.answers, labels=labels, chosen_at_random=True)),
         with_both=accuracy(both),
         audit=both.audit().accuracy,
     )

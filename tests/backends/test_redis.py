@@ -223,12 +223,12 @@ async def test_a_drift_outdates_late_labels_in_every_replica(redis):
     async with Aggregator(CLASSES, providers, **settings) as agg:
         results = await feed(agg, 0, 600)
         for result, truth in zip(results[:100], before.truth, strict=False):
-            agg.teach(result, CLASSES[truth])
+            agg.teach(result, CLASSES[truth], chosen_at_random=True)
     async with Aggregator(CLASSES, providers, **settings) as agg:
         results = await feed(agg, 500, 600)
         assert all(result.needs_review for result in results)
         for result, truth in zip(results, after.truth[100:], strict=True):
-            agg.teach(result, CLASSES[truth])
+            agg.teach(result, CLASSES[truth], chosen_at_random=True)
         assert agg.audit().accepted > 0.9
 
 

@@ -20,7 +20,7 @@ MARK = "<!-- `make docs` writes the rest of this page from the source. -->"
 _GROUPS = {
     "Asking providers": "Aggregator BlockingAggregator Provider Item",
     "Results": "Decision Result Spending Failure FailureKind",
-    "Combining answers that you have": "combine Fit combine_table TableFit OnlineEnsemble",
+    "Combining answers that you have": "combine Fit combine_table TableFit Draw OnlineEnsemble",
     "Audits and scorecards": "Audit Estimate Scorecard ProviderScore DriftAlert",
     "Recordings": "read_recording Recording",
     "Ranking models": "rank_models rank_providers rank_domains Ranking DomainStatistics "
@@ -40,7 +40,7 @@ def table(header, rows):
 # The library's own front ends use the others.
 _PUBLIC_OF_FIT = (
     *("weights", "fallback", "labels", "probabilities", "averaged", "confidence", "scores"),
-    *("needs_review", "scorecard", "audit", "suggest_labels"),
+    *("needs_review", "scorecard", "audit", "draw", "suggest_labels"),
 )
 
 

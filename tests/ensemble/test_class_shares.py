@@ -30,8 +30,10 @@ def test_shares_undo_a_bias_that_all_providers_share(method, shares):
 
 def test_random_labels_outweigh_wrong_shares():
     labels = dict(enumerate(TRUTH[:150]))
-    misled = combine(ANSWERS, "refined", labels=labels, class_shares=[0.1, 0.9])
-    plain = combine(ANSWERS, "refined", labels=labels)
+    misled = combine(
+        ANSWERS, "refined", labels=labels, class_shares=[0.1, 0.9], chosen_at_random=True
+    )
+    plain = combine(ANSWERS, "refined", labels=labels, chosen_at_random=True)
     assert np.mean(misled.labels == TRUTH) > np.mean(plain.labels == TRUTH) - 0.01
 
 

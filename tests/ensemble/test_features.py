@@ -176,7 +176,9 @@ def test_bad_features_are_refused(features, message):
 def test_providers_are_judged_by_their_own_answers(case):
     votes, truth, features = case
     labels = dict(enumerate(truth[:80].tolist()))
-    plain, helped = (combine(votes, labels=labels, features=x) for x in (None, features))
+    plain, helped = (
+        combine(votes, labels=labels, features=x, chosen_at_random=True) for x in (None, features)
+    )
     assert helped.audit().provider_accuracy == plain.audit().provider_accuracy
     for name, score in helped.scorecard().providers.items():
         assert score.estimated_accuracy == plain.scorecard().providers[name].estimated_accuracy
@@ -186,7 +188,7 @@ def test_providers_are_judged_by_their_own_answers(case):
 def test_labels_teach_what_only_the_features_know(case, rng):
     _, truth, features = case
     votes, labels = rng.integers(3, size=(N, 5)), dict(enumerate(truth[:100].tolist()))
-    fit = combine(votes, labels=labels, features=features)
+    fit = combine(votes, labels=labels, features=features, chosen_at_random=True)
     assert np.mean(fit.labels[100:] == truth[100:]) > 0.9
     assert fit.audit().accuracy.value > 0.9
 
@@ -195,7 +197,13 @@ def test_labels_teach_what_only_the_features_know(case, rng):
 def test_the_audit_is_not_fooled_by_features_that_could_memorise_the_labels(rng):
     truth, votes = rng.integers(3, size=N), rng.integers(3, size=(N, 5))
     labels = dict(enumerate(truth[:300].tolist()))
-    fit = combine(votes, labels=labels, features=rng.normal(size=(N, 200)), max_error=0.2)
+    fit = combine(
+        votes,
+        labels=labels,
+        features=rng.normal(size=(N, 200)),
+        max_error=0.2,
+        chosen_at_random=True,
+    )
     assert fit.audit().accuracy.low < 1 / 3 < fit.audit().accuracy.high
     assert fit.needs_review[300:].all()
 

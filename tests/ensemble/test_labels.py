@@ -48,7 +48,7 @@ def test_a_stream_learns_from_labels_and_keeps_them(method, tmp_path):
 def test_labels_can_come_before_any_other_item():
     online = OnlineEnsemble(class_names(4))
     for answers, truth in zip(as_stream(ANSWERS[:100]), TRUTH, strict=False):
-        online.teach(answers, f"c{truth}")
+        online.teach(answers, f"c{truth}", chosen_at_random=True)
     assert max(online.weights, key=online.weights.get) == "p4"
     assert online.scorecard().providers["p4"].rank == 1
 
@@ -66,14 +66,20 @@ def test_corrections_alone_do_not_teach_that_everything_is_wrong():
     data = simulate([0.8, 0.75, 0.7, 0.7], 1500, 2)
     bare = combine(data.probabilities)
     mistakes = np.flatnonzero(bare.labels != data.truth)[:50]
-    taught = combine(data.probabilities, labels={item: data.truth[item] for item in mistakes})
+    taught = combine(
+        data.probabilities,
+        labels={item: data.truth[item] for item in mistakes},
+        chosen_at_random=True,
+    )
     assert np.mean(taught.labels == data.truth) > np.mean(bare.labels == data.truth) - 0.02
     assert "corrections" in " ".join(taught.scorecard().warnings)
 
 
 def test_labels_tell_two_providers_apart():
     data = simulate([0.5, 0.9], 600)
-    fit = combine(data.probabilities, labels=dict(enumerate(data.truth[:100])))
+    fit = combine(
+        data.probabilities, labels=dict(enumerate(data.truth[:100])), chosen_at_random=True
+    )
     assert np.mean(fit.labels == data.truth) > 0.85
     assert (fit.fallback, fit.scorecard().cannot_tell) == (None, None)
     assert list(fit.scorecard().providers) == ["1", "0"]
@@ -95,9 +101,10 @@ def test_only_random_labels_give_intervals():
         scores = combine(ANSWERS, **arguments).scorecard().providers
         return [scores[str(j)].accuracy_interval for j in range(5)]
 
-    assert intervals(labels=KNOWN, chosen_at_random=False) == [None] * 5
+    assert intervals(labels=KNOWN) == [None] * 5
     is_random = np.arange(800) < 100
-    assert intervals(labels=TRUTH, chosen_at_random=is_random) == intervals(labels=KNOWN)
+    mixed = intervals(labels=dict(enumerate(TRUTH[:130])), chosen_at_random=is_random)
+    assert np.allclose(mixed, intervals(labels=KNOWN, chosen_at_random=True), atol=0.02)
 
 
 def test_suggestions_are_doubtful_varied_and_unlabelled():
@@ -154,7 +161,7 @@ def shifted(n_items=1500):
 
 def test_random_labels_are_believed_even_if_they_contradict_every_decision():
     votes, truth = shifted()
-    fit = combine(votes, "refined", labels=dict(enumerate(truth[:100])))
+    fit = combine(votes, "refined", labels=dict(enumerate(truth[:100])), chosen_at_random=True)
     assert np.mean(fit.labels == truth) > 0.9
     assert "corrections" not in " ".join(fit.scorecard().warnings)
 
@@ -230,3 +237,12 @@ def test_a_large_table_is_decided_as_a_small_one_is():
     large = combine(answers, **settings).probabilities
     small = combine(answers[:1000], labels=settings["labels"]).probabilities
     np.testing.assert_allclose(large[:1000], small, atol=1e-4)
+
+
+def test_labels_of_unknown_origin_still_teach_poor_providers():
+    data = simulate([0.9, 0.85, 0.8], 1500)
+    votes = np.where(data.votes == 0, 0, data.votes % 3 + 1)  # Three classes of four are mixed up.
+    fit = combine(votes, labels=dict(enumerate(data.truth[:200])))
+    assert np.mean(combine(votes).labels[:200] != data.truth[:200]) > 0.75
+    assert np.mean(fit.labels[200:] == data.truth[200:]) > 0.85
+    assert fit.audit().accuracy is None

@@ -164,7 +164,9 @@ def test_neither_the_order_of_judges_nor_the_direction_of_the_scale_matters():
 def test_true_labels_correct_an_offset_that_all_judges_share(method, count):
     votes, truth = judged((-2,) * 4, k=10, noise=0.4)
     votes, truth = votes[truth >= 2], truth[truth >= 2]
-    fit = combine(votes, method, n_classes=10, ordinal=True, labels=first(truth, count))
+    fit = combine(
+        votes, method, n_classes=10, ordinal=True, labels=first(truth, count), chosen_at_random=True
+    )
     assert error(fit.labels[count:], truth[count:]) < 30 / count
 
 
@@ -243,7 +245,9 @@ def test_the_audit_covers_the_truth_and_max_error_holds():
     covered, broken, accepted = [], [], []
     for seed in range(30):
         votes, truth = judged((-1, 1), noise=0.4, seed=seed)
-        fit = combine(votes, ordinal=True, labels=first(truth, 150), max_error=0.2)
+        fit = combine(
+            votes, ordinal=True, labels=first(truth, 150), max_error=0.2, chosen_at_random=True
+        )
         audit, labels, truth = fit.audit(), fit.labels[150:], truth[150:]
         mean, rank = audit.mean_absolute_error, audit.rank_correlation
         correlation = rank_correlation(fit.scores[150:], truth)
@@ -264,7 +268,13 @@ def test_the_cheapest_set_hides_no_worse_error():
     rng, truth = np.random.default_rng(0), np.tile([0, 9], 1000)
     is_hard = rng.random(len(truth)) < 0.2
     near, far = np.abs(truth - is_hard), np.where(is_hard, 9 - truth, truth)
-    fit = combine(np.c_[far, near, near], "vote", ordinal=True, labels=first(truth, 1000))
+    fit = combine(
+        np.c_[far, near, near],
+        "vote",
+        ordinal=True,
+        labels=first(truth, 1000),
+        chosen_at_random=True,
+    )
     audit = fit.audit(prices=[0, 1, 1])
     assert audit.cheapest.providers != ["0"]
     assert audit.cheapest.error_change.value == 0

@@ -17,7 +17,9 @@ def test_intervals_usually_hold_the_truth():
     hits = []
     for seed in range(30):
         data = simulate([0.7, 0.6, 0.6], 1000, 3, seed=seed)
-        fit = combine(data.probabilities, labels=dict(enumerate(data.truth[:150])))
+        fit = combine(
+            data.probabilities, labels=dict(enumerate(data.truth[:150])), chosen_at_random=True
+        )
         audit, is_first = fit.audit(), data.truth == 0
         hits.append(
             [
@@ -33,7 +35,11 @@ def test_intervals_usually_hold_the_truth():
 
 def test_no_label_is_scored_by_a_model_that_saw_it():
     noise = np.random.default_rng(1).integers(4, size=300)
-    accuracy = combine(DATA.probabilities, labels=dict(enumerate(noise))).audit().accuracy
+    accuracy = (
+        combine(DATA.probabilities, labels=dict(enumerate(noise)), chosen_at_random=True)
+        .audit()
+        .accuracy
+    )
     assert holds(accuracy, 0.25)
 
 
@@ -41,7 +47,7 @@ def test_class_shares_undo_the_providers_bias():
     rng = np.random.default_rng(0)
     truth = (rng.random(4000) < 0.15).astype(int)
     votes = truth[:, None] | (rng.random((4000, 1)) < 0.15) ^ (rng.random((4000, 3)) < 0.03)
-    fit = combine(votes, "vote", labels=dict(enumerate(truth[:300])))
+    fit = combine(votes, "vote", labels=dict(enumerate(truth[:300])), chosen_at_random=True)
     share = fit.audit(classes=["no", "yes"]).class_shares["yes"]
     assert (holds(share, truth.mean()), holds(share, fit.labels.mean())) == (True, False)
 
@@ -51,14 +57,16 @@ def test_a_rare_class_with_no_positive_label():
     truth = (rng.random(5000) < 0.01).astype(int)
     truth[:200] = 0
     votes = truth[:, None] ^ (rng.random((5000, 5)) < 0.03)
-    audit = combine(votes, "refined", labels=dict(enumerate(truth[:200]))).audit()
+    audit = combine(
+        votes, "refined", labels=dict(enumerate(truth[:200])), chosen_at_random=True
+    ).audit()
     assert holds(audit.class_shares["1"], truth.mean())
     assert audit.class_shares["1"].high < 0.04
     assert audit.recall["1"] is None
 
 
 def test_it_finds_what_can_be_dropped():
-    fit = combine(DATA.probabilities, labels=LABELS)
+    fit = combine(DATA.probabilities, labels=LABELS, chosen_at_random=True)
     audit = fit.audit(list("abcd"), prices=[1, 1, 1, 7])
     assert (audit.best_provider, audit.beats_best_provider) == ("a", True)
     assert audit.without["d"].cost_saved == pytest.approx(0.7)
@@ -82,8 +90,11 @@ def test_a_stream_agrees_with_a_table():
     assert online.audit().cannot_tell
     feed(online, DATA.probabilities)
     for answers, truth in zip(as_stream(DATA.probabilities[:300]), DATA.truth, strict=False):
-        online.teach(answers, f"c{truth}")
-    ours, theirs = online.audit(), combine(DATA.probabilities, labels=LABELS).audit()
+        online.teach(answers, f"c{truth}", chosen_at_random=True)
+    ours, theirs = (
+        online.audit(),
+        combine(DATA.probabilities, labels=LABELS, chosen_at_random=True).audit(),
+    )
     assert ours.accuracy.value == pytest.approx(theirs.accuracy.value, abs=0.01)
     assert holds(ours.class_shares["c0"], np.mean(DATA.truth == 0))
 
@@ -95,7 +106,10 @@ def test_bad_arguments_are_named(wrong):
 
 
 def test_notebooks_show_tables_in_which_names_stay_text():
-    fit, names = combine(DATA.probabilities, labels=LABELS), [f"<b>{n}" for n in range(4)]
+    fit, names = (
+        combine(DATA.probabilities, labels=LABELS, chosen_at_random=True),
+        [f"<b>{n}" for n in range(4)],
+    )
     decision = OnlineEnsemble(names).update({"<b>": "<b>0"})
     for shown in (fit.audit(names, names), fit.scorecard(names, names), decision):
         html = shown._repr_html_()
@@ -109,13 +123,20 @@ def test_the_cheapest_set_keeps_a_rare_class():
     truth[:100] = 0
     votes = truth[:, None] ^ (rng.random((5000, 5)) < [0.01, 0.02, 0.03, 0.05, 0.2])
     labels = dict(enumerate(truth[:100]))
-    kept = [*map(int, combine(votes, labels=labels).audit().cheapest.providers)]
-    assert combine(votes[:, kept], labels=labels).labels[truth == 1].mean() > 0.8
+    kept = [
+        *map(int, combine(votes, labels=labels, chosen_at_random=True).audit().cheapest.providers)
+    ]
+    assert (
+        combine(votes[:, kept], labels=labels, chosen_at_random=True).labels[truth == 1].mean()
+        > 0.8
+    )
 
 
 def test_a_provider_is_not_blamed_for_items_that_it_was_not_asked_about():
     data = simulate([0.95, 0.6, 0.6, 0.6], 2000, gaps=0.5)
-    audit = combine(data.votes, labels=dict(enumerate(data.truth[:400]))).audit()
+    audit = combine(
+        data.votes, labels=dict(enumerate(data.truth[:400])), chosen_at_random=True
+    ).audit()
     assert (audit.best_provider, holds(audit.lead, 0)) == ("0", True)
 
 

@@ -10,9 +10,16 @@ def test_the_limit_holds_and_most_rows_are_accepted():
     errors, accepted = [], []
     for seed in range(20):
         data = simulate([0.75, 0.7, 0.65, 0.6], 2000, seed=seed)
-        fit = combine(data.probabilities, labels=dict(enumerate(data.truth[:300])), max_error=0.1)
+        fit = combine(
+            data.probabilities,
+            labels=dict(enumerate(data.truth[:300])),
+            max_error=0.1,
+            chosen_at_random=True,
+        )
         is_accepted = ~fit.needs_review[300:]
-        errors.append(np.sum((fit.labels != data.truth)[300:] & is_accepted) / is_accepted.sum())
+        errors.append(
+            np.sum((fit.labels != data.truth)[300:] & is_accepted) / max(is_accepted.sum(), 1)
+        )
         accepted.append(is_accepted.mean())
         assert np.mean(fit.labels != data.truth) > 0.1
         assert not fit.needs_review[:300].any()
@@ -23,7 +30,7 @@ def test_the_limit_holds_and_most_rows_are_accepted():
 @pytest.mark.parametrize(
     ("accuracy", "n_labels", "is_random", "reason"),
     [
-        (0.9, 10, True, "that takes 22"),
+        (0.9, 10, True, "likely to take over 50 more"),
         (0.9, 300, False, "0 random labels"),
         (0.35, 300, True, "even the surest were wrong"),
     ],
@@ -41,7 +48,7 @@ def test_if_it_cannot_be_shown_every_row_needs_review(accuracy, n_labels, is_ran
 def test_drift_withdraws_the_promise_until_there_are_new_labels(tmp_path):
     def teach(data):
         for answers, truth in zip(as_stream(data.probabilities[:150]), data.truth, strict=False):
-            online.teach(answers, f"c{truth}")
+            online.teach(answers, f"c{truth}", chosen_at_random=True)
 
     def share_to_review(data):
         return np.mean([online.predict(a).needs_review for a in as_stream(data.probabilities)])
@@ -78,7 +85,7 @@ def test_an_item_that_lacks_a_usual_answer_needs_review(tmp_path):
     )
     feed(online, data.probabilities)
     for answers, truth in zip(as_stream(data.probabilities[:150]), data.truth, strict=False):
-        online.teach(answers, f"c{truth}")
+        online.teach(answers, f"c{truth}", chosen_at_random=True)
     online.save(tmp_path / "state.npz")
     for each in (online, OnlineEnsemble.load(tmp_path / "state.npz")):
         agreed = dict.fromkeys(["p0", "p1", "p2", "p3"], "c1")

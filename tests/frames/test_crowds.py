@@ -34,7 +34,9 @@ def test_a_vote_and_an_average_are_the_same_pooled_or_not(method):
 
 def test_true_labels_measure_a_crowd_without_leaking_into_it():
     frame, truth, _ = crowd()
-    fit = combine_table(frame, labels=dict(enumerate(truth[:600])), max_error=0.05)
+    fit = combine_table(
+        frame, labels=dict(enumerate(truth[:600])), max_error=0.05, chosen_at_random=True
+    )
     audit, rest = fit.audit(), fit.frame[600:]
     is_right = rest["label"] == truth[600:]
     assert audit.accuracy.low < is_right.mean() < audit.accuracy.high
@@ -43,7 +45,12 @@ def test_true_labels_measure_a_crowd_without_leaking_into_it():
     assert audit.provider_accuracy["7"].value == np.mean(own["label"] == truth[own["task"]])
     assert fit.weights == combine_table(frame).weights
     noise = np.random.default_rng(1).integers(4, size=600)
-    assert combine_table(frame, labels=dict(enumerate(noise))).audit().accuracy.value < 0.32
+    assert (
+        combine_table(frame, labels=dict(enumerate(noise)), chosen_at_random=True)
+        .audit()
+        .accuracy.value
+        < 0.32
+    )
 
 
 @pytest.mark.slow

@@ -162,7 +162,8 @@ def test_max_error_marks_rows_by_the_truth_column(classify, run):
     Path("in.csv").write_text("text,truth\n" + "".join(lines))
     assert "every item needs review" in classify("--max-error", "0.05")[1]
     assert {row["needs_review"] for row in read_output()} == {"true"}
-    assert "at most 5%" in classify("--max-error", "0.05", "--truth-column", "truth")[1]
+    flags = "--max-error", "0.05", "--truth-column", "truth", "--chosen-at-random"
+    assert "at most 5%" in classify(*flags)[1]
     is_right = [
         row["label"] == f"c{truth}"
         for row, truth in zip(read_output(), DATA.truth, strict=True)

@@ -47,12 +47,15 @@ def test_a_column_of_labels_teaches_and_measures_only_if_random(classify, is_ran
     if is_random:
         assert f"right {fit.audit().accuracy} of" in printed
     else:
-        assert "unchecked. To measure and improve it, run: aggregator review out.csv" in printed
+        assert "100 true labels are not known to be a random sample" in printed
 
 
 def test_the_truth_column_measures_but_decides_nothing(classify):
     write_labelled(400, 100)
-    printed, fit = classify("--truth-column", "known")[1], combine(DATA.probabilities[:400, :3])
+    printed = classify("--truth-column", "known")[1]
+    assert ("--chosen-at-random" in printed, "are right" in printed) == (True, False)
+    printed = classify("--truth-column", "known", "--chosen-at-random")[1]
+    fit = combine(DATA.probabilities[:400, :3])
     assert_decided_as(read_output(), fit)
     assert "reviewed" not in read_output()[0]
     assert f"right {np.mean(fit.labels[:100] == TRUTH[:100]):.1%}" in printed
@@ -204,7 +207,7 @@ def test_saving_a_state_keeps_what_a_stream_took_back_and_skipped(classify):
     save_states(states, Path("s.npz"))
     assert classify("--save-state", "s.npz", "--overwrite")[0] == 0
     labels = load_states(Path("s.npz"))[""].labels
-    assert (list(labels.taken_back.values()), labels.n_skipped) == ([5.0], 1)
+    assert (list(labels.taken_back.values()), labels.count_skipped()) == ([5.0], 1)
 
 
 def test_an_emptied_cell_takes_its_label_back(classify):

@@ -39,7 +39,7 @@ def test_a_correction_replaces_the_label_even_in_a_later_run(tmp_path, kept):
     with start(**files) as agg:
         assert agg.scorecard().labels == 30 * bool(kept)
         for result, truth in zip(results, DATA.truth, strict=False):
-            agg.teach(result, CLASSES[truth])
+            agg.teach(result, CLASSES[truth], chosen_at_random=True)
         assert (agg.scorecard().labels, intervals(agg.scorecard())) == (30, measured_on(30))
     if "record" in kept:
         recording = read_recording(files["record"])
@@ -58,7 +58,7 @@ def test_two_results_for_one_item_share_a_label(tmp_path):
 def test_an_ensemble_tells_items_apart_by_their_ids():
     online = OnlineEnsemble(CLASSES)
     for item, label in [(1, "c1"), (1, "c0"), ("x", "c0"), (None, "c0"), (None, "c0")]:
-        online.teach({"a": "c0"}, label, id=item)
+        online.teach({"a": "c0"}, label, id=item, chosen_at_random=True)
     card = online.scorecard()
     assert (card.labels, card.providers["a"].accuracy_interval[1]) == (4, pytest.approx(1))
 
@@ -102,7 +102,7 @@ def test_only_random_labels_measure(run):
 
     with start(record="answers.db") as agg:
         for result, truth in zip(results[:100], DATA.truth, strict=False):
-            agg.teach(result, CLASSES[truth])
+            agg.teach(result, CLASSES[truth], chosen_at_random=True)
     run("export", "answers.db", "--output", "answers.npz")
     for name in ("answers.db", "answers.npz"):
         evaluation = json.loads(run("evaluate", name, "--json")[1])

@@ -50,11 +50,11 @@ def test_labels_reach_the_scorecard_and_the_recording(tmp_path):
     with Aggregator(class_names(4), replaying(DATA.probabilities), record=path).blocking() as agg:
         results = list(agg.classify_many(ITEMS))
         for result, truth in zip(results[:40], DATA.truth, strict=False):
-            agg.teach(result, f"c{truth}")
+            agg.teach(result, f"c{truth}", chosen_at_random=True)
         assert all(pick in results[40:] for pick in agg.suggest_labels(results[40:], 5))
         low, high = agg.scorecard().providers["p1"].accuracy_interval
         with pytest.raises(InputError, match="expected a Result"):
-            agg.teach("some text", "c0")
+            agg.teach("some text", "c0", chosen_at_random=True)
     assert low < np.mean(DATA.votes[:40, 1] == DATA.truth[:40]) < high
     recording = read_recording(path)
     assert recording.truth.tolist() == [*DATA.truth[:40], *[-1] * 160]

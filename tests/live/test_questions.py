@@ -151,10 +151,12 @@ async def test_labels_teach_measure_and_outlast_a_restart(tmp_path):
     async with Aggregator(**settings) as aggregator:
         results = await classified(aggregator, 400)
         for n, result in enumerate(results[:100]):
-            aggregator.teach(result, answers_to(n))
-        aggregator.teach(results[100].questions["tone"], answers_to(100)["tone"])
+            aggregator.teach(result, answers_to(n), chosen_at_random=True)
+        aggregator.teach(
+            results[100].questions["tone"], answers_to(100)["tone"], chosen_at_random=True
+        )
         with pytest.raises(InputError, match="question 'stars'"):
-            aggregator.teach(results[101], {"tone": "c0", "stars": "9"})
+            aggregator.teach(results[101], {"tone": "c0", "stars": "9"}, chosen_at_random=True)
         assert len(aggregator.suggest_labels(results[101:], 7)) == 7
         weights = aggregator.weights
     async with Aggregator(**settings) as aggregator:

@@ -157,7 +157,11 @@ def test_the_audit_sees_mistakes_that_only_the_local_model_makes():
     with start(local_model={"check_share": 0.01}) as agg:
         results = ask(agg, range(1500))
         for n, result in list(enumerate(results))[::8]:
-            agg.teach(result, CLASSES[(world.truth[n] + (result.local and n % 16 == 0)) % 3])
+            agg.teach(
+                result,
+                CLASSES[(world.truth[n] + (result.local and n % 16 == 0)) % 3],
+                chosen_at_random=True,
+            )
         accuracy = agg.audit().accuracy
     assert accuracy.low < 1 - share_at_home(results) / 2 < accuracy.high < 0.85
 

@@ -61,7 +61,7 @@ def test_one_label_gives_no_accuracy():
     recording.truth[1:] = -1
     sections = sections_of(recording)
     assert "Accuracy Unchecked" in sections["header"]
-    assert "about 100 of them" in sections["summary"]
+    assert "label about 100 rows" in sections["summary"]
 
 
 def test_the_opening_names_the_best_provider_and_what_to_drop():

@@ -41,9 +41,7 @@ async def test_skip_undo_and_changing_an_earlier_label(page, started):
     second = await shown(page)
     await press(page, "3")
     await press(page, "ArrowRight")
-    await expect(page.locator("#counts")).to_have_text(
-        "2 labelled: 2 random, 0 picked. 1 random skipped."
-    )
+    await expect(page.locator("#counts")).to_have_text("2 labelled: 2 drawn, 0 picked. 1 skipped.")
     for key in ("Backspace", "u"):
         await press(page, key)
     assert (await shown(page), stored()) == (second, {first: 1})
@@ -53,7 +51,7 @@ async def test_skip_undo_and_changing_an_earlier_label(page, started):
     for key in ("ArrowLeft", "ArrowLeft", "1"):
         await press(page, key)
     assert stored() == {first: 0, second: 3}
-    assert read_recording(JOURNAL).chosen_at_random is None
+    assert (read_recording(JOURNAL).draw_weights[[first, second]] > 0).all()
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def test_the_whole_loop(classify, run, exported, take_in):
     stored = Path(JOURNAL).read_bytes()
     assert "of which 0 are new" in take_in()[1]
     assert Path(JOURNAL).read_bytes() == stored
-    assert "by 50 random labels" in classify()[1]
+    assert "by 100 random labels" in classify()[1]
     assert (before < 0.75, accuracy() > 0.92, panel.calls) == (True, True, {})
     reviewed = {row["id"]: row["label"] for row in read_output() if row["reviewed"] == "true"}
     assert reviewed == {row["id"]: row["true_label"] for row in filled(exported)}
@@ -79,11 +79,11 @@ def test_it_survives_what_people_do(classify, run, exported, take_in):
     assert np.flatnonzero(recording.truth >= 0).tolist() == known
     assert (recording.truth[known] == TRUTH[known]).all()
     audit = json.loads(run("evaluate", JOURNAL, "--json")[1])["audit"]
-    assert (audit["labels"] + audit["skipped"], audit["skipped"] > 0) == (50, True)
-    assert f"skipped {audit['skipped']} of the random" in classify()[1]
+    assert (audit["labels"] + audit["skipped"], audit["skipped"] > 0) == (100, True)
+    assert f"{audit['skipped']} drawn rows were skipped" in classify()[1]
     write(filled(exported))
     take_in()
-    assert "by 50 random labels" in classify()[1]
+    assert "by 100 random labels" in classify()[1]
 
 
 @pytest.mark.parametrize(

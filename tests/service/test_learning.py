@@ -90,6 +90,7 @@ async def test_a_second_label_for_a_ticket_replaces_the_first(start, settings):
     (result,) = await client.classify("no")
     for label in ("yes", "no"):
         given = {"answers": result["answers"], "label": label, "ticket": result["ticket"]}
+        given["chosen_at_random"] = True
         assert (await client.post("/labels", json={"labels": [given]})).status_code == 200
     card = (await client.get("/scorecard")).json()
     assert (card["labels"], card["providers"]["a"]["accuracy_interval"][1]) == (1, pytest.approx(1))
@@ -114,8 +115,7 @@ async def test_with_a_recording_a_ticket_is_enough_and_suggestions_are_remembere
     assert all(results[each["id"]]["ticket"] == each["ticket"] for each in suggested)
     labels = [{"ticket": each["ticket"], "label": "yes"} for each in suggested]
     assert (await client.post("/labels", json={"labels": labels})).json() == {"learnt": 60}
-    n_random = sum(each["chosen_at_random"] for each in suggested)
-    assert (await client.get("/audit")).json()["labels"] == n_random < 60
+    assert (await client.get("/audit")).json()["labels"] == 60
     rest = (await client.get("/suggestions?count=60")).json()["suggestions"]
     assert sorted(each["id"] for each in [*suggested, *rest]) == list(range(80))
     for ticket in ("0" * 48, results[-1]["ticket"]):

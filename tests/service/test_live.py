@@ -24,7 +24,12 @@ async def test_the_audit_is_of_what_was_served(start, settings):
     # All were served as "yes". The model that has learnt from these labels says "no".
     truths = ["no"] * 70 + ["yes"] * 30
     labels = [
-        {"answers": result["answers"], "ticket": result["ticket"], "label": truth}
+        {
+            "answers": result["answers"],
+            "ticket": result["ticket"],
+            "label": truth,
+            "chosen_at_random": True,
+        }
         for result, truth in zip(results, truths, strict=True)
     ]
     await client.post("/labels", json={"labels": labels})

@@ -15,7 +15,8 @@ async def test_results_labels_and_pages(start, kind, label_of, key):
     results = await client.classify(*items(120))
     assert ("labels" in results[0]) == (kind == "tags")
     labels = [
-        {"ticket": result["ticket"], "label": label_of(n)} | ({key: result[key]} if key else {})
+        {"ticket": result["ticket"], "label": label_of(n), "chosen_at_random": True}
+        | ({key: result[key]} if key else {})
         for n, result in enumerate(results[:60])
     ]
     wrong = await client.post_json("/labels", {"labels": [labels[0] | {"label": "c0"}]})

@@ -30,7 +30,7 @@ def test_families_and_labels_come_along():
     total, part = OnlineEnsemble(["x", "y"]), OnlineEnsemble(["y", "x"])
     for name, family in [("a", "same"), ("b", "same"), ("c", None)]:
         part.add_provider(name, family=family)
-    part.teach({"a": "x", "c": "y"}, "x")
+    part.teach({"a": "x", "c": "y"}, "x", chosen_at_random=True)
     total.merge(part)
     assert total.weights == {"a": 0.25, "b": 0.25, "c": 0.5}
     assert total.scorecard().providers["a"].accuracy_interval[1] == 1

@@ -31,7 +31,7 @@ def encode_label(label: TrueLabel, classes: Sequence[str]) -> bytes:
         name: {classes[k]: float(vector[k]) for k in vector.nonzero()[0]}
         for name, vector in zip(label.providers, label.vectors, strict=True)
     }
-    about = [label.ticket, label.time, label.served]
+    about = [label.ticket, label.time, label.served, label.draw_weight]
     return json.dumps([answers, label.label, label.is_random, *about]).encode()
 
 
@@ -45,7 +45,7 @@ def decode_labels(
 ) -> LabelSet:
     """Raise `TypeError` or `ValueError` for damage."""
     labels = []
-    for answers, label, is_random, ticket, time, served in upgrade_shared_labels(contents):
+    for answers, label, is_random, ticket, time, served, weight in upgrade_shared_labels(contents):
         if renames:
             answers = {
                 name: _renamed(dict(shares), renames) for name, shares in dict(answers).items()
@@ -55,7 +55,9 @@ def decode_labels(
             raise ValueError("the label is not a class")
         vectors = read_answers(answers, classes)
         decoded = TrueLabel.of(str(ticket), float(time), label, is_random, vectors)
-        labels.append(replace(decoded, served=served and str(served)))
+        labels.append(
+            replace(decoded, served=served and str(served), draw_weight=abs(float(weight)))
+        )
     taken_back, skipped = (
         {ticket: float(time) for ticket, time in dict(each).items()}
         for each in json.loads(times or "[{}, {}]")

@@ -9,7 +9,7 @@ import numpy as np
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
 from aggregator.ensemble.labels import LabelledAnswers
 
-_MOSTLY_WRONG, _NEARLY_ALL_WRONG = 0.75, 0.85
+_MOSTLY_WRONG, _NEARLY_ALL_WRONG, _UNUSUAL = 0.75, 0.85, 0.1
 _FEWEST_TO_TEST, _N_DRAWS, _MOST_DRAWN = 40, 400, 500
 # Each kind of item gets at least this part of its fair share of labels, and at least so many.
 FAIR_PART, FEWEST_OF_A_KIND = 0.3, 1.5
@@ -22,9 +22,19 @@ def share_wrong(labelled: LabelledAnswers, decided: Floats) -> float:
     return float(is_wrong.sum() / max(len(is_wrong), 1))
 
 
-def are_corrections(picked: LabelledAnswers, decided: Floats) -> bool:
-    """Say whether the labels look like corrections: the decisions do worse on them than a guess."""
-    return share_wrong(picked, decided) > min(1.15 - 1 / decided.shape[1], _MOSTLY_WRONG)
+def are_corrections(
+    picked: LabelledAnswers, decided: Floats, sample: Answers, sample_decided: Floats
+) -> bool:
+    """Say whether the labels look like corrections: the decisions do worse on them than a guess.
+
+    Poor providers do that on any items, so many labels whose items look usual are believed.
+    """
+    share = share_wrong(picked, decided)
+    if share <= min(1.15 - 1 / decided.shape[1], _MOSTLY_WRONG):
+        return False
+    if share > _NEARLY_ALL_WRONG or min(len(decided), len(sample_decided)) < _FEWEST_TO_TEST:
+        return True
+    return _how_usual(picked.answers, decided, sample, sample_decided) < _UNUSUAL
 
 
 def cannot_be_random(
@@ -35,7 +45,7 @@ def cannot_be_random(
     *,
     ordinal: bool = False,
 ) -> bool:
-    """`chosen_at_random` is true by default, so a user who only corrects may not have unset it.
+    """Say whether labels that were given as random are only a user's corrections.
 
     The labels can't settle that, since providers may really be wrong on nearly every item. But
     random items get the same answers as any others do, and mistakes don't.
@@ -48,11 +58,18 @@ def cannot_be_random(
     is_plain = share == 1 and not is_shifted
     if len(sample_decided) < _FEWEST_TO_TEST or (is_plain and count < _FEWEST_TO_TEST):
         return bool(is_plain)
-    usual, ours = _traits(sample, sample_decided), _traits(labelled.answers, decided)[-count:]
+    chance = _how_usual(labelled.answers, decided, sample, sample_decided)
+    return chance < (0.03 if is_plain else 0.002)
+
+
+def _how_usual(answers: Answers, decided: Floats, sample: Answers, sample_decided: Floats) -> float:
+    """Return how often as many random items would differ from the sample as much as these do."""
+    count = min(len(decided), _MOST_DRAWN)
+    usual, ours = _traits(sample, sample_decided), _traits(answers, decided)[-count:]
     draws = np.random.default_rng(0).integers(len(usual), size=(_N_DRAWS, count))
     means = np.array([ours.mean(axis=0), *(usual[rows].mean(axis=0) for rows in draws)])
     distances = (np.abs(means - usual.mean(axis=0)) / (usual.std(axis=0) + 0.05)).max(axis=1)
-    return bool(np.mean(distances[1:] >= distances[0]) < (0.03 if is_plain else 0.002))
+    return float(np.mean(distances[1:] >= distances[0]))
 
 
 def _traits(answers: Answers, decided: Floats) -> Floats:

@@ -9,7 +9,7 @@ from aggregator.ensemble.answers import Answers, Floats
 from aggregator.ensemble.supervised.kernel import likeness
 
 MOST_CANDIDATES = 1000
-_LABEL_NOISE, _RANDOM_FIRST = 0.3, 20
+_LABEL_NOISE = 0.3
 
 
 def most_worth_labelling(
@@ -40,11 +40,6 @@ def _points(answers: Answers, candidates: Answers) -> Floats:
     scales = answered.any(axis=0) / np.sqrt(max(answered.sum() / max(len(answered), 1), 1))
     points: Floats = np.sqrt(answers.dense()) * scales[:, None]
     return points.reshape(len(points), len(scales) * answers.n_classes)
-
-
-def is_random_next(n_random: int, n_picked: int) -> bool:
-    """Half of a reviewer's labels measure. They come first, so that there is soon an accuracy."""
-    return n_random < _RANDOM_FIRST or n_picked >= min(n_random, 2 * (n_random - _RANDOM_FIRST) + 1)
 
 
 def in_turns(picks: Iterable[Sequence[int]]) -> list[int]:

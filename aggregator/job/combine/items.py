@@ -48,6 +48,15 @@ class ItemRows:
     def cells(self, name: str) -> Sequence[Any]:
         return cells_by_item(self._columns.cells(self.name_of(name)), self._ids)
 
+    def constant(self, name: str) -> str:
+        """Return the name, after checking that each item has one value in that column."""
+        if not self._is_constant(name):
+            raise InputError(
+                f"column {name!r} has different values in the rows of one item, so it can't put "
+                "the items into groups"
+            )
+        return name
+
     def is_text(self, name: str) -> bool:
         """Say whether the column looks like the items themselves, and not like their ids."""
         # Names such as "Image 17.jpg" differ only in their digits.

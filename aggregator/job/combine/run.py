@@ -16,6 +16,7 @@ from aggregator.ensemble.sparse import SparseAnswers, as_sparse
 from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.dataset import Panel
 from aggregator.fit.fit import Fit
+from aggregator.fit.groups import groups_of
 from aggregator.job.combine import journal as journals
 from aggregator.job.combine.items import ItemRows, results_in
 from aggregator.job.combine.reading import FileAnswers, open_answers, read_answers, read_columns
@@ -35,6 +36,7 @@ from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.features import check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.names import listed, matches
+from aggregator.tables.values import as_text
 
 _MOST_WORKERS, _MOST_CELLS = 300, 1 << 24
 
@@ -82,7 +84,9 @@ class CombineJob(FileJob):
         known = {(x.column, x.question): read.true_labels(x) for x in truths + labels}
         items = ItemRows(table, read.columns, read.first.long[0] if read.first.long else None)
         layout = items.layout(read.first, task, [name for name, _ in known], self.reading.columns)
-        features = self._features(read, items, layout)
+        features, groups = self._features(read, items, layout), None
+        if (by := self.figures.by) is not None:
+            groups = groups_of(map(as_text, items.cells(items.constant(by))), f"--by {by!r}")
         files = open_earlier(self._earlier_paths(), task, {}, None)
         in_output = labels_in_output(table, task, self.watcher.notice)
         earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
@@ -132,6 +136,8 @@ class CombineJob(FileJob):
                 {name: each.match(scanned) for name, each in earlier.items()},
                 is_crowd=is_pooled and not crowds,
                 features=features,
+                groups=groups,
+                level=self.figures.level,
             )
             rows = {name: replace(each, held_answers=answers[name]) for name, each in rows.items()}
             fits = {name: each.fit() for name, each in rows.items()}
@@ -185,7 +191,7 @@ class CombineJob(FileJob):
                 )
         others = [*truths, *self.features, *(name for name in results if not matches(name, named))]
         if options.providers is None and options.long is None:
-            others += self.reading.columns
+            others += [*self.reading.columns, *filter(None, [self.figures.by])]
         read = read_answers(columns, options, others, reviewed)
         if lacking := [name for name in reviewed if name not in read.classes]:
             raise ConfigError(

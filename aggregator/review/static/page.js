@@ -104,7 +104,7 @@ function answersOf({ answers }) {
 function show(next) {
   card = next;
   if (card) {
-    const kind = card.is_random ? "random, to measure" : "picked, to teach";
+    const kind = card.is_random ? "drawn at random" : "picked for review";
     const given = card.is_done ? ` · ${card.label === null ? "skipped" : `labelled \u2068${wording(card.label)}\u2069`}` : "";
     byId("place").textContent = `Row ${card.number.toLocaleString("en")} · ${kind}${given}`;
     byId("item").replaceChildren(...card.fields.flatMap(fieldOf));
@@ -131,7 +131,7 @@ function ask(next) {
   byId("question").textContent = card ? prompt : "";
   byId("answers").textContent = !card ? "" : card.answers
     ? `The providers say: ${answersOf(card)}`
-    : "The providers' answers are hidden for a random row, so that they can't sway you.";
+    : "The providers' answers are hidden for a drawn row, so that they can't sway you.";
   byId("search").hidden = !hasSearch;
   byId("undo").lastChild.textContent = hasSearch ? "Ctrl Z" : "⌫";
   for (const hint of document.querySelectorAll("header kbd")) {
@@ -227,18 +227,17 @@ async function showProgress() {
   const progress = await call("GET", "progress").catch(() => null);
   if (!progress) return;
   const { accuracy, random, picked, skipped, doubtful } = progress;
-  byId("accuracy").textContent = accuracy
-    ? `${percent(accuracy.value)} (${percent(accuracy.low)} to ${percent(accuracy.high)})`
-    : "Unchecked";
+  const ends = accuracy?.low < accuracy?.high ? ` (${percent(accuracy.low)} to ${percent(accuracy.high)})` : "";
+  byId("accuracy").textContent = accuracy ? percent(accuracy.value) + ends : "Unchecked";
   const [range, mark] = byId("interval").children;
   range.setAttribute("x", `${100 * (accuracy?.low ?? 0)}%`);
   range.setAttribute("width", `${accuracy ? 100 * (accuracy.high - accuracy.low) : 0}%`);
   for (const end of ["x1", "x2"]) mark.setAttribute(end, `${100 * (accuracy?.value ?? -1)}%`);
-  byId("counts").textContent = `${random + picked} labelled: ${random} random, ${picked} picked.`
-    + (skipped ? ` ${skipped} random skipped.` : "");
+  byId("counts").textContent = `${random + picked} labelled: ${random} drawn, ${picked} picked.`
+    + (skipped ? ` ${skipped} skipped.` : "");
   byId("n-doubtful").textContent = doubtful === null ? "" : ` (${doubtful.toLocaleString("en")})`;
   byId("promise").textContent = progress.promise ?? "";
-  byId("findings").replaceChildren(...progress.findings.slice(accuracy ? 1 : 0).map((line) => element("li", line)));
+  byId("findings").replaceChildren(...progress.findings.slice(ends ? 1 : 0).map((line) => element("li", line)));
   for (const id of ["questions", "shares"]) {
     byId(id).hidden = progress[id].length === 0;
     byId(id).tBodies[0].replaceChildren(...progress[id].map(([name, figure]) => {

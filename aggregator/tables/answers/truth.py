@@ -27,6 +27,13 @@ def marks_in_column(table: TableAnswers, columns: Columns, name: str) -> Bools:
     return marks
 
 
+def values_in_column(table: TableAnswers, columns: Columns, name: str) -> list[Any]:
+    """Return each item's value, or None."""
+    coded = columns.coded(name)
+    values = [*coded.values, None]
+    return [values[code] for code in one_for_each_item(coded.codes, table, columns, name).tolist()]
+
+
 def truth_of(table: TableAnswers, cells: Sequence[Any], items: Ints) -> Ints:
     """`items` gives the item that each cell is about."""
     truth = np.full(table.answers.n_items, GAP)

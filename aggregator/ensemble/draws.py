@@ -1,0 +1,220 @@
+"""Draw rows for true labels, each with a known chance.
+
+Every row has a permanent random number, and a draw gives it a size. Rows are offered in the order
+of number over size, so large ones tend to come first. Once the labels reach some point in that
+order, a row's chance of lying before it is in proportion to its size. That holds wherever the
+reviewer stops. This is sequential Poisson sampling (Ohlsson, 1998).
+
+Since the numbers never change, a later draw starts with the labels of the earlier ones. A row's
+chance is the highest that any draw gave it.
+"""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aggregator.ensemble.answers import Bools, Floats, Ints
+
+FEWEST_LABELS = 20
+"""It takes this many random labels to measure anything."""
+_MOST_DRAWS, _FEWEST_OF_A_BATCH = 16, 5
+# Rounding must not draw the very row at which a draw ended.
+_JUST_UNDER = 1 - 1e-12
+_FARTHEST = 1e6
+"""No key is this large, so a draw that reaches it has taken every row."""
+
+
+class Stage(IntEnum):
+    """How far a row has got, as a draw sees it."""
+
+    UNSEEN = 0
+    LABELLED = 1
+    """It was offered as a drawn row, and has its label."""
+    KNOWN = 2
+    """It has a label for another reason, or shares its item with a row that was offered."""
+    UNLABELLED = 3
+    """It was offered as a drawn row, and has no label."""
+
+
+Stages = NDArray[Any]
+"""A `Stage` for each row."""
+
+
+def count_reached(stages: Stages) -> int:
+    """Return how many of these rows, in the order of a draw, the reviewer has worked through.
+
+    The draw ends where labels most outnumber gaps. So the empty end of a sheet was never drawn,
+    while an empty row among labelled ones was skipped.
+    """
+    n_seen = np.append(stages == Stage.UNSEEN, True).argmax()
+    steps = np.select([stages == Stage.LABELLED, stages == Stage.UNLABELLED], [1, -1])[:n_seen]
+    leads = np.append(0, steps.cumsum())
+    return int(np.flatnonzero((leads == leads.max()) & np.append(True, steps == 1))[-1])
+
+
+@dataclass(frozen=True)
+class Draws:
+    """All the draws that were made from a table. Each array has an entry for each row."""
+
+    numbers: NDArray[np.float32]
+    """The permanent random numbers, below 1. A row that no draw has covered has 1."""
+    sizes: tuple[NDArray[np.float16], ...] = ()
+    """For each draw, oldest first. A row that it could not pick has 0."""
+    n_labels: int = 0
+    """How many drawn labels there were when all the sizes were last worked out."""
+
+    @classmethod
+    def none(cls, n_rows: int) -> Self:
+        return cls(np.ones(n_rows, np.float32))
+
+    def of_rows(self, rows: Ints) -> Self:
+        """Describe these rows, where -1 stands for one that is new."""
+        numbers = np.append(self.numbers, np.float32(1))[rows]
+        sizes = tuple(np.append(each, np.float16(0))[rows] for each in self.sizes)
+        return replace(self, numbers=numbers, sizes=sizes)
+
+    def followed_by(self, new: Self, rows: Ints) -> Self:
+        """Add the one draw of `new`, which describes these rows.
+
+        To make room, forget a draw of middle age whose rows the new one has too.
+        """
+        numbers, sizes = self.numbers.copy(), np.zeros(len(self.numbers), np.float16)
+        numbers[rows], sizes[rows] = new.numbers, new.sizes[0]
+        draws = list(self.sizes)
+        outgrown = [n for n, each in enumerate(draws) if not each[sizes == 0].any()]
+        if len(draws) >= _MOST_DRAWS and outgrown:
+            del draws[outgrown[len(outgrown) // 2]]
+        return replace(new, numbers=numbers, sizes=(*draws, sizes))
+
+    def order(self) -> Ints:
+        """Return the latest draw's rows, in the order in which it picks them."""
+        if not self.sizes:
+            return np.zeros(0, np.int64)
+        rows = np.flatnonzero(self.sizes[-1])
+        return rows[np.argsort(self._keys(self.sizes[-1])[rows], kind="stable")]
+
+    def stream_weights(self, rows: Ints) -> Floats:
+        """For the first rows of `order`, return weights whose mean is about 1."""
+        sizes = self.sizes[-1].astype(np.float64)[rows]
+        weights: Floats = np.maximum(1 / sizes, (self.numbers[rows] / sizes).max(initial=0))
+        return weights
+
+    def chances(self, stages: Stages, is_covered: Bools) -> Floats:
+        """Return each row's chance of having been drawn so far. It was if its number is lower.
+
+        A draw vouches for rows that nothing else `is_covered` by once it has enough labels among
+        them, or has got as far as a draw before it.
+        """
+        chances, fallback, level = np.zeros(len(stages)), None, np.inf
+        for sizes in self.sizes:
+            labelled, last_key, reach = _reached(self._keys(sizes), stages)
+            if not len(labelled):
+                continue
+            own = fallback = np.minimum(reach * sizes.astype(np.float64), 1)
+            is_new = (sizes > 0) & ~is_covered & (chances == 0)
+            if is_new.any():
+                counts = is_new[labelled].sum() >= FEWEST_LABELS or reach >= min(level, _FARTHEST)
+            else:
+                counts = (self.numbers[labelled] >= chances[labelled]).any()
+            if counts:
+                chances, level = np.maximum(chances, own), min(level, last_key)
+        has_none = not (chances.any() or is_covered.any())
+        return fallback if has_none and fallback is not None else chances
+
+    def _keys(self, sizes: NDArray[np.float16]) -> Floats:
+        keys = np.full(len(sizes), np.inf)
+        np.divide(self.numbers, sizes.astype(np.float64), out=keys, where=sizes > 0)
+        return keys
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """How a table's rows were chosen for true labels. Each array has an entry for each row."""
+
+    draws: Draws
+    is_offered: Bools
+    is_random: Bools
+    """The user picked the row at random."""
+    uniform: Floats
+    """The chance that the row had of that."""
+
+    @classmethod
+    def of_user(cls, is_random: Bools) -> Self:
+        return cls(
+            draws=Draws.none(len(is_random)),
+            is_offered=np.zeros(len(is_random), bool),
+            is_random=is_random,
+            uniform=uniform_chances(is_random),
+        )
+
+    def of_rows(self, rows: Ints) -> Self:
+        """Describe these rows, where -1 stands for one that is new."""
+        return replace(
+            self,
+            draws=self.draws.of_rows(rows),
+            is_offered=np.append(self.is_offered, False)[rows],
+            is_random=np.append(self.is_random, False)[rows],
+            uniform=np.append(self.uniform, 0)[rows],
+        )
+
+    def weights(
+        self, is_labelled: Bools, is_known: Bools, items: Ints | None = None
+    ) -> tuple[Floats, Bools]:
+        """Return each row's weight, and whether any draw covers it.
+
+        A row `is_known` if a reviewer need not be shown it. `items` numbers the rows so that equal
+        items share a number. An item is drawn if any of its rows is.
+        """
+        stages = np.select(
+            [self.is_offered & is_labelled, self.is_offered, is_known],
+            [Stage.LABELLED, Stage.UNLABELLED, Stage.KNOWN],
+        )
+        chances = self.draws.chances(stages, self.uniform > 0)
+        is_drawn = self.is_random | (self.draws.numbers < chances)
+        missed = (1 - chances) * (1 - self.uniform)
+        if items is not None:
+            is_drawn = np.bincount(items, is_drawn)[items] > 0
+            missed = np.exp(np.bincount(items, np.log(missed.clip(1e-300)))[items])
+        is_covered, weights = missed < 1, np.zeros(len(missed))
+        np.divide(1, 1 - missed, out=weights, where=is_drawn & is_covered)
+        return weights, is_covered
+
+
+def _reached(keys: Floats, stages: Stages) -> tuple[Ints, float, float]:
+    """Return the rows that a draw has had labelled, the last one's key, and the next key."""
+    # Only the rows before the first unseen one need sorting, and those are few.
+    first_unseen = keys[stages == Stage.UNSEEN].min(initial=_FARTHEST)
+    rows = np.flatnonzero(keys < first_unseen)
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    reached, rest = np.split(rows, [count_reached(stages[rows])])
+    labelled = reached[stages[reached] == Stage.LABELLED]
+    reach = np.append(keys[rest], first_unseen)[0] * _JUST_UNDER
+    if first_unseen == _FARTHEST and Stage.UNLABELLED not in stages[rest]:
+        reach = _FARTHEST
+    return labelled, float(keys[labelled].max(initial=0)), float(reach)
+
+
+def uniform_chances(is_random: Bools, batches: Ints | None = None) -> Floats:
+    """Return each row's chance, where a user says that the marked rows were picked at random.
+
+    `batches` numbers the rows by when they joined the table. Labels say nothing of a batch that
+    came after them, and a later batch may have been sampled more thinly than the first.
+    """
+    if not is_random.any():
+        return np.zeros(len(is_random))
+    if batches is None:
+        return np.full(len(is_random), is_random.mean())
+    n_rows, n_labels = np.bincount(batches), np.bincount(batches, is_random)
+    expected = n_rows * n_labels.sum() / n_rows[n_labels > 0].sum()
+    is_early = np.arange(len(n_rows)) < np.flatnonzero(n_labels)[-1]
+    # A small batch may have no label by luck alone.
+    is_sampled = (n_labels > 0) | (is_early & (expected < _FEWEST_OF_A_BATCH))
+    is_small = is_sampled & (n_labels < _FEWEST_OF_A_BATCH)
+    is_pooled = is_small if n_labels[is_small].any() else is_sampled & is_small.any()
+    shares = n_labels / n_rows.clip(1)
+    shares[is_pooled] = n_labels[is_pooled].sum() / max(n_rows[is_pooled].sum(), 1)
+    chances: Floats = shares[batches]
+    return chances

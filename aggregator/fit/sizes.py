@@ -1,0 +1,93 @@
+"""Decide how often a draw should pick each row, and spread its picks over the kinds of row."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from aggregator.ensemble.answers import Answers, Floats, Ints
+from aggregator.fit.decisions import labels_and_confidence
+
+if TYPE_CHECKING:
+    from aggregator.fit.fit import Fit
+
+# This part of a draw is uniform, so that no mistake can hide where nobody looks.
+_UNIFORM_PART, _LEAST_DOUBT, _LARGEST = 0.45, 0.02, 30
+_N_CLUSTERS, _MOST_CLUSTERED = 40, 2000
+_RARITY_POWER = 0.4
+# A limit is shown on the sure rows, so a draw for `max_error` is nearly even among those that it is
+# likely to accept, and spends less on the others.
+_UNIFORM_PART_FOR_A_LIMIT, _LIKELY_ERROR, _SIZE_OF_THE_REST = 0.9, 1.15, 0.25
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class RowTraits:
+    """What a fit makes of some rows, without their own true labels."""
+
+    kinds: Ints
+    """Rows of one kind have the same label, and answers that are alike."""
+    confidence: Floats
+    margins: Floats
+    """How far the label leads the next class."""
+
+    @classmethod
+    def of(cls, fit: "Fit", rows: Ints) -> Self:
+        source = fit.evidence.answers
+        centres = _centres(_points(source.rows(source.some_of(rows, _MOST_CLUSTERED))))
+        parts = []
+        for part in source.split(rows):
+            probabilities = fit.predict(part)
+            labels, confidence = labels_and_confidence(fit.method, probabilities)
+            runner_up = np.partition(probabilities, -2, axis=1)[:, -2]
+            distances = (centres**2).sum(axis=1) - 2 * _points(source.rows(part)) @ centres.T
+            kinds = labels * _N_CLUSTERS + distances.argmin(axis=1)
+            parts.append((kinds, confidence, (confidence - runner_up).clip(0)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def sizes(self, fit: "Fit") -> Floats:
+        """Doubtful rows, rare classes and unusual answers are larger. The mean is about 1."""
+        n_alike = np.bincount(self.kinds)[self.kinds]
+        worth = (1 + _LEAST_DOUBT - self.margins) / n_alike**_RARITY_POWER
+        limit = fit.settings.max_error
+        uniform = _UNIFORM_PART if limit is None else _UNIFORM_PART_FOR_A_LIMIT
+        sizes: Floats = uniform + (1 - uniform) * worth / worth.mean()
+        if limit is not None and fit.rule.model.correction is not None:
+            ranked = np.sort(self.confidence)[::-1]
+            errors = np.cumsum(1 - ranked) / np.arange(1, len(ranked) + 1)
+            n_likely = max(int(np.sum(errors <= _LIKELY_ERROR * limit)), len(ranked) // 4)
+            sizes[self.confidence < ranked[n_likely - 1]] *= _SIZE_OF_THE_REST
+            sizes /= sizes.mean()
+        return sizes.clip(max=_LARGEST)
+
+    def numbers(self, rng: np.random.Generator) -> Floats:
+        """Return a uniform random number for each row. Those of one kind are evenly spaced.
+
+        A draw then gets just its share of each kind, and of each level of confidence within it.
+        """
+        n_rows, counts = len(self.kinds), np.bincount(self.kinds)
+        order = np.lexsort((rng.random(n_rows), self.confidence.round(9), self.kinds))
+        kinds, scattered = self.kinds[order], _GOLDEN * np.arange(n_rows) % 1
+        ranks = np.empty(n_rows)
+        ranks[np.lexsort((scattered, kinds))] = np.arange(n_rows)
+        numbers = np.empty(n_rows)
+        numbers[order] = (ranks / counts[kinds] + rng.random(len(counts))[kinds]) % 1
+        return numbers
+
+
+def _points(answers: Answers) -> Floats:
+    points: Floats = np.sqrt(answers.dense(), dtype=np.float32).reshape(answers.n_items, -1)
+    return points
+
+
+def _centres(points: Floats) -> Floats:
+    """Pick points that lie far apart, as k-means++ starts (Arthur and Vassilvitskii, 2007)."""
+    rng, chosen, squares = np.random.default_rng(0), [0], (points**2).sum(axis=1)
+    distances = np.full(len(points), np.inf)
+    while len(chosen) < _N_CLUSTERS:
+        latest = squares + squares[chosen[-1]] - 2 * points @ points[chosen[-1]]
+        distances = np.minimum(distances, np.where(latest > 1e-3, latest, 0))
+        if not distances.any():
+            break
+        chosen.append(int(rng.choice(len(points), p=distances / distances.sum())))
+    return points[chosen]
