@@ -131,7 +131,10 @@ def first_pass(case: Case) -> Figures:
     looks = case.review(list(range(20, 401, 10)), max_error=limit)
     passed = next((look for look in looks if not look[0].cannot_accept), None)
     yield "Runs that passed", passed is not None
-    yield "Runs that broke the limit at their first pass", bool(passed) and is_broken(*passed, case.truth)
+    yield (
+        "Runs that broke the limit at their first pass",
+        bool(passed) and is_broken(*passed, case.truth),
+    )
 
 
 PARTS = {part.__name__: part for part in (intervals, accepted, first_pass)}

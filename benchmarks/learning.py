@@ -129,7 +129,7 @@ def labels(cases, count=100):
         bare, runs = case.fit(method), []
         for seed in range(3):
             chosen, rest = np.split(np.random.default_rng(seed).permutation(n_items), [count])
-            fit = case.fit(method, labels=case.labels_for(chosen))
+            fit = case.fit(method, labels=case.labels_for(chosen), chosen_at_random=True)
             runs.append((case.points(bare, rest), case.points(fit, rest), case.points(fit)))
             true = case.provider_accuracies()
             for j, score in fit.scorecard().providers.items() if method == "sml" else ():
@@ -156,7 +156,9 @@ def scorecard(cases, count=100):
     for name, case in cases.items():
         true, taught = case.provider_accuracies(), case.labels_for(range(count))
         for known, into in ((None, orders), (taught, taught_orders)):
-            scores = case.fit("sml", labels=known).scorecard().providers.values()
+            scores = (
+                case.fit("sml", labels=known, chosen_at_random=True).scorecard().providers.values()
+            )
             pairs = [(s.estimated_accuracy, true[int(s.name)]) for s in scores if s.rank]
             if pairs:
                 into[name] = spearmanr(*zip(*pairs, strict=True)).statistic

@@ -88,7 +88,8 @@ class Checks:
 def checks_of_stream(fit: "Fit", rows: Ints) -> Checks:
     """The labels of these rows are a sample of more items than will ever be labelled."""
     labels = fit.data.labels
-    checks = _of_rows(fit, rows, weights=_ENDLESS * labels.weights[rows])
+    weights = labels.weights[rows]
+    checks = _of_rows(fit, rows, weights=weights / (weights.mean() if len(rows) else 1) * _ENDLESS)
     if not (n_skipped := labels.n_skipped) or not len(rows):
         return checks
     skipped = replace(
