@@ -21,7 +21,7 @@ ALWAYS_REVIEW = 2.0
 """A threshold that no confidence reaches."""
 DRIFTED = "a provider has drifted, so only labels given since then count"
 # With these, the risks of all the looks add up to at most `RISK`, for any limit.
-_FIRST_RISK, _MISTAKES_TO_HALVE_IT = 0.018, 40
+_FIRST_RISK, _MISTAKES_TO_HALVE_IT = 0.0175, 40
 # Nobody stops because of the later tests, so those can take more risk.
 _LATER_RISKS = 3.5
 _N_STEPS, _FEWEST_TO_ADVISE, _HOPELESS = 40, 100, 0.99

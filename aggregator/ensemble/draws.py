@@ -36,7 +36,7 @@ class Stage(IntEnum):
     KNOWN = 2
     """It has a label for another reason, or shares its item with a row that was offered."""
     UNLABELLED = 3
-    """It was offered as a drawn row, and has no label."""
+    """It was offered as a drawn row, and was passed over."""
 
 
 Stages = NDArray[Any]
@@ -136,6 +136,7 @@ class Choice:
 
     draws: Draws
     is_offered: Bools
+    """A reviewer has been given the row as a drawn one, and has labelled it or passed it over."""
     is_random: Bools
     """The user picked the row at random."""
     uniform: Floats

@@ -22,16 +22,16 @@ if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
 
 # Left-out scores depend on each other through the labels that they share, so their mean varies more
-# than a binomial's. The product's own draws are spread evenly, which makes up for that.
-_LEFT_OUT_SPREAD = 1.15
+# than a binomial's. The product's own draws are spread evenly, which partly makes up for that.
+_LEFT_OUT_SPREAD, _SPREAD_OF_A_DRAW = 1.15, 1.1
 _FEWEST_TO_LEAVE_ONE_OUT = 4
 
 
 def with_accuracy(audit: Audit, checks: Checks, fit: "Fit", *, is_served: bool) -> Audit:
     """If every row keeps a true label, say how right the rows would be without those."""
     z = quantile(audit.level)
-    if fit.model.correction is not None and not (is_served or checks.is_balanced):
-        z *= _LEFT_OUT_SPREAD
+    if fit.model.correction is not None and not is_served:
+        z *= _SPREAD_OF_A_DRAW if checks.is_balanced else _LEFT_OUT_SPREAD
     if checks.is_kept.all() and checks.for_decided_rows.total < 0.5:
         checks = replace(checks, is_kept=~checks.is_kept)
         audit = replace(audit, is_all_reviewed=True)
@@ -83,7 +83,9 @@ def _recall(checks: Checks, k: int, z: float, *, can_learn: bool) -> Estimate | 
     low = min(recall.low, around(recall.value, variance, step, z).low)
     # A class that has few labels may have been learnt from just the one that is left out.
     is_scarce = can_learn and own.is_labelled.sum() < _FEWEST_TO_LEAVE_ONE_OUT
-    return Estimate(recall.value, low, 1.0 if is_scarce else recall.high)
+    # Where few of its rows are left, the recall moves in steps of a whole row.
+    high = 1.0 if is_scarce else min(recall.high + 1 / weighting.total, 1.0)
+    return Estimate(recall.value, low, high)
 
 
 def _with_grades(audit: Audit, checks: Checks, fit: "Fit", z: float) -> Audit:

@@ -73,7 +73,7 @@ class Labels:
     n_skipped: int
     """How many drawn items of a stream have no label. They have no rows."""
     n_offered: int = 0
-    """How many of the labels are for rows that the product drew."""
+    """How many of the labels were given for rows that the product drew."""
     draws: Draws | None = None
     """The draws that the product has made from the own rows."""
     choice: Choice | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from aggregator._errors import InputError
 from aggregator._validation import check_count
 from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.ensemble.draws import FEWEST_LABELS, Choice, Draws
+from aggregator.ensemble.draws import FEWEST_LABELS, Choice, Draws, Stage, count_reached
 from aggregator.ensemble.labels import MOST_LABELS
 from aggregator.fit.dataset import Labels
 from aggregator.fit.sizes import RowTraits
@@ -32,19 +32,26 @@ class Draw:
     def __repr__(self) -> str:
         return f"Draw({len(self.items):,} of {len(self._names):,} items)"
 
-    def _choice_among(self, names: Sequence[Hashable]) -> Choice:
-        """Find the items in a table that may have been sorted, cut or added to since."""
-        if list(names) == list(self._names):
-            return self._choice
+    def _outcome(self, names: Sequence[Hashable], is_labelled: Bools) -> Choice:
+        """Describe a table's items, which may have been sorted, cut or added to since the draw."""
         if isinstance(names, range) and len(names) < len(self._names):
             raise InputError(
                 f"the draw was made from {len(self._names):,} items, and the table has only "
                 f"{len(names):,}. Items are known by their positions, so give the whole table"
             )
-        places = {name: place for place, name in enumerate(self._names)}
-        if len(places) < len(self._names) or len(set(names)) < len(names):
-            raise InputError("the frame's index has repeats, so the draw can't find its items")
-        return self._choice.of_rows(np.array([places.get(name, -1) for name in names], np.int64))
+        before, now = _places(self._names), _places(names)
+        choice = self._choice.of_rows(np.array([before.get(name, -1) for name in names], np.int64))
+        rows = np.array([now[name] for name in self.items if name in now], np.int64)
+        n_reached = count_reached(np.where(is_labelled[rows], Stage.LABELLED, Stage.UNLABELLED))
+        choice.is_offered[rows[:n_reached]] = True
+        return choice
+
+
+def _places(names: Sequence[Hashable]) -> dict[Hashable, int]:
+    places = {name: place for place, name in enumerate(names)}
+    if len(places) < len(names):
+        raise InputError("the frame's index has repeats; reset it, so that it names the items")
+    return places
 
 
 def next_draw(fits: Sequence["Fit"], can_show: Bools, seed: int) -> Draws | None:
@@ -87,7 +94,7 @@ def labels_of(classes: Ints, chosen: Bools | Draw, names: Sequence[Hashable]) ->
     """Describe the labels of a table in memory, whose items have these names."""
     is_labelled = classes != GAP
     if isinstance(chosen, Draw):
-        choice = chosen._choice_among(names)  # noqa: SLF001
+        choice = chosen._outcome(names, is_labelled)  # noqa: SLF001
     else:
         choice = Choice.of_user(chosen & is_labelled)
     weights, is_covered = choice.weights(is_labelled, is_labelled)
@@ -95,7 +102,7 @@ def labels_of(classes: Ints, chosen: Bools | Draw, names: Sequence[Hashable]) ->
         classes,
         weights=weights,
         is_covered=is_covered,
-        n_offered=int(np.sum(choice.is_offered & is_labelled)),
+        n_offered=int(is_labelled.sum()) if isinstance(chosen, Draw) else 0,
         draws=choice.draws,
         choice=choice,
     )
@@ -105,15 +112,13 @@ def draw_from(fit: "Fit", count: int, seed: int, names: Sequence[Hashable]) -> D
     count, labels = check_count(count, "count", MOST_LABELS), fit.data.labels
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number that is not negative, not {seed!r}")
-    if len(set(names)) < len(names):
-        raise InputError("the frame's index has repeats; reset it, so that it names the items")
+    _places(names)
     assert labels.choice is not None
-    draws, is_offered = labels.choice.draws, labels.choice.is_offered.copy()
+    draws = labels.choice.draws
     if new := next_draw([fit], np.ones(len(names), bool), seed):
         draws = draws.followed_by(new, np.arange(len(names)))
     # A row that was skipped is not offered again, but the empty end of the last draw is.
     order = draws.order()
     rows = order[labels.holders[order] == GAP][:count]
-    is_offered[rows] = True
-    choice = replace(labels.choice, draws=draws, is_offered=is_offered)
+    choice = replace(labels.choice, draws=draws)
     return Draw([names[row] for row in rows.tolist()], names, choice)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -238,8 +239,11 @@ def draw_items(
     ]
     # The fits have the same items, but each has its own number of rows before them.
     rows = [np.flatnonzero(each.data.is_own)[: len(tickets)] for each in fits]
-    draws = draw_among(list(zip(fits, rows, strict=True)), np.random.default_rng())
-    order, labels = draws.order(), [each.stream.state.labels for each in learners.values()]
+    labels = [each.stream.state.labels for each in learners.values()]
+    # A program that is run again gets the same draw, and a later draw gets other numbers.
+    rng = np.random.default_rng([zlib.crc32(" ".join(tickets).encode()), *map(len, labels)])
+    draws = draw_among(list(zip(fits, rows, strict=True)), rng)
+    order = draws.order()
     is_open = np.array([any(x.find(tickets[n]) is None for x in labels) for n in order.tolist()])
     order = order[: np.searchsorted(is_open.cumsum(), count) + 1]
     weights = dict(

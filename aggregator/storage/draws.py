@@ -34,6 +34,8 @@ def read_sample(
     if not store.is_journal:  # A stream has no end, so each label carries its own weight.
         weights = np.where(is_offered, own.draw_weights, own.is_random) * is_labelled
         return StoredSample(weights, np.ones(len(ids), bool), draws)
+    # A row that is still out on a sheet is as good as unseen.
+    is_offered &= is_labelled | own.is_skipped | own.is_undone
     is_random = own.is_random & (is_labelled | own.is_skipped)
     if not (is_random.any() or is_offered.any()):
         return StoredSample(np.zeros(len(ids)), np.zeros(len(ids), bool), draws)

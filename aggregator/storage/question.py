@@ -32,6 +32,8 @@ class ItemLabels:
     teaches: Bools
     """A label from `--truth-column` only measures."""
     is_skipped: Bools
+    is_undone: Bools
+    """The item had a label or a skip, which was taken back."""
     is_reviewed: Bools
     """A person gave the label, and not a column."""
     draw_weights: Floats
@@ -121,10 +123,11 @@ class StoredQuestion:
     def true_labels(self, items: Ints) -> ItemLabels:
         query = (
             f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {TEACHES}, "
-            f"{SKIPPED}, class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight "
+            f"{SKIPPED}, class IS NULL AND taken_back NOT NULL, "
+            f"class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
-        dtypes = [np.int64, np.int64, bool, bool, bool, bool, np.float64]
+        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, np.float64]
         with self.store.database.reading():
             found, classes, *flags = self.store.database.columns(
                 query, dtypes, self.classes.question

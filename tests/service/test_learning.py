@@ -1,5 +1,7 @@
 """Labels, the scorecard, the report and the metrics."""
 
+import json
+
 import pytest
 
 from aggregator.storage.reader import read_recording
@@ -133,3 +135,17 @@ async def test_without_a_recording_a_ticket_is_not_enough(start):
         await client.get("/suggestions"),
     ):
         assert (reply.is_client_error, "`record`" in reply.text) == (True, True)
+
+
+async def test_a_suggestion_that_is_passed_over_counts_as_skipped(start, run):
+    client = await start(config_text('record = "answers.db"'))
+    await client.classify(*map(str, range(80)))
+    suggested = (await client.get("/suggestions?count=40")).json()["suggestions"]
+    labels = [{"ticket": each["ticket"], "label": "yes"} for each in suggested[2:30]]
+    await client.post("/labels", json={"labels": labels})
+    served = (await client.get("/audit")).json()
+    recorded = json.loads(run("evaluate", "answers.db", "--json")[1])["audit"]
+    assert [(each["labels"], each["skipped"]) for each in (served, recorded)] == [(28, 2)] * 2
+    assert recorded["accuracy"] == pytest.approx(served["accuracy"])
+    again = (await client.get("/suggestions?count=10")).json()["suggestions"]
+    assert again == suggested[30:]
