@@ -24,7 +24,7 @@ DRIFTED = "a provider has drifted, so only labels given since then count"
 _FIRST_RISK, _MISTAKES_TO_HALVE_IT = 0.0175, 40
 # Nobody stops because of the later tests, so those can take more risk.
 _LATER_RISKS = 3.5
-_N_STEPS, _FEWEST_TO_ADVISE, _HOPELESS = 40, 100, 0.99
+_N_CUTOFFS, _N_FORECASTS, _FEWEST_TO_ADVISE, _HOPELESS = 150, 40, 100, 0.99
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,25 @@ def fewest_labels(max_error: float) -> int:
 
 
 def find_acceptance(
-    checked: CheckedDecisions, max_error: float, n_labels: int, n_left: float
+    checked: CheckedDecisions,
+    max_error: float,
+    n_labels: int,
+    n_left: float,
+    before_picks: CheckedDecisions | None = None,
 ) -> Acceptance:
-    """`n_labels` counts the random labels, and `n_left` the rows that could yet get one."""
+    """`n_labels` counts the random labels, and `n_left` the rows that could yet get one.
+
+    If the first test passed `before_picks`, reviews of other rows don't make it be taken again.
+    """
     if not len(checked.confidence):
         return Acceptance(ALWAYS_REVIEW, _problem(None, max_error, n_labels, n_left))
     tests = _Tests.of(checked, max_error)
-    if not tests.shows_limit:
-        return Acceptance(ALWAYS_REVIEW, _problem(tests, max_error, n_labels, n_left))
+    is_shown = tests.shows_limit
+    if not is_shown and before_picks is not None and len(before_picks.confidence):
+        is_shown = _Tests.of(before_picks, max_error).shows_limit
     passes = tests.p_values() <= _LATER_RISKS * risk_of_look(tests.n_wrong)
+    if not (is_shown and passes.any()):
+        return Acceptance(ALWAYS_REVIEW, _problem(tests, max_error, n_labels, n_left))
     last = np.flatnonzero(passes)[-1]
     return Acceptance(0.0 if last == len(passes) - 1 else float(tests.cutoffs[last]) - 1e-9)
 
@@ -101,7 +111,7 @@ class _Tests:
         ranked = checked.confidence[order].round(9)
         is_drawn = checked.weights > 0
         # Items of equal confidence are accepted together.
-        steps = np.linspace(0, is_drawn.sum(), _N_STEPS + 1)[1:]
+        steps = np.linspace(0, is_drawn.sum(), _N_CUTOFFS + 1)[1:]
         wanted = np.append(np.searchsorted(is_drawn[order].cumsum(), steps), len(order) - 1)
         ends = np.unique(np.searchsorted(-ranked, -ranked[wanted], "right")) - 1
 
@@ -182,7 +192,9 @@ def _labels_needed(tests: _Tests | None, n_labels: int, fewest: int) -> tuple[in
     if tests is None or n_labels < fewest:
         return 10 * math.ceil((1.5 * fewest - n_labels) / 10), False
     most = 10 * math.ceil(max(n_labels, _FEWEST_TO_ADVISE) / 10)
-    for more in np.unique(np.ceil(np.linspace(1, most / 10, _N_STEPS)).astype(int) * 10).tolist():
+    for more in np.unique(
+        np.ceil(np.linspace(1, most / 10, _N_FORECASTS)).astype(int) * 10
+    ).tolist():
         if tests.with_more_labels(1 + more / n_labels).shows_limit:
             return more, True
     return 10 * math.ceil(most / 20), False

@@ -32,11 +32,11 @@ class Stage(IntEnum):
 
     UNSEEN = 0
     LABELLED = 1
-    """It was offered as a drawn row, and has its label."""
+    """The draw offered it, and it has its label."""
     KNOWN = 2
-    """It has a label for another reason, or shares its item with a row that was offered."""
+    """It needs no offering, since it or its item was dealt with in some other way."""
     UNLABELLED = 3
-    """It was offered as a drawn row, and was passed over."""
+    """The draw offered it, and it was passed over."""
 
 
 Stages = NDArray[Any]
@@ -63,6 +63,8 @@ class Draws:
     """The permanent random numbers, below 1. A row that no draw has covered has 1."""
     sizes: tuple[NDArray[np.float16], ...] = ()
     """For each draw, oldest first. A row that it could not pick has 0."""
+    serials: tuple[int, ...] = ()
+    """Each draw's number. They count from 1, and stay when an older draw is forgotten."""
     n_labels: int = 0
     """How many drawn labels there were when all the sizes were last worked out."""
 
@@ -83,18 +85,19 @@ class Draws:
         """
         numbers, sizes = self.numbers.copy(), np.zeros(len(self.numbers), np.float16)
         numbers[rows], sizes[rows] = new.numbers, new.sizes[0]
-        draws = list(self.sizes)
+        draws, serials = list(self.sizes), [*self.serials, max(self.serials, default=0) + 1]
         outgrown = [n for n, each in enumerate(draws) if not each[sizes == 0].any()]
         if len(draws) >= _MOST_DRAWS and outgrown:
-            del draws[outgrown[len(outgrown) // 2]]
-        return replace(new, numbers=numbers, sizes=(*draws, sizes))
+            forgotten = outgrown[len(outgrown) // 2]
+            del draws[forgotten], serials[forgotten]
+        return replace(new, numbers=numbers, sizes=(*draws, sizes), serials=tuple(serials))
 
     def order(self) -> Ints:
         """Return the latest draw's rows, in the order in which it picks them."""
         if not self.sizes:
             return np.zeros(0, np.int64)
         rows = np.flatnonzero(self.sizes[-1])
-        return rows[np.argsort(self._keys(self.sizes[-1])[rows], kind="stable")]
+        return rows[np.argsort(self.keys(self.sizes[-1])[rows], kind="stable")]
 
     def stream_weights(self, rows: Ints) -> Floats:
         """For the first rows of `order`, return weights whose mean is about 1."""
@@ -102,29 +105,7 @@ class Draws:
         weights: Floats = np.maximum(1 / sizes, (self.numbers[rows] / sizes).max(initial=0))
         return weights
 
-    def chances(self, stages: Stages, is_covered: Bools) -> Floats:
-        """Return each row's chance of having been drawn so far. It was if its number is lower.
-
-        A draw vouches for rows that nothing else `is_covered` by once it has enough labels among
-        them, or has got as far as a draw before it.
-        """
-        chances, fallback, level = np.zeros(len(stages)), None, np.inf
-        for sizes in self.sizes:
-            labelled, last_key, reach = _reached(self._keys(sizes), stages)
-            if not len(labelled):
-                continue
-            own = fallback = np.minimum(reach * sizes.astype(np.float64), 1)
-            is_new = (sizes > 0) & ~is_covered & (chances == 0)
-            if is_new.any():
-                counts = is_new[labelled].sum() >= FEWEST_LABELS or reach >= min(level, _FARTHEST)
-            else:
-                counts = (self.numbers[labelled] >= chances[labelled]).any()
-            if counts:
-                chances, level = np.maximum(chances, own), min(level, last_key)
-        has_none = not (chances.any() or is_covered.any())
-        return fallback if has_none and fallback is not None else chances
-
-    def _keys(self, sizes: NDArray[np.float16]) -> Floats:
+    def keys(self, sizes: NDArray[np.float16]) -> Floats:
         keys = np.full(len(sizes), np.inf)
         np.divide(self.numbers, sizes.astype(np.float64), out=keys, where=sizes > 0)
         return keys
@@ -135,8 +116,8 @@ class Choice:
     """How a table's rows were chosen for true labels. Each array has an entry for each row."""
 
     draws: Draws
-    is_offered: Bools
-    """A reviewer has been given the row as a drawn one, and has labelled it or passed it over."""
+    offers: Ints
+    """The serial of the draw in which a reviewer labelled the row or passed it over, or 0."""
     is_random: Bools
     """The user picked the row at random."""
     uniform: Floats
@@ -146,7 +127,7 @@ class Choice:
     def of_user(cls, is_random: Bools) -> Self:
         return cls(
             draws=Draws.none(len(is_random)),
-            is_offered=np.zeros(len(is_random), bool),
+            offers=np.zeros(len(is_random), np.int64),
             is_random=is_random,
             uniform=uniform_chances(is_random),
         )
@@ -156,7 +137,7 @@ class Choice:
         return replace(
             self,
             draws=self.draws.of_rows(rows),
-            is_offered=np.append(self.is_offered, False)[rows],
+            offers=np.append(self.offers, 0)[rows],
             is_random=np.append(self.is_random, False)[rows],
             uniform=np.append(self.uniform, 0)[rows],
         )
@@ -169,11 +150,7 @@ class Choice:
         A row `is_known` if a reviewer need not be shown it. `items` numbers the rows so that equal
         items share a number. An item is drawn if any of its rows is.
         """
-        stages = np.select(
-            [self.is_offered & is_labelled, self.is_offered, is_known],
-            [Stage.LABELLED, Stage.UNLABELLED, Stage.KNOWN],
-        )
-        chances = self.draws.chances(stages, self.uniform > 0)
+        chances = self._chances(is_labelled, is_known | (self.offers > 0))
         is_drawn = self.is_random | (self.draws.numbers < chances)
         missed = (1 - chances) * (1 - self.uniform)
         if items is not None:
@@ -183,19 +160,42 @@ class Choice:
         np.divide(1, 1 - missed, out=weights, where=is_drawn & is_covered)
         return weights, is_covered
 
+    def _chances(self, is_labelled: Bools, is_known: Bools) -> Floats:
+        """Return each row's chance of having been drawn so far. It was if its number is lower.
+
+        A draw vouches for rows that nothing has covered yet once it has enough labels among them,
+        or has got as far as a draw before it.
+        """
+        chances, fallback, level = np.zeros(len(is_known)), None, _FARTHEST
+        for serial, sizes in zip(self.draws.serials, self.draws.sizes, strict=True):
+            is_offered = self.offers == serial
+            stages = np.select(
+                [is_offered & is_labelled, is_offered, is_known],
+                [Stage.LABELLED, Stage.UNLABELLED, Stage.KNOWN],
+            )
+            reached, last_key, reach = _reached(self.draws.keys(sizes), stages)
+            if not len(reached):
+                continue
+            own = fallback = np.minimum(reach * sizes.astype(np.float64), 1)
+            is_new = (sizes > 0) & (self.uniform == 0) & (chances == 0)
+            n_new_labels = np.sum((is_new & is_labelled & (self.offers > 0))[reached])
+            if n_new_labels >= FEWEST_LABELS or reach >= level or not is_new.any():
+                chances, level = np.maximum(chances, own), min(level, last_key)
+        has_none = not (chances.any() or self.uniform.any())
+        return fallback if has_none and fallback is not None else chances
+
 
 def _reached(keys: Floats, stages: Stages) -> tuple[Ints, float, float]:
-    """Return the rows that a draw has had labelled, the last one's key, and the next key."""
+    """Return the rows that a draw has reached, the last one's key, and the next key."""
     # Only the rows before the first unseen one need sorting, and those are few.
     first_unseen = keys[stages == Stage.UNSEEN].min(initial=_FARTHEST)
     rows = np.flatnonzero(keys < first_unseen)
     rows = rows[np.argsort(keys[rows], kind="stable")]
     reached, rest = np.split(rows, [count_reached(stages[rows])])
-    labelled = reached[stages[reached] == Stage.LABELLED]
     reach = np.append(keys[rest], first_unseen)[0] * _JUST_UNDER
     if first_unseen == _FARTHEST and Stage.UNLABELLED not in stages[rest]:
         reach = _FARTHEST
-    return labelled, float(keys[labelled].max(initial=0)), float(reach)
+    return reached, float(keys[reached].max(initial=0)), float(reach)
 
 
 def uniform_chances(is_random: Bools, batches: Ints | None = None) -> Floats:

@@ -104,9 +104,9 @@ def checks_of_stream(fit: "Fit", rows: Ints) -> Checks:
     return _joined(checks, skipped)
 
 
-def checks_of_table(fit: "Fit") -> Checks:
-    labels, measured = fit.data.labels, np.flatnonzero(fit.roles.is_measured)
-    rows = measured[labels.holders[measured] != GAP]
+def checks_of_table(fit: "Fit", is_checked: Bools) -> Checks:
+    """`is_checked` marks the rows whose labels or skips are to be used."""
+    labels, rows = fit.data.labels, np.flatnonzero(fit.roles.is_measured & is_checked)
     holders, firsts, copies = np.unique(labels.holders[rows], return_index=True, return_counts=True)
     rows = rows[firsts]
     # A labelled row that no draw covers speaks only for itself.
@@ -126,7 +126,7 @@ def checks_of_table(fit: "Fit") -> Checks:
         )
         checks.append(own)
     joined = _joined(*checks)
-    return _fitted_to_rows(joined.of(np.argsort(joined.rows)), fit, measured)
+    return _fitted_to_rows(joined.of(np.argsort(joined.rows)), fit, is_checked)
 
 
 def _of_rows(fit: "Fit", rows: Ints, **known: Any) -> Checks:
@@ -153,18 +153,18 @@ def _joined(first: Checks, second: Checks) -> Checks:
     return replace(first, **arrays)  # type: ignore[arg-type]
 
 
-def _fitted_to_rows(checks: Checks, fit: "Fit", measured: Ints) -> Checks:
+def _fitted_to_rows(checks: Checks, fit: "Fit", is_checked: Bools) -> Checks:
     """Make the drawn items stand for just the rows that there are."""
     if not (checks.weights > 1).any():
         return checks
     has_picks = (checks.weights == 0).any()
     is_uneven = fit.data.labels.are_drawn
-    n_rows = float(len(measured))
+    n_rows = float(len(measured := np.flatnonzero(fit.roles.is_measured)))
     if not (has_picks or is_uneven):
         return _scaled(checks, n_rows)
     sampled = fit.evidence.answers.some_of(measured, MOST_SAMPLED_ITEMS)
     places, fraction = checks.places_of(fit, sampled), len(sampled) / n_rows
-    is_open = fit.data.labels.holders[sampled] == GAP
+    is_open = ~is_checked[sampled]
     others = _of_rows(fit, sampled[is_open], weights=np.ones(is_open.sum()))
     others = replace(others, copies=others.copies / fraction, fractions=others.fractions * fraction)
     cut = _reviewed_below(_scaled(checks, n_rows), others) if has_picks else 0

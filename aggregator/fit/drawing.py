@@ -43,7 +43,7 @@ class Draw:
         choice = self._choice.of_rows(np.array([before.get(name, -1) for name in names], np.int64))
         rows = np.array([now[name] for name in self.items if name in now], np.int64)
         n_reached = count_reached(np.where(is_labelled[rows], Stage.LABELLED, Stage.UNLABELLED))
-        choice.is_offered[rows[:n_reached]] = True
+        choice.offers[rows[:n_reached]] = max(choice.draws.serials, default=0)
         return choice
 
 
@@ -79,7 +79,7 @@ def next_draw(fits: Sequence["Fit"], can_show: Bools, seed: int) -> Draws | None
         fresh = draw_among([(fit, rows) for fit in fits], rng)
         sizes[rows] = fresh.sizes[0]
         numbers[rows] = np.where(is_new[rows], fresh.numbers, numbers[rows])
-    return None if np.array_equal(sizes, latest) else Draws(numbers, (sizes,), n_labels)
+    return None if np.array_equal(sizes, latest) else Draws(numbers, (sizes,), n_labels=n_labels)
 
 
 def draw_among(questions: Sequence[tuple["Fit", Ints]], rng: np.random.Generator) -> Draws:

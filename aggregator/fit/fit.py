@@ -17,7 +17,6 @@ from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.acceptance import (
     ALWAYS_REVIEW,
     Acceptance,
-    find_acceptance,
     least_confidence,
 )
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
@@ -35,11 +34,10 @@ from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
 from aggregator.fit.drawing import Draw, draw_from
 from aggregator.fit.evidence import Evidence, gather
 from aggregator.fit.groups import read_groups
+from aggregator.fit.max_error import accept_local_labels, accept_providers_labels
 from aggregator.fit.measures import ProviderTally
 from aggregator.fit.roles import LabelRoles
 from aggregator.fit.scorecard import make_scorecard
-
-_NEARLY_ALL = 0.8
 
 
 def fit(data: Dataset, settings: LearningSettings) -> "Fit":
@@ -205,7 +203,7 @@ class Fit:
     def checks(self) -> Checks:
         """The items that measure the decisions as they are now."""
         if self.data.is_whole and len(self.roles.random):
-            return checks_of_table(self)
+            return checks_of_table(self, self.data.labels.holders != GAP)
         return checks_of_stream(self, self.roles.random)
 
     @cached_property
@@ -332,32 +330,11 @@ class Fit:
 
     @cached_property
     def _acceptance(self) -> Acceptance | None:
-        if (limit := self.settings.max_error) is None:
-            return None
-        rows = self.roles.random[~self.data.is_local[self.roles.random]]
-        found = self._accept(~self.data.is_local, limit)
-        if found.problem and self.roles.has_drifted:
-            return found.after_drift()
-        answers = self.evidence.answers
-        n_answers = sum(answers.rows(part).answered.sum(axis=0) for part in answers.split(rows))
-        usual = np.flatnonzero(n_answers > _NEARLY_ALL * len(rows))
-        return replace(found, usual_providers=tuple(usual.tolist()))
+        return accept_providers_labels(self)
 
     @cached_property
     def _local_acceptance(self) -> Acceptance | None:
-        """The local model has a threshold of its own, since its confidence is of another kind."""
-        if (limit := self.settings.max_error) is None or self.data.local is None:
-            return None
-        found = self._accept(self.data.is_local, limit)
-        problem = found.problem and f"among the local model's answers, {found.problem}"
-        return replace(found, problem=problem)
-
-    def _accept(self, is_wanted: Bools, max_error: float) -> Acceptance:
-        data, checks = self.data, self.checks
-        is_open = data.is_own & self.roles.has_label & (data.labels.holders == GAP)
-        n_left = is_open.sum() if data.is_whole else np.inf
-        own = checks.of(is_wanted[checks.rows] | (checks.rows == GAP))
-        return find_acceptance(own.decisions, max_error, len(self.roles.random), float(n_left))
+        return accept_local_labels(self)
 
     def _renamed(
         self,

@@ -38,13 +38,16 @@ class Plan:
 
     def offer(self, store: AnswerStore, rows: Sequence[int]) -> None:
         """Note that a reviewer is given these of the drawn rows."""
-        if store.is_journal or not rows:
-            store.labels.offer(dict.fromkeys(self.ids[list(rows)].tolist(), 1))
+        if not rows:
+            return
+        serial = self.draws.serials[-1]
+        if store.is_journal:
+            store.labels.offer(dict.fromkeys(self.ids[list(rows)].tolist(), 1), serial)
             return
         # A stream sees only the labels, so those that the draw has passed need their weights too.
         passed = self.order[: np.flatnonzero(np.isin(self.order, rows))[-1] + 1]
         weights = self.draws.stream_weights(passed).tolist()
-        store.labels.offer(dict(zip(self.ids[passed].tolist(), weights, strict=True)))
+        store.labels.offer(dict(zip(self.ids[passed].tolist(), weights, strict=True)), serial)
 
 
 class Worklist:

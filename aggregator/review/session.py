@@ -62,16 +62,16 @@ class Session:
         self._thread.join()
 
     def next_card(self, *, doubtful: bool) -> dict[str, Any] | None:
-        reviews = self._reviews()
-        choice = self._choose(reviews, doubtful)
+        reviews, plan = self._reviews(), self._plan
+        choice = self._choose(plan, reviews, doubtful)
         if choice is None and reviews != self._planned_for:
             self._replan()
-            choice = self._choose(reviews, doubtful)
+            choice = self._choose(plan := self._plan, reviews, doubtful)
         if choice is None:
             return None
         self._is_drawn[choice] = not doubtful
         if not doubtful:
-            self._plan.offer(self._store, [choice])
+            plan.offer(self._store, [choice])
         return self.card(choice)
 
     def card(self, row: int) -> dict[str, Any]:
@@ -162,9 +162,9 @@ class Session:
             self._replan()
         return message
 
-    def _choose(self, reviews: dict[int, Review], doubtful: bool) -> int | None:
+    def _choose(self, plan: Plan, reviews: dict[int, Review], doubtful: bool) -> int | None:
         done = {row for row, review in reviews.items() if self._is_done(review)}
-        rows = self._plan.doubtful if doubtful else self._plan.drawn
+        rows = plan.doubtful if doubtful else plan.drawn
         return next((row for row in rows if row not in done), None)
 
     def _is_done(self, review: Review | None) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.draws import Choice, Draws, uniform_chances
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.array_file import ArrayFormat, read_array
+from aggregator.storage.array_file import ArrayFormat, read_array, require
 from aggregator.storage.question import ItemLabels
 
 _PROPERTY = "draws"
@@ -42,7 +42,9 @@ def read_sample(
     _, items = np.unique(fingerprints, return_inverse=True)
     is_seen = np.bincount(items, is_labelled | own.is_skipped | is_offered | known)[items] > 0
     uniform = uniform_chances(is_random, store.items.batches(ids) if is_random.any() else None)
-    choice = Choice(draws=draws, is_offered=is_offered, is_random=is_random, uniform=uniform)
+    choice = Choice(
+        draws=draws, offers=own.draws * is_offered, is_random=is_random, uniform=uniform
+    )
     return StoredSample(*choice.weights(is_labelled, is_seen, items), draws)
 
 
@@ -51,9 +53,9 @@ def add_draw(store: AnswerStore, ids: Ints, new: Draws) -> Draws:
     with store.atomically():
         draws, content = _read(store, ids.max(initial=0)).followed_by(new, ids), io.BytesIO()
         if not store.is_journal:
-            draws = replace(draws, sizes=draws.sizes[-1:])
+            draws = replace(draws, sizes=draws.sizes[-1:], serials=draws.serials[-1:])
         arrays = {"numbers": draws.numbers, "sizes": np.array(draws.sizes)}
-        _FORMAT.dump(content, {"labels": draws.n_labels}, arrays)
+        _FORMAT.dump(content, {"serials": draws.serials, "labels": draws.n_labels}, arrays)
         store.properties.set(_PROPERTY, content.getvalue())
     return draws.of_rows(ids)
 
@@ -65,6 +67,7 @@ def _read(store: AnswerStore, last_id: int) -> Draws:
     with _FORMAT.reading(store.path, content) as (header, arrays):
         numbers = read_array(arrays, "numbers", None, dtype=np.float32)
         sizes = read_array(arrays, "sizes", None, len(numbers), dtype=np.float16)
-        draws = Draws(numbers, tuple(sizes), int(header["labels"]))
+        draws = Draws(numbers, tuple(sizes), tuple(header["serials"]), int(header["labels"]))
+        require(len(draws.serials) == len(sizes))
     ids = np.arange(max(last_id + 1, len(numbers)))
     return draws.of_rows(np.where(ids < len(numbers), ids, -1))

@@ -125,18 +125,18 @@ class StoredLabels:
                 label.draw_weight,
             )
 
-    def offer(self, weights: Mapping[int, float]) -> None:
+    def offer(self, weights: Mapping[int, float], draw: int) -> None:
         """Mark these items as drawn. A label whose weight changes is dated anew, for any stream."""
         now = time.time()
         self._database.write_each(
-            "INSERT INTO truths (ticket, question, chosen_at_random, source, time, draw_weight) "
-            f"SELECT ticket, ?2, 0, '{OFFERED}', ?3, ?4 FROM items WHERE id = ?1 "
+            "INSERT INTO truths (ticket, question, chosen_at_random, source, time, draw_weight, "
+            f"draw) SELECT ticket, ?2, 0, '{OFFERED}', ?3, ?4, ?5 FROM items WHERE id = ?1 "
             "ON CONFLICT (ticket, question) DO UPDATE SET draw_weight = ?4, "
-            f"time = iif(source IS '{TAKEN_BACK}' OR ?4 = draw_weight, time, ?3), "
-            f"source = iif(source IS '{TAKEN_BACK}', '{OFFERED}', source) "
-            f"WHERE draw_weight != ?4 OR source IS '{TAKEN_BACK}'",
+            "draw = iif(class IS NULL, ?5, draw), "
+            "time = iif(class IS NULL OR ?4 = draw_weight, time, ?3), "
+            f"source = iif(source IS '{TAKEN_BACK}', '{OFFERED}', source)",
             (
-                (item, classes.question, now, weight)
+                (item, classes.question, now, weight, draw)
                 for item, weight in weights.items()
                 for classes in self._classes.values()
             ),
@@ -145,8 +145,9 @@ class StoredLabels:
     def withdraw_offers(self, items: Iterable[int]) -> None:
         """Call this before labelling picked items, which may once have been offered."""
         self._database.write_each(
-            "UPDATE truths SET draw_weight = 0 WHERE ticket = (SELECT ticket FROM items WHERE "
-            f"id = ?) AND source IN ('{OFFERED}', '{TAKEN_BACK}')",
+            "UPDATE truths SET draw_weight = 0, draw = 0 "
+            "WHERE ticket = (SELECT ticket FROM items WHERE id = ?) "
+            f"AND source IN ('{OFFERED}', '{TAKEN_BACK}')",
             ((item,) for item in items),
         )
 

@@ -76,6 +76,7 @@ _FROM_2_TO_3 = [
     "DROP TABLE old_providers",
     "ALTER TABLE truths ADD COLUMN taken_back REAL",
     "ALTER TABLE truths ADD COLUMN draw_weight REAL NOT NULL DEFAULT 0",
+    "ALTER TABLE truths ADD COLUMN draw INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE items ADD COLUMN same_as INTEGER",
     "ALTER TABLE outcomes ADD COLUMN sent INTEGER NOT NULL DEFAULT 1",
     "UPDATE outcomes SET sent = 0 WHERE coalesce(vote, vector, failure) IS NULL",

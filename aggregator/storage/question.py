@@ -38,6 +38,8 @@ class ItemLabels:
     """A person gave the label, and not a column."""
     draw_weights: Floats
     """They are above 0 where the item was offered as a drawn one."""
+    draws: Ints
+    """The serial of the draw that offered it, or 0."""
 
     @property
     def n_offered(self) -> int:
@@ -124,10 +126,10 @@ class StoredQuestion:
         query = (
             f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {TEACHES}, "
             f"{SKIPPED}, class IS NULL AND taken_back NOT NULL, "
-            f"class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight "
+            f"class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight, draw "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
-        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, np.float64]
+        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, np.float64, np.int64]
         with self.store.database.reading():
             found, classes, *flags = self.store.database.columns(
                 query, dtypes, self.classes.question

@@ -36,7 +36,8 @@ FORMAT = Format(
         """CREATE TABLE truths (
             ticket TEXT NOT NULL, class INTEGER, chosen_at_random INTEGER NOT NULL,
             question INTEGER NOT NULL DEFAULT 0, source TEXT, time REAL, taken_back REAL,
-            draw_weight REAL NOT NULL DEFAULT 0, PRIMARY KEY (ticket, question)
+            draw_weight REAL NOT NULL DEFAULT 0, draw INTEGER NOT NULL DEFAULT 0,
+            PRIMARY KEY (ticket, question)
         )""",
         "INSERT INTO properties VALUES ('created', 0 + strftime('%s'))",
     ],

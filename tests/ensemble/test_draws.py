@@ -23,15 +23,13 @@ def test_a_draw_ends_where_the_reviewer_stopped(rows, reached):
     assert count_reached(np.array([STAGES[each] for each in rows], int)) == reached
 
 
-def reviewed(draws, is_offered, count):
+def reviewed(numbers, sizes, offers, count):
+    """Label so many more rows of the last draw."""
+    draws = Draws(numbers, sizes, tuple(range(1, len(sizes) + 1)))
     order = draws.order()
-    is_offered[order[~is_offered[order]][:count]] = True
-    return Choice(
-        draws=draws,
-        is_offered=is_offered,
-        is_random=np.zeros(len(is_offered), bool),
-        uniform=np.zeros(len(is_offered)),
-    )
+    offers[order[offers[order] == 0][:count]] = len(sizes)
+    nothing = np.zeros(len(offers))
+    return Choice(draws=draws, offers=offers, is_random=nothing > 0, uniform=nothing)
 
 
 def test_weights_are_unbiased_through_several_draws_and_repeated_items():
@@ -40,10 +38,10 @@ def test_weights_are_unbiased_through_several_draws_and_repeated_items():
     second = rng.uniform(0.4, 4, n_rows).astype(np.float16)
     items = np.where(np.arange(n_rows) < 10, 0, np.arange(n_rows))
     for _ in range(1500):
-        numbers, is_offered = rng.random(n_rows, np.float32), np.zeros(n_rows, bool)
-        reviewed(Draws(numbers, (first,)), is_offered, 30)
-        choice = reviewed(Draws(numbers, (first, second)), is_offered, 50)
-        weights, is_covered = choice.weights(is_offered, is_offered, items)
+        numbers, offers = rng.random(n_rows, np.float32), np.zeros(n_rows, int)
+        reviewed(numbers, (first,), offers, 30)
+        choice = reviewed(numbers, (first, second), offers, 50)
+        weights, is_covered = choice.weights(offers > 0, offers > 0, items)
         assert is_covered.all()
         totals.append(weights)
     means = np.mean(totals, axis=0)
@@ -54,12 +52,12 @@ def test_weights_are_unbiased_through_several_draws_and_repeated_items():
 
 def test_new_rows_are_covered_only_once_they_have_labels():
     rng, is_old = np.random.default_rng(0), np.arange(3000) < 1000
-    numbers, is_offered = rng.random(3000, np.float32), np.zeros(3000, bool)
+    numbers, offers = rng.random(3000, np.float32), np.zeros(3000, int)
     sizes = is_old.astype(np.float16), np.ones(3000, np.float16)
-    reviewed(Draws(numbers, sizes[:1]), is_offered, 100)
+    reviewed(numbers, sizes[:1], offers, 100)
     for count, is_covered in (0, is_old), (19, is_old), (1, np.ones(3000, bool)):
-        choice = reviewed(Draws(numbers, sizes), is_offered, count)
-        assert (choice.weights(is_offered, is_offered)[1] == is_covered).all()
+        choice = reviewed(numbers, sizes, offers, count)
+        assert (choice.weights(offers > 0, offers > 0)[1] == is_covered).all()
 
 
 @pytest.mark.parametrize(

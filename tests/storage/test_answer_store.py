@@ -291,7 +291,7 @@ def test_a_repeated_row_shares_the_answer_but_not_its_time_or_cost(path):
 def test_a_copy_without_a_write_ahead_log_can_be_reviewed(path):
     sql(record(path, noisy_answers(3)[0]), "PRAGMA journal_mode = DELETE")
     with closing(AnswerStore.for_review(path)) as store:
-        store.labels.offer({1: 1})
+        store.labels.offer({1: 1}, 1)
         assert list(store.labels.reviews()) == [1]
 
 

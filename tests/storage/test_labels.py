@@ -58,7 +58,7 @@ def test_a_label_that_is_taken_back_counts_nowhere(store):
 
 def test_offering_the_item_again_hides_no_withdrawal(store):
     store.labels.take_back(UNNAMED, [1])
-    store.labels.offer({1: 1})
+    store.labels.offer({1: 1}, 1)
     assert store.labels.reviews()[1].is_drawn
     assert list(changes(store)[1]) == [item_key(store.tickets[0])]
 
