@@ -18,7 +18,7 @@ class LabelRoles:
     """Its lists of rows are in order. With `only_random`, no other label teaches."""
 
     def __init__(self, data: Dataset, evidence: Evidence, *, only_random: bool = False) -> None:
-        self._data, self._evidence, self._only_random = data, evidence, only_random
+        self._data, self._evidence, self.only_random = data, evidence, only_random
         self.has_drifted = data.history is not None and data.history.drifted_at >= 0
 
     @cached_property
@@ -49,7 +49,7 @@ class LabelRoles:
 
     @cached_property
     def taught(self) -> Ints:
-        return self.teachable[~self.is_picked] if self._only_random else self.teachable
+        return self.teachable[~self.is_picked] if self.only_random else self.teachable
 
     @cached_property
     def taught_data(self) -> FitData:

@@ -232,4 +232,5 @@ def _with_workers(fit: Fit, crowd: Crowd, table: TableAnswers) -> Fit:
     """Turn a fit of pooled answers into the fit of the crowd that gave them."""
     workers = Panel.of(table.providers, len(table.classes))
     data = replace(fit.data, panel=workers, answers=table.answers, is_crowd=True)
-    return Fit(data, fit.settings, replace(fit.evidence, crowd=crowd))
+    evidence = replace(fit.evidence, crowd=crowd)
+    return Fit(data, fit.settings, evidence, only_random=fit.roles.only_random)
