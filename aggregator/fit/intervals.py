@@ -72,6 +72,20 @@ def around(share: float, variance: float, step: float, z: float) -> Estimate:
     return Estimate(share, max(min(low, share), 0.0), min(max(high, share), 1.0))
 
 
+def around_prediction(share: float, variance: float, step: float, z: float) -> Estimate:
+    """For a share of which the labels measured only the error, which may lie on either side.
+
+    So the better the prediction, the less the interval leans towards a half, as a count's does.
+    """
+    share = min(max(share, 0.0), 1.0)
+    of_a_count = share * (1 - share) * step
+    if variance >= of_a_count:
+        return around(share, variance, step, z)
+    # The added variance keeps the interval open when no label surprised.
+    variance = min(variance + (z * step) ** 2 / 2, of_a_count)
+    return around(share, variance, step * variance / of_a_count, z)
+
+
 def weighted_share(
     hits: Bools, weighting: Weighting, z: float, balanced_on: Floats | None = None
 ) -> Estimate | None:

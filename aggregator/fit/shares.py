@@ -13,7 +13,7 @@ from aggregator._audit import Estimate
 from aggregator.ensemble.answers import GAP, Floats, Ints
 from aggregator.fit.checks import Checks
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
-from aggregator.fit.intervals import around
+from aggregator.fit.intervals import around_prediction
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -81,7 +81,7 @@ class ShareEstimator:
         presumed = unknown @ self._of_checks(checks)
         estimates = {}
         for k, name in enumerate(self.fit.data.classes):
-            share = around(float(values[k]), float(variances[k]), weighting.step, z)
+            share = around_prediction(float(values[k]), float(variances[k]), weighting.step, z)
             low, high = share.low - presumed[k], share.high + unknown.sum() - presumed[k]
             low, high = np.clip(low, 0, share.value), np.clip(high, share.value, 1)
             estimates[name] = Estimate(share.value, float(low), float(high))
