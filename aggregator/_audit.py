@@ -173,8 +173,9 @@ def cautions(audit: Audit) -> list[str]:
         )
     if audit.skipped:
         lines.append(
-            f"{audit.skipped:,} drawn rows were skipped. Each may hide a mistake, so they widen "
-            "the intervals and count against any `max_error` until they have labels."
+            f"Drawn rows that were skipped, or removed after their review: {audit.skipped:,}. Each "
+            "may hide a mistake, so it widens the intervals and counts against any `max_error`, "
+            "until it is labelled or put back."
         )
     for name, error in audit.over_limit.items():
         lines.append(

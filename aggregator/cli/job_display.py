@@ -202,7 +202,7 @@ def _review(outcome: JobSummary) -> Iterator[str]:
 
 def _audit(outcome: JobSummary) -> Iterator[str]:
     if problem := outcome.audit.cannot_tell if outcome.audit else outcome.cannot_measure:
-        yield f"  Accuracy: {problem}."
+        yield f"  {problem[0].upper()}{problem[1:]}."
     if problem or (audit := outcome.audit) is None:
         return
     accuracy, *rest = findings(audit)
@@ -240,7 +240,8 @@ def _next_steps(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     if job.save_state is not None:
         yield f"Saved what was learnt in {job.save_state}."
     review = job.review_command()
-    if outcome.audit is None and outcome.n_labelled and not outcome.cannot_measure:
+    has_open_rows = outcome.n_labelled > outcome.columns.is_reviewed.sum()
+    if outcome.audit is None and has_open_rows and not outcome.cannot_measure:
         yield f"The accuracy is unchecked. To measure and improve it, run: {review}"
     elif (
         outcome.cannot_accept

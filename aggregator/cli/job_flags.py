@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from aggregator._errors import ConfigError
 from aggregator.cli.flags import with_flags
 from aggregator.cli.output import Overwrite
 from aggregator.cli.reading import with_reading_flags
@@ -72,7 +73,7 @@ def _job_fields(
         Path | None, learning_flag(help="Save what was learnt, for the library or the service.")
     ] = None,
     by: Annotated[
-        str | None,
+        list[str] | None,
         _figures_flag(metavar="COLUMN", help="Also give the figures for each group of rows."),
     ] = None,
     level: Annotated[
@@ -96,6 +97,8 @@ def _job_fields(
     overwrite: Overwrite = False,
 ) -> dict[str, Any]:
     """Return the fields of a `FileJob` that these flags give."""
+    if by and by[1:]:
+        raise ConfigError("give --by only once; to cross two columns, join them into one")
     return {
         "source": source,
         "reading": replace(reading, columns=column or ()),
@@ -108,7 +111,7 @@ def _job_fields(
         "learn_from": learn_from or (),
         "save_state": save_state,
         "overwrite": overwrite,
-        "figures": FigureOptions(by=by, level=level, details=details),
+        "figures": FigureOptions(by=by[0] if by else None, level=level, details=details),
     }
 
 

@@ -133,6 +133,8 @@ def _export(project: Project, export: Path, count: int, *, overwrite: bool) -> N
     target = sheet_target(project.store, export, overwrite=overwrite, on_copy=tell)
     n_rows = export_rows(project, target, count)
     typer.echo(printable(f"Wrote {export}: {n_rows:,} rows to label."))
+    if not n_rows:
+        return
     how = "one of"
     if project.task.is_multi_label:
         nothing = "[]" if NO_CLASS in map(fold, project.task.by_name) else NO_CLASS

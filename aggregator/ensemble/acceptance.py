@@ -104,6 +104,7 @@ class _Tests:
     n_allowed: Floats
     """How many of the undrawn rows may be wrong."""
     first: int
+    """The cut-off that is tested first."""
 
     @classmethod
     def of(cls, checked: CheckedDecisions, max_error: float) -> "_Tests":
@@ -180,7 +181,7 @@ def _problem(tests: _Tests | None, max_error: float, n_labels: int, n_left: floa
     elif is_forecast:
         advice = f"about {more:,} more should"
     else:
-        advice = f"it is likely to take over {more:,} more"
+        advice = f"it is too early to say how many will, so give {more:,} more and look again"
     return f"{start} {n_labels:,} random labels don't yet show {limit}; {advice}"
 
 

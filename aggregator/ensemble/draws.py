@@ -100,15 +100,36 @@ class Draws:
         return rows[np.argsort(self.keys(self.sizes[-1])[rows], kind="stable")]
 
     def stream_weights(self, rows: Ints) -> Floats:
-        """For the first rows of `order`, return weights whose mean is about 1."""
-        sizes = self.sizes[-1].astype(np.float64)[rows]
-        weights: Floats = np.maximum(1 / sizes, (self.numbers[rows] / sizes).max(initial=0))
+        """Return the weights that the first rows of `order` will have once all have labels."""
+        sizes = self.sizes[-1].astype(np.float64)
+        reach = np.delete(self.keys(self.sizes[-1]), rows).min(initial=_FARTHEST)
+        weights: Floats = 1 / np.minimum(reach * sizes[rows], 1)
         return weights
 
     def keys(self, sizes: NDArray[np.float16]) -> Floats:
         keys = np.full(len(sizes), np.inf)
         np.divide(self.numbers, sizes.astype(np.float64), out=keys, where=sizes > 0)
         return keys
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Which rows are in the random sample, and each row's chance of that."""
+
+    is_drawn: Bools
+    chances: Floats
+
+    @property
+    def weights(self) -> Floats:
+        weights = np.zeros(len(self.chances))
+        np.divide(1, self.chances, out=weights, where=self.is_drawn)
+        return weights
+
+    def count_excess(self, rows: Ints) -> int:
+        """Return how many more of these rows were drawn than luck would explain, or 0."""
+        expected = self.chances[rows].sum()
+        excess = self.is_drawn[rows].sum() - expected
+        return round(excess) if excess > 3 * np.sqrt(expected) + 1 else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,13 +163,11 @@ class Choice:
             uniform=np.append(self.uniform, 0)[rows],
         )
 
-    def weights(
-        self, is_labelled: Bools, is_known: Bools, items: Ints | None = None
-    ) -> tuple[Floats, Bools]:
-        """Return each row's weight, and whether any draw covers it.
+    def sample(self, is_labelled: Bools, is_known: Bools, items: Ints | None = None) -> "Drawn":
+        """A row `is_known` if a reviewer need not be shown it.
 
-        A row `is_known` if a reviewer need not be shown it. `items` numbers the rows so that equal
-        items share a number. An item is drawn if any of its rows is.
+        `items` numbers the rows so that equal items share a number. An item is drawn if any of its
+        rows is.
         """
         chances = self._chances(is_labelled, is_known | (self.offers > 0))
         is_drawn = self.is_random | (self.draws.numbers < chances)
@@ -156,9 +175,7 @@ class Choice:
         if items is not None:
             is_drawn = np.bincount(items, is_drawn)[items] > 0
             missed = np.exp(np.bincount(items, np.log(missed.clip(1e-300)))[items])
-        is_covered, weights = missed < 1, np.zeros(len(missed))
-        np.divide(1, 1 - missed, out=weights, where=is_drawn & is_covered)
-        return weights, is_covered
+        return Drawn(is_drawn & (missed < 1), 1 - missed)
 
     def _chances(self, is_labelled: Bools, is_known: Bools) -> Floats:
         """Return each row's chance of having been drawn so far. It was if its number is lower.
@@ -196,6 +213,13 @@ def _reached(keys: Floats, stages: Stages) -> tuple[Ints, float, float]:
     if first_unseen == _FARTHEST and Stage.UNLABELLED not in stages[rest]:
         reach = _FARTHEST
     return reached, float(keys[reached].max(initial=0)), float(reach)
+
+
+def weights_in_stream(draw_weights: Floats, is_random: Bools) -> Floats:
+    """A label that a user picked at random counts as much as a drawn one does on average."""
+    is_drawn = draw_weights > 0
+    usual = draw_weights[is_drawn].mean() if is_drawn.any() else 1.0
+    return np.where(is_drawn, draw_weights, usual * is_random)
 
 
 def uniform_chances(is_random: Bools, batches: Ints | None = None) -> Floats:

@@ -62,11 +62,7 @@ class TrueLabel:
     served: str | None = None
     """The label that the user had been given."""
     draw_weight: float = 0.0
-    """If the product drew the item, how much its label counts beside a uniformly random one."""
-
-    @property
-    def weight(self) -> float:
-        return self.draw_weight or float(self.is_random)
+    """If the product drew the item, how many items its label stands for."""
 
     @classmethod
     def of(

@@ -1,13 +1,12 @@
 """Measure a fit's decisions against the random true labels. No decision has seen its own label."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field
 
 from aggregator._audit import Audit, Estimate
-from aggregator._validation import Validated
+from aggregator._errors import ConfigError
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.draws import FEWEST_LABELS
@@ -28,12 +27,10 @@ _UNCHECKED = "the accuracy is unchecked, since"
 _DRAW = "label about 100 rows that are picked at random by `aggregator review` or `draw`"
 
 
-class _Level(Validated):
-    level: Annotated[float, Field(ge=0.5, lt=1, strict=True)]
-
-
 def check_level(level: float) -> float:
-    return _Level(level=level).level
+    if not (isinstance(level, float) and 0.5 <= level < 1):
+        raise ConfigError(f"level must be a share from 0.5 to below 1, such as 0.95, not {level!r}")
+    return level
 
 
 def make_audit(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) -> Audit:
@@ -108,7 +105,9 @@ def _with_groups(
         checks = estimator.checks.within(fit, rows) if estimator else None
         is_complete = len(rows) > 0 and (fit.data.labels.holders[rows] != GAP).all()
         if estimator and checks is not None and (n_labels >= FEWEST_OF_A_GROUP or is_complete):
-            is_skipped = ~checks.is_labelled & (roles.weights[checks.rows] > 0)
+            is_skipped = (
+                ~checks.is_labelled & (roles.weights[checks.rows] > 0) & (checks.rows != GAP)
+            )
             own = replace(own, skipped=int(is_skipped.sum()))
             is_wanted = is_member & roles.is_measured
             audits[name] = _with_figures(own, estimator, is_wanted, checks, is_served=is_served)
@@ -154,13 +153,14 @@ def why_labels_cannot_measure(fit: "Fit") -> str | None:
     if fit.data.is_whole and labels.n_offered >= FEWEST_LABELS:
         return (
             f"{_UNCHECKED} only {len(fit.roles.random)} of the {n_given:,} true labels are at the "
-            "start of their draw; label the drawn rows from the first on, and skip few"
+            "start of their draw; label the drawn rows from the first on and skip few, and in "
+            "Python keep the table's order or its index"
         )
     if n_others := int(np.sum((labels.classes != GAP) & fit.data.is_own & ~labels.is_random)):
         return (
             f"{_UNCHECKED} {n_others:,} true labels are not known to be a random sample; if their "
             "rows were picked at random, say so with --chosen-at-random or chosen_at_random=True, "
-            f"and otherwise {_DRAW}"
+            "or give the Draw that they came from, and otherwise label some drawn rows"
         )
     return None
 

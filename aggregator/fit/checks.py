@@ -26,7 +26,7 @@ class Checks:
     """Each array has an entry for each item that has a true label, or was drawn for one."""
 
     rows: Ints
-    """The row that holds its label. It is `GAP` for an item that a stream has only counted."""
+    """The row that holds its label. It is `GAP` for an item that was only counted."""
     truth: Ints
     """It is `GAP` if the item has no label, so that it may be of any class."""
     probabilities: Floats
@@ -73,6 +73,10 @@ class Checks:
         is_wrong = (self.labels != self.truth) | ~self.is_labelled
         return CheckedDecisions(self.confidence, is_wrong, self.copies, self.weights, self.is_kept)
 
+    def among(self, is_wanted: Bools) -> "Checks":
+        """Keep the items of the wanted rows, and those that have no row."""
+        return self.of(is_wanted[self.rows] | (self.rows == GAP))
+
     def places_of(self, fit: "Fit", rows: Ints) -> Ints:
         """Return the entry of each of these rows' items, or `GAP`."""
         holders = fit.data.labels.holders[rows]
@@ -82,6 +86,8 @@ class Checks:
         """Keep the items that these rows hold."""
         places = self.places_of(fit, rows)
         copies = np.bincount(places[places != GAP], minlength=len(self.rows)) / self.fractions
+        # An item that has no row may have been of any group.
+        copies[self.rows == GAP] = len(rows) / fit.roles.is_measured.sum()
         return replace(self, copies=copies, is_balanced=False).of(copies > 0)
 
 
@@ -90,16 +96,24 @@ def checks_of_stream(fit: "Fit", rows: Ints) -> Checks:
     labels = fit.data.labels
     weights = labels.weights[rows]
     checks = _of_rows(fit, rows, weights=weights / (weights.mean() if len(rows) else 1) * _ENDLESS)
-    if not (n_skipped := labels.n_skipped) or not len(rows):
+    return _with_skips(checks, labels.n_skipped)
+
+
+def _with_skips(checks: Checks, n_skipped: int) -> Checks:
+    """Add items of which nothing is known but that they were drawn."""
+    if not n_skipped or not checks.weights.any():
         return checks
-    skipped = replace(
-        checks.of(np.zeros(n_skipped, np.int64)),
+    ones = np.ones(n_skipped)
+    skipped = Checks(
         rows=np.full(n_skipped, GAP),
         truth=np.full(n_skipped, GAP),
         probabilities=np.tile(checks.probabilities.mean(axis=0), (n_skipped, 1)),
         labels=np.full(n_skipped, GAP),
         confidence=np.full(n_skipped, checks.confidence.max()),
-        weights=np.full(n_skipped, checks.weights.mean()),
+        copies=ones,
+        weights=ones * checks.weights[checks.weights > 0].mean(),
+        is_kept=ones == 0,
+        fractions=ones,
     )
     return _joined(checks, skipped)
 
@@ -126,7 +140,10 @@ def checks_of_table(fit: "Fit", is_checked: Bools) -> Checks:
         )
         checks.append(own)
     joined = _joined(*checks)
-    return _fitted_to_rows(joined.of(np.argsort(joined.rows)), fit, is_checked)
+    fitted = _fitted_to_rows(joined.of(np.argsort(joined.rows)), fit, is_checked)
+    if not labels.n_skipped:
+        return fitted
+    return _scaled(_with_skips(fitted, labels.n_skipped), float(fit.roles.is_measured.sum()))
 
 
 def _of_rows(fit: "Fit", rows: Ints, **known: Any) -> Checks:

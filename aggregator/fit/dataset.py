@@ -71,7 +71,7 @@ class Labels:
     times: Floats
     """When a stream's item was answered."""
     n_skipped: int
-    """How many drawn items of a stream have no label. They have no rows."""
+    """How many drawn items have neither a label nor a row: a stream's skips, or removed rows."""
     n_offered: int = 0
     """How many of the labels were given for rows that the product drew."""
     draws: Draws | None = None

@@ -97,11 +97,11 @@ def labels_of(classes: Ints, chosen: Bools | Draw, names: Sequence[Hashable]) ->
         choice = chosen._outcome(names, is_labelled)  # noqa: SLF001
     else:
         choice = Choice.of_user(chosen & is_labelled)
-    weights, is_covered = choice.weights(is_labelled, is_labelled)
+    sample = choice.sample(is_labelled, is_labelled)
     return Labels.of(
         classes,
-        weights=weights,
-        is_covered=is_covered,
+        weights=sample.weights,
+        is_covered=sample.chances > 0,
         n_offered=int(is_labelled.sum()) if isinstance(chosen, Draw) else 0,
         draws=choice.draws,
         choice=choice,

@@ -43,6 +43,6 @@ def _accept(fit: "Fit", is_wanted: Bools, max_error: float) -> Acceptance:
     is_picked = is_checked & data.labels.is_covered & (fit.roles.weights == 0)
     if data.is_whole and n_labels and is_picked.any():
         earlier = checks_of_table(fit, is_checked & ~is_picked)
-        before_picks = earlier.of(is_wanted[earlier.rows]).decisions
-    own = checks.of(is_wanted[checks.rows] | (checks.rows == GAP))
+        before_picks = earlier.among(is_wanted).decisions
+    own = checks.among(is_wanted)
     return find_acceptance(own.decisions, max_error, n_labels, float(n_left), before_picks)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from aggregator._audit import Estimate
-from aggregator.ensemble.answers import GAP, Floats, Ints
+from aggregator.ensemble.answers import Floats, Ints
 from aggregator.ensemble.sparse import SparseAnswers, as_sparse
 from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.checks import Checks
@@ -36,8 +36,7 @@ class ProviderTally:
     @classmethod
     def of(cls, data: Dataset, checks: Checks) -> Self:
         # Frugal mode asks some providers only about hard items, which would be held against them.
-        is_fair = ~(data.is_selective | data.is_local)[checks.rows] | (checks.rows == GAP)
-        checks = checks.of(is_fair & (checks.weights > 0))
+        checks = checks.of(checks.weights > 0).among(~(data.is_selective | data.is_local))
         counts = checks.item_weights
         unknown = float(counts[~checks.is_labelled].sum() / (counts.sum() or 1))
         checks = checks.of(checks.is_labelled)

@@ -147,9 +147,9 @@ class Rows:
         classes[~own.teaches & (kept != GAP)] = GAP
         is_replaced = np.isin(np.arange(len(earlier.truth)), earlier.places[own.teaches])
         truth = np.append(classes, np.where(is_replaced, GAP, earlier.truth))
-        store = self.stored.store
-        sample = read_sample(store, self.ids, self.fingerprints, own, earlier.inherited != GAP)
-        is_skipped = own.is_skipped & (own.is_random | (own.draw_weights > 0))
+        sample = read_sample(
+            self.stored, self.ids, self.fingerprints, own, earlier.inherited != GAP
+        )
         holders = self._holders(truth, kept, sample.weights > 0)
         return Labels.of(
             truth,
@@ -161,7 +161,7 @@ class Rows:
             teaches=self._padded(own.teaches, True),
             kept=self._padded(kept, GAP),
             served=self._padded(self.stored.served(self.ids), GAP),
-            n_skipped=0 if store.is_journal else int(is_skipped.sum()),
+            n_skipped=sample.n_skipped,
         )
 
     def _holders(self, truth: Ints, kept: Ints, is_drawn: Bools) -> Ints:

@@ -78,6 +78,7 @@ class Worklist:
             for name, rows in self.by_question.items()
         }
         is_done, is_set_aside = self._progress()
+        is_settled, _ = self._progress(for_draw=True)
         rows, draws = (
             next(iter(self.by_question.values())),
             next(iter(fits.values())).data.labels.draws,
@@ -86,7 +87,7 @@ class Worklist:
         if new := next_draw(list(fits.values()), self._can_show, self._seed):
             draws = add_draw(rows.stored.store, self.ids, new)
         whole_order = draws.order()
-        drawn = whole_order[(self._can_show & ~is_done)[whole_order]]
+        drawn = whole_order[(self._can_show & ~is_settled)[whole_order]]
         drawn = drawn[np.sort(np.unique(rows.fingerprints[drawn], return_index=True)[1])]
         still_open = self._sample_order[~is_done[self._sample_order]]
         n_drawn = max(2 * count, _FEWEST_DRAWN)
@@ -123,15 +124,17 @@ class Worklist:
         """Have the next plan read the answers again. The rows must have the same ids."""
         self.by_question, self._fits = by_question, {}
 
-    def _progress(self) -> tuple[Bools, Bools]:
+    def _progress(self, *, for_draw: bool = False) -> tuple[Bools, Bools]:
         """Mark the rows that are offered no more, and those of them that may still need review.
 
-        Those were skipped, or have a true label that only measures.
+        Those were skipped, or have a true label that only measures. A draw still offers a row that
+        was skipped only among the doubtful ones.
         """
         is_done, is_set_aside = np.ones(len(self.ids), bool), np.zeros(len(self.ids), bool)
         for rows in self.by_question.values():
             labels = rows.stored.true_labels(rows.ids)
-            was_seen = (labels.classes != GAP) | labels.is_skipped
+            is_skipped = labels.is_skipped & (labels.is_drawn | (not for_draw))
+            was_seen = (labels.classes != GAP) | is_skipped
             was_seen = rows.spread(np.zeros(len(rows), np.int64), was_seen) != GAP
             is_done &= was_seen | (rows.earlier.inherited != GAP)
             is_set_aside |= labels.is_skipped | ((labels.classes != GAP) & ~labels.teaches)

@@ -130,11 +130,9 @@ class Learner:
         """A draw has picked items that already have labels, so those count for more."""
         changed = []
         for ticket, weight in weights.items():
-            if label := self.stream.state.labels.find(ticket):
+            if (label := self.stream.state.labels.find(ticket)) and not label.is_random:
                 now = max(time.time(), label.time + 1e-3)
-                changed.append(
-                    replace(label, time=now, is_random=False, draw_weight=label.weight + weight)
-                )
+                changed.append(replace(label, time=now, draw_weight=label.draw_weight + weight))
                 self.stream.teach(changed[-1])
         return changed
 

@@ -164,6 +164,8 @@ class Session:
 
     def _choose(self, plan: Plan, reviews: dict[int, Review], doubtful: bool) -> int | None:
         done = {row for row, review in reviews.items() if self._is_done(review)}
+        if not doubtful:
+            done = {row for row in done if reviews[row].given or reviews[row].is_drawn}
         rows = plan.doubtful if doubtful else plan.drawn
         return next((row for row in rows if row not in done), None)
 

@@ -77,6 +77,8 @@ async def teach(engine: Engine, labels: list[GivenLabel]) -> None:
         engine.teach(vectors, classes, is_random, given.ticket, {}, draw_weight)
     if engine.store is not None:
         await asyncio.to_thread(_flush, engine.store)
+    # The labels may have ended what `max_error` accepts, and no later item may miss that.
+    await engine.refit_if_due()
 
 
 async def suggestions(engine: Engine, count: int) -> list[Suggestion]:

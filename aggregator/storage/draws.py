@@ -2,15 +2,16 @@
 
 import io
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.draws import Choice, Draws, uniform_chances
+from aggregator.ensemble.draws import Choice, Drawn, Draws, uniform_chances, weights_in_stream
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.array_file import ArrayFormat, read_array, require
-from aggregator.storage.question import ItemLabels
+from aggregator.storage.question import ItemLabels, StoredQuestion
 
 _PROPERTY = "draws"
 _FORMAT = ArrayFormat(name="smee-aggregator draws", what="journal")
@@ -22,30 +23,54 @@ class StoredSample:
 
     weights: Floats
     is_covered: Bools
+    n_skipped: int
     draws: Draws
 
 
 def read_sample(
-    store: AnswerStore, ids: Ints, fingerprints: NDArray[np.bytes_], own: ItemLabels, known: Bools
+    stored: StoredQuestion, ids: Ints, fingerprints: NDArray[Any], own: ItemLabels, known: Bools
 ) -> StoredSample:
     """`known` marks the rows that have a label from elsewhere, such as an earlier file."""
-    draws, is_labelled = _read(store, ids.max(initial=0)).of_rows(ids), own.classes != GAP
-    is_offered = own.draw_weights > 0
+    store, is_labelled = stored.store, own.classes != GAP
+    draws = _read(store, ids.max(initial=0)).of_rows(ids)
     if not store.is_journal:  # A stream has no end, so each label carries its own weight.
-        weights = np.where(is_offered, own.draw_weights, own.is_random) * is_labelled
-        return StoredSample(weights, np.ones(len(ids), bool), draws)
-    # A row that is still out on a sheet is as good as unseen.
-    is_offered &= is_labelled | own.is_skipped | own.is_undone
-    is_random = own.is_random & (is_labelled | own.is_skipped)
-    if not (is_random.any() or is_offered.any()):
-        return StoredSample(np.zeros(len(ids)), np.zeros(len(ids), bool), draws)
+        weights = weights_in_stream(own.draw_weights * is_labelled, own.is_random & is_labelled)
+        n_skipped = int(np.sum(own.is_skipped & own.is_drawn))
+        return StoredSample(weights, np.ones(len(ids), bool), n_skipped, draws)
+    if not own.is_drawn.any():
+        return StoredSample(np.zeros(len(ids)), np.zeros(len(ids), bool), 0, draws)
     _, items = np.unique(fingerprints, return_inverse=True)
-    is_seen = np.bincount(items, is_labelled | own.is_skipped | is_offered | known)[items] > 0
+    sample = _sample(store, ids, own, known, draws, items)
+    return StoredSample(sample.weights, sample.chances > 0, _count_removed(stored), draws)
+
+
+def _sample(
+    store: AnswerStore, ids: Ints, own: ItemLabels, known: Bools, draws: Draws, items: Ints
+) -> Drawn:
+    is_labelled = own.classes != GAP
+    is_random = own.is_random & (is_labelled | own.is_skipped)
+    # A row that is still out on a sheet is as good as unseen.
+    is_settled = is_labelled | (own.is_drawn & (own.is_skipped | own.is_undone))
+    is_known = np.bincount(items, is_settled | known)[items] > 0
     uniform = uniform_chances(is_random, store.items.batches(ids) if is_random.any() else None)
     choice = Choice(
-        draws=draws, offers=own.draws * is_offered, is_random=is_random, uniform=uniform
+        draws=draws, offers=own.draws * is_settled, is_random=is_random, uniform=uniform
     )
-    return StoredSample(*choice.weights(is_labelled, is_seen, items), draws)
+    return choice.sample(is_labelled, is_known, items)
+
+
+def _count_removed(stored: StoredQuestion) -> int:
+    """Count the drawn rows that were removed from the input for what their review showed.
+
+    Rows like them are still among the others, and now have no label to speak for them.
+    """
+    store = stored.store
+    if not len(gone := store.items.gone()) or not stored.true_labels(gone).is_drawn.any():
+        return 0
+    ids = store.items.read().ids
+    draws, nothing = _read(store, ids.max()).of_rows(ids), np.zeros(len(ids), bool)
+    sample = _sample(store, ids, stored.true_labels(ids), nothing, draws, np.arange(len(ids)))
+    return sample.count_excess(np.flatnonzero(np.isin(ids, gone)))
 
 
 def add_draw(store: AnswerStore, ids: Ints, new: Draws) -> Draws:

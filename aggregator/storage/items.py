@@ -70,6 +70,10 @@ class StoredItems:
             *self._database.columns(f"{_SELECT} WHERE ticket IN ({tickets})", _TYPES)
         )
 
+    def gone(self) -> Ints:
+        """Return the ids of the items that a journal's input no longer holds."""
+        return self._database.ids(f"SELECT id FROM items WHERE position = {GONE}")
+
     def given_ids(self, items: Ints) -> NDArray[Any]:
         """Return the user's own id, or None, for each of these items."""
         query = "SELECT id, given_id FROM items WHERE given_id NOT NULL"

@@ -126,15 +126,22 @@ class StoredLabels:
             )
 
     def offer(self, weights: Mapping[int, float], draw: int) -> None:
-        """Mark these items as drawn. A label whose weight changes is dated anew, for any stream."""
+        """Mark these items as drawn, with these weights.
+
+        An item's chance only grows, so a label takes its new weight only if it had none, or a
+        clearly higher one. It is then dated anew, so that any stream follows.
+        """
         now = time.time()
+        is_open = (
+            f"(source IS '{TAKEN_BACK}' OR {SKIPPED} AND NOT (chosen_at_random OR draw_weight))"
+        )
         self._database.write_each(
             "INSERT INTO truths (ticket, question, chosen_at_random, source, time, draw_weight, "
             f"draw) SELECT ticket, ?2, 0, '{OFFERED}', ?3, ?4, ?5 FROM items WHERE id = ?1 "
             "ON CONFLICT (ticket, question) DO UPDATE SET draw_weight = ?4, "
-            "draw = iif(class IS NULL, ?5, draw), "
-            "time = iif(class IS NULL OR ?4 = draw_weight, time, ?3), "
-            f"source = iif(source IS '{TAKEN_BACK}', '{OFFERED}', source)",
+            "draw = iif(class IS NULL, ?5, draw), time = iif(class IS NULL, time, ?3), "
+            f"source = iif({is_open}, '{OFFERED}', source) "
+            "WHERE class IS NULL OR draw_weight = 0 OR draw_weight > 1.03 * ?4",
             (
                 (item, classes.question, now, weight, draw)
                 for item, weight in weights.items()

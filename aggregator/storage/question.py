@@ -42,6 +42,11 @@ class ItemLabels:
     """The serial of the draw that offered it, or 0."""
 
     @property
+    def is_drawn(self) -> Bools:
+        """The item was offered as a drawn one, or the user picked it at random."""
+        return self.is_random | (self.draw_weights > 0)
+
+    @property
     def n_offered(self) -> int:
         return int(np.sum((self.draw_weights > 0) & (self.classes != GAP)))
 

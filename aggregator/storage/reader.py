@@ -15,7 +15,7 @@ from aggregator._validation import suggest
 from aggregator.config.task import UNNAMED, Task
 from aggregator.config.versions import Version
 from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.ensemble.repeats import find_repeats
+from aggregator.ensemble.repeats import find_repeats, first_of_each
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.draws import read_sample
 from aggregator.storage.items import FINGERPRINT, ItemColumns
@@ -88,11 +88,11 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
     has_label, identities = labels.classes != GAP, items.identities
     repeated = find_repeated(store, items.ids, identities)
     # An item's label is one random draw, however many rows hold it.
-    sample = read_sample(store, items.ids, identities, labels, np.zeros(len(has_label), bool))
-    is_drawn = has_label & (sample.weights > 0)
-    is_drawn &= ~find_repeats(identities, is_drawn.astype(int), repeated)
+    sample = read_sample(stored, items.ids, identities, labels, np.zeros(len(has_label), bool))
+    drawn, is_drawn = np.flatnonzero(has_label & (sample.weights > 0)), np.zeros_like(has_label)
+    is_drawn[drawn[first_of_each(identities[drawn], prefer=[~repeated[drawn]])]] = True
     is_skipped = ~has_label & (sample.weights > 0 if store.is_journal else labels.is_skipped)
-    is_skipped &= labels.is_random | (labels.draw_weights > 0)
+    is_skipped &= labels.is_drawn
     weights = None
     if is_drawn.any() and (labels.n_offered or not sample.is_covered.all()):
         _, kinds, copies = np.unique(identities, return_inverse=True, return_counts=True)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from aggregator._results import LOCAL_MODEL
 from aggregator._tickets import issued_at, was_selective
 from aggregator.ensemble.answers import GAP, Answers, Floats, Ints
+from aggregator.ensemble.draws import weights_in_stream
 from aggregator.ensemble.labels import TrueLabel, most_to_fit
 from aggregator.ensemble.table import AnswerSource
 from aggregator.ensemble.window import as_answers
@@ -104,7 +105,10 @@ def _labels(state: ModelState, labelled: list[TrueLabel], first_row: int, most: 
     by_providers = column([LOCAL_MODEL not in label.providers for label in labelled], False)
     return Labels.of(
         column([positions[label.label] for label in labelled], GAP),
-        weights=column([label.weight for label in labelled], 0.0),
+        weights=weights_in_stream(
+            column([label.draw_weight for label in labelled], 0.0),
+            column([label.is_random for label in labelled], False),
+        ),
         n_offered=sum(label.draw_weight > 0 for label in labelled),
         teaches=by_providers.sum() - by_providers.cumsum() < most,
         served=column([positions.get(label.served or "", GAP) for label in labelled], GAP),

@@ -1,6 +1,5 @@
 """Start a stream from what was learnt on answers that were all in hand."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -27,15 +26,15 @@ def taught_labels(fitted: Fit, tickets: Iterable[str], now: float) -> list[TrueL
     """Return the labels that can teach, as a stream keeps them. `tickets` has one for each."""
     rows, names = fitted.roles.teachable, fitted.evidence.panel.names
     labelled, weights = fitted.roles.labelled_answers(rows), fitted.roles.weights[rows]
-    if weights.any():
-        weights = weights / weights[weights > 0].mean()
+    is_uniform = not labelled.are_drawn and len(np.unique(weights[weights > 0])) == 1
     labels = []
     for ticket, k, weight, item in zip(
         tickets, labelled.truth, weights.tolist(), labelled.answers.dense(), strict=True
     ):
         answers = {name: vector for name, vector in zip(names, item, strict=True) if vector.any()}
-        is_uniform = not labelled.are_drawn and math.isclose(weight, 1)
-        label = TrueLabel.of(ticket, now, fitted.data.classes[k], is_uniform, answers)
+        label = TrueLabel.of(
+            ticket, now, fitted.data.classes[k], is_uniform and weight > 0, answers
+        )
         labels.append(replace(label, draw_weight=0.0 if is_uniform else weight))
     return labels
 

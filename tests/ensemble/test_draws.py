@@ -41,9 +41,9 @@ def test_weights_are_unbiased_through_several_draws_and_repeated_items():
         numbers, offers = rng.random(n_rows, np.float32), np.zeros(n_rows, int)
         reviewed(numbers, (first,), offers, 30)
         choice = reviewed(numbers, (first, second), offers, 50)
-        weights, is_covered = choice.weights(offers > 0, offers > 0, items)
-        assert is_covered.all()
-        totals.append(weights)
+        sample = choice.sample(offers > 0, offers > 0, items)
+        assert sample.chances.all()
+        totals.append(sample.weights)
     means = np.mean(totals, axis=0)
     means /= means.mean()  # The audit scales the weights to the number of rows.
     for is_kind in items == 0, first > 2, first == 0, second < 1, second > 3:
@@ -57,7 +57,7 @@ def test_new_rows_are_covered_only_once_they_have_labels():
     reviewed(numbers, sizes[:1], offers, 100)
     for count, is_covered in (0, is_old), (19, is_old), (1, np.ones(3000, bool)):
         choice = reviewed(numbers, sizes, offers, count)
-        assert (choice.weights(offers > 0, offers > 0)[1] == is_covered).all()
+        assert ((choice.sample(offers > 0, offers > 0).chances > 0) == is_covered).all()
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_the_limit_holds_and_most_rows_are_accepted():
 @pytest.mark.parametrize(
     ("accuracy", "n_labels", "is_random", "reason"),
     [
-        (0.9, 10, True, "likely to take over 50 more"),
+        (0.9, 10, True, "give 50 more and look again"),
         (0.9, 300, False, "0 random labels"),
         (0.35, 300, True, "even the surest were wrong"),
     ],

@@ -80,7 +80,7 @@ def test_it_survives_what_people_do(classify, run, exported, take_in):
     assert (recording.truth[known] == TRUTH[known]).all()
     audit = json.loads(run("evaluate", JOURNAL, "--json")[1])["audit"]
     assert (audit["labels"] + audit["skipped"], audit["skipped"] > 0) == (100, True)
-    assert f"{audit['skipped']} drawn rows were skipped" in classify()[1]
+    assert f"after their review: {audit['skipped']}." in classify()[1]
     write(filled(exported))
     take_in()
     assert "by 100 random labels" in classify()[1]

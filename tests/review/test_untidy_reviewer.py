@@ -140,6 +140,35 @@ def test_added_rows_are_unmeasured_until_they_are_reviewed(run, monkeypatch):
     assert list(read()[0]) == ["review_id", "text", "region", "true_label"]
 
 
+def test_removing_rows_for_their_label_makes_no_promise(run, monkeypatch):
+    project, flags = Project(run, monkeypatch, 0), ("--max-error", 0.05)
+    project.label(range(1500))
+    project.fill_in(200, 200)
+    reviewed = [int(row["text"].split()[1]) for row in read()]
+    project.label(range(0, 1500, 2), *flags)
+    assert project.audit()["skipped"] == 0
+    unwanted = {n for n in reviewed if project.truth[n] == 0}
+    summary = project.label([n for n in range(1500) if n not in unwanted], *flags)
+    assert "removed after their review" in summary
+    assert holds(project.audit()["class_shares"]["a"], np.mean(project.truth[project.rows] == 0))
+    assert project.audit()["accepted"] == 0
+
+
+def test_a_doubtful_row_that_was_skipped_is_still_drawn(run, monkeypatch):
+    pytest.importorskip("fastapi")
+    project = Project(run, monkeypatch, 0)
+    project.label(range(60))
+
+    def review(page):
+        for _ in range(10):
+            page.put(f"rows/{page.get('next?doubtful=true').json()['row']}", json={"label": None})
+        return give_labels(page, project.class_at, 60)
+
+    progress, _ = on_page(run, review)
+    assert (progress["random"], progress["skipped"]) == (60, 0)
+    assert project.audit()["is_all_reviewed"]
+
+
 def test_labels_of_a_filtered_review_measure_only_its_rows(run, monkeypatch):
     project = Project(run, monkeypatch, 0)
     project.label(range(800))
@@ -177,6 +206,10 @@ def test_a_repeated_item_counts_for_each_of_its_rows(run, classify):
     assert share == pytest.approx(np.mean(DATA.truth[rows] == DATA.truth[0]), abs=0.12)
     corrected = [float(row[f"corrected_{name}"]) for row in read_output()]
     assert np.mean(corrected) == pytest.approx(share, abs=1e-4)
+    run("export", JOURNAL, "--output", "out.npz")
+    exported = json.loads(run("evaluate", "out.npz", "--json")[1])["audit"]
+    assert exported["labels"] == 80
+    assert exported["class_shares"][name]["value"] == pytest.approx(share, abs=0.05)
 
 
 def test_groups_and_the_level_reach_every_view(run, monkeypatch):
@@ -200,7 +233,8 @@ def test_groups_and_the_level_reach_every_view(run, monkeypatch):
     [
         (["--by", "text"], "too many groups"),
         (["--by", "regoin"], "region"),
-        (["--level", 95], "level"),
+        (["--level", 95], "such as 0.95"),
+        (["--by", "region", "--by", "p"], "only once"),
     ],
 )
 def test_a_bad_flag_writes_nothing(run, monkeypatch, flags, message):

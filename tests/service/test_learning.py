@@ -149,3 +149,17 @@ async def test_a_suggestion_that_is_passed_over_counts_as_skipped(start, run):
     assert recorded["accuracy"] == pytest.approx(served["accuracy"])
     again = (await client.get("/suggestions?count=10")).json()["suggestions"]
     assert again == suggested[30:]
+
+
+async def test_suggestions_count_by_the_traffic_that_they_stand_for(start):
+    client = await start(config_text('record = "answers.db"'), max_batch=1000)
+    # Every item is served as "yes". That is right for the first 60, and wrong for the next 540.
+    for first, last in (0, 60), (60, 600):
+        numbers = list(range(first, last))
+        await client.classify(*(f"item {n}" for n in numbers), ids=numbers)
+        suggested = (await client.get("/suggestions?count=40")).json()["suggestions"]
+        labels = [
+            {"ticket": x["ticket"], "label": "yes" if x["id"] < 60 else "no"} for x in suggested
+        ]
+        await client.post("/labels", json={"labels": labels})
+    assert (await client.get("/audit")).json()["accuracy"]["value"] == pytest.approx(0.1, abs=0.06)
