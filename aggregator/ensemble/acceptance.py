@@ -68,26 +68,32 @@ def fewest_labels(max_error: float) -> int:
     return math.ceil(math.log(_FIRST_RISK) / math.log1p(-max_error))
 
 
+@dataclass(frozen=True)
+class ReviewCounts:
+    """How far the reviewer has got, which the advice speaks of."""
+
+    n_labels: int
+    n_skipped: int
+    n_left: float
+    """The rows that could yet get a label."""
+
+
 def find_acceptance(
     checked: CheckedDecisions,
     max_error: float,
-    n_labels: int,
-    n_left: float,
+    counts: ReviewCounts,
     before_picks: CheckedDecisions | None = None,
 ) -> Acceptance:
-    """`n_labels` counts the random labels, and `n_left` the rows that could yet get one.
-
-    If the first test passed `before_picks`, reviews of other rows don't make it be taken again.
-    """
+    """If the first test passed `before_picks`, reviews of other rows don't undo that."""
     if not len(checked.confidence):
-        return Acceptance(ALWAYS_REVIEW, _problem(None, max_error, n_labels, n_left))
+        return Acceptance(ALWAYS_REVIEW, _problem(None, max_error, counts))
     tests = _Tests.of(checked, max_error)
     is_shown = tests.shows_limit
     if not is_shown and before_picks is not None and len(before_picks.confidence):
         is_shown = _Tests.of(before_picks, max_error).shows_limit
     passes = tests.p_values() <= _LATER_RISKS * risk_of_look(tests.n_wrong)
     if not (is_shown and passes.any()):
-        return Acceptance(ALWAYS_REVIEW, _problem(tests, max_error, n_labels, n_left))
+        return Acceptance(ALWAYS_REVIEW, _problem(tests, max_error, counts))
     last = np.flatnonzero(passes)[-1]
     return Acceptance(0.0 if last == len(passes) - 1 else float(tests.cutoffs[last]) - 1e-9)
 
@@ -164,12 +170,18 @@ class _Tests:
         return replace(self, n_wrong=self.n_wrong * factor, n_right=self.n_right * factor)
 
 
-def _problem(tests: _Tests | None, max_error: float, n_labels: int, n_left: float) -> str:
+def _problem(tests: _Tests | None, max_error: float, counts: ReviewCounts) -> str:
+    n_labels, n_left = counts.n_labels, counts.n_left
     start, limit = "every item needs review, since", f"max_error = {max_error:g}"
     fewest = fewest_labels(max_error)
     if tests is not None and n_labels >= fewest:
         is_large = tests.n_wrong + tests.n_right >= min(fewest, tests.n_right[-1])
         if (tests.p_values()[is_large] > _HOPELESS).all():
+            if counts.n_skipped:
+                return (
+                    f"{start} too many drawn rows were wrong or have no label for {limit}; label "
+                    f"the {counts.n_skipped:,} that have none, or raise the limit"
+                )
             errors = (tests.n_wrong / (tests.n_wrong + tests.n_right + 1e-9))[is_large]
             return (
                 f"{start} even the surest were wrong {errors.min(initial=1):.0%} of the time; more "

@@ -21,6 +21,7 @@ _MOST_ITEMS, _MOST_LABELS, _MOST_TO_REFIT, _MOST_CELLS_TO_REFIT = 2000, 500, 35,
 # A subset is as good as all the providers if its likely and its worst loss are within these.
 # With ordered classes, the same limits hold for its mean error, in steps of the scale.
 _LIKELY_LOSS, _WORST_LOSS = 0.005, 0.025
+_MOST_SKIPPED = 0.1
 _RARE, _FEWEST_OF_A_CLASS, _LEAST_F1 = 0.25, 5, 0.8
 
 
@@ -31,7 +32,8 @@ def with_alternatives(audit: Audit, fit: "Fit") -> Audit:
     # An item that frugal mode thinned out can't show what the other providers would have said.
     random = fit.roles.random
     fair = random[~(data.is_selective | data.is_local)[random]]
-    can_tell = len(fair) >= FEWEST_LABELS
+    # The skipped items may be just those on which a provider is needed.
+    can_tell = len(fair) >= FEWEST_LABELS and fit.roles.n_skipped <= _MOST_SKIPPED * len(random)
     search = _SubsetSearch(fit, fair, audit.level if can_tell else None)
     without = search.without_each()
     return replace(audit, without=without, cheapest=search.cheapest(without) if can_tell else None)

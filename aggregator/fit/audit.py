@@ -45,7 +45,7 @@ def make_audit(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) 
         level=check_level(data.level),
         labels=len(rows),
         skipped=roles.n_skipped,
-        unmeasured=int(np.sum(is_own & ~roles.is_measured)) if data.is_whole and len(rows) else 0,
+        unmeasured=int(roles.is_unmeasured.sum()),
         cannot_tell=_why_unchecked(fit, len(rows)),
     )
     if not data.panel.names:
@@ -98,7 +98,7 @@ def _with_groups(
         rows = np.flatnonzero(is_member & roles.is_measured)
         holders = np.unique(fit.data.labels.holders[rows[roles.weights[rows] > 0]])
         n_labels = int(np.isin(holders, roles.random_or_past).sum())
-        n_unmeasured = int(is_member.sum()) - len(rows) if audit.unmeasured else 0
+        n_unmeasured = int(np.sum(is_member & roles.is_unmeasured))
         own = Audit(level=audit.level, labels=n_labels, unmeasured=n_unmeasured)
         if fit.settings.max_error is not None:
             own = replace(own, accepted=_accepted(fit, is_member))

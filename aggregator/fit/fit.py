@@ -26,13 +26,14 @@ from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fitting import fit_model, left_out
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.model import Model
+from aggregator.ensemble.supervised.selection import have_other_classes
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
 from aggregator.fit.audit import make_audit
 from aggregator.fit.checks import Checks, checks_of_stream, checks_of_table
 from aggregator.fit.dataset import Dataset, Labels
 from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
 from aggregator.fit.drawing import Draw, draw_from
-from aggregator.fit.evidence import Evidence, gather
+from aggregator.fit.evidence import MOST_SAMPLED_ITEMS, Evidence, gather
 from aggregator.fit.groups import read_groups
 from aggregator.fit.max_error import accept_local_labels, accept_providers_labels
 from aggregator.fit.measures import ProviderTally
@@ -312,11 +313,28 @@ class Fit:
         data = self.data
         if data.predictions is None:
             probabilities, is_averaged = self.rule.predict(answers)
+            if self._untaught_rule and (is_other := self.roles.is_unmeasured[rows]).any():
+                probabilities[is_other] = self._untaught_rule.predict(answers)[0][is_other]
         else:
             probabilities, is_averaged = data.predictions.read(rows), np.zeros(len(rows), bool)
         if data.local is not None and (is_local := data.local.is_local[rows]).any():
             probabilities[is_local] = data.local.read(rows[is_local])
         return probabilities, is_averaged
+
+    @cached_property
+    def _untaught_rule(self) -> Rule | None:
+        """The rule for the unmeasured rows, if they are unlike those that the labels came from.
+
+        The top of a sorted file would otherwise teach that every row is of one class.
+        """
+        if self.rule.model.correction is None or not self.roles.is_unmeasured.any():
+            return None
+        rule = replace(self.rule, model=replace(self.rule.model, correction=None))
+        answers, decided = self.evidence.answers, []
+        for is_wanted in self.roles.is_measured, self.roles.is_unmeasured:
+            rows = answers.some_of(np.flatnonzero(is_wanted), MOST_SAMPLED_ITEMS)
+            decided.append(self.method.labels(rule.predict(answers.rows(rows))[0]))
+        return rule if have_other_classes(*decided) else None
 
     @cached_property
     def _left_out(self) -> Floats:

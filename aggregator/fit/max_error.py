@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aggregator.ensemble.acceptance import Acceptance, find_acceptance
+from aggregator.ensemble.acceptance import Acceptance, ReviewCounts, find_acceptance
 from aggregator.ensemble.answers import GAP, Bools
 from aggregator.fit.checks import checks_of_table
 
@@ -45,4 +45,5 @@ def _accept(fit: "Fit", is_wanted: Bools, max_error: float) -> Acceptance:
         earlier = checks_of_table(fit, is_checked & ~is_picked)
         before_picks = earlier.among(is_wanted).decisions
     own = checks.among(is_wanted)
-    return find_acceptance(own.decisions, max_error, n_labels, float(n_left), before_picks)
+    counts = ReviewCounts(n_labels, fit.roles.n_skipped, float(n_left))
+    return find_acceptance(own.decisions, max_error, counts, before_picks)

@@ -86,6 +86,13 @@ class LabelRoles:
         return data.is_own & self.has_label & is_spoken_for
 
     @cached_property
+    def is_unmeasured(self) -> Bools:
+        """Mark the rows that the random labels of a table don't speak for, if it has any."""
+        if not (self._data.is_whole and len(self._ever_random)):
+            return np.zeros(len(self.has_label), bool)
+        return self._data.is_own & self.has_label & ~self.is_measured
+
+    @cached_property
     def random(self) -> Ints:
         """The rows whose labels measure the decisions as they are now."""
         return self.since_drift(self._ever_random)

@@ -67,6 +67,16 @@ def test_a_draw_may_be_left_unfinished_and_carried_on():
     assert (fit.audit().labels, fit.audit().skipped) == (108, 2)
 
 
+def test_a_pilot_on_a_sorted_table_leaves_the_other_rows_no_worse():
+    order = np.argsort(DATA.truth, kind="stable")
+    votes, truth = DATA.votes[order], DATA.truth[order]
+    draw = combine(votes[:300]).draw(100)
+    fit = combine(votes, labels=dict.fromkeys(draw.items, 0), chosen_at_random=draw)
+    assert fit.audit().unmeasured == 1700
+    assert (fit.labels[300:] == combine(votes).labels[300:]).all()
+    assert np.mean(fit.labels[:300] == truth[:300]) > 0.95
+
+
 def test_skipping_the_mistakes_widens_the_interval():
     bare = combine(DATA.votes, "vote", max_error=0.05)
     draw, is_right = bare.draw(300), bare.labels == DATA.truth

@@ -10,6 +10,7 @@ from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
 from aggregator.ensemble.labels import LabelledAnswers
 
 _MOSTLY_WRONG, _NEARLY_ALL_WRONG, _UNUSUAL = 0.75, 0.85, 0.1
+_OTHER_SHARE = 0.1
 _FEWEST_TO_TEST, _N_DRAWS, _MOST_DRAWN = 40, 400, 500
 # Each kind of item gets at least this part of its fair share of labels, and at least so many.
 FAIR_PART, FEWEST_OF_A_KIND = 0.3, 1.5
@@ -76,6 +77,15 @@ def _traits(answers: Answers, decided: Floats) -> Floats:
     """Return each item's decision, its confidence, and who agreed with it."""
     agrees = answers.votes == decided.argmax(axis=1)[:, None]
     return np.column_stack([decided, decided.max(axis=1), agrees])
+
+
+def have_other_classes(first: Ints, second: Ints) -> bool:
+    """Say whether some class's share of two sets of decisions differs plainly, and not by luck."""
+    n_classes = max(first.max(), second.max()) + 1
+    ours, theirs = (np.bincount(each, minlength=n_classes) / len(each) for each in (first, second))
+    overall = (ours * len(first) + theirs * len(second)) / (len(first) + len(second))
+    luck = np.sqrt(overall * (1 - overall) * (1 / len(first) + 1 / len(second)))
+    return bool((np.abs(ours - theirs) > np.maximum(3 * luck, _OTHER_SHARE)).any())
 
 
 def importance_of(labelled: LabelledAnswers, decided: Floats) -> Floats:
