@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def groups_of(names: Iterable[str], what: str) -> Groups:
     places: dict[str, int] = {}
     of_rows = []
     for name in names:
-        of_rows.append(places.setdefault(name.strip() or NO_VALUE, len(places)))
+        of_rows.append(places.setdefault(normalize("NFC", name).strip() or NO_VALUE, len(places)))
         if len(places) > MOST_GROUPS:
             raise InputError(
                 f"{what} has over {MOST_GROUPS} different values, which are too many groups to "
