@@ -111,6 +111,17 @@ def intervals(case: Case) -> Figures:
         yield f"Coefficients, {name}: width", np.mean(high - low)
 
 
+def uniform(case: Case) -> Figures:
+    """The rows are in random order, so the first 100 are a uniform sample."""
+    fit = case.fit(labels=dict(enumerate(case.truth[:100])), chosen_at_random=True)
+    accuracy = make_audit(fit, tries_fewer=False).accuracy
+    yield "Accuracy over all rows", np.mean(fit.labels == case.truth)
+    if accuracy:
+        is_right = (fit.labels == case.truth)[100:][fit.labels[100:] >= 0]
+        yield "Accuracy: width", accuracy.high - accuracy.low
+        yield "Accuracy: covered", covers(accuracy, is_right.mean())
+
+
 def is_broken(fit: Fit, is_open: np.ndarray, truth: np.ndarray) -> bool:
     is_accepted = is_open & ~fit.needs_review
     return np.sum((fit.labels != truth)[is_accepted]) > fit.settings.max_error * is_accepted.sum()
@@ -137,7 +148,7 @@ def first_pass(case: Case) -> Figures:
     )
 
 
-PARTS = {part.__name__: part for part in (intervals, accepted, first_pass)}
+PARTS = {part.__name__: part for part in (intervals, uniform, accepted, first_pass)}
 
 
 def measure(

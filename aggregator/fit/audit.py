@@ -103,12 +103,17 @@ def _with_groups(
         if fit.settings.max_error is not None:
             own = replace(own, accepted=_accepted(fit, is_member))
         checks = estimator.checks.within(fit, rows) if estimator else None
-        is_complete = len(rows) > 0 and (fit.data.labels.holders[rows] != GAP).all()
+        is_complete = (
+            fit.data.is_whole and len(rows) > 0 and (fit.data.labels.holders[rows] != GAP).all()
+        )
         if estimator and checks is not None and (n_labels >= FEWEST_OF_A_GROUP or is_complete):
             is_skipped = (
                 ~checks.is_labelled & (roles.weights[checks.rows] > 0) & (checks.rows != GAP)
             )
             own = replace(own, skipped=int(is_skipped.sum()))
+            if is_complete:  # Its rows can be counted, so they stand for no others.
+                checks = checks.of(checks.rows != GAP)
+                checks = replace(checks, weights=np.ones(len(checks.rows)))
             is_wanted = is_member & roles.is_measured
             audits[name] = _with_figures(own, estimator, is_wanted, checks, is_served=is_served)
         else:

@@ -72,10 +72,8 @@ class ShareEstimator:
         variances = weighting.variances @ errors**2 / n_rows**2
         variances += unsampled * predicted.var(axis=0) / len(sampled)
         if not weighting.variances.any():  # Every row was checked, so there is nothing to predict.
-            values, variances = (
-                weighting.counts @ (errors + self._of_checks(checks)) / n_rows,
-                0 * values,
-            )
+            values = weighting.counts @ (errors + self._of_checks(checks)) / n_rows
+            variances = np.zeros(len(values))
         # A skipped item may be of any class.
         unknown = np.where(checks.is_labelled, 0, weighting.counts) / n_rows
         presumed = unknown @ self._of_checks(checks)

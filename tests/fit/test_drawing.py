@@ -166,6 +166,16 @@ def test_groups_get_their_own_figures_or_say_why_not():
     assert sum(audit.labels for audit in audits.values()) == 200
 
 
+def test_a_group_that_is_all_reviewed_is_counted():
+    draw, is_small = combine(DATA.votes).draw(100), np.arange(2000) < 60
+    fit = combine(
+        DATA.votes, labels=labelled(DATA, [*draw.items, *range(60)]), chosen_at_random=draw
+    )
+    audit = fit.audit(by=is_small).groups["True"]
+    assert (audit.is_all_reviewed, audit.class_shares["0"].is_exact) == (True, True)
+    assert audit.class_shares["0"].value == pytest.approx(np.mean(DATA.truth[:60] == 0))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
