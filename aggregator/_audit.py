@@ -17,8 +17,8 @@ class Estimate:
     """The high end of the interval."""
 
     def __str__(self) -> str:
-        ends = "" if self.is_exact else f" ({self.low:.1%} to {self.high:.1%})"
-        return f"{self.value:.1%}{ends}"
+        ends = "" if self.is_exact else f" ({percent(self.low, 1)} to {percent(self.high, 1)})"
+        return percent(self.value, 1) + ends
 
     @property
     def is_exact(self) -> bool:

@@ -5,13 +5,14 @@ import re
 import shutil
 import sys
 from dataclasses import dataclass, field
+from html import unescape
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from aggregator import OnlineEnsemble, TableFit, combine, combine_table, read_recording
-from aggregator._display import as_json
+from aggregator._display import as_json, percent
 from tests.review.sitting import give_labels, on_page
 
 pd = pytest.importorskip("pandas")
@@ -227,7 +228,7 @@ def check_every_view(run, summary):
     """The summary, `evaluate`, the report and the review page describe the output alike."""
     said, progress = by_evaluate(run), by_page(run)
     _succeeded(run("report", JOURNAL, "--output", "report.html"))
-    report = " ".join(re.sub("<[^>]+>", "", Path("report.html").read_text()).split())
+    report = " ".join(unescape(re.sub("<[^>]+>", "", Path("report.html").read_text())).split())
     output, audit = pd.read_csv("out.csv"), said.audit
     for name, weight in re.findall(r"(p\d+) (-?\d\.\d\d)\b", summary.partition("Weights:")[2]):
         assert f"{said.weights[name]:.2f}" == weight
@@ -237,10 +238,11 @@ def check_every_view(run, summary):
         assert progress["doubtful"] == output.filter(like="needs_review").any(axis=1).sum()
     assert progress["accuracy"] == (audit["accuracy"] and pytest.approx(audit["accuracy"]))
     if accuracy := audit["accuracy"]:
+        value, low, high = (percent(accuracy[key], 1) for key in ("value", "low", "high"))
         for text in summary, report:
-            assert f"right {accuracy['value']:.1%}" in text
+            assert f"right {value}" in text
             has_interval = accuracy["low"] < accuracy["high"]
-            assert ("{low:.1%} to {high:.1%}".format(**accuracy) in text) == has_interval
+            assert (f"{low} to {high}" in text) == has_interval
     if best := audit["best_provider"]:
         for text in summary, " ".join(progress["findings"]):
             assert f"best provider, '{best}', is {100 * audit['lead']['value']:+.1f}" in text

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Column, Table
 
-from aggregator._display import as_json, printable
+from aggregator._display import as_json, percent, printable
 from aggregator.report.data import Report
 from aggregator.report.frugal import FrugalReport
 from aggregator.routing.planner import WARM_UP
@@ -203,7 +203,7 @@ def _table(title: str, headings: Sequence[str], rows: Mapping[str, Iterable[str]
 
 
 def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+    return "-" if share is None else percent(share, 1)
 
 
 def _number(figure: float | None) -> str:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from aggregator import AggregatorError, OnlineEnsemble, combine
+from aggregator import AggregatorError, Estimate, OnlineEnsemble, combine
 from tests.simulation import as_stream, class_names, feed, simulate
 
 DATA = simulate([0.85, 0.75, 0.7, 0.25], 2000)
@@ -146,3 +146,8 @@ def test_a_streams_prices_are_checked(prices):
     feed(online, DATA.probabilities[:5])
     with pytest.raises(AggregatorError, match=r"prices|no provider"):
         online.audit(prices=prices)
+
+
+def test_a_figure_that_is_nearly_all_or_none_does_not_print_as_all_or_none():
+    assert str(Estimate(0.9997, 0.934, 0.9999)) == ">99.9% (93.4% to >99.9%)"
+    assert str(Estimate(0.0002, 0.0, 0.02)) == "<0.1% (0.0% to 2.0%)"

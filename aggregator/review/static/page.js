@@ -5,8 +5,14 @@ const MOST_MATCHES = 12;
 const POLL_MILLISECONDS = 700;
 
 const byId = (id) => document.getElementById(id);
-const percent = (share) => `${(100 * share).toFixed(0)}%`;
 const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
+// As in the summary and the report, some is never rounded to none, or most to all.
+function percent(share) {
+  if (share > 1e-12 && share < 0.005) return "<1%";
+  if (share >= 0.995 && share < 1 - 1e-12) return ">99%";
+  return `${(100 * share).toFixed(0)}%`;
+}
 
 const about = await call("GET", "about");
 const isMultiLabel = about.is_multi_label;
