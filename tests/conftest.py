@@ -31,6 +31,13 @@ def _no_ambient_proxies_or_cloud_keys(monkeypatch):
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
 
 
+@pytest.fixture(autouse=True)
+def _seeded_draws(monkeypatch):
+    """A job draws its rows by a random seed, which would let a test's figures vary."""
+    seed = int(os.environ.get("AGGREGATOR_TEST_SEED", "0"))
+    monkeypatch.setattr("aggregator.job.worklist._seed_of", lambda store: seed)
+
+
 @pytest.fixture(scope="session")
 def recordings():
     """A folder of recorded answers, which is not part of the project."""

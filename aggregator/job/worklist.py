@@ -50,6 +50,11 @@ class Plan:
         store.labels.offer(dict(zip(self.ids[passed].tolist(), weights, strict=True)), serial)
 
 
+def _seed_of(store: AnswerStore) -> int:
+    """Each store has a seed of its own, which outlasts a restart."""
+    return zlib.crc32(str(store.items.first_ticket()).encode())
+
+
 class Worklist:
     """It reads all the answers once. After that, a plan costs the same however many rows there are.
 
@@ -61,7 +66,7 @@ class Worklist:
         self.ids = rows.ids
         self._fits: dict[str, Fit] = {}
         store = rows.stored.store
-        self._seed = zlib.crc32(str(store.items.first_ticket()).encode())
+        self._seed = _seed_of(store)
         self._can_show = np.ones(len(rows), bool) if can_show is None else can_show
         shown = np.flatnonzero(self._can_show)
         distinct = shown[first_of_each(rows.fingerprints[shown], prefer=[~rows.is_repeat[shown]])]

@@ -1,7 +1,6 @@
 """People pilot, append, sort, skip, undo and stop early. The figures must hold all the same."""
 
 import json
-import random
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +16,8 @@ JOURNAL, CLASSES, LIMIT = "out.csv.journal.db", "abc", 0.12
 class Project:
     """Later rows are harder and more often of one class, and so is one of the two regions."""
 
-    def __init__(self, run, monkeypatch, seed, n_rows=1500):
+    def __init__(self, run, seed, n_rows=1500):
         self.run, rng = run, np.random.default_rng(seed)
-        # A journal's draws are seeded by its first ticket.
-        tokens = random.Random(seed)
-        monkeypatch.setattr("secrets.token_hex", lambda n_bytes: tokens.randbytes(n_bytes).hex())
         is_late, self.is_south = np.arange(n_rows) > n_rows / 2, rng.random(n_rows) < 0.5
         self.truth = np.where(rng.random(n_rows) < 0.4 * is_late, 0, rng.integers(3, size=n_rows))
         skill = 0.9 - 0.2 * is_late - 0.15 * self.is_south
@@ -102,7 +98,7 @@ def test_the_figures_hold_for_an_untidy_reviewer(run, monkeypatch):
         Path(str(seed)).mkdir()
         with monkeypatch.context() as patch:
             patch.chdir(str(seed))
-            work_untidily(project := Project(run, patch, seed))
+            work_untidily(project := Project(run, seed))
             audit, output = project.audit(), read_output()
         truth, is_south = project.truth[project.rows], project.is_south[project.rows]
         is_right = np.array([CLASSES.index(row["label"]) for row in output]) == truth
@@ -124,8 +120,8 @@ def test_the_figures_hold_for_an_untidy_reviewer(run, monkeypatch):
     assert n_accepting >= 9
 
 
-def test_added_rows_are_unmeasured_until_they_are_reviewed(run, monkeypatch):
-    project, flags = Project(run, monkeypatch, 0), ("--max-error", 0.2, "--details")
+def test_added_rows_are_unmeasured_until_they_are_reviewed(run):
+    project, flags = Project(run, 0), ("--max-error", 0.2, "--details")
     project.label(range(600), *flags)
     assert "skipped" not in project.fill_in(150, 100)
     assert "leave out 900 rows" in project.label(range(1500), *flags)
@@ -140,12 +136,12 @@ def test_added_rows_are_unmeasured_until_they_are_reviewed(run, monkeypatch):
     assert list(read()[0]) == ["review_id", "text", "region", "true_label"]
 
 
-def test_removing_rows_for_their_label_makes_no_promise(run, monkeypatch):
-    project, flags = Project(run, monkeypatch, 0), ("--max-error", 0.05)
+def test_removing_rows_for_their_label_makes_no_promise(run):
+    project, flags = Project(run, 0), ("--max-error", 0.05)
     project.label(range(1500))
     project.fill_in(200, 200)
     reviewed = [int(row["text"].split()[1]) for row in read()]
-    project.label(range(0, 1500, 2), *flags)
+    project.label([n for n in range(1500) if n % 4], *flags)
     assert project.audit()["skipped"] == 0
     unwanted = {n for n in reviewed if project.truth[n] == 0}
     summary = project.label([n for n in range(1500) if n not in unwanted], *flags)
@@ -154,9 +150,9 @@ def test_removing_rows_for_their_label_makes_no_promise(run, monkeypatch):
     assert project.audit()["accepted"] == 0
 
 
-def test_a_doubtful_row_that_was_skipped_is_still_drawn(run, monkeypatch):
+def test_a_doubtful_row_that_was_skipped_is_still_drawn(run):
     pytest.importorskip("fastapi")
-    project = Project(run, monkeypatch, 0)
+    project = Project(run, 0)
     project.label(range(60))
 
     def review(page):
@@ -169,8 +165,8 @@ def test_a_doubtful_row_that_was_skipped_is_still_drawn(run, monkeypatch):
     assert project.audit()["is_all_reviewed"]
 
 
-def test_labels_of_a_filtered_review_measure_only_its_rows(run, monkeypatch):
-    project = Project(run, monkeypatch, 0)
+def test_labels_of_a_filtered_review_measure_only_its_rows(run):
+    project = Project(run, 0)
     project.label(range(800))
     write_rows("north.csv", [row for row in read("in.csv") if row["region"] == "north"])
     project.fill_in(50, 50, "--input", "north.csv")
@@ -178,8 +174,8 @@ def test_labels_of_a_filtered_review_measure_only_its_rows(run, monkeypatch):
     assert (audit["labels"], audit["unmeasured"]) == (50, project.is_south[:800].sum())
 
 
-def test_a_column_that_was_random_does_not_speak_for_later_rows(run, monkeypatch):
-    project = Project(run, monkeypatch, 0)
+def test_a_column_that_was_random_does_not_speak_for_later_rows(run):
+    project = Project(run, 0)
     flags = "--providers", "p,q,r", "--labels-column", "gold", "--chosen-at-random"
     project.label(range(900))
     rows = [row | {"gold": project.class_at(n) * (n < 60)} for n, row in enumerate(read("in.csv"))]
@@ -212,8 +208,8 @@ def test_a_repeated_item_counts_for_each_of_its_rows(run, classify):
     assert exported["class_shares"][name]["value"] == pytest.approx(share, abs=0.05)
 
 
-def test_groups_and_the_level_reach_every_view(run, monkeypatch):
-    project, flags = Project(run, monkeypatch, 0), ("--by", "region", "--level", 0.8)
+def test_groups_and_the_level_reach_every_view(run):
+    project, flags = Project(run, 0), ("--by", "region", "--level", 0.8)
     project.label(range(800), *flags)
     project.fill_in(100, 100)
     summary, audit = project.label(range(800), *flags), project.audit()
@@ -237,7 +233,7 @@ def test_groups_and_the_level_reach_every_view(run, monkeypatch):
         (["--by", "region", "--by", "p"], "only once"),
     ],
 )
-def test_a_bad_flag_writes_nothing(run, monkeypatch, flags, message):
-    Project(run, monkeypatch, 0).label(range(300))
+def test_a_bad_flag_writes_nothing(run, flags, message):
+    Project(run, 0).label(range(300))
     code, printed = run("combine", "in.csv", "--providers", "p,q,r", "--output", "new.csv", *flags)
     assert (code, message in printed, list(Path().glob("new.*"))) == (2, True, [])
