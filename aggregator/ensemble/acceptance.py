@@ -80,19 +80,19 @@ class ReviewCounts:
 
 def find_acceptance(
     checked: CheckedDecisions,
+    without_picks: CheckedDecisions,
     max_error: float,
     counts: ReviewCounts,
-    before_picks: CheckedDecisions | None = None,
 ) -> Acceptance:
-    """If the first test passed `before_picks`, reviews of other rows don't undo that."""
-    if not len(checked.confidence):
+    """The first test ignores the labels that a person picked, so that none of those can undo it."""
+    if not len(without_picks.confidence):
         return Acceptance(ALWAYS_REVIEW, _problem(None, max_error, counts))
+    first = _Tests.of(without_picks, max_error)
+    if not first.shows_limit:
+        return Acceptance(ALWAYS_REVIEW, _problem(first, max_error, counts))
     tests = _Tests.of(checked, max_error)
-    is_shown = tests.shows_limit
-    if not is_shown and before_picks is not None and len(before_picks.confidence):
-        is_shown = _Tests.of(before_picks, max_error).shows_limit
     passes = tests.p_values() <= _LATER_RISKS * risk_of_look(tests.n_wrong)
-    if not (is_shown and passes.any()):
+    if not passes.any():
         return Acceptance(ALWAYS_REVIEW, _problem(tests, max_error, counts))
     last = np.flatnonzero(passes)[-1]
     return Acceptance(0.0 if last == len(passes) - 1 else float(tests.cutoffs[last]) - 1e-9)

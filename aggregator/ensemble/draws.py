@@ -181,9 +181,9 @@ class Choice:
         """Return each row's chance of having been drawn so far. It was if its number is lower.
 
         A draw vouches for rows that nothing has covered yet once it has enough labels among them,
-        or has got as far as a draw before it.
+        or has got as far as a draw before it. Its labels count wherever any draw vouches for them.
         """
-        chances, fallback, level = np.zeros(len(is_known)), None, _FARTHEST
+        chances, is_covered, level = np.zeros(len(is_known)), self.uniform > 0, _FARTHEST
         for serial, sizes in zip(self.draws.serials, self.draws.sizes, strict=True):
             is_offered = self.offers == serial
             stages = np.select(
@@ -193,13 +193,12 @@ class Choice:
             reached, last_key, reach = _reached(self.draws.keys(sizes), stages)
             if not len(reached):
                 continue
-            own = fallback = np.minimum(reach * sizes.astype(np.float64), 1)
-            is_new = (sizes > 0) & (self.uniform == 0) & (chances == 0)
+            chances = np.maximum(chances, np.minimum(reach * sizes.astype(np.float64), 1))
+            is_new = (sizes > 0) & ~is_covered
             n_new_labels = np.sum((is_new & is_labelled & (self.offers > 0))[reached])
             if n_new_labels >= FEWEST_LABELS or reach >= level or not is_new.any():
-                chances, level = np.maximum(chances, own), min(level, last_key)
-        has_none = not (chances.any() or self.uniform.any())
-        return fallback if has_none and fallback is not None else chances
+                is_covered, level = is_covered | is_new, min(level, last_key)
+        return np.where(is_covered, chances, 0) if is_covered.any() else chances
 
 
 def _reached(keys: Floats, stages: Stages) -> tuple[Ints, float, float]:

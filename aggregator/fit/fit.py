@@ -50,12 +50,8 @@ def _keeping_its_promise(fitted: "Fit") -> "Fit":
 
     So they teach only if the model that has learnt from them has no fewer rows accepted.
     """
-    roles, can_learn = fitted.roles, fitted.method.learns and fitted.data.predictions is None
-    if fitted.settings.max_error is None or not can_learn or not roles.is_picked.any():
+    if fitted.settings.max_error is None or (plain := fitted.untaught_by_picks) is None:
         return fitted
-    if len(roles.random) < FEWEST_LABELS:
-        return fitted
-    plain = Fit(fitted.data, fitted.settings, fitted.evidence, only_random=True)
     return plain if plain.share_accepted > fitted.share_accepted + 1e-9 else fitted
 
 
@@ -345,6 +341,16 @@ class Fit:
         counts, gaps = self.evidence.unlabelled.counts, self.data.gaps
         has_failure = gaps is not None and gaps.has_failed.any()
         return bool(has_failure or counts.answers_given.min() < counts.items)
+
+    @cached_property
+    def untaught_by_picks(self) -> "Fit | None":
+        """The fit that learns nothing from the labels that a person picked, if that is another."""
+        roles, can_learn = self.roles, self.method.learns and self.data.predictions is None
+        if roles.only_random or not can_learn or not roles.is_picked.any():
+            return None
+        if len(roles.random) < FEWEST_LABELS:
+            return None
+        return Fit(self.data, self.settings, self.evidence, only_random=True)
 
     @cached_property
     def _acceptance(self) -> Acceptance | None:

@@ -37,13 +37,19 @@ def accept_local_labels(fit: "Fit") -> Acceptance | None:
 
 
 def _accept(fit: "Fit", is_wanted: Bools, max_error: float) -> Acceptance:
-    data, checks, n_labels = fit.data, fit.checks, len(fit.roles.random)
-    is_checked, before_picks = data.labels.holders != GAP, None
+    data, n_labels = fit.data, len(fit.roles.random)
+    is_checked, plain = data.labels.holders != GAP, fit.untaught_by_picks or fit
+    if data.uses_items:
+        plain = fit  # A journal keeps only one fit's predictions, and must give the same verdict.
     n_left = np.sum(data.is_own & fit.roles.has_label & ~is_checked) if data.is_whole else np.inf
     is_picked = is_checked & data.labels.is_covered & (fit.roles.weights == 0)
     if data.is_whole and n_labels and is_picked.any():
-        earlier = checks_of_table(fit, is_checked & ~is_picked)
-        before_picks = earlier.among(is_wanted).decisions
-    own = checks.among(is_wanted)
-    counts = ReviewCounts(n_labels, fit.roles.n_skipped, float(n_left))
-    return find_acceptance(own.decisions, max_error, counts, before_picks)
+        without_picks = checks_of_table(plain, is_checked & ~is_picked)
+    else:
+        without_picks = plain.checks
+    return find_acceptance(
+        fit.checks.among(is_wanted).decisions,
+        without_picks.among(is_wanted).decisions,
+        max_error,
+        ReviewCounts(n_labels, fit.roles.n_skipped, float(n_left)),
+    )

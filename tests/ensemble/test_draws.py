@@ -60,6 +60,15 @@ def test_new_rows_are_covered_only_once_they_have_labels():
         assert ((choice.sample(offers > 0, offers > 0).chances > 0) == is_covered).all()
 
 
+def test_a_small_pilots_labels_still_count_in_the_whole_file():
+    numbers, offers = np.random.default_rng(0).random(3000, np.float32), np.zeros(3000, int)
+    sizes = (np.arange(3000) < 50).astype(np.float16), np.ones(3000, np.float16)
+    reviewed(numbers, sizes[:1], offers, 15)
+    sample = reviewed(numbers, sizes, offers, 40).sample(offers > 0, offers > 0)
+    assert sample.is_drawn.sum() == 55
+    assert sample.weights[:50].sum() == pytest.approx(50, rel=0.4)
+
+
 @pytest.mark.parametrize(
     ("n_rows", "n_labels", "chances"),
     [

@@ -133,6 +133,24 @@ def test_reviewing_doubtful_rows_keeps_a_limit_that_was_only_just_shown(seed):
         assert np.delete(~fit.needs_review, items).sum() > 0.8 * n_accepted
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_a_person_picked_have_no_say_in_whether_a_limit_is_shown(seed):
+    data = simulate([0.75, 0.7, 0.65, 0.6], 600, seed=seed)
+    free = combine(data.probabilities, max_error=0.1)
+    draw = free.draw(200)
+    doubtful = [row for row in free.confidence.argsort() if row not in draw.items]
+
+    def is_shown(n_drawn, n_picked):
+        labels = labelled(data, [*draw.items[:n_drawn], *doubtful[:n_picked]])
+        fit = combine(data.probabilities, labels=labels, chosen_at_random=draw, max_error=0.1)
+        return fit.cannot_accept is None
+
+    verdicts = [{is_shown(n, n_picked) for n_picked in (0, 30, 90)} for n in range(30, 201, 10)]
+    assert all(len(each) == 1 for each in verdicts)
+    assert (verdicts[0], verdicts[-1]) == ({False}, {True})
+
+
 def test_advice_never_asks_for_more_labels_than_there_are_rows():
     fit, _ = reviewed(simulate([0.8] * 3, 120), 60, max_error=0.01)
     assert "reviewing the other 60 rows" in fit.audit().cannot_accept
