@@ -79,7 +79,13 @@ def test_a_stream_that_starts_with_one_class(method, settings):
 
 
 @pytest.mark.slow
-def test_frugal_mode_keeps_the_rare_class_and_still_saves():
+def test_frugal_mode_keeps_the_rare_class_and_still_saves(monkeypatch):
+    async def at_once(work, *arguments):
+        return work(*arguments)
+
+    # With threads or rests, timing would decide which items each new plan applies to.
+    monkeypatch.setattr("asyncio.to_thread", at_once)
+    monkeypatch.setattr("aggregator.live.concurrency._READ_SECONDS", np.inf)
     votes, truth = detectors(0.02, [0.015] * 5, [0.75] * 5, 5000)
 
     def provider(j):
