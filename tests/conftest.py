@@ -1,6 +1,8 @@
 import gc
 import os
+import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -36,6 +38,10 @@ def _seeded_draws(monkeypatch):
     """A job draws its rows by a random seed, which would let a test's figures vary."""
     seed = int(os.environ.get("AGGREGATOR_TEST_SEED", "0"))
     monkeypatch.setattr("aggregator.job.worklist._seed_of", lambda store: seed)
+    # A command in another process takes the seed from the journal's first ticket.
+    tokens = random.Random(seed)
+    seeded = SimpleNamespace(token_hex=lambda n_bytes: tokens.randbytes(n_bytes).hex())
+    monkeypatch.setattr("aggregator.storage.items.secrets", seeded)
 
 
 @pytest.fixture(scope="session")

@@ -79,7 +79,7 @@ def test_a_stream_that_starts_with_one_class(method, settings):
 
 
 @pytest.mark.slow
-def test_frugal_mode_keeps_the_rare_class_and_still_saves(monkeypatch):
+async def test_frugal_mode_keeps_the_rare_class_and_still_saves(monkeypatch):
     async def at_once(work, *arguments):
         return work(*arguments)
 
@@ -94,8 +94,8 @@ def test_frugal_mode_keeps_the_rare_class_and_still_saves(monkeypatch):
 
         return Provider(name=f"p{j}", function=answer, answer="label")
 
-    with Aggregator(["0", "1"], map(provider, range(5)), frugal=True).blocking() as agg:
-        labels = np.array([int(r.label) for r in agg.classify_many(map(str, range(5000)))])
+    async with Aggregator(["0", "1"], map(provider, range(5)), frugal=True) as agg:
+        labels = np.array([int(r.label) async for r in agg.classify_many(map(str, range(5000)))])
         assert agg.spent.calls < 0.7 * votes.size
     assert f1(labels, truth) > f1(combine(votes, "vote").labels, truth) - 0.06
 

@@ -135,7 +135,10 @@ def doubtful(classify):
 async def test_the_second_mode_works_through_the_rows_that_need_review(doubtful, review, page):
     await page.goto(review("out.csv")[1])
     await expect(page.locator("#mode")).to_contain_text(f"({len(doubtful)})")
-    await press(page, "m")
+    # The drawn row may be the most doubtful one too, so the row need not change.
+    await expect(page.locator("#answers")).to_contain_text("hidden")
+    await page.keyboard.press("m")
+    await expect(page.locator("#answers")).to_contain_text("p0")
     for _ in doubtful:
         await press(page, "1")
     await expect(page.locator("#item")).to_have_text("No more rows need review.")
