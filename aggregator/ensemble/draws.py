@@ -180,8 +180,8 @@ class Choice:
     def _chances(self, is_labelled: Bools, is_known: Bools) -> Floats:
         """Return each row's chance of having been drawn so far. It was if its number is lower.
 
-        A draw vouches for rows that nothing has covered yet once it has enough labels among them,
-        or has got as far as a draw before it. Its labels count wherever any draw vouches for them.
+        New rows become covered once a draw has enough labels among them, or has got as far as an
+        earlier draw. A covered row gets the highest chance that any draw gave it.
         """
         chances, is_covered, level = np.zeros(len(is_known)), self.uniform > 0, _FARTHEST
         for serial, sizes in zip(self.draws.serials, self.draws.sizes, strict=True):

@@ -344,7 +344,7 @@ class Fit:
 
     @cached_property
     def untaught_by_picks(self) -> "Fit | None":
-        """The fit that learns nothing from the labels that a person picked, if that is another."""
+        """The same fit, learning from no label that a person picked. None if this one will do."""
         roles, can_learn = self.roles, self.method.learns and self.data.predictions is None
         if roles.only_random or not can_learn or not roles.is_picked.any():
             return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from aggregator.ensemble.acceptance import Acceptance, ReviewCounts, find_acceptance
 from aggregator.ensemble.answers import GAP, Bools
-from aggregator.fit.checks import checks_of_table
+from aggregator.fit.checks import Checks, checks_of_table
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -37,19 +37,24 @@ def accept_local_labels(fit: "Fit") -> Acceptance | None:
 
 
 def _accept(fit: "Fit", is_wanted: Bools, max_error: float) -> Acceptance:
-    data, n_labels = fit.data, len(fit.roles.random)
-    is_checked, plain = data.labels.holders != GAP, fit.untaught_by_picks or fit
-    if data.uses_items:
-        plain = fit  # A journal keeps only one fit's predictions, and must give the same verdict.
-    n_left = np.sum(data.is_own & fit.roles.has_label & ~is_checked) if data.is_whole else np.inf
-    is_picked = is_checked & data.labels.is_covered & (fit.roles.weights == 0)
-    if data.is_whole and n_labels and is_picked.any():
-        without_picks = checks_of_table(plain, is_checked & ~is_picked)
-    else:
-        without_picks = plain.checks
+    data, roles = fit.data, fit.roles
+    is_open = data.is_own & roles.has_label & (data.labels.holders == GAP)
+    n_left = float(is_open.sum()) if data.is_whole else np.inf
     return find_acceptance(
         fit.checks.among(is_wanted).decisions,
-        without_picks.among(is_wanted).decisions,
+        _checks_without_picks(fit).among(is_wanted).decisions,
         max_error,
-        ReviewCounts(n_labels, fit.roles.n_skipped, float(n_left)),
+        ReviewCounts(len(roles.random), roles.n_skipped, n_left),
     )
+
+
+def _checks_without_picks(fit: "Fit") -> Checks:
+    """Return the checks as they would be if the reviewer had picked no rows."""
+    data, roles = fit.data, fit.roles
+    # With features, a journal keeps only this fit's predictions, and must reach the same verdict.
+    plain = fit if data.uses_items else fit.untaught_by_picks or fit
+    is_checked = data.labels.holders != GAP
+    is_picked = is_checked & data.labels.is_covered & (roles.weights == 0)
+    if data.is_whole and len(roles.random) and is_picked.any():
+        return checks_of_table(plain, is_checked & ~is_picked)
+    return plain.checks

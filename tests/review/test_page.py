@@ -1,6 +1,7 @@
 """The page in real Chromium, served by the real command."""
 
 import json
+import time
 from pathlib import Path
 
 import httpx
@@ -10,8 +11,9 @@ from playwright.async_api import expect
 
 from aggregator import read_recording
 from tests.browser import fits_a_phone
-from tests.job.panel import configure, read_output, write_input
+from tests.job.panel import DATA, configure, read_output, write_input
 from tests.review.reviewer import press
+from tests.review.sitting import give_labels
 
 JOURNAL = "out.csv.journal.db"
 
@@ -94,6 +96,18 @@ def test_it_is_closed_to_others_and_keeps_a_random_rows_answers_back(started):
         for row, label in [(card["row"], "c9"), (10**9, "c0"), (-1, "c0")]:
             assert client.put(f"{link}rows/{row}", json={"label": label}).status_code == 409
     assert (root.startswith("http://127.0.0.1:"), stored()) == (True, {})
+
+
+@pytest.mark.slow
+def test_the_figures_catch_up_with_new_labels_by_themselves(started):
+    with httpx.Client(base_url=started[1], trust_env=False) as client:
+        assert client.get("progress").json()["accuracy"] is None
+        give_labels(client, lambda position: f"c{DATA.truth[position]}", 25)
+        deadline = time.monotonic() + 60
+        while (progress := client.get("progress").json())["is_stale"]:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    assert progress["accuracy"] is not None
 
 
 @pytest.fixture
