@@ -17,5 +17,6 @@ fit = combine(votes)
 
 for accuracy, weight in zip(accuracies, fit.weights, strict=True):
     print(f"true accuracy {accuracy:.0%}  learnt weight {weight:.2f}")
-print(f"vote: {np.mean(combine(votes, 'vote').labels == truth[:, 0]):.1%}")
-print(f"sml:  {np.mean(fit.labels == truth[:, 0]):.1%}")
+for method in "vote", "sml":
+    print(f"{method}: {np.mean(combine(votes, method).labels == truth[:, 0]):.1%}")
+print(f"refined, the default: {np.mean(fit.labels == truth[:, 0]):.1%}")

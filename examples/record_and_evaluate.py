@@ -36,5 +36,5 @@ if __name__ == "__main__":
         subprocess.run([Path(sys.executable).with_name("aggregator"), "evaluate", path], check=True)
 
         recording = read_recording(path)
-        fit = combine(recording.answers, "refined", n_classes=len(recording.classes))
+        fit = combine(recording.answers, n_classes=len(recording.classes))
         print("\nThe first labels by refined:", *(recording.classes[k] for k in fit.labels[:10]))

@@ -18,7 +18,7 @@ def simulated_item(accuracies: dict[str, float]) -> tuple[dict[str, str], str]:
 
 
 accuracies = {"steady": 0.8, "changing": 0.9, "weak": 0.6, "fair": 0.75}
-online = OnlineEnsemble(CLASSES, "refined", half_life=2000, on_drift=lambda alert: print(alert))
+online = OnlineEnsemble(CLASSES, half_life=2000, on_drift=lambda alert: print(alert))
 items = [simulated_item(accuracies) for _ in range(500)]
 for answers, _ in items:
     online.update(answers)

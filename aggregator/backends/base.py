@@ -12,11 +12,11 @@ from aggregator.stream.stream import Stream
 
 class Backend:
     def __init__(self, settings: Settings, states: States | None = None) -> None:
-        self.task, self.models = settings.task, dict[str, Stream]()
+        states = states or {}
+        stored = {name: state.learning for name, state in states.items()}
+        self.task, self.models = settings.keeping_method(stored).task, dict[str, Stream]()
         for name, question in self.task.by_name.items():
-            state = (states or {}).get(name) or ModelState.empty(
-                question.classes, question.learning
-            )
+            state = states.get(name) or ModelState.empty(question.classes, question.learning)
             self.models[name] = Stream(state)
             self.models[name].configure(question.learning)
         self.budget = Budget(settings.max_calls, settings.max_cost)

@@ -40,7 +40,12 @@ def combine(
     multi_label: Annotated[
         bool, typer.Option("--multi-label", help="Any number of the classes may hold.")
     ] = False,
-    method: Annotated[str, typer.Option(metavar="NAME", help="The method that decides.")] = "sml",
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The method that decides. By default, the job's own, or refined."
+        ),
+    ] = None,
     features: Annotated[
         str | None,
         typer.Option(

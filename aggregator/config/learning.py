@@ -2,19 +2,20 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from aggregator._validation import ErrorLimit, Fraction, Validated
 from aggregator.ensemble.methods import find_method
 from aggregator.ensemble.methods.base import Method
 
 Refresh = Literal["growing", "every-item"]
+USUAL_METHOD = "refined"
 
 
 class LearningSettings(Validated):
-    method: str = "sml"
-    """How the answers are combined: `sml`, `refined`, `vote`, `average`, `entropy`, `margin`,
-    `sml-soft` or `sml-tree`.
+    method: str = USUAL_METHOD
+    """How the answers are combined: `refined`, `sml`, `vote`, `average`, `entropy`, `margin`,
+    `sml-soft` or `sml-tree`. If you name none, a stored job or state file keeps its own.
     """
     refresh: Refresh = "growing"
     """When a stream fits its weights again: ever more rarely with `growing`, or with `every-item`
@@ -38,10 +39,21 @@ class LearningSettings(Validated):
     def has_review_limit(self) -> bool:
         return self.review_below is not None or self.max_error is not None
 
+    @property
+    def named_method(self) -> str | None:
+        return self.method if "method" in self.model_fields_set else None
+
     def changed(self, **changes: Any) -> Self:
         """Return a copy with these values, which are checked."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return type(self)(**given | changes)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_unnamed_method(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("method") is None:
+            return {name: value for name, value in given.items() if name != "method"}
+        return given
 
     @field_validator("method", mode="before")
     @classmethod

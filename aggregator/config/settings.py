@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, InstanceOf, StrictBool, ValidationInfo, field_validator
 
@@ -98,7 +98,13 @@ class Settings(LearningSettings):
     """
 
     def by_name(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in SETTING_NAMES}
+        return {name: getattr(self, name) for name in SETTING_NAMES} | {"method": self.named_method}
+
+    def keeping_method(self, stored: Mapping[str, LearningSettings]) -> Self:
+        """Unless these settings name a method, go on with the one stored for these questions."""
+        have_own = {table.get("name") for table in self.questions if "method" in table}
+        kept = [learning.method for name, learning in stored.items() if name not in have_own]
+        return self.changed(method=kept[0]) if kept and not self.named_method else self
 
     @cached_property
     def task(self) -> Task:

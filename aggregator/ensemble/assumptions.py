@@ -8,8 +8,8 @@ from aggregator.ensemble.answers import Floats, Ints
 from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.fitting import labels_are_not_random
 from aggregator.ensemble.methods import METHODS, find_method
-from aggregator.ensemble.near_copies import FEWEST_SHARED_ITEMS, agreements
-from aggregator.ensemble.safety import NOISE_LEADS, ONE_SIDED, one_sided
+from aggregator.ensemble.near_copies import agreements
+from aggregator.ensemble.safety import NOISE_LEADS, ONE_SIDED, never_varies, one_sided
 
 _HARDLY_BEYOND_CHANCE = 0.05
 _EXCESS_AGREEMENT = 0.1
@@ -83,10 +83,8 @@ def _shared_mistakes(data: FitData, kappa: Floats, names: Sequence[str]) -> Iter
 
 def _guessers(data: FitData, kappa: Floats, names: Sequence[str]) -> Iterator[str]:
     counts, n_known = data.counts, np.isfinite(kappa).sum(axis=1)
-    favourite = counts.both.diagonal(axis1=1, axis2=2).max(axis=0)
-    is_constant = favourite > np.maximum(0.999 * counts.answers_given, FEWEST_SHARED_ITEMS)
-    is_rule = one_sided(counts)
-    if len(stuck := np.flatnonzero(is_constant & ~is_rule)):
+    is_constant, is_rule = never_varies(counts), one_sided(counts)
+    if len(stuck := np.flatnonzero(is_constant)):
         yield f"the same class always comes from {_listed(stuck, names)}"
     is_opposed = (np.sum(kappa < -_EXCESS_AGREEMENT, axis=1) > n_known / 2) & ~is_rule
     if is_opposed.any():

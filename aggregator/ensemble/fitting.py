@@ -15,11 +15,13 @@ from aggregator.ensemble.model import Model
 from aggregator.ensemble.near_copies import group_weights_of
 from aggregator.ensemble.safety import NOISE_LEADS, is_mostly_noise
 from aggregator.ensemble.supervised.correction import Correction, fit_correction
+from aggregator.ensemble.supervised.rare_classes import fit_favours
 from aggregator.ensemble.supervised.selection import (
     are_corrections,
     cannot_be_random,
     importance_of,
     stand_ins,
+    were_picked_by_class,
 )
 
 _MOST_PRESUMED, _MANY_EQUALS = 2000, 10
@@ -35,18 +37,21 @@ def fit_model(method: Method, data: FitData) -> Model:
         decided = method.predict(model, graph.references, data.covers)[0]
         model = replace(model, neighbours=fit_neighbours(graph, decided, method.with_label_on_top))
     model = replace(model, class_biases=_class_biases(method, model, data))
-    if is_learning and (correction := _correction(method, model, data)):
-        model = replace(model, correction=correction, fallback=None)
+    if is_learning:
+        usual = method.predict(model, data.sample.answers, data.covers)[0]
+        if correction := _correction(method, model, data, usual):
+            correction = _keeping_classes(correction, usual, data)
+            model = replace(model, correction=correction, fallback=None)
     has_other_weights = model.correction or (model.parameters and not method.ordinal)
     return _weighted_by_skill(model, method, data) if has_other_weights else model
 
 
 def left_out(method: Method, model: Model, data: FitData) -> Floats:
     """Return each labelled item's probabilities, from a model that has not seen its label."""
-    if model.correction is not None and model.correction.left_out is not None:
-        if data.graph is not None:  # Features tell items with the same answers apart.
-            return model.correction.left_out
-        return _shared_by_equals(model.correction.left_out, data.labelled.answers)
+    if (correction := model.correction) is not None and (unseen := correction.left_out) is not None:
+        if data.graph is None:  # Features tell items with the same answers apart.
+            unseen = _shared_by_equals(unseen, data.labelled.answers)
+        return correction.favoured(unseen)
     return method.predict(replace(model, correction=None), data.labelled.answers, data.covers)[0]
 
 
@@ -97,13 +102,15 @@ def _class_biases(method: Method, model: Model, data: FitData) -> Floats | None:
     )
 
 
-def _correction(method: Method, model: Model, data: FitData) -> Correction | None:
+def _correction(method: Method, model: Model, data: FitData, usual: Floats) -> Correction | None:
     labelled, is_random, sample = data.labelled, data.labelled.is_random, data.sample.answers
-    free, usual = (method.predict(model, x, data.covers)[0] for x in (labelled.answers, sample))
+    free = method.predict(model, labelled.answers, data.covers)[0]
     free_top, usual_top = method.with_label_on_top(free), method.with_label_on_top(usual)
     most = min(most_to_fit(*data.covers.shape), _MOST_PRESUMED)
 
-    def fit(importance: Floats, presumed: Ints, weights: Floats, decided: Floats) -> Correction:
+    def fit(
+        importance: Floats, presumed: Ints, weights: Floats, decided: Floats, **options: bool
+    ) -> Correction:
         """Learn from the labels, and from sampled items whose decisions are `presumed` right."""
         real = np.flatnonzero(importance)
         fitted = fit_correction(
@@ -116,7 +123,10 @@ def _correction(method: Method, model: Model, data: FitData) -> Correction | Non
             n_real=len(real),
             ordinal=method.ordinal,
             graph=data.graph,
+            **options,
         )
+        if fitted.left_out is None:
+            return fitted
         unseen = free.copy()
         unseen[real] = fitted.left_out
         return replace(fitted, left_out=unseen)
@@ -132,16 +142,28 @@ def _correction(method: Method, model: Model, data: FitData) -> Correction | Non
         )
         others = stand_ins(free_top[importance > 0], usual_top, most)
         return fit(importance, *others, first.apply(sample, usual))
-    if not are_corrections(labelled.of_items(~is_random), free_top[~is_random], sample, usual_top):
+    picks = labelled.of_items(~is_random), free_top[~is_random], sample, usual_top
+    if not (are_corrections(*picks) or were_picked_by_class(*picks)):
         return fit(np.ones(len(free)), *stand_ins(free_top, usual_top, most), usual)
     # Presume every other item right, so that a decision changes only where most were corrected.
     # The sample includes the corrected items, so half of its weight marks a majority.
     if not len(presumed := np.random.default_rng(0).permutation(len(usual))[:most]):
         return None
     weight = min(2 * len(presumed) / max(data.counts.items, 1), 2)
-    correction = fit(np.full(len(free), weight), presumed, np.ones(len(presumed)), usual)
     # Corrections say nothing of how sure a decision should be.
-    return replace(correction, arrays={**correction.arrays, "only_overrules": 1.0}, left_out=None)
+    importance = np.full(len(free), weight)
+    return fit(importance, presumed, np.ones(len(presumed)), usual, only_overrules=True)
+
+
+def _keeping_classes(correction: Correction, usual: Floats, data: FitData) -> Correction:
+    """`usual` holds the sampled items' probabilities before the correction."""
+    if correction.left_out is None or data.ordinal or not len(usual):
+        return correction
+    corrected = correction.apply(data.sample.answers, usual)
+    favours = fit_favours(corrected, data.sample.importance, usual.argmax(axis=1))
+    if (favours == 1).all():
+        return correction
+    return replace(correction, arrays={**correction.arrays, "favours": favours})
 
 
 def _joined(first: Answers, second: Answers) -> Answers:

@@ -27,8 +27,10 @@ _AS_GOOD_AS_EXACT, _FARTHEST = 0.005, 0.5
 _CLOSER_TO_MERGE, _CLOSER_TO_REPORT = 1.3, 2.0
 # In standard deviations of difficulty. Noise gives 0, and real providers 0.5 to 2.
 _HARDER_THAN_NOISE = 0.4
-_HARDLY_RELATED = 0.03
-# A pair's skill as a multiple of its reference providers'.
+_HARDLY_RELATED, _LUCK = 0.03, 3.0
+# κ as a part of the correlation. The two are equal where the shares of the classes are.
+_LIKE_SHARES = 0.7
+# A pair's skill as a multiple of its reference providers'. With no third copy, equal is enough.
 _OUTCLASSES = 1.25
 
 
@@ -63,11 +65,20 @@ def agreements(counts: PairCounts) -> tuple[Floats, Floats]:
     return same, np.where(is_known, (same - chance) / np.maximum(1 - chance, 0.01), np.nan)
 
 
+def _have_like_shares(counts: PairCounts) -> Bools:
+    """Mark the pairs that name each class about as often. Only their κ is a product of skills."""
+    shares = counts.voted / np.maximum(counts.voted.sum(axis=0), 1e-9)
+    spread = (1 - (shares**2).sum(axis=0)).clip(0)
+    unlike_by_chance = 1 - (shares * shares.transpose(0, 2, 1)).sum(axis=0)
+    are_alike: Bools = np.sqrt(spread * spread.T) >= _LIKE_SHARES * unlike_by_chance
+    return are_alike
+
+
 def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> NearCopies:
     same, kappa = agreements(counts)
     similar, merged = declared.copy(), declared.copy()
     pairs = np.argwhere(np.triu((same >= 1 - MOST_DISAGREEMENT) & (kappa >= 1 - _FARTHEST), 1))
-    n_examined = 0
+    comparable, n_examined = np.where(_have_like_shares(counts), kappa, np.nan), 0
     for pair in pairs[np.argsort(-kappa[tuple(pairs.T)], kind="stable")]:
         i, j = pair
         if merged[i] == merged[j]:
@@ -77,7 +88,7 @@ def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> Nea
             break
         distance = 1 - kappa[i, j]
         is_exact, is_identical = distance <= _AS_GOOD_AS_EXACT, same[i, j] > 1 - 1e-9
-        expected = _expected_distance(kappa, pair, counts.shared[i, j])
+        expected = _expected_distance(comparable, pair, counts.shared[i, j])
         if expected is None:
             is_copy = is_similar = is_exact
         else:
@@ -102,17 +113,21 @@ def _expected_distance(kappa: Floats, pair: Ints, n_items: float) -> tuple[float
     to_pair = kappa[pair].mean(axis=0)
     to_pair[pair] = np.nan
     products = np.outer(to_pair, to_pair)
-    can_tell = np.isfinite(products) & (kappa > _HARDLY_RELATED) & (kappa < 1 - _AS_GOOD_AS_EXACT)
+    # Beside providers that guess, or that answer the opposite, all good ones would look alike.
+    beyond_luck = max(_HARDLY_RELATED, _LUCK / np.sqrt(n_items))
+    can_tell = (kappa > beyond_luck) & (kappa < 1 - _AS_GOOD_AS_EXACT)
     # A third copy would vouch for the other two.
-    is_other = to_pair < 1 - _AS_GOOD_AS_EXACT
+    is_other = (to_pair > 0) & (to_pair < 1 - _AS_GOOD_AS_EXACT)
     can_tell &= is_other & is_other[:, None]
     is_apart = 1 - to_pair > 2 * (1 - kappa[tuple(pair)]) + 0.02
+    has_third_copy = (~is_apart & np.isfinite(to_pair)).any()
     for reference_providers in (can_tell & is_apart & is_apart[:, None], can_tell):
         if reference_providers.any():
             between = kappa[reference_providers]
             own = products[reference_providers].sum() / between.sum()
             sampling_error = own * (1 / between.mean() - 1) / np.sqrt(n_items)
-            return float(1 - own - 2 * sampling_error), bool(own > _OUTCLASSES**2 * between.mean())
+            lead = _OUTCLASSES if has_third_copy else 1
+            return float(1 - own - 2 * sampling_error), bool(own > lead**2 * between.mean())
     return None
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.near_copies import FEWEST_SHARED_ITEMS, group_weights_of
 from aggregator.ensemble.spectral import spectral_weights
 
 NOISE_LEADS = (
@@ -12,6 +13,9 @@ NOISE_LEADS = (
 ONE_SIDED = (
     "some providers only ever vote for one class or abstain, which SML's weights can't value"
 )
+# In standard errors, and as a part of the best pair's skill.
+_CLEAR_AGREEMENT, _ENOUGH_SKILL = 4.0, 0.4
+_SKILL_ROUNDS = 30
 _FEWEST_ITEMS, _FEWEST_FOR_EACH_CLASS = 30, 60
 
 
@@ -67,9 +71,42 @@ def one_sided(counts: PairCounts) -> Bools:
     return is_marked
 
 
+def never_varies(counts: PairCounts) -> Bools:
+    """Mark the providers that have voted for one class on nearly all of many items."""
+    favourite = counts.both.diagonal(axis1=1, axis2=2).max(axis=0)
+    is_constant: Bools = favourite > np.maximum(0.999 * counts.answers_given, FEWEST_SHARED_ITEMS)
+    return is_constant & ~one_sided(counts)
+
+
 def is_mostly_noise(counts: PairCounts) -> bool:
     """Say whether the providers' votes vary no more together than chance would have them."""
-    covariance = counts.covariances().sum(axis=0)
-    scales = np.sqrt(np.maximum(covariance.diagonal(), 1e-12))
-    scores = np.triu(covariance / np.outer(scales, scales) * np.sqrt(counts.shared), 1)
+    scores = np.triu(_standard_scores(counts.covariances().sum(axis=0), counts), 1)
     return bool(abs(scores.sum()) < 3 * np.sqrt(np.count_nonzero(scores)))
+
+
+def ability_to_tell(counts: PairCounts, groups: Ints) -> Floats:
+    """Return 1 for a provider that tells the classes apart, and 0 for one that guesses or is stuck.
+
+    It is negative for one that answers the opposite. Two providers' covariance is the product of
+    their skills, so those are fitted to the pairs alone, without the variances that mislead SML.
+    Where no pair clearly agrees, that fit would follow luck, so every provider gets 1.
+    """
+    covariance, group_weights = counts.covariances().sum(axis=0), group_weights_of(groups)
+    is_pair = (groups[:, None] != groups) & (counts.shared >= _FEWEST_ITEMS)
+    is_clear = is_pair & (_standard_scores(covariance, counts) > _CLEAR_AGREEMENT)
+    if not is_clear.any():
+        return np.ones(len(groups))
+    best, has_ally = np.sqrt(covariance[is_clear].max()), is_clear.any(axis=1)
+    skills, pairs = best * has_ally, is_pair * group_weights
+    for _ in range(_SKILL_ROUNDS):
+        skills = (skills + (pairs * covariance) @ skills / (pairs @ skills**2 + 1e-12)) / 2
+    if group_weights @ np.sign(skills * has_ally) < 0:  # Most providers are better than chance.
+        skills = -skills
+    is_unknown = ~is_pair.any(axis=1) | one_sided(counts)
+    return np.where(is_unknown, 1, np.clip(skills / (_ENOUGH_SKILL * best), -1, 1))
+
+
+def _standard_scores(covariance: Floats, counts: PairCounts) -> Floats:
+    scales = np.sqrt(np.maximum(covariance.diagonal(), 1e-12))
+    scores: Floats = covariance / np.outer(scales, scales) * np.sqrt(counts.shared)
+    return scores

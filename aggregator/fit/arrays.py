@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
-from aggregator.config.learning import LearningSettings
+from aggregator.config.learning import USUAL_METHOD, LearningSettings
 from aggregator.ensemble.arguments import read_amounts, read_families, read_labels, read_mask
 from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.ensemble.features.space import read_features
@@ -16,7 +16,7 @@ from aggregator.fit.fit import Fit, fit
 
 def combine(
     answers: ArrayLike,
-    method: str = "sml",
+    method: str = USUAL_METHOD,
     *,
     n_classes: int | None = None,
     covers: ArrayLike | None = None,

@@ -16,7 +16,7 @@ from aggregator._audit import Audit
 from aggregator._errors import ConfigError, InputError
 from aggregator._results import Scorecard
 from aggregator._validation import suggest
-from aggregator.config.learning import LearningSettings
+from aggregator.config.learning import USUAL_METHOD, LearningSettings
 from aggregator.config.task import UNNAMED
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import GAP, Bools, Ints
@@ -138,7 +138,7 @@ def combine_table(
     *,
     long: Iterable[Any] | None = None,
     classes: Iterable[Any] | None = None,
-    method: str = "sml",
+    method: str = USUAL_METHOD,
     labels: Any = None,
     chosen_at_random: Any = False,
     families: Mapping[Any, str | None] | None = None,

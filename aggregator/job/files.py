@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from aggregator._errors import ConfigError
+from aggregator.config.learning import LearningSettings
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Ints
 from aggregator.fit.audit import check_level
@@ -191,6 +192,19 @@ class FileJob(ABC):
                 "given. To change that, give the flag another value."
             )
         return kept
+
+    @cached_property
+    def _last_learning(self) -> dict[str, LearningSettings]:
+        """Each question's settings in the job's last run."""
+        last = JobDescription.read(self.journal)
+        return {each.name: each.learning for each in last.task.questions} if last else {}
+
+    def _say_if_method_is_kept(self, asked: LearningSettings, used: LearningSettings) -> None:
+        if used.method != asked.method:
+            self.watcher.notice(
+                f"The job keeps its method, {used.method}. For the default, add --method "
+                f"{asked.method}."
+            )
 
     def _store_job(
         self,

@@ -67,7 +67,7 @@ class Aggregator:
         questions: Iterable[Mapping[str, Any]] = (),
         multi_label: bool = False,
         ordinal: bool = False,
-        method: str = _DEFAULTS.method,
+        method: str | None = None,
         refresh: Refresh = _DEFAULTS.refresh,
         half_life: float | None = None,
         review_below: float | None = None,

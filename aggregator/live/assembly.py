@@ -54,7 +54,7 @@ def build_engine(
             model.state.seen.is_lasting = settings.has_lasting_key
         if keeps_learning and settings.record is not None:
             engine.store = Recorder(settings.record, settings.task)
-            engine.store.set_stream_task(settings.task)
+            engine.store.set_stream_task(backend.task)
             engine.describe_providers()
             engine.store.flush()
             engine.recorded_labels = RecordedLabels(engine.store, backend)

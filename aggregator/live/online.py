@@ -12,7 +12,7 @@ from aggregator._audit import Audit
 from aggregator._errors import ConfigError, InputError
 from aggregator._results import Decision, Scorecard
 from aggregator._validation import check_classes, check_names, suggest
-from aggregator.config.learning import LearningSettings, Refresh
+from aggregator.config.learning import USUAL_METHOD, LearningSettings, Refresh
 from aggregator.config.task import UNNAMED
 from aggregator.ensemble.answers import Floats
 from aggregator.ensemble.arguments import read_amounts
@@ -46,7 +46,7 @@ class OnlineEnsemble:
     def __init__(
         self,
         classes: Iterable[str],
-        method: str = "sml",
+        method: str = USUAL_METHOD,
         *,
         refresh: Refresh = "growing",
         half_life: float | None = None,

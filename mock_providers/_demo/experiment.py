@@ -133,7 +133,7 @@ async def classify(
     on_item: Callable[[], None] = lambda: None,
     classes: Sequence[str] = CLASSES,
 ) -> Run:
-    async with Aggregator(classes=classes, providers=providers, deadline=DEADLINE) as agg:
+    async with Aggregator(classes, providers, method="sml", deadline=DEADLINE) as agg:
         return await _stream(agg, domain, on_item)
 
 
@@ -156,7 +156,7 @@ async def churn(
     with TemporaryDirectory() as folder:
         path = Path(folder, "answers.db")
         async with Aggregator(
-            classes=list(CLASSES), providers=early, deadline=DEADLINE, record=path
+            list(CLASSES), early, method="sml", deadline=DEADLINE, record=path
         ) as agg:
             before = await _stream(agg, first, on_item)
             for provider in late:

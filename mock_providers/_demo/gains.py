@@ -1,6 +1,7 @@
 """What the items' features and a few true labels add to a run's answers, with no more calls."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -26,15 +27,16 @@ def measure_gains(run: Run, digits: Digits) -> Gains:
     pixels = digits.images.reshape(len(digits.images), -1)
     # The digits are shuffled, so the first ones are a random sample.
     labels = dict(enumerate(run.truth[:N_LABELS].tolist()))
-    both = combine(run.answers, features=pixels, labels=labels, chosen_at_random=True)
+    sml = partial(combine, run.answers, "sml")
+    both = sml(features=pixels, labels=labels, chosen_at_random=True)
 
     def accuracy(fit: Fit) -> float:
         return float(np.mean(fit.labels[N_LABELS:] == run.truth[N_LABELS:]))
 
     return Gains(
-        answers_alone=accuracy(combine(run.answers)),
-        with_features=accuracy(combine(run.answers, features=pixels)),
-        with_labels=accuracy(combine(run.answers, labels=labels, chosen_at_random=True)),
+        answers_alone=accuracy(sml()),
+        with_features=accuracy(sml(features=pixels)),
+        with_labels=accuracy(sml(labels=labels, chosen_at_random=True)),
         with_both=accuracy(both),
         audit=both.audit().accuracy,
     )

@@ -21,7 +21,7 @@ from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.methods.sml import Spectral
 from aggregator.ensemble.model import Model, Parameters
 from aggregator.ensemble.near_copies import group_weights_of
-from aggregator.ensemble.safety import NOISE_LEADS, is_mostly_noise
+from aggregator.ensemble.safety import NOISE_LEADS, ability_to_tell, is_mostly_noise
 
 ROUNDS = 10
 PSEUDO_ITEMS = 5.0
@@ -46,7 +46,9 @@ class Refined(Spectral):
         if (model.fallback and not has_start) or len(sample.importance) < covers.shape[1]:
             return model
         sml, _ = self.predict(model, sample.answers, covers)
-        fitted = _refine(sample.answers, sml, sample.importance, covers, group_weights_of(groups))
+        # A provider that is stuck on the commonest class would seem right enough to be believed.
+        say = group_weights_of(groups) * np.abs(ability_to_tell(data.counts, groups)).clip(1e-6)
+        fitted = _refine(sample.answers, sml, sample.importance, covers, say)
         return replace(model, parameters=vars(fitted), fallback=None) if fitted else model
 
     def adjust(self, parameters: Parameters, answers: Answers, probabilities: Floats) -> Floats:
@@ -55,7 +57,7 @@ class Refined(Spectral):
         return softmax(scores / fitted.temperature, axis=0).T
 
 
-METHOD = Refined("refined", position=1, learns=True, needs_items=True)
+METHOD = Refined("refined", position=0, learns=True, needs_items=True)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from aggregator.ensemble.answers import Floats, Ints
+from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.methods.base import Method
 from aggregator.ensemble.model import NO_USABLE_WEIGHT, WARMING_UP, Model
 from aggregator.ensemble.near_copies import group_weights_of
-from aggregator.ensemble.safety import NOISE_LEADS, ONE_SIDED, follows_noise, one_sided
+from aggregator.ensemble.safety import (
+    NOISE_LEADS,
+    ONE_SIDED,
+    ability_to_tell,
+    follows_noise,
+    never_varies,
+    one_sided,
+)
 from aggregator.ensemble.spectral import spectral_weights
 
 TOO_FEW_PROVIDERS = "fewer than three independent providers have answered"
@@ -24,7 +31,7 @@ class Spectral(Method):
         """Providers that have the same number in `groups` count as one."""
         group_weights = group_weights_of(groups)
         if data.n_groups(groups) < 3:
-            return fallback_model(data, group_weights, TOO_FEW_PROVIDERS)
+            return fallback_model(data, group_weights * _varying(data), TOO_FEW_PROVIDERS)
         if data.is_warming_up:
             return fallback_model(data, group_weights, WARMING_UP)
         if not np.triu(data.counts.shared, 1).any():
@@ -35,10 +42,23 @@ class Spectral(Method):
         if not weights.any():
             return fallback_model(data, group_weights, NO_USABLE_WEIGHT)
         if one_sided(data.counts).any():
-            return Model.of_weights(group_weights, ONE_SIDED)
+            return Model.of_weights(_equal_weights(data, groups), ONE_SIDED)
         if follows_noise(data.counts, covariances, questions, groups, weights):
-            return replace(Model.of_weights(group_weights, NOISE_LEADS), takes_votes=True)
+            return replace(
+                Model.of_weights(_equal_weights(data, groups), NOISE_LEADS), takes_votes=True
+            )
         return Model.of_weights(data.with_seeds(weights))
+
+
+def _equal_weights(data: FitData, groups: Ints) -> Floats:
+    """Providers that always vote alike must not outvote those that can tell."""
+    return group_weights_of(groups) * ability_to_tell(data.counts, groups).clip(0)
+
+
+def _varying(data: FitData) -> Bools:
+    """Mark the providers whose votes vary, or all of them if none does."""
+    varies = ~never_varies(data.counts)
+    return varies if varies[data.counts.answers_given > 0].any() else np.ones(len(varies), bool)
 
 
 def fallback_model(data: FitData, group_weights: Floats, reason: str) -> Model:
@@ -49,4 +69,4 @@ def fallback_model(data: FitData, group_weights: Floats, reason: str) -> Model:
     return Model.of_weights(group_weights * filled, f"{reason}; the seeded weights were used")
 
 
-METHOD = Spectral("sml", position=0, learns=True)
+METHOD = Spectral("sml", position=1, learns=True)

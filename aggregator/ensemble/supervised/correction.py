@@ -10,7 +10,9 @@
 8. If the items have features, learners 3 and 4 again, on those.
 
 The mixture's weights, and then one temperature, maximise the likelihood of the left-out
-predictions. The constants were chosen on recordings.
+predictions. A few labels only add noise to a result that is nearly right already, so the first
+learner keeps most of the say until the mixture has predicted them better. The constants were chosen
+on recordings.
 """
 
 from collections.abc import Mapping
@@ -33,10 +35,13 @@ from aggregator.ensemble.supervised.kernel import (
     prepared,
 )
 from aggregator.ensemble.supervised.logit import fit_logit, predict_logit
+from aggregator.ensemble.supervised.rare_classes import with_favours
 from aggregator.ensemble.supervised.tables import fit_tables, predict_tables
 
 WEIGHT_PRECISION, BIAS_PRECISION, TABLE_PRECISION = 1.0, 10.0, 10.0
 PSEUDO_COUNT = 1.0
+# Before any label, the log-odds that the label-free result is the best there is.
+BENEFIT_OF_THE_DOUBT = 2.0
 _TEMPERATURE_PRECISION, _MIXING_ROUNDS = 16.0, 40
 _MOST_TABLE_CELLS, _ROWS_AT_ONCE, _FLOOR = 100_000, 512, 1e-4
 _ROWS_IN_DOUBLE = 5000
@@ -47,7 +52,10 @@ class Correction:
     arrays: Mapping[str, Any]
     """By the names under which they are saved."""
     left_out: Floats | None = None
-    """(L, K): each labelled item's probabilities without its own label. They are not saved."""
+    """(L, K): each labelled item's probabilities without its own label, and not yet `favoured`.
+
+    They are not saved.
+    """
     by_features: FeatureRegression | None = None
 
     def apply(self, answers: Answers, label_free: Floats) -> Floats:
@@ -64,7 +72,11 @@ class Correction:
                 dense[rows].astype(kind), label_free[rows].astype(kind), from_features
             )
         corrected /= corrected.sum(axis=1, keepdims=True)
-        return corrected
+        return self.favoured(corrected)
+
+    def favoured(self, probabilities: Floats) -> Floats:
+        favours = self.arrays.get("favours")
+        return probabilities if favours is None else with_favours(probabilities, favours)
 
     def apply_to_chunk(
         self, dense: Floats, label_free: Floats, from_features: Floats | None = None
@@ -96,6 +108,8 @@ class Correction:
             predictions += _feature_learners(from_features, linear)
         mixed = np.tensordot(fitted["mixture"], predictions, 1)
         corrected = softmax(fitted["calibration"] * np.log(mixed + _FLOOR / dense.shape[2]))
+        if "label_free_share" in fitted:
+            corrected += fitted["label_free_share"] * (predictions[0] - corrected)
         is_kept = inputs.has_answered.sum(axis=1) == 0
         if "only_overrules" in fitted:
             after, before = (
@@ -116,12 +130,14 @@ def fit_correction(
     importance: Floats,
     *,
     n_real: int,
+    only_overrules: bool = False,
     ordinal: bool = False,
     graph: Graph | None = None,
 ) -> Correction:
     """`label_free` holds the items' probabilities before any label was seen.
 
-    After the first `n_real`, the labels are only presumed, and so don't calibrate.
+    After the first `n_real`, the labels are only presumed, and so don't calibrate. With
+    `only_overrules`, an item that keeps its label keeps its probabilities too.
     """
     dense, (m, k) = answers.dense(), answers.dense().shape[1:]
     inputs = _Inputs(dense, label_free, answers.answered.sum(axis=0) > 0)
@@ -177,7 +193,14 @@ def fit_correction(
     mixed = np.log(np.tensordot(fitted["mixture"], left_out, 1) + _FLOOR / k)
     real = importance * (np.arange(len(classes)) < n_real)
     fitted["calibration"] = _sharpness(mixed, classes, real, _TEMPERATURE_PRECISION)
-    return Correction(fitted, softmax(fitted["calibration"] * mixed[:n_real]), by_features)
+    unseen = softmax(fitted["calibration"] * mixed)
+    if only_overrules:
+        return Correction(fitted | {"only_overrules": 1.0}, None, by_features)
+    leads = real * np.log((left_out[0] + _FLOOR) / (unseen + _FLOOR))[truth > 0]
+    log_odds = BENEFIT_OF_THE_DOUBT + leads.sum()
+    fitted["label_free_share"] = _chance(log_odds)
+    unseen += _chance(log_odds - leads)[:, None] * (left_out[0] - unseen)
+    return Correction(fitted, unseen[:n_real], by_features)
 
 
 class _Inputs:
@@ -230,6 +253,10 @@ def _sharpness(logs: Floats, classes: Ints, importance: Floats, precision: float
     factors, rows = np.geomspace(1 / 4, 4, 33), np.arange(len(classes))
     fits = [importance @ np.log(softmax(factor * logs)[rows, classes]) for factor in factors]
     return float(factors[np.argmax(fits - precision / 2 * np.log(factors) ** 2)])
+
+
+def _chance(log_odds: Floats) -> Floats:
+    return (1 + np.tanh(log_odds / 2)) / 2
 
 
 def _as_probabilities(scores: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """Allow for how the labelled items were chosen.
 
-Two things can mislead a learner. Labels may miss whole kinds of item, such as the easy ones or a
-rare class. And labels picked for having come out wrong teach that every decision is wrong.
+Three things can mislead a learner. Labels may miss whole kinds of item, such as the easy ones or a
+rare class. Labels picked for having come out wrong teach that every decision is wrong. And labels
+picked for their class teach that every item is of that class.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
 from aggregator.ensemble.labels import LabelledAnswers
 
 _MOSTLY_WRONG, _NEARLY_ALL_WRONG, _UNUSUAL = 0.75, 0.85, 0.1
-_OTHER_SHARE = 0.1
+_OTHER_SHARE, _FEWEST_MISSED, _VERY_UNUSUAL = 0.1, 4, 0.01
 _FEWEST_TO_TEST, _N_DRAWS, _MOST_DRAWN = 40, 400, 500
 # Each kind of item gets at least this part of its fair share of labels, and at least so many.
 FAIR_PART, FEWEST_OF_A_KIND = 0.3, 1.5
@@ -36,6 +37,27 @@ def are_corrections(
     if share > _NEARLY_ALL_WRONG or min(len(decided), len(sample_decided)) < _FEWEST_TO_TEST:
         return True
     return _how_usual(picked.answers, decided, sample, sample_decided) < _UNUSUAL
+
+
+def were_picked_by_class(
+    picked: LabelledAnswers, decided: Floats, sample: Answers, sample_decided: Floats
+) -> bool:
+    """Say whether the labels look like known examples of some classes, or a sorted file's top.
+
+    Random labels can also lack a class that providers name too often, but their items look usual.
+    """
+    if len(sample_decided) < _FEWEST_TO_TEST:
+        return False
+    # Doubtful rows were picked by their answers, which misleads no learner.
+    usual_confidence = np.median(sample_decided.max(axis=1))
+    if (decided.max(axis=1) < usual_confidence - 1e-9).all():
+        return False
+    n_classes, count = decided.shape[1], len(decided)
+    shares = np.bincount(sample_decided.argmax(axis=1), minlength=n_classes) / len(sample_decided)
+    is_lacking = np.bincount(picked.truth, minlength=n_classes) <= FAIR_PART * count * shares
+    if shares[is_lacking].sum() < max(_OTHER_SHARE, _FEWEST_MISSED / count):
+        return False
+    return _how_usual(picked.answers, decided, sample, sample_decided) < _VERY_UNUSUAL
 
 
 def cannot_be_random(
