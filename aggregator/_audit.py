@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from aggregator._display import OPTIONAL, Rows, as_html, as_text, percent, printable
 
+_MOST_NAMED = 3
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -40,6 +42,8 @@ class Alternative:
     """How the accuracy would change. This needs random labels."""
     error_change: Estimate | None = field(default=None, metadata=OPTIONAL)
     """With `ordinal`, the rise in the mean absolute error."""
+    recall_at_risk: list[str] = field(default_factory=list)
+    """The classes that are not shown to keep their recall."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +66,14 @@ class Audit:
     """
     cannot_tell: str | None = None
     """With under 20 random labels, why the figures are missing and how to get them."""
+    missed: dict[str, Estimate | None] = field(default_factory=dict, metadata=OPTIONAL)
+    """The recall of each class that is mostly missed, worst first. A rare class whose recall is
+    unchecked has None.
+    """
     accuracy: Estimate | None = None
-    """How often the labels are right, on the items that don't keep a true label."""
+    """How often the labels are right, on the items that don't keep a true label. With
+    `multi_label`, an item is right only if all its classes are.
+    """
     mean_absolute_error: Estimate | None = field(default=None, metadata=OPTIONAL)
     """With `ordinal`, how far a label is from the true grade, on average."""
     rank_correlation: Estimate | None = field(default=None, metadata=OPTIONAL)
@@ -88,7 +98,9 @@ class Audit:
     without: dict[str, Alternative] = field(default_factory=dict)
     """For each provider, what dropping it alone would change."""
     cheapest: Alternative | None = None
-    """The cheapest set of providers that was found to be as good as all of them."""
+    """The cheapest set of providers that was found to be as good as all of them, in accuracy and
+    in every class's recall.
+    """
     labels_to_halve: int | None = None
     """About how many more random labels would halve the intervals, if so many rows are left."""
     accepted: float | None = None
@@ -100,7 +112,9 @@ class Audit:
     groups: dict[str, "Audit"] = field(default_factory=dict, metadata=OPTIONAL)
     """With `by`, each group's own audit."""
     questions: dict[str, "Audit"] = field(default_factory=dict, metadata=OPTIONAL)
-    """With several questions, each one's own audit. `accuracy` is then the mean of theirs."""
+    """With several questions, each one's own audit. `accuracy` is then the mean of theirs. With
+    `multi_label`, each class's own audit.
+    """
 
     def __str__(self) -> str:
         return as_text(*self._parts())
@@ -113,16 +127,8 @@ class Audit:
         for name, share in self.class_shares.items():
             figures = share, self.precision[name], self.recall[name]
             classes.append([printable(name), *(str(figure or "-") for figure in figures)])
-        providers = [["provider", "accuracy", "if dropped: labels changed", "points", "cost saved"]]
-        for name in self.provider_accuracy or self.without:
-            row = [printable(name), str(self.provider_accuracy.get(name) or ""), "", "", ""]
-            if drop := self.without.get(name):
-                points = _points(drop.accuracy_change) if drop.accuracy_change else ""
-                row[2:] = f"{drop.labels_changed:.1%}", points, f"{drop.cost_saved:.0%}"
-            providers.append(row)
-        tables = [
-            rows for rows in (classes, _by_group(self), _by_question(self), providers) if rows[1:]
-        ]
+        tables = [classes, _by_group(self), _within_groups(self), _by_question(self)]
+        tables = [rows for rows in (*tables, _by_provider(self)) if rows[1:]]
         notes = [f"Audit: {note}." for note in (self.cannot_tell, self.cannot_accept) if note]
         if self.accepted is not None:
             bound = "At least " if self.questions else ""
@@ -130,17 +136,77 @@ class Audit:
         return [*findings(self), *notes, *tables]
 
 
-def findings(audit: Audit, *, only_figures: bool = False) -> list[str]:
-    """Return the audit's conclusions, as sentences."""
+def worst_first(missed: dict[str, Estimate | None]) -> dict[str, Estimate | None]:
+    return dict(sorted(missed.items(), key=lambda pair: pair[1].high if pair[1] else 2))
+
+
+def findings(audit: Audit) -> list[str]:
+    """Return the audit's conclusions, as sentences, with those that matter most first."""
+    if not is_measured(audit):
+        return []
+    return [*missed_classes(audit), *headline(audit), *details(audit)]
+
+
+def is_measured(audit: Audit) -> bool:
+    """Say whether the audit has figures, if only for some of its questions."""
+    return any(each.accuracy for each in (audit, *audit.questions.values()))
+
+
+def is_multi_label(audit: Audit) -> bool:
+    """For an audit that has figures. Only with `multi_label` are its questions classes too."""
+    return bool(audit.questions and audit.class_shares)
+
+
+def missed_classes(audit: Audit) -> list[str]:
+    """Name the classes that the accuracy hides. These sentences come before it."""
+    unchecked = [name for name, recall in audit.missed.items() if recall is None]
+    if not unchecked:
+        return mostly_missed(audit)
+    which = "the rare classes" if unchecked[1:] else "the rare class"
+    return [
+        *mostly_missed(audit),
+        f"The recall of {which} {some_of(unchecked)} is unchecked, since the random labels have "
+        f"too few rows of {'them' if unchecked[1:] else 'it'}.",
+    ]
+
+
+def mostly_missed(audit: Audit) -> list[str]:
+    recalls = {name: recall for name, recall in audit.missed.items() if recall}
+    lines = [
+        f"The class {name!r} {'is' if recall.high < 0.5 else 'seems to be'} mostly missed: its "
+        f"recall is {recall} in the rows that nobody reviewed."
+        for name, recall in recalls.items()
+    ]
+    if len(others := list(recalls)[_MOST_NAMED:]) > 1:
+        lines[_MOST_NAMED:] = [f"The recall also seems to be under half for {some_of(others)}."]
+    return lines
+
+
+def some_of(names: list[str]) -> str:
+    """List a few of the names, and count the rest."""
+    *firsts, last = map(repr, names)
+    if len(firsts) > _MOST_NAMED:
+        firsts, last = firsts[:_MOST_NAMED], f"{len(names) - _MOST_NAMED:,} others"
+    return f"{', '.join(firsts)} and {last}" if firsts else last
+
+
+def headline(audit: Audit) -> list[str]:
+    """Return the sentence that gives the accuracy, if there is one."""
     if audit.accuracy is None:
         return []
-    when = "of the time, on average over the questions" if audit.questions else "of the time"
-    lines = [f"The labels are right {audit.accuracy} {when}, by {audit.labels:,} random labels."]
+    if is_multi_label(audit):
+        right = f"wholly right in {audit.accuracy} of the rows"
+    else:
+        right = f"right {audit.accuracy} of the time"
+        right += ", on average over the questions" if audit.questions else ""
     if audit.is_all_reviewed:
-        lines = [
-            "Every row has its true label. Without those, the labels would be right "
-            f"{audit.accuracy} {when}."
-        ]
+        return [f"Every row has its true label. Without those, the labels would be {right}."]
+    return [f"The labels are {right}, by {audit.labels:,} random labels."]
+
+
+def details(audit: Audit, *, only_figures: bool = False) -> list[str]:
+    """Return the conclusions that follow the accuracy."""
+    lines = []
     if error := audit.mean_absolute_error:
         lines.append(f"Their mean absolute error is {_number(error)} grades.")
     if correlation := audit.rank_correlation:
@@ -186,12 +252,38 @@ def cautions(audit: Audit) -> list[str]:
 
 
 def _by_group(audit: Audit) -> Rows:
-    rows = [["group", "random labels", "accuracy", *map(printable, audit.class_shares)]]
+    accuracy = "wholly right" if is_multi_label(audit) else "accuracy"
+    rows = [["group", "random labels", accuracy, *map(printable, audit.class_shares)]]
     for name, own in audit.groups.items():
+        figure = own.accuracy or ("unchecked" if is_measured(own) else "too few labels")
         shares = (str(own.class_shares.get(each, "")) for each in audit.class_shares)
-        rows.append(
-            [printable(name), f"{own.labels:,}", str(own.accuracy or "too few labels"), *shares]
-        )
+        rows.append([printable(name), f"{own.labels:,}", str(figure), *shares])
+    return rows
+
+
+def _within_groups(audit: Audit) -> Rows:
+    """Give the figures that a group's accuracy sums up, or lacks."""
+    rows = [["group", "class", "question", "precision", "recall", "accuracy"]]
+    for group, own in audit.groups.items():
+        for name, question in own.questions.items():
+            if name in own.recall:
+                figures = (str(each[name] or "-") for each in (own.precision, own.recall))
+                rows.append([printable(group), printable(name), "", *figures, ""])
+            elif question.accuracy:
+                rows.append([printable(group), "", printable(name), "", "", str(question.accuracy)])
+    return rows
+
+
+def _by_provider(audit: Audit) -> Rows:
+    dropped = ["if dropped: labels changed", "points", "cost saved", "recall at risk"]
+    rows = [["provider", "accuracy", *dropped]]
+    for name in audit.provider_accuracy or audit.without:
+        row = [printable(name), str(audit.provider_accuracy.get(name) or ""), "", "", "", ""]
+        if drop := audit.without.get(name):
+            points = _points(drop.accuracy_change) if drop.accuracy_change else ""
+            at_risk = some_of(drop.recall_at_risk) if drop.recall_at_risk else ""
+            row[2:] = f"{drop.labels_changed:.1%}", points, f"{drop.cost_saved:.0%}", at_risk
+        rows.append(row)
     return rows
 
 

@@ -57,14 +57,12 @@ def evaluate(
         subjects,
     ):
         for subject in subjects:
-            if subject.fit is None:
-                raise InputError(
-                    "the recording holds no answers yet, so there is nothing to evaluate"
-                )
             reports.append(for_text(subject, recording.name, methods or list(METHODS)))
-            if frugal or change_rate is not None:
+            if subject.fit and (frugal or change_rate is not None):
                 replay = replay_frugally(subject.fit, rate)
                 reports[-1] = replace(reports[-1], frugal=replay)
+    if not any(each.audit for each in reports):
+        raise InputError("the recording holds no answers yet, so there is nothing to evaluate")
     report = overall_report(task, dict(zip(task.by_name, reports, strict=True)))
     for caveat in report.caveats:
         typer.echo(caveat, err=True)

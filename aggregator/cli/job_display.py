@@ -10,7 +10,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemaini
 from rich.progress import Progress as ProgressBar
 from rich.table import Column
 
-from aggregator._audit import Audit, findings
+from aggregator._audit import (
+    Audit,
+    details,
+    headline,
+    is_measured,
+    is_multi_label,
+    missed_classes,
+    mostly_missed,
+)
 from aggregator._results import FailureKind
 from aggregator.cli.output import plain_console, printable
 from aggregator.client.budget import OVER_BUDGET
@@ -34,7 +42,7 @@ _REMEDIES: dict[str, str] = {
 }
 _WAIT_LONGER = "To wait longer for {}, raise --max-wait."
 _OTHER_REMEDY = "See below why {} failed."
-_MOST_LISTED, _MOST_GROUPS, _MANY_PROVIDERS = 8, 12, 50
+_MOST_LISTED, _MOST_GROUPS, _MOST_CLASSES, _MANY_PROVIDERS = 8, 12, 20, 50
 
 
 class JobDisplay:
@@ -103,8 +111,8 @@ def estimate_lines(estimate: CostEstimate, settings: Settings) -> Iterator[str]:
 def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     n_rows, n_labelled = outcome.n_rows, outcome.n_labelled
     what = "a label" if outcome.task.is_single else "every question answered"
-    headline = f"Wrote {job.output}: {n_labelled:,} of {n_rows:,} rows have {what}."
-    yield " ".join([headline, *_missing(outcome)])
+    wrote = f"Wrote {job.output}: {n_labelled:,} of {n_rows:,} rows have {what}."
+    yield " ".join([wrote, *_missing(outcome)])
     yield from _labels(outcome)
     yield from _review(outcome)
     yield from _audit(outcome)
@@ -201,30 +209,49 @@ def _review(outcome: JobSummary) -> Iterator[str]:
 
 
 def _audit(outcome: JobSummary) -> Iterator[str]:
-    if problem := outcome.audit.cannot_tell if outcome.audit else outcome.cannot_measure:
+    audit = outcome.audit
+    if audit is not None:
+        yield from (f"  {line}" for line in (*missed_classes(audit), *headline(audit)))
+    if problem := audit.cannot_tell if audit else outcome.cannot_measure:
         yield f"  {problem[0].upper()}{problem[1:]}."
-    if problem or (audit := outcome.audit) is None:
+    if audit is None or not is_measured(audit):
         return
-    accuracy, *rest = findings(audit)
-    yield f"  {accuracy}"
-    yield from (f"    {line}" for line in rest)
+    yield from _classes(audit)
+    yield from (f"    {line}" for line in details(audit))
     if audit.class_shares:
         yield f"  True shares: {_shares(audit)}"
     for name, own in () if audit.class_shares else audit.questions.items():
-        yield f"  For {name}: {' '.join(findings(own, only_figures=True))}"
+        figures = [*headline(own), *details(own, only_figures=True)]
+        yield f"  For {name}: {' '.join(figures) or 'The accuracy is unchecked.'}"
     yield from _groups(audit)
 
 
+def _classes(audit: Audit) -> Iterator[str]:
+    """With `multi_label`, give each class's precision and recall."""
+    if not is_multi_label(audit):
+        return
+    for name in list(audit.questions)[:_MOST_CLASSES]:
+        precision, recall = (x.get(name) or "unchecked" for x in (audit.precision, audit.recall))
+        yield f"    {name}: precision {precision}, recall {recall}"
+    if (n_more := len(audit.questions) - _MOST_CLASSES) > 0:
+        yield f"    The report has {n_more:,} more classes."
+
+
 def _groups(audit: Audit) -> Iterator[str]:
-    measured = {name: own for name, own in audit.groups.items() if own.accuracy}
+    measured = {name: own for name, own in audit.groups.items() if is_measured(own)}
+    right = "wholly right" if is_multi_label(audit) else "right"
     for name, own in list(measured.items())[:_MOST_GROUPS]:
-        yield f"  Group {name!r}: {own.accuracy} right, by {own.labels:,} random labels."
+        yield from (f"  Group {name!r}: {line}" for line in mostly_missed(own))
+        accuracy = f"{own.accuracy} {right}" if own.accuracy else "partly checked"
+        yield f"  Group {name!r}: {accuracy}, by {own.labels:,} random labels."
+        yield from _classes(own)
         parts = {"": own} if own.class_shares else own.questions
         for question, each in parts.items():
-            yield f"    True shares{f' for {question}' if question else ''}: {_shares(each)}"
+            if each.class_shares:
+                yield f"    True shares{f' for {question}' if question else ''}: {_shares(each)}"
     if (n_more := len(measured) - _MOST_GROUPS) > 0:
         yield f"  The report has {n_more:,} more groups."
-    if few := [f"{name!r} ({x.labels})" for name, x in audit.groups.items() if not x.accuracy]:
+    if few := [f"{n!r} ({x.labels})" for n, x in audit.groups.items() if n not in measured]:
         yield (
             f"  These groups have too few labels, since each needs {FEWEST_OF_A_GROUP} random "
             f"ones: {_listed(few)}"
@@ -249,6 +276,9 @@ def _next_steps(outcome: JobSummary, job: FileJob) -> Iterator[str]:
         or (outcome.audit and outcome.audit.unmeasured)
     ):
         yield f"To give more labels, run: {review}"
+    missed = [name for name, x in outcome.audit.missed.items() if x] if outcome.audit else []
+    if missed and (outcome.task.is_single or outcome.task.is_multi_label):
+        yield f"To find the rows that were missed, run: {job.review_command('--find', missed[0])}"
     report = ["aggregator", "report", str(job.journal), "--output", "report.html"]
     yield f"See more with: {shlex.join(report)}"
 

@@ -27,21 +27,22 @@ _LEFT_OUT_SPREAD, _SPREAD_OF_A_DRAW = 1.15, 1.1
 _FEWEST_TO_LEAVE_ONE_OUT = 4
 
 
+def quantile_for(audit: Audit, checks: Checks, fit: "Fit", *, is_served: bool) -> float:
+    z = quantile(audit.level)
+    if fit.model.correction is None or is_served:
+        return z
+    return z * (_SPREAD_OF_A_DRAW if checks.is_balanced else _LEFT_OUT_SPREAD)
+
+
 def with_accuracy(audit: Audit, checks: Checks, fit: "Fit", *, is_served: bool) -> Audit:
     """If every row keeps a true label, say how right the rows would be without those."""
-    z = quantile(audit.level)
-    if fit.model.correction is not None and not is_served:
-        z *= _SPREAD_OF_A_DRAW if checks.is_balanced else _LEFT_OUT_SPREAD
-    if checks.is_kept.all() and checks.for_decided_rows.total < 0.5:
-        checks = replace(checks, is_kept=~checks.is_kept)
-        audit = replace(audit, is_all_reviewed=True)
-    is_right, classes = checks.labels == checks.truth, fit.data.classes
-    accuracy = share_of(checks, is_right, z, is_balanced=checks.is_balanced)
+    z, classes = quantile_for(audit, checks, fit, is_served=is_served), fit.data.classes
+    audit = replace(audit, accuracy=accuracy_of(checks, z), is_all_reviewed=_is_all_kept(checks))
+    checks = _with_rows_left(checks)
     # Without the probabilities, since a copy of those for each class would be slow.
     slim = replace(checks, probabilities=checks.probabilities[:, :0])
     audit = replace(
         audit,
-        accuracy=accuracy or Estimate(float(checks.confidence.mean()), 0, 1),
         precision={name: _precision(slim, k, z) for k, name in enumerate(classes)},
         recall={
             name: _recall(slim, k, z, can_learn=fit.model.correction is not None and not is_served)
@@ -49,6 +50,20 @@ def with_accuracy(audit: Audit, checks: Checks, fit: "Fit", *, is_served: bool) 
         },
     )
     return _with_grades(audit, checks, fit, z) if fit.method.ordinal else audit
+
+
+def accuracy_of(checks: Checks, z: float) -> Estimate:
+    checks = _with_rows_left(checks)
+    accuracy = share_of(checks, checks.labels == checks.truth, z, is_balanced=checks.is_balanced)
+    return accuracy or Estimate(float(checks.confidence.mean()), 0, 1)
+
+
+def _is_all_kept(checks: Checks) -> bool:
+    return bool(checks.is_kept.all() and checks.for_decided_rows.total < 0.5)
+
+
+def _with_rows_left(checks: Checks) -> Checks:
+    return replace(checks, is_kept=~checks.is_kept) if _is_all_kept(checks) else checks
 
 
 def share_of(

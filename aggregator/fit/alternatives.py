@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 _MOST_ITEMS, _MOST_LABELS, _MOST_TO_REFIT, _MOST_CELLS_TO_REFIT = 2000, 500, 35, 500
 # A subset is as good as all the providers if its likely and its worst loss are within these.
 # With ordered classes, the same limits hold for its mean error, in steps of the scale.
-_LIKELY_LOSS, _WORST_LOSS = 0.005, 0.025
+LIKELY_LOSS, _WORST_LOSS = 0.005, 0.025
 _MOST_SKIPPED = 0.1
-_RARE, _FEWEST_OF_A_CLASS, _LEAST_F1 = 0.25, 5, 0.8
+# A class keeps its recall if it loses no more than this. It takes a few rows to show that.
+_RECALL_LOSS, _FEWEST_OF_A_CLASS = 0.05, 5
 
 
 def with_alternatives(audit: Audit, fit: "Fit") -> Audit:
@@ -69,7 +70,7 @@ class _SubsetSearch:
         """The `fair` rows measure. `level` is None if they are too few to compare accuracies."""
         roles, data, rng = fit.roles, fit.evidence.unlabelled, np.random.default_rng(0)
         self._method, self._names, self._level = fit.method, fit.data.panel.names, level
-        self._costs = _costs(fit)
+        self._costs, self._classes = _costs(fit), fit.data.classes
         self._grades = grades_of(fit.data.classes) if fit.method.ordinal else None
         rows = np.sort(rng.permutation(len(data.sample.importance))[:_MOST_ITEMS])
         sample = Sample(data.sample.answers.of_items(rows), data.sample.importance[rows])
@@ -99,6 +100,8 @@ class _SubsetSearch:
         self._model = fit_model(self._method, self._data)
         self._everyone = np.ones(len(self._names), bool)
         self._all = self._labelling(self._everyone)
+        self._occurs = np.isin(np.arange(len(self._classes)), sample.answers.votes)
+        self._occurs[self._truth] = True
 
     def without_each(self) -> dict[str, Alternative]:
         masks = ~np.eye(len(self._names), dtype=bool)
@@ -133,18 +136,32 @@ class _SubsetSearch:
         """Return the subset if it is as good. The interval allows for the many subsets tried."""
         found = self._compared(is_kept, subset, n_tried=len(is_kept))
         change = found.accuracy_change
-        if change is None or change.value < -_LIKELY_LOSS or change.low < -_WORST_LOSS:
+        if change is None or change.value < -LIKELY_LOSS or change.low < -_WORST_LOSS:
             return None
         if self._grades is not None and (rise := found.error_change):
             step = usual_step(self._grades)
-            if rise.value > _LIKELY_LOSS * step or rise.high > _WORST_LOSS * step:
+            if rise.value > LIKELY_LOSS * step or rise.high > _WORST_LOSS * step:
                 return None
-        # A rare class hardly shows in the accuracy, so its items must keep their labels.
-        before, after, k = self._all.labels, subset.labels, self._data.covers.shape[1]
-        counted = before, after, before[before == after]
-        n_before, n_after, n_same = (np.bincount(x[x != GAP], minlength=k) for x in counted)
-        is_rare = (n_before >= _FEWEST_OF_A_CLASS) & (n_before < _RARE * len(before) / k)
-        return None if (2 * n_same < _LEAST_F1 * (n_before + n_after))[is_rare].any() else found
+        return None if found.recall_at_risk else found
+
+    def _recall_at_risk(self, subset: _Labelling, z: float | None) -> list[str]:
+        """A class keeps its recall if the rows that have it keep it, or if its labels show that."""
+        before, n_classes = self._all.labels, len(self._classes)
+        n_rows = np.bincount(before[before != GAP], minlength=n_classes)
+        n_kept = np.bincount(
+            before[(before != GAP) & (before == subset.labels)], minlength=n_classes
+        )
+        is_safe = (n_rows >= _FEWEST_OF_A_CLASS) & (n_rows - n_kept <= _RECALL_LOSS * n_rows)
+        gains = (subset.given == self._truth).astype(float) - (self._all.given == self._truth)
+        at_risk = []
+        for k in np.flatnonzero(self._occurs & ~is_safe).tolist():
+            is_own = self._truth == k
+            if z and is_own.any():
+                change = mean_difference(gains[is_own], self._weighting.of(is_own), z)
+                if change.low >= -_RECALL_LOSS:
+                    continue
+            at_risk.append(self._classes[k])
+        return at_risk
 
     def _compared(self, is_kept: Bools, subset: _Labelling, n_tried: int = 1) -> Alternative:
         z = self._level and quantile(1 - (1 - self._level) / n_tried)
@@ -166,6 +183,7 @@ class _SubsetSearch:
             cost_saved=float(self._costs[~is_kept].sum() / (self._costs.sum() or 1)),
             accuracy_change=change,
             error_change=self._error_change(subset, z) if z and len(differences) else None,
+            recall_at_risk=[] if is_kept.all() else self._recall_at_risk(subset, z),
         )
 
     def _error_change(self, subset: _Labelling, z: float) -> Estimate | None:

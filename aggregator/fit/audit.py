@@ -10,12 +10,14 @@ from aggregator._errors import ConfigError
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.draws import FEWEST_LABELS
-from aggregator.fit.accuracy import share_of, with_accuracy
+from aggregator.fit.accuracy import quantile_for, share_of, with_accuracy
 from aggregator.fit.alternatives import with_alternatives
 from aggregator.fit.checks import Checks
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
 from aggregator.fit.intervals import mean_difference, quantile, with_unknown
+from aggregator.fit.measurement import CheckedItems, Measurement
 from aggregator.fit.measures import ProviderTally
+from aggregator.fit.missed import with_missed
 from aggregator.fit.shares import ShareEstimator
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def check_level(level: float) -> float:
     return level
 
 
-def make_audit(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) -> Audit:
+def measure(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) -> Measurement:
     """With `as_served`, score the labels that a stream gave at the time, where those are known.
 
     With `tries_fewer`, also try smaller sets of providers, which takes a fit for each set.
@@ -49,27 +51,27 @@ def make_audit(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) 
         cannot_tell=_why_unchecked(fit, len(rows)),
     )
     if not data.panel.names:
-        return audit
+        return Measurement(audit)
     if tries_fewer and fit.evidence.panel.names != (POOLED,):
         audit = with_alternatives(audit, fit)
     if fit.settings.max_error is not None:
         audit = replace(audit, accepted=_accepted(fit, is_own), cannot_accept=fit.cannot_accept)
     if audit.cannot_tell:
-        return _with_groups(audit, fit, None, is_served=False)
+        return _with_groups(Measurement(audit), fit, None, is_served=False)
 
     checks = fit.checks if len(rows) == len(roles.random) else fit.checks_with_past
     served = np.where(checks.rows == GAP, GAP, data.labels.served[checks.rows])
     is_served = (served != GAP) & as_served
     checks = replace(checks, labels=np.where(is_served, served, checks.labels))
     estimator = ShareEstimator.of(fit, checks)
-    audit = _with_figures(audit, estimator, roles.is_measured, checks, is_served=is_served.any())
     audit = replace(audit, over_limit=_over_limit(fit))
-    return _with_groups(audit, fit, estimator, is_served=is_served.any())
+    whole = _with_figures(audit, estimator, roles.is_measured, checks, is_served=is_served.any())
+    return _with_groups(whole, fit, estimator, is_served=is_served.any())
 
 
 def _with_figures(
     audit: Audit, estimator: ShareEstimator, is_wanted: Bools, checks: Checks, *, is_served: bool
-) -> Audit:
+) -> Measurement:
     """Describe the wanted rows, of which `checks` has the items."""
     fit, z = estimator.fit, quantile(audit.level)
     rows = np.flatnonzero(is_wanted)
@@ -82,15 +84,18 @@ def _with_figures(
         class_shares=estimator.shares(rows, checks, z),
         labels_to_halve=3 * audit.labels if can_halve else None,
     )
-    return _with_providers(audit, ProviderTally.of(fit.data, checks), fit, z)
+    audit = with_missed(audit, checks, fit, rows, is_served=is_served)
+    audit = _with_providers(audit, ProviderTally.of(fit.data, checks), fit, z)
+    items = CheckedItems.of(fit, checks, quantile_for(audit, checks, fit, is_served=is_served))
+    return Measurement(audit, items)
 
 
 def _with_groups(
-    audit: Audit, fit: "Fit", estimator: ShareEstimator | None, *, is_served: bool
-) -> Audit:
+    whole: Measurement, fit: "Fit", estimator: ShareEstimator | None, *, is_served: bool
+) -> Measurement:
     if (groups := fit.data.groups) is None:
-        return audit
-    roles, audits = fit.roles, {}
+        return whole
+    audit, roles, parts = whole.audit, fit.roles, {}
     of_rows = np.full(len(roles.has_label), GAP)
     of_rows[: len(groups.of_rows)] = groups.of_rows
     for place, name in enumerate(groups.names):
@@ -115,14 +120,15 @@ def _with_groups(
                 checks = checks.of(checks.rows != GAP)
                 checks = replace(checks, weights=np.ones(len(checks.rows)))
             is_wanted = is_member & roles.is_measured
-            audits[name] = _with_figures(own, estimator, is_wanted, checks, is_served=is_served)
+            parts[name] = _with_figures(own, estimator, is_wanted, checks, is_served=is_served)
         else:
             why = audit.cannot_tell or (
                 f"this group has {n_labels} random labels, and at least {FEWEST_OF_A_GROUP} are "
                 "needed; label more drawn rows"
             )
-            audits[name] = replace(own, cannot_tell=why)
-    return replace(audit, groups=audits)
+            parts[name] = Measurement(replace(own, cannot_tell=why))
+    audits = {name: part.audit for name, part in parts.items()}
+    return Measurement(replace(audit, groups=audits), whole.items, parts)
 
 
 def _accepted(fit: "Fit", is_wanted: Bools) -> float | None:

@@ -156,6 +156,8 @@ class StreamHistory:
     """For each row, how far it has faded."""
     drifted_at: float
     """Only the labels of items that were answered after this time can measure."""
+    tickets: list[str]
+    """Those of the labelled items, which are the last rows."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.model import Model
 from aggregator.ensemble.supervised.selection import have_other_classes
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
-from aggregator.fit.audit import make_audit
+from aggregator.fit.audit import measure
 from aggregator.fit.checks import Checks, checks_of_stream, checks_of_table
 from aggregator.fit.dataset import Dataset, Labels
 from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
@@ -36,6 +36,7 @@ from aggregator.fit.drawing import Draw, draw_from
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS, Evidence, gather
 from aggregator.fit.groups import read_groups
 from aggregator.fit.max_error import accept_local_labels, accept_providers_labels
+from aggregator.fit.measurement import Measurement
 from aggregator.fit.measures import ProviderTally
 from aggregator.fit.roles import LabelRoles
 from aggregator.fit.scorecard import make_scorecard
@@ -140,7 +141,7 @@ class Fit:
         renamed = self._renamed(providers, classes, prices)
         groups = None if by is None else read_groups(by, self.data.answers.n_items)
         renamed.data = replace(renamed.data, level=level, groups=groups)
-        return make_audit(renamed)
+        return measure(renamed).audit
 
     def draw(self, count: int = 100, *, seed: int = 0) -> Draw:
         """Draw items to label, as the review page does. Their labels both measure and teach.
@@ -186,10 +187,14 @@ class Fit:
     def model(self) -> Model:
         return replace(self.rule.model, acceptance=self._acceptance)
 
-    @cached_property
+    @property
     def own_audit(self) -> Audit:
         """The audit under the dataset's own names, prices, groups and level."""
-        return make_audit(self)
+        return self.measurement.audit
+
+    @cached_property
+    def measurement(self) -> Measurement:
+        return measure(self)
 
     @cached_property
     def tally(self) -> ProviderTally:

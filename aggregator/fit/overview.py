@@ -6,10 +6,12 @@ from statistics import fmean
 
 import numpy as np
 
-from aggregator._audit import Alternative, Audit, Estimate
+from aggregator._audit import Alternative, Audit, Estimate, worst_first
 from aggregator._results import ProviderScore, Scorecard
 from aggregator.config.task import UNNAMED, YES, Task
+from aggregator.fit.alternatives import LIKELY_LOSS
 from aggregator.fit.fit import Fit
+from aggregator.fit.measurement import Measurement, wholly_right
 
 
 def weights_by_name(fit: Fit) -> dict[str, float]:
@@ -22,7 +24,7 @@ def prices_by_name(fit: Fit) -> dict[str, float]:
 
 def audit_of(task: Task, fits: Mapping[str, Fit]) -> Audit:
     prices = {name: x for fit in fits.values() for name, x in prices_by_name(fit).items()}
-    return overall_audit(task, {name: fit.own_audit for name, fit in fits.items()}, prices)
+    return overall_audit(task, {name: fit.measurement for name, fit in fits.items()}, prices)
 
 
 def overall_weights(by_question: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -63,17 +65,19 @@ def overall_scorecard(task: Task, cards: dict[str, Scorecard]) -> Scorecard:
 
 
 def overall_audit(
-    task: Task, audits: dict[str, Audit], prices: Mapping[str, float | None]
+    task: Task, measurements: Mapping[str, Measurement], prices: Mapping[str, float | None]
 ) -> Audit:
     """A call answers all of a provider's questions, so it is saved only if none needs it."""
+    audits = {name: each.audit for name, each in measurements.items()}
     if task.is_single:
         return audits[UNNAMED]
     every = list(audits.values())
     accepted = [audit.accepted for audit in every if audit.accepted is not None]
-    measured = [audit for audit in every if audit.accuracy]
+    measured = {name: audit for name, audit in audits.items() if audit.accuracy}
+    holding = measured if task.is_multi_label else {}
     audit = Audit(
         level=every[0].level,
-        labels=min(audit.labels for audit in measured or every),
+        labels=min(audit.labels for audit in measured.values() or every),
         skipped=max(audit.skipped for audit in every),
         unmeasured=max(audit.unmeasured for audit in every),
         is_all_reviewed=all(audit.is_all_reviewed for audit in every),
@@ -82,9 +86,14 @@ def overall_audit(
             for question, audit in audits.items()
             for name, error in audit.over_limit.items()
         },
+        missed=_missed(task, audits),
+        class_shares={name: own.class_shares[YES] for name, own in holding.items()},
+        precision={name: own.precision[YES] for name, own in holding.items()},
+        recall={name: own.recall[YES] for name, own in holding.items()},
+        labels_to_halve=max(audit.labels_to_halve or 0 for audit in every) or None,
         groups={
-            group: overall_audit(task, {name: x.groups[group] for name, x in audits.items()}, {})
-            for group in every[0].groups
+            group: overall_audit(task, _of_group(measurements, group), {})
+            for group in max((audit.groups for audit in every), key=len)
         },
         cannot_tell=first_problem(
             task, {name: audit.cannot_tell for name, audit in audits.items()}
@@ -97,16 +106,26 @@ def overall_audit(
     )
     if len(measured) < len(every):
         return audit
-    holding = audits if task.is_multi_label else {}
-    return replace(
-        audit,
-        accuracy=_mean(audit.accuracy for audit in every),
-        class_shares={name: own.class_shares[YES] for name, own in holding.items()},
-        precision={name: own.precision[YES] for name, own in holding.items()},
-        recall={name: own.recall[YES] for name, own in holding.items()},
-        cheapest=_cheapest([audit.cheapest for audit in every], prices),
-        labels_to_halve=max(audit.labels_to_halve or 0 for audit in every) or None,
-    )
+    if task.is_multi_label:
+        accuracy = wholly_right([each.items for each in measurements.values() if each.items])
+    else:
+        accuracy = _mean(audit.accuracy for audit in every)
+    return replace(audit, accuracy=accuracy, cheapest=_cheapest(task, every, prices))
+
+
+def _of_group(measurements: Mapping[str, Measurement], group: str) -> dict[str, Measurement]:
+    """A question that nobody answered has no groups, and is unchecked in each of them."""
+    return {name: each.groups.get(group, each) for name, each in measurements.items()}
+
+
+def _missed(task: Task, audits: Mapping[str, Audit]) -> dict[str, Estimate | None]:
+    missed = {
+        question if task.is_multi_label else f"{question}: {name}": recall
+        for question, audit in audits.items()
+        for name, recall in audit.missed.items()
+        if name == YES or not task.is_multi_label
+    }
+    return worst_first(missed)
 
 
 def first_problem(task: Task, problems: Mapping[str, str | None]) -> str | None:
@@ -122,11 +141,20 @@ def _mean(estimates: Iterable[Estimate | None]) -> Estimate:
 
 
 def _cheapest(
-    sets: list[Alternative | None], prices: Mapping[str, float | None]
+    task: Task, audits: list[Audit], prices: Mapping[str, float | None]
 ) -> Alternative | None:
-    if len(found := [each for each in sets if each]) < len(sets):
+    if len(found := [audit.cheapest for audit in audits if audit.cheapest]) < len(audits):
         return None
     needed = {name for each in found for name in each.providers}
+    # A question's own set was tried, but not that set with the providers of the other questions.
+    if any(own.providers != found[0].providers for own in found):
+        drops = [pair for audit in audits for pair in audit.without.items()]
+        needed |= {name for name, drop in drops if drop.recall_at_risk}
+    # A mistake in any class spoils a multi-label row, so the classes' changes add up.
+    scale = len(found) if task.is_multi_label else 1
+    change = Estimate(*(scale * x for x in astuple(_mean(x.accuracy_change for x in found))))
+    if change.value < -LIKELY_LOSS:
+        return None
     known = [price for price in prices.values() if price is not None and np.isfinite(price)]
     usual = fmean(known) if any(known) else 1
     costs = {
@@ -134,9 +162,9 @@ def _cheapest(
     }
     return Alternative(
         providers=[name for name in prices if name in needed],
-        labels_changed=fmean(each.labels_changed for each in found),
+        labels_changed=min(scale * fmean(each.labels_changed for each in found), 1),
         cost_saved=sum(costs[name] or 0 for name in costs.keys() - needed) / (usual * len(costs)),
-        accuracy_change=_mean(each.accuracy_change for each in found),
+        accuracy_change=change,
     )
 
 

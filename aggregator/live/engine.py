@@ -27,6 +27,7 @@ from aggregator.client.pricing import flat_price
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.config.task import UNNAMED
+from aggregator.fit.measurement import Measurement
 from aggregator.fit.overview import overall_audit, overall_scorecard, overall_weights
 from aggregator.live.concurrency import InOrder, check_iterable
 from aggregator.live.fetch_result import FetchResult
@@ -253,10 +254,10 @@ class Engine:
         problem = self.local.stream.problem if self.local else None
         return replace(card, warnings=[*card.warnings, problem]) if problem else card
 
-    def auditor(self, level: float, *, as_served: bool) -> Callable[[Learner], Audit]:
+    def auditor(self, level: float, *, as_served: bool) -> Callable[[Learner], Measurement]:
         """Return what audits one question's learner, or a copy of it on another thread."""
         prices, latest = self.prices, self.latest_answers()
-        return lambda learner: learner.audit(
+        return lambda learner: learner.measure(
             level, prices, as_served=as_served, latest=latest[learner.question]
         )
 
@@ -264,8 +265,8 @@ class Engine:
         """With a local model, return the answers of the latest items of every kind, by question."""
         return {name: self.local.latest(name) if self.local else [] for name in self.learners}
 
-    def audit(self, audits: dict[str, Audit]) -> Audit:
-        return overall_audit(self.settings.task, audits, self.prices)
+    def audit(self, measurements: dict[str, Measurement]) -> Audit:
+        return overall_audit(self.settings.task, measurements, self.prices)
 
     @property
     def prices(self) -> dict[str, float | None]:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from aggregator._audit import Audit
 from aggregator._errors import ConfigError, InputError
 from aggregator._results import Decision, DriftAlert, Scorecard
 from aggregator._tickets import new_ticket, served_label
@@ -22,9 +21,10 @@ from aggregator.ensemble.answers import Floats, Ints
 from aggregator.ensemble.arguments import read_amounts
 from aggregator.ensemble.labels import MOST_LABELS, TrueLabel
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
-from aggregator.fit.audit import make_audit
+from aggregator.fit.audit import measure
 from aggregator.fit.drawing import draw_among
 from aggregator.fit.fit import Fit, fit
+from aggregator.fit.measurement import Measurement
 from aggregator.fit.scorecard import make_scorecard
 from aggregator.live.offers import Offers
 from aggregator.stream.dataset import Vectors, stream_dataset
@@ -180,16 +180,16 @@ class Learner:
         decisions = stream.rule.conclude(probabilities[None], threshold, np.zeros(1, bool))
         return stream.by_name(decisions, caveat)
 
-    def audit(
+    def measure(
         self,
         level: float,
         prices: Mapping[str, float | None],
         *,
         as_served: bool,
         latest: Sequence[Vectors] = (),
-    ) -> Audit:
+    ) -> Measurement:
         """It fits afresh, since the model in use doesn't keep its left-out predictions."""
-        return make_audit(self.fit(prices=prices, latest=latest, level=level), as_served=as_served)
+        return measure(self.fit(prices=prices, latest=latest, level=level), as_served=as_served)
 
     async def snapshot(self) -> "Learner":
         """Return a copy that a thread can work on, while the stream goes on."""

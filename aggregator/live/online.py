@@ -147,7 +147,7 @@ class OnlineEnsemble:
         for name in prices:
             self._stream.slot_of(name)
         read_amounts(list(prices.values()), len(prices), "prices")
-        return self._learner.audit(level, prices, as_served=False)
+        return self._learner.measure(level, prices, as_served=False).audit
 
     def add_provider(
         self, name: str, *, classes: Iterable[str] | None = None, family: str | None = None

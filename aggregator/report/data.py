@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from aggregator._audit import Audit
 from aggregator._results import DriftAlert, Failure, Scorecard
+from aggregator.fit.measurement import Measurement
 from aggregator.report.comparison import MethodReport, ProviderReport
 from aggregator.report.frugal import FrugalReport
 
@@ -103,6 +104,9 @@ class Report:
     """The job's own method, if a flag has asked what another would give."""
     job_audit: Audit | None = None
     """The audit of that job's own labels."""
+    measurement: Measurement | None = None
+    """One question's audit, in the form that the overall audit is made from."""
+    job_measurement: Measurement | None = None
     weights: dict[str, float] = field(default_factory=dict)
     prices: dict[str, float] = field(default_factory=dict)
     scorecard: Scorecard | None = None

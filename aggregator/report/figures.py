@@ -16,6 +16,7 @@ from aggregator.ensemble.methods import METHODS
 from aggregator.ensemble.near_copies import agreements
 from aggregator.fit.agreement import FEWEST_ANSWERS, ratio
 from aggregator.fit.fit import Fit
+from aggregator.fit.measurement import Measurement
 from aggregator.fit.overview import overall_audit, overall_weights, prices_by_name, weights_by_name
 from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, known
 from aggregator.report.comparison import compare_methods, score_providers
@@ -28,12 +29,14 @@ MOST_CLASSES = 20
 MOST_COMPARED, FEWEST_COMPARED, _CELLS_TO_COMPARE = 100_000, 2_000, 20_000_000
 _CELLS_TO_REFINE = 1_000_000
 _BANDS = 10
+_NO_ANSWERS = "the accuracy is unchecked, since no provider has answered"
 
 
 def for_text(subject: Subject, source: str, methods: Sequence[str]) -> Report:
     """Compare these methods on all the items."""
-    assert subject.fit is not None
     report = _summary(subject, source)
+    if subject.fit is None:
+        return report
     return replace(report, methods=compare_methods(subject.fit, methods), compared_on=report.items)
 
 
@@ -79,6 +82,7 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         return report
     if (of_job := subject.of_job) is not None:
         report = replace(report, job_method=of_job.settings.method, job_audit=of_job.own_audit)
+        report = replace(report, job_measurement=of_job.measurement)
 
     data, rows = fit.data, _shown_rows(fit)
     parts = data.answers.split(rows)
@@ -98,6 +102,7 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         local=int(data.is_local[rows].sum()),
         selective=int(data.is_selective[rows].sum()),
         audit=audit or fit.own_audit,
+        measurement=None if audit else fit.measurement,
         is_as_served=audit is not None or bool((data.labels.served != GAP).any()),
         weights=weights_by_name(fit),
         prices=prices_by_name(fit),
@@ -124,21 +129,24 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
     """A call answers several questions, so its cost and its time are counted only once."""
     if task.is_single:
         return reports[UNNAMED]
-    first, calls = next(iter(reports.values())), dict[str, Calls]()
+    first = next((each for each in reports.values() if each.method), next(iter(reports.values())))
+    calls: dict[str, Calls] = {}
     for report in reports.values():
         for name, own in report.calls.items():
             calls[name] = max(calls.get(name, own), own, key=lambda each: each.failed)
     prices = {name: x for report in reports.values() for name, x in report.prices.items()}
 
-    def overall(audits: dict[str, Audit | None]) -> Audit | None:
-        found = {name: audit for name, audit in audits.items() if audit}
-        return overall_audit(task, found, prices) if found else None
+    def overall(measurements: dict[str, Measurement | None]) -> Audit | None:
+        if (found := next(filter(None, measurements.values()), None)) is None:
+            return None
+        blank = Measurement(Audit(level=found.audit.level, labels=0, cannot_tell=_NO_ANSWERS))
+        return overall_audit(task, {n: each or blank for n, each in measurements.items()}, prices)
 
-    audit = served or overall({name: each.audit for name, each in reports.items()})
+    audit = served or overall({name: each.measurement for name, each in reports.items()})
     job_method = None
     if any(each.job_method for each in reports.values()):
         job_method = " and ".join({each.job_method or each.method: 0 for each in reports.values()})
-    job_audits = {name: each.job_audit or each.audit for name, each in reports.items()}
+    of_job = {name: each.job_measurement or each.measurement for name, each in reports.items()}
     return Report(
         source=first.source,
         method=first.method,
@@ -152,7 +160,7 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
         audit=audit,
         is_job=first.is_job,
         job_method=job_method,
-        job_audit=overall(job_audits) if job_method else None,
+        job_audit=overall(of_job) if job_method else None,
         weights=overall_weights(report.weights for report in reports.values()),
         questions={
             name: replace(report, audit=audit.questions.get(name) if audit else None)

@@ -8,7 +8,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from aggregator._audit import cautions
+from aggregator._audit import cautions, is_measured, is_multi_label, missed_classes
 from aggregator._display import percent
 from aggregator._results import ESTIMATES_NOTE
 from aggregator.ensemble.assumptions import CHECK_ADVICE
@@ -87,6 +87,7 @@ def _environment() -> jinja2.Environment:
         "SHADES": charts.SHADES,
         "FEWEST_OF_A_GROUP": FEWEST_OF_A_GROUP,
         "MOST_CLASSES_BY_GROUP": MOST_CLASSES_BY_GROUP,
-        "cautions": cautions,
     }
+    wordings = cautions, is_measured, is_multi_label, missed_classes
+    environment.globals |= {f.__name__: f for f in wordings}
     return environment

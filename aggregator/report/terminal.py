@@ -42,6 +42,9 @@ def show_report(report: Report, console: Console) -> None:
     if report.questions:
         _show_audits(report, "All the questions", console)
         return
+    if not report.methods:
+        console.print("No provider has answered.")
+        return
     _show_counts(report, console)
     _show_audits(report, "\nAudit", console)
     _show_comparison(report, console)

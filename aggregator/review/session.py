@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from aggregator._audit import Audit, findings
+from aggregator._audit import Audit, details, headline, is_measured, is_multi_label, missed_classes
 from aggregator._display import percent
 from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
 from aggregator.ensemble.draws import FEWEST_LABELS
-from aggregator.fit.audit import make_audit
+from aggregator.fit.audit import measure
 from aggregator.fit.overview import overall_audit
 from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Plan
@@ -142,9 +142,15 @@ class Session:
             "picked": sum(not r.is_drawn and bool(r.given) for r in reviews.values()),
             "skipped": sum(r.is_drawn and not r.given for r in reviews.values()),
             "doubtful": plan.n_doubtful,
+            "missed": missed_classes(audit),
             "accuracy": audit.accuracy and asdict(audit.accuracy),
             "findings": self._findings,
             "shares": [[name, str(share)] for name, share in audit.class_shares.items()],
+            "recalls": [
+                [name, *(str(x.get(name) or "unchecked") for x in (audit.precision, audit.recall))]
+                for name in audit.questions
+                if is_multi_label(audit)
+            ],
             "questions": [
                 [name, str(own.accuracy or "unchecked")]
                 for name, own in audit.questions.items()
@@ -220,7 +226,7 @@ class Session:
             plan = worklist.plan(_PLANNED)
             soon = [*plan.drawn[:_PLANNED], *plan.doubtful[:_PLANNED], *reviews]
             self.items.load(soon, plan.later)
-            audits = {name: make_audit(fit, tries_fewer=False) for name, fit in plan.fits.items()}
+            audits = {name: measure(fit, tries_fewer=False) for name, fit in plan.fits.items()}
             audit = overall_audit(self._task, audits, {})
             caveats = StoredJob(self.project.store, self.project.job).caveats(worklist.by_question)
             self._findings = [*_findings(audit), *caveats]
@@ -239,9 +245,8 @@ class Session:
 def _findings(audit: Audit) -> list[str]:
     if audit.labels < FEWEST_LABELS:
         return [f"The accuracy appears after {FEWEST_LABELS} drawn rows."]
-    if audit.cannot_tell:
-        return [_sentence(audit.cannot_tell)]
-    return findings(audit)
+    lines = [_sentence(audit.cannot_tell)] if audit.cannot_tell else headline(audit)
+    return [*lines, *details(audit)] if is_measured(audit) else lines
 
 
 def _promise(plan: Plan, audit: Audit) -> str | None:

@@ -88,6 +88,7 @@ def stream_dataset(
             splits=state.splits,
             importance=state.fading(state.n_items - numbers),
             drifted_at=state.drifted_at,
+            tickets=[label.ticket for label in labelled],
         ),
     )
 

@@ -234,7 +234,9 @@ async function showProgress() {
   if (!progress) return;
   const { accuracy, random, picked, skipped, doubtful } = progress;
   const ends = accuracy?.low < accuracy?.high ? ` (${percent(accuracy.low)} to ${percent(accuracy.high)})` : "";
+  byId("missed").replaceChildren(...progress.missed.map((line) => element("p", line)));
   byId("accuracy").textContent = accuracy ? percent(accuracy.value) + ends : "Unchecked";
+  byId("wholly").hidden = !accuracy || progress.recalls.length === 0;
   const [range, mark] = byId("interval").children;
   range.setAttribute("x", `${100 * (accuracy?.low ?? 0)}%`);
   range.setAttribute("width", `${accuracy ? 100 * (accuracy.high - accuracy.low) : 0}%`);
@@ -244,11 +246,11 @@ async function showProgress() {
   byId("n-doubtful").textContent = doubtful === null ? "" : ` (${doubtful.toLocaleString("en")})`;
   byId("promise").textContent = progress.promise ?? "";
   byId("findings").replaceChildren(...progress.findings.slice(ends ? 1 : 0).map((line) => element("li", line)));
-  for (const id of ["questions", "shares"]) {
+  for (const id of ["recalls", "questions", "shares"]) {
     byId(id).hidden = progress[id].length === 0;
-    byId(id).tBodies[0].replaceChildren(...progress[id].map(([name, figure]) => {
+    byId(id).tBodies[0].replaceChildren(...progress[id].map(([name, ...figures]) => {
       const row = element("tr", "");
-      row.append(element("th", name, { dir: "auto" }), element("td", figure));
+      row.append(element("th", name, { dir: "auto" }), ...figures.map((figure) => element("td", figure)));
       return row;
     }));
   }
