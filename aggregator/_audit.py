@@ -204,6 +204,16 @@ def headline(audit: Audit) -> list[str]:
     return [f"The labels are {right}, by {audit.labels:,} random labels."]
 
 
+def class_figures(audit: Audit) -> dict[str, list[str]]:
+    """With `multi_label`, return each class's precision and recall in words."""
+    kinds = {"precision": audit.precision, "recall": audit.recall}
+    return {
+        name: [f"{kind} {figures.get(name) or 'unchecked'}" for kind, figures in kinds.items()]
+        for name in audit.questions
+        if is_multi_label(audit)
+    }
+
+
 def details(audit: Audit, *, only_figures: bool = False) -> list[str]:
     """Return the conclusions that follow the accuracy."""
     lines = []

@@ -240,7 +240,7 @@ def check_every_view(run, summary):
     if accuracy := audit["accuracy"]:
         value, low, high = (percent(accuracy[key], 1) for key in ("value", "low", "high"))
         for text in summary, report:
-            assert f"right {value}" in text
+            assert f"right {value}" in text or f"wholly right in {value}" in text
             has_interval = accuracy["low"] < accuracy["high"]
             assert (f"{low} to {high}" in text) == has_interval
     if best := audit["best_provider"]:

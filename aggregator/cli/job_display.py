@@ -12,6 +12,7 @@ from rich.table import Column
 
 from aggregator._audit import (
     Audit,
+    class_figures,
     details,
     headline,
     is_measured,
@@ -227,13 +228,10 @@ def _audit(outcome: JobSummary) -> Iterator[str]:
 
 
 def _classes(audit: Audit) -> Iterator[str]:
-    """With `multi_label`, give each class's precision and recall."""
-    if not is_multi_label(audit):
-        return
-    for name in list(audit.questions)[:_MOST_CLASSES]:
-        precision, recall = (x.get(name) or "unchecked" for x in (audit.precision, audit.recall))
-        yield f"    {name}: precision {precision}, recall {recall}"
-    if (n_more := len(audit.questions) - _MOST_CLASSES) > 0:
+    classes = class_figures(audit)
+    for name, figures in list(classes.items())[:_MOST_CLASSES]:
+        yield f"    {name}: {', '.join(figures)}"
+    if (n_more := len(classes) - _MOST_CLASSES) > 0:
         yield f"    The report has {n_more:,} more classes."
 
 

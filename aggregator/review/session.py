@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from aggregator._audit import Audit, details, headline, is_measured, is_multi_label, missed_classes
+from aggregator._audit import Audit, class_figures, details, headline, is_measured, missed_classes
 from aggregator._display import percent
 from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
@@ -146,11 +146,7 @@ class Session:
             "accuracy": audit.accuracy and asdict(audit.accuracy),
             "findings": self._findings,
             "shares": [[name, str(share)] for name, share in audit.class_shares.items()],
-            "recalls": [
-                [name, *(str(x.get(name) or "unchecked") for x in (audit.precision, audit.recall))]
-                for name in audit.questions
-                if is_multi_label(audit)
-            ],
+            "recalls": [[name, "\n".join(x)] for name, x in class_figures(audit).items()],
             "questions": [
                 [name, str(own.accuracy or "unchecked")]
                 for name, own in audit.questions.items()

@@ -40,7 +40,7 @@ def test_a_multi_label_job_from_start_to_report(classify, run):
     outcome = classify("--labels-column", "tags", "--chosen-at-random", "--save-state", "s.npz")
     assert outcome[0] == 0
     assert calls == {f"tags{j}": 300 for j in range(3)}
-    assert "on average over the questions, by 100 random labels" in outcome[1]
+    assert "of the rows, by 100 random labels" in outcome[1]
     rows = read_output()
     added = ["labels", "confidence", "reviewed", *(f"p_{tag}" for tag in TAGS), "error", "failures"]
     assert list(rows[0])[4:] == added

@@ -187,6 +187,25 @@ async def test_labels_teach_measure_and_outlast_a_restart(tmp_path):
         OnlineEnsemble.load(settings["state"])
 
 
+@pytest.mark.slow
+async def test_a_stream_matches_the_classes_of_each_item():
+    """The labels of one class come in another order, and are wrong for other items."""
+    holds = np.random.default_rng(0).random((200, 3)) < 0.5
+    said = holds ^ (np.arange(200)[:, None] % 10 == [0, 0, 1])
+
+    async def answer(item):
+        return np.where(said[int(item.split()[1])], 0.9, 0.1)
+
+    async with Aggregator(TAGS, [{"name": "a", "function": answer}], multi_label=True) as agg:
+        results = await classified(agg, 200)
+        for k, tag in enumerate(TAGS):
+            assert agg.audit().accuracy is None
+            assert list(agg.audit().recall) == TAGS[:k]
+            for n in range(100) if k else reversed(range(100)):
+                agg.teach(results[n], {tag: bool(holds[n, k])}, chosen_at_random=True)
+        assert agg.audit().accuracy.value == pytest.approx(0.8)
+
+
 async def test_a_state_keeps_questions_that_are_renamed_dropped_or_saved_by_two(tmp_path):
     settings = {"providers": providers("tags"), "multi_label": True, "state": tmp_path / "s.npz"}
     async with Aggregator(TAGS, **settings) as one, Aggregator(TAGS, **settings) as other:

@@ -26,7 +26,8 @@ async def test_results_labels_and_pages(start, kind, label_of, key):
     assert list(audit["questions"]) == list(card["questions"]) == list(results[0]["questions"])
     assert audit["labels"] == 60
     assert audit["accuracy"]["value"] > 0.75
-    assert "on average over the questions" in (await client.get("/report")).text
+    headline = "wholly right in" if kind == "tags" else "on average over the questions"
+    assert headline in (await client.get("/report")).text
     assert await client.metric(
         f'aggregator_labels_total{{label="{"hate" if kind == "tags" else "tone.c0"}"}}'
     )

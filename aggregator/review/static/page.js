@@ -248,9 +248,9 @@ async function showProgress() {
   byId("findings").replaceChildren(...progress.findings.slice(ends ? 1 : 0).map((line) => element("li", line)));
   for (const id of ["recalls", "questions", "shares"]) {
     byId(id).hidden = progress[id].length === 0;
-    byId(id).tBodies[0].replaceChildren(...progress[id].map(([name, ...figures]) => {
+    byId(id).tBodies[0].replaceChildren(...progress[id].map(([name, figure]) => {
       const row = element("tr", "");
-      row.append(element("th", name, { dir: "auto" }), ...figures.map((figure) => element("td", figure)));
+      row.append(element("th", name, { dir: "auto" }), element("td", figure));
       return row;
     }));
   }
