@@ -32,7 +32,8 @@ def with_missed(audit: Audit, checks: Checks, fit: "Fit", rows: Ints, *, is_serv
     classes, kept = fit.data.classes, fit.data.labels.kept[rows]
     n_kept = np.bincount(kept[kept != GAP], minlength=len(classes))
     n_given, most_given = _count_given(fit, rows[kept == GAP], quantile(audit.level))
-    n_misses = _count_misses(checks, fit)
+    # The more classes there are, the longer a run of misses that one of them has by bad luck.
+    has_misses = _count_misses(checks, fit) >= max(_FEWEST_MISSES, np.log2(len(classes)))
     rare = _RARE / len(classes)
     recalls, missed = dict(audit.recall), dict[str, Estimate | None]()
     for k, name in enumerate(classes):
@@ -44,7 +45,7 @@ def with_missed(audit: Audit, checks: Checks, fit: "Fit", rows: Ints, *, is_serv
         if n_kept[k] > _NEARLY_ALL * share.high * len(rows):
             continue
         is_rare = share.high < rare or n_given[k] < rare * np.sum(kept == GAP)
-        if recall and recall.value < _HALF and (n_misses[k] >= _FEWEST_MISSES or ceiling < _HALF):
+        if recall and recall.value < _HALF and (has_misses[k] or ceiling < _HALF):
             missed[name] = recall
         elif is_rare and (recall is None or recall.high - recall.low > _HALF):
             missed[name] = None

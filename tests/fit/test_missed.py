@@ -51,11 +51,12 @@ def test_a_rare_class_that_is_found_or_wholly_reviewed_is_not_named(count):
     assert taught(unseen(truth, 1 if count < 2000 else 5), truth, count).audit().missed == {}
 
 
-def test_one_wrong_label_among_many_classes_is_no_alarm():
+@pytest.mark.parametrize("n_wrong", [1, 3])
+def test_a_few_wrong_labels_among_many_classes_are_no_alarm(n_wrong):
     truth = np.arange(2900) % 58
     votes = np.repeat(truth[:, None], 3, axis=1)
-    votes[7] = 8
-    audit = taught(votes, truth, 58).audit()
+    votes[7 + 58 * np.arange(n_wrong)] = 8
+    audit = taught(votes, truth, 58 * n_wrong).audit()
     assert audit.recall["7"].value == 0
     assert audit.missed == {}
 
