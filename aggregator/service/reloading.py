@@ -37,8 +37,9 @@ class Reloader:
         return names
 
     def _read(self) -> Settings:
-        settings = read_settings(self._config)
-        running = self._engine.settings.by_name()
+        used = {name: each.stream.state.learning for name, each in self._engine.learners.items()}
+        settings = read_settings(self._config).keeping_method(used)
+        running = self._engine.settings.keeping_method(used).by_name()
         changed = [
             f"`{name}`"
             for name, value in settings.by_name().items()

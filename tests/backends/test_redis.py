@@ -21,9 +21,9 @@ def replica(redis, order=1, **settings):
         provider.model_copy(update={"labels": tuple(CLASSES)})
         for provider in replaying(DATA.probabilities)[::order]
     ]
-    return Aggregator(
-        CLASSES[::order], providers, **{"state": redis.url, "save_interval": 0.02} | settings
-    )
+    # The weights of `sml` follow from the shared counts alone, so they show what was counted.
+    usual = {"state": redis.url, "save_interval": 0.02, "method": "sml"}
+    return Aggregator(CLASSES[::order], providers, **usual | settings)
 
 
 def feed(agg, start, stop):

@@ -43,7 +43,7 @@ def test_without_the_truth(run):
     assert 0.5 < sml["agreement_with_methods"]["vote"] < 1
     text = run("evaluate", "r.db")[1]
     assert re.search(rf"\nvote +{sml['agreement_with_methods']['vote']:.1%}", text)
-    assert re.search(rf"\np3 +{sml['weights']['p3']:.3f}", text)
+    assert re.search(rf"\np3 +\S+ +{sml['weights']['p3']:.3f}", text)
 
 
 @pytest.mark.parametrize("truth", [None, [0, 1, 0, 0]])

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -10,6 +12,8 @@ from aggregator import combine
 from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.spectral import _by_decomposing, _by_iterating
 from tests.simulation import simulate
+
+sml = partial(combine, method="sml")
 
 # Two pairs that are uncorrelated with each other, so the leading eigenvalue is double.
 TIED = np.array([[0, 0, 0, 0], [0, 0, 1, 1], [1, 1, 0, 0], [1, 1, 1, 1]])
@@ -43,10 +47,10 @@ def test_weights_and_decisions_follow_the_formula(accuracies, n_classes, seed):
     usable = scores.any(axis=1)
     scores = scores[usable]
 
-    fit = combine(data.probabilities)
+    fit = sml(data.probabilities)
 
     assert_allclose(fit.weights, weights, atol=1e-8)
-    assert_allclose(combine(data.votes).weights, weights, atol=1e-8)
+    assert_allclose(sml(data.votes).weights, weights, atol=1e-8)
     if n_classes > 2 or weights.min() > -0.05:  # Otherwise clipping would hide all doubt.
         assert_allclose(fit.probabilities[usable], scores / scores.sum(axis=1)[:, None], atol=1e-7)
     assert (fit.labels[usable] == scores.argmax(axis=1)).all()
@@ -75,7 +79,7 @@ def test_tiny_tables_follow_the_formula_and_its_rule_for_ties(votes):
                 weights += vector / np.linalg.norm(vector)
     if np.abs(weights).max() < 1e-7:
         weights[:] = 1
-    fit = combine(repeated(votes))
+    fit = sml(repeated(votes))
     assert_allclose(fit.weights, weights / np.abs(weights).sum(), atol=1e-7)
 
 
@@ -87,24 +91,24 @@ def test_order_of_providers_and_classes_is_irrelevant(votes, gaps, ties, seed):
     answers = np.eye(3)[votes]
     answers[rng.random(votes.shape) < ties] = [0.4, 0.4, 0.2]
     answers[rng.random(votes.shape) < gaps] = np.nan
-    fit = combine(answers)
+    fit = sml(answers)
     for _ in range(4):
         providers, classes = rng.permutation(votes.shape[1]), rng.permutation(3)
-        shuffled = combine(answers[:, providers][..., classes])
+        shuffled = sml(answers[:, providers][..., classes])
         assert_allclose(shuffled.weights, fit.weights[providers], atol=1e-9)
         assert_allclose(shuffled.probabilities, fit.probabilities[:, classes], atol=1e-9)
         assert (shuffled.averaged == fit.averaged).all()
-        assert (combine(answers[:, providers]).labels == fit.labels).all()
+        assert (sml(answers[:, providers]).labels == fit.labels).all()
 
 
 def test_tied_eigenvalues_share_the_weight_and_a_zero_sum_falls_back():
-    assert combine(repeated(TIED)).fallback is None
-    assert_allclose(combine(repeated(TIED)).weights, 0.25)
-    assert "usable weight" in combine(repeated(ZERO_SUM)).fallback
+    assert sml(repeated(TIED)).fallback is None
+    assert_allclose(sml(repeated(TIED)).weights, 0.25)
+    assert "usable weight" in sml(repeated(ZERO_SUM)).fallback
 
 
 def test_with_no_more_items_than_providers_a_lone_dissenter_gets_no_more_weight():
-    fit = combine([[0, 0, 0], [0, 0, 1]])
+    fit = sml([[0, 0, 0], [0, 0, 1]])
     assert fit.labels.tolist() == [0, 0]
     assert "more items than providers" in fit.fallback
 
@@ -112,12 +116,12 @@ def test_with_no_more_items_than_providers_a_lone_dissenter_gets_no_more_weight(
 def test_tied_top_probabilities_are_an_answer_that_votes_for_no_class():
     data = simulate([0.9, 0.7, 0.6, 0.5])
     data.probabilities[::3, 1], data.votes[::3, 1] = [0.4, 0.4, 0.1, 0.1], 99
-    assert_allclose(combine(data.probabilities).weights, plain_weights(data.votes, 4))
+    assert_allclose(sml(data.probabilities).weights, plain_weights(data.votes, 4))
 
 
 def test_weights_rank_planted_accuracies_through_gaps_and_beat_averaging():
     data = simulate([0.9, 0.75, 0.6, 0.45, 0.3, 0.05], 4000, gaps=0.2)
-    fit, average = combine(data.probabilities), combine(data.probabilities, "average")
+    fit, average = sml(data.probabilities), combine(data.probabilities, "average")
     assert (np.diff(fit.weights) < 0).all()
     assert fit.weights[-1] < 0
     assert np.mean(fit.labels == data.truth) > np.mean(average.labels == data.truth) + 0.05
@@ -125,7 +129,7 @@ def test_weights_rank_planted_accuracies_through_gaps_and_beat_averaging():
 
 def test_a_table_of_many_chunks_is_read_whole():
     data = simulate(np.linspace(0.3, 0.9, 20), 2000, 40)
-    fit = combine(data.probabilities)
+    fit = sml(data.probabilities)
     assert_allclose(fit.weights, plain_weights(data.votes, 40))
     assert (fit.labels == (fit.weights @ data.probabilities).argmax(axis=1)).all()
 

@@ -107,3 +107,11 @@ def test_two_excellent_providers_beside_weak_ones_that_share_mistakes():
     is_shared = np.random.default_rng(1).random((3000, 3)) < 0.5
     votes = np.c_[data.votes[:, :2], np.where(is_shared, data.votes[:, [2]], data.votes[:, 3:])]
     assert np.mean(combine(votes).labels == data.truth) > 0.97
+
+
+@pytest.mark.parametrize("confidence", [1, 0.8])
+def test_bare_labels_of_many_classes_do_not_come_to_follow_one_provider(confidence):
+    data = simulate([0.45, 0.5, 0.4, 0.68, 0.55], 3000, 30)
+    answers = confidence * np.eye(30)[data.votes] + (1 - confidence) / 30
+    by_default, by_sml = combine(answers).labels, combine(answers, "sml").labels
+    assert np.mean(by_default == data.truth) > np.mean(by_sml == data.truth) - 0.01

@@ -17,7 +17,7 @@ def shuffled_digits(recordings, domain, seed=0):
 @pytest.mark.parametrize("task", ["mosi", "tusas", "tweeteval", "wos"])
 def test_labels_agree_with_the_authors_code(recordings, task):
     with np.load(recordings / f"testensemble__{task}.npz") as file:
-        assert np.mean(combine(file["votes"]).labels == file["authors_smlovr"]) >= 0.975
+        assert np.mean(combine(file["votes"], "sml").labels == file["authors_smlovr"]) >= 0.975
 
 
 @pytest.mark.slow
@@ -25,8 +25,8 @@ def test_online_and_offline_labels_rarely_differ(recordings):
     differing = []
     for domain in DOMAINS:
         answers, _ = shuffled_digits(recordings, domain)
-        online = labels_of(feed(OnlineEnsemble(class_names(10)), answers))
-        differing.append(np.mean(online != combine(answers).labels))
+        online = labels_of(feed(OnlineEnsemble(class_names(10), "sml"), answers))
+        differing.append(np.mean(online != combine(answers, "sml").labels))
     assert np.mean(differing) <= 0.02
 
 

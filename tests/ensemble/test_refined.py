@@ -53,7 +53,7 @@ def test_confidence_claims_little_more_than_agreement_and_marks_items_for_review
     data = simulate([0.7, 0.6, 0.6, 0.5, 0.5], 2000)
     fit = combine(data.votes, "refined", review_below=0.7)
     is_right = fit.labels == data.truth
-    assert 0 < fit.confidence.mean() - combine(data.votes).confidence.mean() < 0.04
+    assert 0 < fit.confidence.mean() - combine(data.votes, "sml").confidence.mean() < 0.04
     assert (fit.needs_review == (fit.confidence < 0.7)).all()
     assert is_right[fit.needs_review].mean() < 0.75 < 0.9 < is_right[~fit.needs_review].mean()
 

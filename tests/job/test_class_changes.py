@@ -96,13 +96,13 @@ def test_a_stream_keeps_its_state_labels_and_recording(classify, method, classes
 
 
 def test_merged_counts_give_nearly_the_weights_of_merged_votes(tmp_path):
-    online, path = OnlineEnsemble(panel.CLASSES), tmp_path / "state.npz"
+    online, path = OnlineEnsemble(panel.CLASSES, "sml"), tmp_path / "state.npz"
     feed(online, DATA.probabilities)
     online.save(path)
     with pytest.raises(StateError, match="was learnt for"):
         OnlineEnsemble.load(path, [*panel.CLASSES, "c4"])
     loaded = OnlineEnsemble.load(path, MERGED, renamed_classes={"c2": "new", "c3": "new"})
-    expected = combine(np.minimum(DATA.votes, 2)).weights
+    expected = combine(np.minimum(DATA.votes, 2), "sml").weights
     assert list(loaded.weights.values()) == pytest.approx(expected, abs=0.002)
     assert loaded.predict(as_stream(merged(DATA.probabilities))[0]).label in MERGED
 

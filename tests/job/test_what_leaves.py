@@ -80,7 +80,11 @@ def test_rows_that_hold_one_item_are_asked_about_once(classify, head):
     write_input([*range(29, -1, -1), *range(30)] * 3)
     assert classify()[0] == 0
     assert not panel.calls
-    assert read_output()[30:60] == first[:30]
+    again = read_output()[30:60]
+    assert [row["label"] for row in again] == [row["label"] for row in first[:30]]
+    # The rows are summed in another order, which may move the last digit.
+    confidences = [float(row["confidence"]) for row in first[:30]]
+    assert [float(row["confidence"]) for row in again] == pytest.approx(confidences, abs=1e-12)
     assert (read_recording(JOURNAL).votes >= 0).any(axis=1).all()
 
 

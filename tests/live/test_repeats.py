@@ -16,7 +16,8 @@ DATA = simulate([0.7, 0.6, 0.55, 0.95], 300)
 
 def ask(rows, n_providers=4, **settings):
     providers = replaying(DATA.probabilities)[:n_providers]
-    with Aggregator(class_names(4), providers, refresh="every-item", **settings).blocking() as agg:
+    settings = {"method": "sml", "refresh": "every-item"} | settings
+    with Aggregator(class_names(4), providers, **settings).blocking() as agg:
         list(agg.classify_many(map(str, rows)))
         return agg.scorecard().items, list(agg.weights.values())
 

@@ -104,7 +104,9 @@ def test_sml_beats_averaging_and_voting_over_the_four_domains(demo):
 
 def test_online_and_offline_labels_nearly_agree(demo):
     runs, _ = demo
-    differences = [np.mean(combine(run.answers).labels != run.decisions) for run in runs.values()]
+    differences = [
+        np.mean(combine(run.answers, "sml").labels != run.decisions) for run in runs.values()
+    ]
     assert np.mean(differences) <= 0.02
 
 

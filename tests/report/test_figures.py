@@ -58,7 +58,7 @@ def test_the_history_is_what_combine_learns_from_each_beginning():
     history = summarise(recording, "r", "vote").history
     assert (len(history.items), history.items[-1]) == (48, 480)
     for point, n in enumerate(history.items):
-        expected = combine(answers[:n], families=families, learn_from=~selective[:n]).weights
+        expected = combine(answers[:n], "sml", families=families, learn_from=~selective[:n]).weights
         assert [weights[point] for weights in history.weights.values()] == pytest.approx(expected)
 
 
@@ -113,6 +113,6 @@ def test_a_sample_for_the_methods_keeps_rare_labels(monkeypatch):
 def test_another_method_is_advised_only_when_it_clearly_leads():
     report = summarise(simulated(), "r")
     for lead, advised in [(0.01, None), (0.09, "vote")]:
-        scores = report.methods["sml"]
-        methods = {"sml": scores, "vote": replace(scores, accuracy=scores.accuracy + lead)}
+        scores = report.methods["refined"]
+        methods = {"refined": scores, "vote": replace(scores, accuracy=scores.accuracy + lead)}
         assert find(replace(report, methods=methods)).better_method == advised

@@ -82,7 +82,7 @@ async def test_the_page_shows_who_is_down_and_why(start, vendors, monkeypatch, c
     [
         ("/report", live_report, "for_page"),
         ("/scorecard", Learner, "scorecard"),
-        ("/audit", Learner, "audit"),
+        ("/audit", Learner, "measure"),
     ],
 )
 async def test_slow_figures_hold_nobody_up(start, monkeypatch, path, owner, name):

@@ -10,7 +10,7 @@ async def test_providers_change_while_an_item_is_under_way(start, config, vendor
     client = await start(config_text('state = "weights.npz"'))
     under_way = asyncio.create_task(client.classify("slow"))
     await until(lambda: vendors.n_waiting == 3)
-    config.write_text(config_text('state = "weights.npz"\nmethod = "sml"', providers="bcd"))
+    config.write_text(config_text('state = "weights.npz"\nmethod = "refined"', providers="bcd"))
     reloading = asyncio.create_task(client.post("/reload"))
     await until(lambda: client.aggregator.providers[-1].name == "d")
     assert (await client.classify("no"))[0]["answers"].keys() == {"b", "c", "d"}

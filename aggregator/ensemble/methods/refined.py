@@ -32,7 +32,9 @@ SML_FLOOR = 1e-3
 START_SHARPNESS = 2.0
 DAWID_SKENE_WEIGHT = 0.5
 EXPECTED_NUANCE, BARE_NOISE, BARE_DISCOUNT = 0.3, 20.0, 0.8
+BARE_DIMENSIONS, FULL_NUANCE = 3.0, 0.2
 _LEAST_LOG_RANGE = 0.5
+_FEWEST_FOR_EACH_CLASS, _FEWEST_BESIDE_COUNTS = 5, 100
 _OWN_WEIGHT, _TEMPERATURES = 0.1, np.geomspace(1, 200, 16)
 
 
@@ -42,8 +44,11 @@ class Refined(Spectral):
         model = self.fit_weights(data, groups)
         # Start from the average if a class is rare, but not if the votes are mostly noise.
         has_start = model.fallback == NOISE_LEADS and not is_mostly_noise(data.counts)
-        # With fewer items than classes, the tables would be huge and say nothing.
-        if (model.fallback and not has_start) or len(sample.importance) < covers.shape[1]:
+        # With few items for each class, the tables would be slow and say nothing. A replica that
+        # has just started has the others' counts, which say more than its own first few items.
+        beside_counts = min(data.counts.items / 2, _FEWEST_BESIDE_COUNTS)
+        fewest = max(_FEWEST_FOR_EACH_CLASS * covers.shape[1], beside_counts)
+        if (model.fallback and not has_start) or len(sample.importance) < fewest:
             return model
         sml, _ = self.predict(model, sample.answers, covers)
         # A provider that is stuck on the commonest class would seem right enough to be believed.
@@ -97,6 +102,8 @@ class _Handicap:
     """(M,): added to the diagonal of W."""
     discount: Floats
     """(M,): scales the Dawid-Skene term."""
+    strength: float
+    """Scales the Gaussian term."""
 
 
 class _Features:
@@ -134,7 +141,8 @@ def _handicap(features: _Features) -> _Handicap:
     """Hold back providers that give bare labels, where others give probabilities.
 
     Bare labels fall into perfectly tight clusters, so without this the best fit of all is to
-    declare one of those providers always right.
+    declare one of those providers always right. The same happens if all give bare labels of many
+    classes, since the Gaussian takes one vote for a separate piece of evidence about each class.
     """
     roots, n_classes = features.roots, features.roots.shape[1]
     n_answers = np.maximum(features.present.sum(axis=1), 1)
@@ -147,6 +155,7 @@ def _handicap(features: _Features) -> _Handicap:
     return _Handicap(
         noise=BARE_NOISE * lack * spread / (n_classes - 1),
         discount=1 - BARE_DISCOUNT * lack / max(expected, 0.02),
+        strength=min(max(BARE_DIMENSIONS / (n_classes - 1), nuance.max() / FULL_NUANCE), 1),
     )
 
 
@@ -189,9 +198,10 @@ def _estimate(
     heard = group_weights * (n_answers > 0)
     ridge = RIDGE * covariance.diagonal() @ heard / max(heard.sum(), 1e-9) + 1e-4
     log_confusion = np.log(_shares(means) + 1e-4) * covers[:, None, :]
+    precision = np.linalg.inv(covariance + np.diag((ridge + handicap.noise) / group_weights))
     return Refinement(
         means=means,
-        precision=np.linalg.inv(covariance + np.diag((ridge + handicap.noise) / group_weights)),
+        precision=handicap.strength * precision,
         log_confusion=DAWID_SKENE_WEIGHT
         * (group_weights * handicap.discount)[:, None, None]
         * log_confusion,

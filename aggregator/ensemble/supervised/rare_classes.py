@@ -15,13 +15,15 @@ _MOSTLY_LOST = 0.5
 _ENRICHMENT = 3.0
 # Where no rows are, it still gets this part of its expected number.
 _LEAST_PART = 0.1
+# The last few hundredths of F1 take many rows, nearly all of them false alarms.
+_NEARLY_BEST = 0.95
 _SAME_RATIO, _LEAD = 1e-6, 0.02
 
 
 def fit_favours(probabilities: Floats, importance: Floats, label_free: Ints) -> Floats:
     """Return a factor for each class's probability, from a sample of items. It is 1 for most.
 
-    It gives the best expected F1, among no more rows than the class had without true labels.
+    It gives nearly the best expected F1, among no more rows than the class had without true labels.
     """
     n_classes, expected = probabilities.shape[1], importance @ probabilities
     n_before = np.bincount(label_free, importance, n_classes)
@@ -36,7 +38,8 @@ def fit_favours(probabilities: Floats, importance: Floats, label_free: Ints) -> 
         can_cut = (np.diff(logs) < -_SAME_RATIO) & (counts <= n_before[k] + 1e-9)
         can_cut &= is_enriched | (counts <= _LEAST_PART * expected[k] + 1)
         if can_cut.any():
-            last = np.argmax(can_cut * hits / (counts + expected[k]))
+            scores = can_cut * hits / (counts + expected[k])
+            last = np.argmax(scores >= _NEARLY_BEST * scores.max())
             favours[k] = np.exp(-logs[last : last + 2].mean())
     return favours
 

@@ -10,5 +10,5 @@ def prepare(workspace):
 
 def check(workspace):
     names = workspace.names
-    assert (names["fit"].labels == names["truth"]).mean().round(2) == 0.89
+    assert (names["fit"].labels == names["truth"]).mean().round(2) == 0.88
     assert all("imilar items" in printed for printed in workspace.printed)
