@@ -170,7 +170,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--method", default="sml")
+    parser.add_argument("--method", default="refined")
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     for part in map(PARTS.get, arguments.parts):
