@@ -28,8 +28,8 @@ _CLOSER_TO_MERGE, _CLOSER_TO_REPORT = 1.3, 2.0
 # In standard deviations of difficulty. Noise gives 0, and real providers 0.5 to 2.
 _HARDER_THAN_NOISE = 0.4
 _HARDLY_RELATED, _LUCK = 0.03, 3.0
-# κ as a part of the correlation. The two are equal where the shares of the classes are.
-_LIKE_SHARES = 0.7
+# A reference's votes must vary at least this part as much as the pair's.
+_LEAST_VARIETY = 0.5
 # A pair's skill as a multiple of its reference providers'. With no third copy, equal is enough.
 _OUTCLASSES = 1.25
 
@@ -65,20 +65,13 @@ def agreements(counts: PairCounts) -> tuple[Floats, Floats]:
     return same, np.where(is_known, (same - chance) / np.maximum(1 - chance, 0.01), np.nan)
 
 
-def _have_like_shares(counts: PairCounts) -> Bools:
-    """Mark the pairs that name each class about as often. Only their κ is a product of skills."""
-    shares = counts.voted / np.maximum(counts.voted.sum(axis=0), 1e-9)
-    spread = (1 - (shares**2).sum(axis=0)).clip(0)
-    unlike_by_chance = 1 - (shares * shares.transpose(0, 2, 1)).sum(axis=0)
-    are_alike: Bools = np.sqrt(spread * spread.T) >= _LIKE_SHARES * unlike_by_chance
-    return are_alike
-
-
 def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> NearCopies:
     same, kappa = agreements(counts)
     similar, merged = declared.copy(), declared.copy()
     pairs = np.argwhere(np.triu((same >= 1 - MOST_DISAGREEMENT) & (kappa >= 1 - _FARTHEST), 1))
-    comparable, n_examined = np.where(_have_like_shares(counts), kappa, np.nan), 0
+    votes = counts.both.diagonal(axis1=1, axis2=2)
+    variety = 1 - ((votes / np.maximum(votes.sum(axis=0), 1e-9)) ** 2).sum(axis=0)
+    n_examined = 0
     for pair in pairs[np.argsort(-kappa[tuple(pairs.T)], kind="stable")]:
         i, j = pair
         if merged[i] == merged[j]:
@@ -88,7 +81,8 @@ def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> Nea
             break
         distance = 1 - kappa[i, j]
         is_exact, is_identical = distance <= _AS_GOOD_AS_EXACT, same[i, j] > 1 - 1e-9
-        expected = _expected_distance(comparable, pair, counts.shared[i, j])
+        is_lopsided = variety < _LEAST_VARIETY * variety[pair].min()
+        expected = _expected_distance(kappa, pair, counts.shared[i, j], is_lopsided)
         if expected is None:
             is_copy = is_similar = is_exact
         else:
@@ -105,7 +99,9 @@ def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> Nea
     return NearCopies(similar, merged)
 
 
-def _expected_distance(kappa: Floats, pair: Ints, n_items: float) -> tuple[float, bool] | None:
+def _expected_distance(
+    kappa: Floats, pair: Ints, n_items: float, is_lopsided: Bools
+) -> tuple[float, bool] | None:
     """Return the least distance that independent errors would leave, if the others can tell.
 
     Say also whether the pair outclasses them.
@@ -113,11 +109,11 @@ def _expected_distance(kappa: Floats, pair: Ints, n_items: float) -> tuple[float
     to_pair = kappa[pair].mean(axis=0)
     to_pair[pair] = np.nan
     products = np.outer(to_pair, to_pair)
-    # Beside providers that guess, or that answer the opposite, all good ones would look alike.
+    # Beside providers that guess, answer the opposite or are stuck, all good ones look alike.
     beyond_luck = max(_HARDLY_RELATED, _LUCK / np.sqrt(n_items))
     can_tell = (kappa > beyond_luck) & (kappa < 1 - _AS_GOOD_AS_EXACT)
     # A third copy would vouch for the other two.
-    is_other = (to_pair > 0) & (to_pair < 1 - _AS_GOOD_AS_EXACT)
+    is_other = (to_pair > 0) & (to_pair < 1 - _AS_GOOD_AS_EXACT) & ~is_lopsided
     can_tell &= is_other & is_other[:, None]
     is_apart = 1 - to_pair > 2 * (1 - kappa[tuple(pair)]) + 0.02
     has_third_copy = (~is_apart & np.isfinite(to_pair)).any()
