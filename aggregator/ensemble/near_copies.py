@@ -70,8 +70,11 @@ def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> Nea
     similar, merged = declared.copy(), declared.copy()
     pairs = np.argwhere(np.triu((same >= 1 - MOST_DISAGREEMENT) & (kappa >= 1 - _FARTHEST), 1))
     votes = counts.both.diagonal(axis1=1, axis2=2)
-    variety = 1 - ((votes / np.maximum(votes.sum(axis=0), 1e-9)) ** 2).sum(axis=0)
-    n_examined = 0
+    shares = votes / np.maximum(votes.sum(axis=0), 1e-9)
+    unlike_by_chance = (1 - shares.T @ shares).clip(1e-9)
+    variety, n_examined = unlike_by_chance.diagonal(), 0
+    # κ falls where a reference favours one class, and Matthews's correlation doesn't.
+    correlations = kappa * unlike_by_chance / np.sqrt(np.outer(variety, variety))
     for pair in pairs[np.argsort(-kappa[tuple(pairs.T)], kind="stable")]:
         i, j = pair
         if merged[i] == merged[j]:
@@ -82,7 +85,7 @@ def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> Nea
         distance = 1 - kappa[i, j]
         is_exact, is_identical = distance <= _AS_GOOD_AS_EXACT, same[i, j] > 1 - 1e-9
         is_lopsided = variety < _LEAST_VARIETY * variety[pair].min()
-        expected = _expected_distance(kappa, pair, counts.shared[i, j], is_lopsided)
+        expected = _expected_distance(correlations, pair, counts.shared[i, j], is_lopsided)
         if expected is None:
             is_copy = is_similar = is_exact
         else:

@@ -52,7 +52,8 @@ class Spectral(Method):
 
 def _equal_weights(data: FitData, groups: Ints) -> Floats:
     """Providers that always vote alike must not outvote those that can tell."""
-    return group_weights_of(groups) * ability_to_tell(data.counts, groups).clip(0)
+    weights: Floats = group_weights_of(groups) * ability_to_tell(data.counts, groups).clip(0)
+    return weights
 
 
 def _varying(data: FitData) -> Bools:

@@ -256,7 +256,8 @@ def _sharpness(logs: Floats, classes: Ints, importance: Floats, precision: float
 
 
 def _chance(log_odds: Floats) -> Floats:
-    return (1 + np.tanh(log_odds / 2)) / 2
+    chance: Floats = (1 + np.tanh(log_odds / 2)) / 2
+    return chance
 
 
 def _as_probabilities(scores: Floats) -> Floats:
