@@ -19,6 +19,7 @@ from ._results import TooFewAnswersError as TooFewAnswersError
 from .config.provider import Provider as Provider
 from .fit.arrays import combine as combine
 from .fit.drawing import Draw as Draw
+from .fit.finding import Search as Search
 from .fit.fit import Fit as Fit
 from .frames.fit import TableFit as TableFit
 from .frames.fit import combine_table as combine_table

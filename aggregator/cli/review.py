@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from aggregator._errors import ConfigError
+from aggregator._errors import AggregatorError, ConfigError
 from aggregator.cli.encoder import look_in_current_folder
 from aggregator.cli.job_display import JobDisplay, summary
 from aggregator.cli.output import printable
@@ -23,6 +23,7 @@ from aggregator.config.learning import LearningSettings
 from aggregator.config.settings import load_settings
 from aggregator.config.task import Task
 from aggregator.ensemble.labels import MOST_LABELS
+from aggregator.fit.finding import Search
 from aggregator.job.combine.run import CombineJob
 from aggregator.job.description import JobDescription
 from aggregator.job.features import FeatureSource
@@ -30,9 +31,17 @@ from aggregator.job.files import FileJob
 from aggregator.job.journal import is_of_combine, journal_beside
 from aggregator.job.run import Job
 from aggregator.review.edited_output import import_corrections, is_output
+from aggregator.review.importing import Imported, Sheets
 from aggregator.review.project import Project, Request, open_project
+from aggregator.review.search import Finder, read_goal
 from aggregator.review.session import Session
-from aggregator.review.spreadsheet import columns_to_fill, export_rows, import_sheet, sheet_target
+from aggregator.review.spreadsheet import (
+    columns_to_fill,
+    export_rows,
+    export_search,
+    import_sheet,
+    sheet_target,
+)
 from aggregator.storage.answer_store import AnswerStore, is_store
 from aggregator.tables import ReadOptions
 from aggregator.tables.class_reader import NO_CLASS
@@ -57,6 +66,14 @@ def review(
     sheet_to_import: Annotated[
         Path | None,
         typer.Option("--import", help="Read the labels in an exported file, or an edited output."),
+    ] = None,
+    find: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="Show the rows most likely to be of this class."),
+    ] = None,
+    min_recall: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="With --find: say when this share has been found."),
     ] = None,
     max_error: MaxError = None,
     config: Annotated[
@@ -95,6 +112,7 @@ def review(
     if settings := load_settings(config) if config else None:
         _change_classes(store, settings.task)
     LearningSettings(max_error=max_error)  # Refuse a bad limit before an import stores labels.
+    _check_goal(store, find, min_recall)
     look_in_current_folder()
     request = Request(
         journal=store,
@@ -109,29 +127,39 @@ def review(
     if sheet_to_import is not None:
         if export is not None:
             raise ConfigError("give only one of --import and --export")
-        _import(request, sheet_to_import, overwrite=overwrite)
+        imported = _import(request, sheet_to_import, overwrite=overwrite)
         _keep_setting(request)
+        if imported.is_of_search or find is not None:
+            _report_search(request, find, min_recall)
+        if job := JobDescription.read(store):
+            _say_what_next(job)
         return
     if export is None:
         require_service_extra("the review page", "or review in a spreadsheet, with --export")
-    with open_project(request, with_features=export is None) as project:
+    with open_project(request, with_features=export is None or find is not None) as project:
         _keep_setting(request)
         for note in project.notes:
             typer.echo(printable(note), err=True)
+        finder = None if find is None else Finder(project, find, min_recall)
         if export is None:
-            _serve(
-                project, _job_again(project, request, config), port, opens_browser=not no_browser
-            )
+            again = _job_again(project, request, config)
+            _serve(project, again, finder, port, opens_browser=not no_browser)
         else:
-            _export(project, export, count, overwrite=overwrite)
+            _export(project, export, count, finder, overwrite=overwrite)
 
 
-def _export(project: Project, export: Path, count: int, *, overwrite: bool) -> None:
+def _export(
+    project: Project, export: Path, count: int, finder: Finder | None, *, overwrite: bool
+) -> None:
     def tell(copy: Path) -> None:
         typer.echo(printable(f"The earlier sheet is kept as {copy}."))
 
     target = sheet_target(project.store, export, overwrite=overwrite, on_copy=tell)
-    n_rows = export_rows(project, target, count)
+    if finder is None:
+        n_rows = export_rows(project, target, count)
+    else:
+        n_rows, search = export_search(project, target, count, finder)
+        _show_search(search, finder)
     typer.echo(printable(f"Wrote {export}: {n_rows:,} rows to label."))
     if not n_rows:
         return
@@ -142,9 +170,40 @@ def _export(project: Project, export: Path, count: int, *, overwrite: bool) -> N
     for name, classes in columns_to_fill(project.task).items():
         typer.echo(printable(f"Fill in {name} with {how}: {', '.join(classes)}"))
     typer.echo("Work from the top. You may stop at any row.")
+    if finder is not None:
+        typer.echo("Label every row that you read, whatever its class.")
     if project.job and project.job.combined:
         typer.echo("To add a class, run `aggregator combine` again with --classes.")
     typer.echo(printable(f"Then run this command with --import {export} in place of --export."))
+
+
+def _check_goal(path: Path, find: str | None, min_recall: float | None) -> None:
+    if find is not None:
+        with AnswerStore.reading(path) as store:
+            read_goal(store.task, find, min_recall)
+    elif min_recall is not None:
+        raise ConfigError("--min-recall needs a class to search for; name it with --find")
+
+
+def _report_search(request: Request, find: str | None, min_recall: float | None) -> None:
+    """Without flags, describe the search that the latest sheet was for."""
+    try:
+        with open_project(request) as project:
+            if find is None and (latest := Sheets.read(project.store).search):
+                find, min_recall = latest
+            if find is not None:
+                finder = Finder(project, find, min_recall)
+                _show_search(finder.queue(project.worklist.refit()).search, finder)
+    except AggregatorError as error:
+        message = f"The labels are saved, but the search can't be described: {error}"
+        typer.echo(printable(message), err=True)
+
+
+def _show_search(search: Search, finder: Finder) -> None:
+    for line in str(search).splitlines():
+        typer.echo(printable(line))
+    if finder.goal.min_recall is None:
+        typer.echo("To learn when you may stop, add a goal such as --min-recall 0.95.")
 
 
 def _change_classes(path: Path, task: Task) -> None:
@@ -164,7 +223,7 @@ def _find_store(given: Path) -> Path:
     return journal_beside(given)
 
 
-def _import(request: Request, path: Path, *, overwrite: bool) -> None:
+def _import(request: Request, path: Path, *, overwrite: bool) -> Imported:
     job = JobDescription.read(request.journal)
     if job and is_output(path, job.task, request.reading):
         imported = import_corrections(path, job, request, JobDisplay().notice, overwrite=overwrite)
@@ -181,8 +240,7 @@ def _import(request: Request, path: Path, *, overwrite: bool) -> None:
             f"{imported.n_skipped:,} rows among the labelled ones have no label, and count as "
             "skipped. They widen the intervals until you fill them in."
         )
-    if job:
-        _say_what_next(job)
+    return imported
 
 
 def _job_again(project: Project, request: Request, config: Path | None) -> FileJob | None:
@@ -232,7 +290,9 @@ def _write_output(last: FileJob, store: AnswerStore) -> str:
     return " ".join([lines[0], *display.notices])
 
 
-def _serve(project: Project, job: FileJob | None, port: int, *, opens_browser: bool) -> None:
+def _serve(
+    project: Project, job: FileJob | None, finder: Finder | None, port: int, *, opens_browser: bool
+) -> None:
     from aggregator.review.app import ReviewApp
     from aggregator.service.server import http_server, listen
 
@@ -242,7 +302,7 @@ def _serve(project: Project, job: FileJob | None, port: int, *, opens_browser: b
     with (
         listen("127.0.0.1", port) as listener,
         closing(AnswerStore.for_review(project.store.path)) as store,
-        closing(Session(project, store, retrain)) as session,
+        closing(Session(project, store, retrain, finder)) as session,
     ):
         page = ReviewApp(session, partial(_write_output, job, store) if job else None)
         link = f"http://127.0.0.1:{listener.getsockname()[1]}{page.path}"

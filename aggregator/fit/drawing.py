@@ -39,7 +39,7 @@ class Draw:
                 f"the draw was made from {len(self._names):,} items, and the table has only "
                 f"{len(names):,}. Items are known by their positions, so give the whole table"
             )
-        before, now = _places(self._names), _places(names)
+        before, now = places_by_name(self._names), places_by_name(names)
         choice = self._choice.of_rows(np.array([before.get(name, -1) for name in names], np.int64))
         rows = np.array([now[name] for name in self.items if name in now], np.int64)
         n_reached = count_reached(np.where(is_labelled[rows], Stage.LABELLED, Stage.UNLABELLED))
@@ -47,7 +47,7 @@ class Draw:
         return choice
 
 
-def _places(names: Sequence[Hashable]) -> dict[Hashable, int]:
+def places_by_name(names: Sequence[Hashable]) -> dict[Hashable, int]:
     places = {name: place for place, name in enumerate(names)}
     if len(places) < len(names):
         raise InputError("the frame's index has repeats; reset it, so that it names the items")
@@ -112,7 +112,7 @@ def draw_from(fit: "Fit", count: int, seed: int, names: Sequence[Hashable]) -> D
     count, labels = check_count(count, "count", MOST_LABELS), fit.data.labels
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number that is not negative, not {seed!r}")
-    _places(names)
+    places_by_name(names)
     assert labels.choice is not None
     draws = labels.choice.draws
     if new := next_draw([fit], np.ones(len(names), bool), seed):

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from aggregator._audit import Audit
 from aggregator._display import as_html
-from aggregator._errors import ConfigError
+from aggregator._errors import ConfigError, InputError
 from aggregator._results import Scorecard
-from aggregator._validation import check_count
+from aggregator._validation import check_count, suggest
 from aggregator.config.learning import LearningSettings
 from aggregator.ensemble.acceptance import (
     ALWAYS_REVIEW,
@@ -34,6 +34,7 @@ from aggregator.fit.dataset import Dataset, Labels
 from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
 from aggregator.fit.drawing import Draw, draw_from
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS, Evidence, gather
+from aggregator.fit.finding import Goal, Search, find_in
 from aggregator.fit.groups import read_groups
 from aggregator.fit.max_error import accept_local_labels, accept_providers_labels
 from aggregator.fit.measurement import Measurement
@@ -149,6 +150,24 @@ class Fit:
         If this fit was given a draw, the new one carries it on, and takes its place.
         """
         return draw_from(self, count, seed, range(self.data.answers.n_items))
+
+    def find(
+        self,
+        label: int,
+        count: int = 100,
+        *,
+        min_recall: float | None = None,
+        after: Search | None = None,
+    ) -> Search:
+        """Return the items most likely to be of this class, and how far the search has got.
+
+        Label them, fit again with all the labels, and give the last search as `after`.
+        """
+        name, classes = str(label), self.data.classes
+        if name not in classes:
+            raise InputError(f"{label!r} is not a class; {suggest(name, classes)}")
+        goal = Goal(name, classes.index(name), min_recall)
+        return find_in(self, goal, count, after, range(self.data.answers.n_items))
 
     def suggest_labels(self, count: int = 20) -> Ints:
         """Return the positions of the items that teach most, best first. They can't measure."""

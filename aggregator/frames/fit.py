@@ -28,6 +28,7 @@ from aggregator.ensemble.labels import LabelSet
 from aggregator.fit.dataset import Dataset, Panel
 from aggregator.fit.details import DetailReader
 from aggregator.fit.drawing import Draw, draw_from, labels_of
+from aggregator.fit.finding import Goal, Search, find_in
 from aggregator.fit.fit import Fit, fit
 from aggregator.frames.decisions import decide_by_state, result_columns
 from aggregator.frames.native import Frame
@@ -38,6 +39,7 @@ from aggregator.tables.answers import truth
 from aggregator.tables.answers.columns import Columns, cells_by_item
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers, check_order, has_long_columns, read_table
+from aggregator.tables.class_reader import ClassReader
 from aggregator.tables.values import name_of
 
 _log = logging.getLogger("aggregator")
@@ -88,6 +90,25 @@ class TableFit:
         If this fit was given a draw, the new one carries it on, and takes its place.
         """
         return draw_from(self._fit, count, seed, self._source.ids(self._table))
+
+    def find(
+        self,
+        label: Any,
+        count: int = 100,
+        *,
+        min_recall: float | None = None,
+        after: Search | None = None,
+    ) -> Search:
+        """Return the items most likely to be of this class, and how far the search has got.
+
+        Label them, fit again with all the labels, and give the last search as `after`.
+        """
+        classes = self._table.classes
+        k = ClassReader(classes).find(label)
+        if k is None or k == GAP:
+            raise InputError(f"{label!r} is not a class; {suggest(label, classes)}")
+        goal = Goal(classes[k], k, min_recall)
+        return find_in(self._fit, goal, count, after, self._source.ids(self._table))
 
     def predict(
         self,

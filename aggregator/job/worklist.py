@@ -76,12 +76,20 @@ class Worklist:
         numbers = np.random.default_rng(self._seed).random(rows.ids.max(initial=0) + 1)
         self._sample_order = distinct[numbers[rows.ids[distinct]].argsort()]
 
-    def plan(self, count: int) -> Plan:
-        """Prepare for `count` more labels."""
-        fits = self._fits = {
+    def refit(self) -> dict[str, Fit]:
+        """Return each question's fit, with the labels as they are now."""
+        self._fits = {
             name: self._fits[name].with_labels(rows.labels()) if self._fits else rows.fit()
             for name, rows in self.by_question.items()
         }
+        return self._fits
+
+    def plan(self, count: int, *, will_draw: bool = True) -> Plan:
+        """Prepare for `count` more labels.
+
+        A search makes no draw, so that a later one can leave out the rows that the search has read.
+        """
+        fits = self.refit()
         is_done, is_set_aside = self._progress()
         is_settled, _ = self._progress(for_draw=True)
         rows, draws = (
@@ -89,7 +97,7 @@ class Worklist:
             next(iter(fits.values())).data.labels.draws,
         )
         assert draws is not None
-        if new := next_draw(list(fits.values()), self._can_show, self._seed):
+        if will_draw and (new := next_draw(list(fits.values()), self._can_show, self._seed)):
             draws = add_draw(rows.stored.store, self.ids, new)
         whole_order = draws.order()
         drawn = whole_order[(self._can_show & ~is_settled)[whole_order]]

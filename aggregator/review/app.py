@@ -59,7 +59,7 @@ class ReviewApp:
             app.add_api_route(self.path + path, handler, methods=[method])  # type: ignore[arg-type]
 
     def about(self) -> Response:
-        project = self._session.project
+        project, finder = self._session.project, self._session.finder
         task, fields = project.task, {"name", "classes", "instruction"}
         questions = [question.model_dump(include=fields) for question in task.questions]
         return _json(
@@ -69,6 +69,7 @@ class ReviewApp:
                 if task.is_multi_label
                 else questions,
                 "is_multi_label": task.is_multi_label,
+                "find": finder and finder.goal.name,
                 "can_write": bool(self._write_output),
             }
         )

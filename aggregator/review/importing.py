@@ -27,6 +27,8 @@ class FileLabels:
 
     by_item: _ByItem = field(default_factory=dict)
     places: dict[int, str] = field(default_factory=dict)
+    searched: set[int] = field(default_factory=set)
+    """The items that a search put on their sheet, and not a draw."""
 
     def add(self, item: int, labels: Mapping[str, str], place: str) -> None:
         own = self.by_item.setdefault(item, {})
@@ -43,6 +45,7 @@ class Imported:
     n_outdated: int
     n_skipped: int
     """Rows that came back empty or not at all, although later rows of their sheet have labels."""
+    is_of_search: bool
 
 
 class Sheets(BaseModel):
@@ -52,6 +55,8 @@ class Sheets(BaseModel):
     """The items of each sheet, from the top."""
     imported: dict[int, set[int]] = {}
     """The classes, by their positions in the journal, that sheets last gave each item."""
+    search: tuple[str, float | None] | None = None
+    """The class and the recall that the latest sheet of a search was after."""
 
     @classmethod
     def read(cls, store: AnswerStore) -> Self:
@@ -71,7 +76,7 @@ class Sheets(BaseModel):
 
     def exported_with(self, items: set[int]) -> list[list[int]]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""
-        if whole := [export for export in self.exports if items <= set(export)]:
+        if whole := [export for export in self.exports if items and items <= set(export)]:
             return [min(whole, key=len)]
         return [export for export in self.exports if items.intersection(export)]
 
@@ -96,14 +101,16 @@ def import_labels(
             rows.append((item, labels, review.is_random and bool(review.given)))
     skipped: set[int] = set()
     if is_sheet:
-        for export in sheets.exported_with(set(found.by_item)):
+        store.labels.withdraw_offers(found.searched & fresh.keys())
+        for export in sheets.exported_with(found.by_item.keys() - found.searched):
             skipped.update(_passed_over(export, given, reviews))
     else:
         store.labels.withdraw_offers(fresh)
     store.labels.write(REVIEW, rows + [(item, blank, reviews[item].is_random) for item in skipped])
     sheets.note_import(store, given)
     sheets.write(store)
-    return Imported(len(given), len(fresh), len(differing) - len(fresh), len(skipped))
+    n_outdated = len(differing) - len(fresh)
+    return Imported(len(given), len(fresh), n_outdated, len(skipped), bool(found.searched))
 
 
 def _passed_over(export: list[int], given: _ByItem, reviews: dict[int, Review]) -> list[int]:

@@ -5,6 +5,7 @@ The journal is the only record of the labels, so every tab and process sees the 
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from itertools import islice
@@ -18,31 +19,41 @@ from aggregator._errors import AggregatorError, InputError
 from aggregator.config.task import UNNAMED, YES
 from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.audit import measure
+from aggregator.fit.finding import Queue
 from aggregator.fit.overview import overall_audit
 from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Plan
 from aggregator.review.items import ShownItems
 from aggregator.review.project import Project
+from aggregator.review.search import Finder
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.labels import OFFERED, REVIEW, Review
 from aggregator.tables.class_reader import NO_CLASS
 
 Label = str | list[str] | dict[str, str] | None
 """A class, the classes that hold, or a class for each question. None stands for a skip."""
-_PLANNED, _MOST_ANSWERS = 30, 30
+_PLANNED, _MOST_ANSWERS, _READ_AHEAD = 30, 30, 10_000
 
 _log = logging.getLogger("aggregator")
 
 
 class Session:
     def __init__(
-        self, project: Project, store: AnswerStore, retrain: Callable[[], None] | None = None
+        self,
+        project: Project,
+        store: AnswerStore,
+        retrain: Callable[[], None] | None = None,
+        finder: Finder | None = None,
     ) -> None:
         """`store` is a connection of its own, so that a label never waits for a refit's reading.
 
         `retrain` lets the job's local model learn the latest labels, and answer its rows again.
+        With a `finder`, the sitting is a search, and shows no other rows.
         """
-        self._retrain = retrain
+        self._retrain, self.finder = retrain, finder
+        self._queue: Queue | None = None
+        self._n_passes = Counter[int]()
+        """How often this sitting has dealt with each row."""
         self.project, self.items = project, ShownItems(project.table, project.positions)
         self._store, self._task, self._ids = store, project.task, project.worklist.ids
         self._by_id = np.argsort(self._ids)
@@ -69,16 +80,21 @@ class Session:
             choice = self._choose(plan := self._plan, reviews, doubtful)
         if choice is None:
             return None
+        if self.finder and self._queue:
+            self._is_drawn[choice] = False
+            self.finder.offer(self._store, self._queue, [choice], seen=reviews)
+            return self.card(choice) | {"is_done": False}  # It may once have been skipped.
         self._is_drawn[choice] = not doubtful
         if not doubtful:
             plan.offer(self._store, [choice])
         return self.card(choice)
 
     def card(self, row: int) -> dict[str, Any]:
-        """A drawn row's answers stay here until it has a label, so that they can't sway it."""
+        """In a draw or a search, the answers stay here until they can't sway the row's label."""
         review = self._reviews().get(row)
         is_random = self._kind_of(row, review)
-        is_hidden = is_random and not (review and review.given and self._is_done(review))
+        has_label = review and review.given and self._is_done(review)
+        is_hidden = (is_random or self.finder) and not has_label
         return {
             "row": row,
             "number": int(self.project.positions[row]) + 1,
@@ -108,6 +124,7 @@ class Session:
                 self._store.labels.withdraw_offers([item])
             is_random = review.is_random if review else row in self._was_random
             self._store.labels.write(REVIEW, [(item, labels, is_random)])
+            self._n_passes[row] += 1
         self._is_due.set()
         return True
 
@@ -116,6 +133,7 @@ class Session:
             self._is_drawn[row] = self._kind_of(row, review := self._reviews().get(row))
             if review and review.is_random:
                 self._was_random.add(row)
+            del self._n_passes[row]
             for question in self._store.questions:
                 self._store.labels.take_back(question, [int(self._ids[row])])
         self._is_due.set()
@@ -154,6 +172,7 @@ class Session:
             ],
             "promise": _promise(plan, audit),
             "is_stale": is_stale,
+            "search": self._queue and _search_figures(self._queue),
         }
 
     def write_output(self, write: Callable[[], str]) -> str:
@@ -165,6 +184,12 @@ class Session:
         return message
 
     def _choose(self, plan: Plan, reviews: dict[int, Review], doubtful: bool) -> int | None:
+        if self.finder and (queue := self._queue):
+            done = {row for row, review in reviews.items() if self.finder.question in review.given}
+            # A skipped row comes up once more, when nothing else keeps the reader from stopping.
+            most = 2 if queue.needs_only_passed_rows else 1
+            done.update(row for row, count in list(self._n_passes.items()) if count >= most)
+            return next((row for row in map(int, queue.rows) if row not in done), None)
         done = {row for row, review in reviews.items() if self._is_done(review)}
         if not doubtful:
             done = {row for row in done if reviews[row].given or reviews[row].is_drawn}
@@ -219,9 +244,14 @@ class Session:
                 except AggregatorError as error:
                     _log.error("The local model has not learnt the latest labels: %s", error)
                 worklist.start_again(worklist.by_question)
-            plan = worklist.plan(_PLANNED)
-            soon = [*plan.drawn[:_PLANNED], *plan.doubtful[:_PLANNED], *reviews]
-            self.items.load(soon, plan.later)
+            plan = worklist.plan(_PLANNED, will_draw=self.finder is None)
+            if self.finder:
+                queue = self.finder.queue(plan.fits)
+                self.items.load([*queue.rows[:_PLANNED], *reviews], queue.rows[:_READ_AHEAD])
+                self._queue = queue
+            else:
+                soon = [*plan.drawn[:_PLANNED], *plan.doubtful[:_PLANNED], *reviews]
+                self.items.load(soon, plan.later)
             audits = {name: measure(fit, tries_fewer=False) for name, fit in plan.fits.items()}
             audit = overall_audit(self._task, audits, {})
             caveats = StoredJob(self.project.store, self.project.job).caveats(worklist.by_question)
@@ -243,6 +273,16 @@ def _findings(audit: Audit) -> list[str]:
         return [f"The accuracy appears after {FEWEST_LABELS} drawn rows."]
     lines = [_sentence(audit.cannot_tell)] if audit.cannot_tell else headline(audit)
     return [*lines, *details(audit)] if is_measured(audit) else lines
+
+
+def _search_figures(queue: Queue) -> dict[str, Any]:
+    search = queue.search
+    return {
+        "found": search.found,
+        "least_recall": search.least_recall,
+        "may_stop": search.may_stop,
+        "lines": str(search).splitlines(),
+    }
 
 
 def _promise(plan: Plan, audit: Audit) -> str | None:

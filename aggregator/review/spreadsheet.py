@@ -1,13 +1,13 @@
 """Review in a spreadsheet: write rows to label, and read their labels back.
 
 Spreadsheets change text, dates and numbers, so a row is known only by its `review_id`. The journal,
-and not the sheet, remembers which rows were drawn, and in what order.
+and not the sheet, remembers which rows were drawn or searched, and in what order.
 """
 
 import re
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from pathlib import Path
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP
+from aggregator.fit.finding import Search
 from aggregator.job.description import files_of
 from aggregator.job.fed_back import own_columns
 from aggregator.review.importing import (
@@ -26,6 +27,7 @@ from aggregator.review.importing import (
     task_with_old_names,
 )
 from aggregator.review.project import Project
+from aggregator.review.search import Finder
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
 from aggregator.tables import ReadOptions, open_table
@@ -36,7 +38,8 @@ from aggregator.tables.writing import make_way
 
 ID_COLUMN, LABEL_COLUMN = "review_id", "true_label"
 _MOST_EXPORTS = 20
-_ID = re.compile(r"row(\d{1,15})_[0-9a-f]{8}")
+_DRAWN, _SEARCHED = "row", "find"
+_ID = re.compile(rf"({_DRAWN}|{_SEARCHED})(\d{{1,15}})_[0-9a-f]{{8}}")
 
 
 def columns_to_fill(task: Task) -> dict[str, tuple[str, ...]]:
@@ -73,26 +76,47 @@ def sheet_target(
 
 def export_rows(project: Project, target: Target, count: int) -> int:
     """Return how many rows were written."""
-    store, ids, table = project.store, project.worklist.ids, project.table
-    blank = list(columns_to_fill(project.task))
     target.check()
     # They stay in the order of the draw, so that any part from the top is a smaller draw.
     picks = (plan := project.worklist.plan(count)).drawn[:count]
+    with _writing(project, target, picks, _DRAWN) as sheets:
+        plan.offer(project.store, picks)
+        items = project.worklist.ids[picks].tolist()
+        sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
+    return len(picks)
+
+
+def export_search(
+    project: Project, target: Target, count: int, finder: Finder
+) -> tuple[int, Search]:
+    """Return how many rows were written, and how far the search has got."""
+    target.check()
+    queue = finder.queue(project.worklist.refit())
+    picks = queue.rows[:count].tolist()
+    with _writing(project, target, picks, _SEARCHED) as sheets:
+        finder.offer(project.store, queue, picks)
+        sheets.search = finder.goal.name, finder.goal.min_recall
+    return len(picks), queue.search
+
+
+@contextmanager
+def _writing(project: Project, target: Target, picks: list[int], kind: str) -> Iterator[Sheets]:
+    """Write a sheet of these rows. The block notes them in the journal."""
+    store, ids, table = project.store, project.worklist.ids, project.table
+    blank = list(columns_to_fill(project.task))
     items, positions = ids[picks].tolist(), project.positions[picks].tolist()
     rows, shown = table.cells_of_rows(positions), own_columns(table.columns)
     lines = [
-        [_id_of(store, item), *(cells[n] for n in shown), *(None for _ in blank)]
+        [_id_of(store, item, kind), *(cells[n] for n in shown), *(None for _ in blank)]
         for item, cells in zip(items, rows, strict=True)
     ]
     own, _ = make_way([table.columns[n] for n in shown], [ID_COLUMN, *blank])
     with target.writing(store) as file:
         # Without a byte-order mark, Excel garbles whatever is not ASCII.
         write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
-        plan.offer(store, picks)
         sheets = Sheets.read(store)
-        sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
+        yield sheets
         sheets.write(store)
-    return len(picks)
 
 
 def import_sheet(
@@ -131,15 +155,17 @@ def _read_sheet(store: AnswerStore, path: Path, reading: ReadOptions) -> FileLab
             }
             if not own and not found:
                 continue
-            if not found or _id_of(store, item := int(found[1])) != review_id:
+            if not found or _id_of(store, item := int(found[2]), found[1]) != review_id:
                 raise InputError(
                     f"the {ID_COLUMN} in {place} is missing or changed, or is from another job"
                 )
             labels.add(item, own, place)
+            if found[1] == _SEARCHED:
+                labels.searched.add(item)
     return labels
 
 
-def _id_of(store: AnswerStore, item: int) -> str:
+def _id_of(store: AnswerStore, item: int, kind: str) -> str:
     """The checksum ties it to this journal. No spreadsheet takes it for a number or a date."""
     names = store.items.names(item)
-    return f"row{item}_{zlib.crc32(names.ticket.encode()):08x}" if names else ""
+    return f"{kind}{item}_{zlib.crc32(names.ticket.encode()):08x}" if names else ""

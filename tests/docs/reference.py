@@ -20,7 +20,9 @@ MARK = "<!-- `make docs` writes the rest of this page from the source. -->"
 _GROUPS = {
     "Asking providers": "Aggregator BlockingAggregator Provider Item",
     "Results": "Decision Result Spending Failure FailureKind",
-    "Combining answers that you have": "combine Fit combine_table TableFit Draw OnlineEnsemble",
+    "Combining answers that you have": (
+        "combine Fit combine_table TableFit Draw Search OnlineEnsemble"
+    ),
     "Audits and scorecards": "Audit Estimate Scorecard ProviderScore DriftAlert",
     "Recordings": "read_recording Recording",
     "Ranking models": "rank_models rank_providers rank_domains Ranking DomainStatistics "

@@ -17,13 +17,14 @@ function percent(share) {
 const about = await call("GET", "about");
 const isMultiLabel = about.is_multi_label;
 const hasQuestions = about.questions[0].name !== "";
+const isFinding = about.find !== null;
 
 let turn = 0; // The question that is being asked.
 let classes, hasSearch, keys; // Those of that question.
 let draft; // What has been chosen for this row, until all of it is saved at once.
 let card = null;
 let isBusy = false;
-let isDoubtful = location.hash === "#doubtful";
+let isDoubtful = !isFinding && location.hash === "#doubtful";
 let highlighted = 0;
 let poll = null;
 let trail = null; // The earlier rows, in the order that they had when the user began to go back.
@@ -110,7 +111,7 @@ function answersOf({ answers }) {
 function show(next) {
   card = next;
   if (card) {
-    const kind = card.is_random ? "drawn at random" : "picked for review";
+    const kind = card.is_random ? "drawn at random" : isFinding ? `picked in the search for \u2068${about.find}\u2069` : "picked for review";
     const given = card.is_done ? ` · ${card.label === null ? "skipped" : `labelled \u2068${wording(card.label)}\u2069`}` : "";
     byId("place").textContent = `Row ${card.number.toLocaleString("en")} · ${kind}${given}`;
     byId("item").replaceChildren(...card.fields.flatMap(fieldOf));
@@ -137,7 +138,7 @@ function ask(next) {
   byId("question").textContent = card ? prompt : "";
   byId("answers").textContent = !card ? "" : card.answers
     ? `The providers say: ${answersOf(card)}`
-    : "The providers' answers are hidden for a drawn row, so that they can't sway you.";
+    : `The providers' answers are hidden ${isFinding ? "in a search" : "for a drawn row"}, so that they can't sway you.`;
   byId("search").hidden = !hasSearch;
   byId("undo").lastChild.textContent = hasSearch ? "Ctrl Z" : "⌫";
   for (const hint of document.querySelectorAll("header kbd")) {
@@ -213,6 +214,7 @@ async function step(direction) {
 }
 
 async function switchMode() {
+  if (isFinding) return;
   isDoubtful = !isDoubtful;
   history.replaceState(null, "", isDoubtful ? "#doubtful" : "#");
   byId("mode").setAttribute("aria-pressed", isDoubtful);
@@ -226,6 +228,13 @@ async function write() {
   say("Writing the output…");
   await call("POST", "output").then(say, (error) => say(error.message, true));
   byId("write").disabled = false;
+}
+
+function showSearch({ found, least_recall, may_stop, lines }) {
+  byId("found").textContent = `${found.toLocaleString("en")} found${may_stop ? ". You may stop." : ""}`;
+  byId("recall").value = least_recall;
+  byId("finding").classList.toggle("done", may_stop);
+  byId("standing").replaceChildren(...lines.map((line) => element("p", line)));
 }
 
 async function showProgress() {
@@ -254,6 +263,7 @@ async function showProgress() {
       return row;
     }));
   }
+  if (isFinding) showSearch(progress.search);
   if (byId("history").open && !byId("history").contains(document.activeElement)) showHistory();
   clearTimeout(poll);
   if (progress.is_stale) poll = setTimeout(showProgress, POLL_MILLISECONDS);
@@ -310,6 +320,8 @@ byId("search").oninput = () => { highlighted = 0; showClasses(); };
 byId("history").ontoggle = showHistory;
 byId("save").hidden = !isMultiLabel;
 byId("write").hidden = !about.can_write;
+byId("finding").hidden = !isFinding;
+byId("measuring").hidden = byId("mode").hidden = isFinding;
 byId("name").textContent = about.name;
 byId("mode").setAttribute("aria-pressed", isDoubtful);
 await act(showNext);
