@@ -24,6 +24,7 @@ nav:
       - how-to/combine-a-table.md
       - how-to/add-true-labels.md
       - how-to/measure-accuracy.md
+      - how-to/find-a-rare-class.md
       - how-to/compare-groups.md
       - how-to/change-the-classes.md
       - how-to/ask-other-questions.md

@@ -131,8 +131,7 @@ def review(
         _keep_setting(request)
         if imported.is_of_search or find is not None:
             _report_search(request, find, min_recall)
-        if job := JobDescription.read(store):
-            _say_what_next(job)
+        _say_what_next(JobDescription.read(store))
         return
     if export is None:
         require_service_extra("the review page", "or review in a spreadsheet, with --export")
@@ -169,9 +168,10 @@ def _export(
         how = f"{nothing} if no class holds, or with those that do, between semicolons"
     for name, classes in columns_to_fill(project.task).items():
         typer.echo(printable(f"Fill in {name} with {how}: {', '.join(classes)}"))
-    typer.echo("Work from the top. You may stop at any row.")
-    if finder is not None:
-        typer.echo("Label every row that you read, whatever its class.")
+    if finder is None:
+        typer.echo("Work from the top. You may stop at any row.")
+    else:
+        typer.echo("Work from the top, and label every row that you read, whatever its class.")
     if project.job and project.job.combined:
         typer.echo("To add a class, run `aggregator combine` again with --classes.")
     typer.echo(printable(f"Then run this command with --import {export} in place of --export."))
@@ -312,8 +312,7 @@ def _serve(
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
         with suppress(KeyboardInterrupt):
             http_server(page.app, deadline=0).run([listener])
-    if project.job:
-        _say_what_next(project.job)
+    _say_what_next(project.job)
 
 
 def _keep_setting(request: Request) -> None:
@@ -324,5 +323,6 @@ def _keep_setting(request: Request) -> None:
             job.write(store)
 
 
-def _say_what_next(job: JobDescription) -> None:
-    typer.echo(_AFTERWARDS.format("combine" if job.combined else "classify"))
+def _say_what_next(job: JobDescription | None) -> None:
+    if job:
+        typer.echo(_AFTERWARDS.format("combine" if job.combined else "classify"))

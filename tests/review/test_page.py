@@ -171,3 +171,15 @@ def test_a_part_of_the_input_never_cuts_the_output_down(classify, review, has_in
     reply = httpx.post(f"{review('out.csv', '--input', 'part.csv')[1]}output", json={}, timeout=60)
     assert reply.is_success == has_input, reply.text
     assert len(read_output()) == 60
+
+
+@pytest.mark.slow
+async def test_a_search_shows_what_it_has_found(fields, review, page):
+    await page.goto(review("out.jsonl", "--find", "<i>Café", "--min-recall", "0.95")[1])
+    await expect(page.locator("#standing")).to_contain_text("Found 0 of '<i>Café'")
+    await expect(page.locator("#answers")).to_contain_text("hidden in a search")
+    assert await page.locator("img, i, u").count() == 0
+    assert await fits_a_phone(page)
+    await page.keyboard.type("cafe")
+    await press(page, "Enter")
+    await expect(page.locator("#found")).to_have_text("1 found. You may stop.", timeout=20_000)
