@@ -11,7 +11,7 @@ import numpy as np
 from common import by_family, labelled_recordings, markdown, mean_of_families
 
 from aggregator import Fit, combine
-from aggregator.fit.audit import make_audit
+from aggregator.fit.audit import measure
 from aggregator.fit.recall import Tally
 
 RARE, RECALL, MOST_ITEMS = 0.05, 0.95, 5000
@@ -144,7 +144,7 @@ def searched(case: Case, read: list[int], draw=False) -> list[int]:
 
 def audited(case: Case, read: list[int], draw) -> dict[str, float]:
     fit, name = case.fit(read, draw), str(case.k)
-    audit, is_wanted = make_audit(fit, tries_fewer=False), case.truth == case.k
+    audit, is_wanted = measure(fit, tries_fewer=False).audit, case.truth == case.k
     is_left = (fit.labels >= 0) & ~np.isin(np.arange(len(case.truth)), read)
     is_right = fit.labels == case.truth
     truths = {

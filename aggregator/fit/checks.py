@@ -185,7 +185,7 @@ def _fitted_to_rows(checks: Checks, fit: "Fit", is_checked: Bools) -> Checks:
     others = _of_rows(fit, sampled[is_open], weights=np.ones(is_open.sum()))
     others = replace(others, copies=others.copies / fraction, fractions=others.fractions * fraction)
     cut = _reviewed_below(_scaled(checks, n_rows), others) if has_picks else 0
-    searched = _searched_labels(checks, others, cut) if has_picks else []
+    searched = _searched_labels(checks, others, cut) if has_picks else np.zeros(0, np.int64)
     is_counted = (checks.confidence < cut) | np.isin(checks.labels, searched)
     is_left = (others.confidence < cut) | np.isin(others.labels, searched)
     is_picked = (places != GAP) & (checks.weights[places] == 0) & ~is_counted[places]

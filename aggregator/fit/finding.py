@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
 
 _WEIGHT_OF_ANSWERS = 0.25
+_SEED_OF_TIES = 7919
+"""An unusual one, so that it never repeats the shuffle that made a user's file."""
 _PASSED, _UNRANKED, _HIDDEN = (
     "were skipped or left empty",
     "have no answers, or were added during the search",
@@ -68,7 +70,7 @@ class Goal:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shelf:
+class Candidates:
     """The rows to search, which are the first of a fit's. Each mask has an entry for each."""
 
     is_item: Bools
@@ -80,27 +82,29 @@ class Shelf:
 class Queue:
     """The unread rows in the order in which to read them, and what the reading so far shows."""
 
-    def __init__(self, fit: "Fit", goal: Goal, shelf: Shelf, trail: Trail) -> None:
-        labels, own = fit.data.labels, slice(len(shelf.is_item))
+    def __init__(self, fit: "Fit", goal: Goal, candidates: Candidates, trail: Trail) -> None:
+        labels, own = fit.data.labels, slice(len(candidates.is_item))
         held = np.append(labels.classes, GAP)[labels.holders]
         truth = np.where(labels.kept == GAP, held, labels.kept)[own]
         is_answered = (fit.evidence.is_answered | fit.data.is_local)[own]
-        self._goal, self._shelf = goal, shelf
-        self._is_found = shelf.is_item & (truth == goal.k)
-        self._is_unread = shelf.is_item & (truth == GAP)
-        self.is_seen = (truth != GAP) | shelf.is_skipped
-        self.can_pick = shelf.is_item & shelf.can_show & is_answered
+        self._goal, self._candidates = goal, candidates
+        self._is_found = candidates.is_item & (truth == goal.k)
+        self._is_unread = candidates.is_item & (truth == GAP)
+        self.is_seen = (truth != GAP) | candidates.is_skipped
+        self.can_pick = candidates.is_item & candidates.can_show & is_answered
         self.trail = trail.among(self.can_pick, self.is_seen)
 
         self._reached = self.trail.reached(self.is_seen)
         was_reached = np.isin(np.arange(len(truth)), self._reached)
-        self._is_passed = self._is_unread & shelf.can_show & (was_reached | shelf.is_skipped)
+        self._is_passed = (
+            self._is_unread & candidates.can_show & (was_reached | candidates.is_skipped)
+        )
         self._is_queued = self._is_unread & self.trail.is_covered & ~self._is_passed
         chances, scores = _rank(fit, goal.k, is_answered, self._is_queued)
         scores[self._is_passed] = np.inf
         # Ties must not follow the file, which may be sorted by class.
-        shuffled = np.random.default_rng(0).permutation(len(truth))
-        shuffled = shuffled[(self._is_unread & shelf.can_show)[shuffled]]
+        shuffled = np.random.default_rng(_SEED_OF_TIES).permutation(len(truth))
+        shuffled = shuffled[(self._is_unread & candidates.can_show)[shuffled]]
         self.rows: Ints = shuffled[np.argsort(-scores[shuffled], kind="stable")]
         self._chances = np.minimum(chances * self._hits_per_chance(fit), 1)
         self.search = self._describe()
@@ -147,7 +151,7 @@ class Queue:
         return replace(search, _lines=self._lines(search))
 
     def _lines(self, search: Search) -> list[str]:
-        n_unread, can_show = int(self._is_unread.sum()), self._shelf.can_show
+        n_unread, can_show = int(self._is_unread.sum()), self._candidates.can_show
         lines = [
             f"Found {search.found:,} of {self._goal.name!r}, and about "
             f"{_roughly(search.remaining)} may remain among the {n_unread:,} unread items.",
@@ -215,8 +219,8 @@ def find_in(
 ) -> Search:
     """Search a table in memory, whose items have these names."""
     count, everything = check_count(count, "count", MOST_LABELS), np.ones(len(names), bool)
-    shelf = Shelf(is_item=everything, can_show=everything, is_skipped=~everything)
-    queue = Queue(fit, goal, shelf, _trail_of(after, goal, names))
+    candidates = Candidates(is_item=everything, can_show=everything, is_skipped=~everything)
+    queue = Queue(fit, goal, candidates, _trail_of(after, goal, names))
     rows = queue.rows[:count]
     trail = queue.trail.followed_by(rows, queue.is_seen)
     items = [names[row] for row in rows.tolist()]

@@ -9,7 +9,7 @@ from aggregator._validation import suggest
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.repeats import find_among, first_of_each
-from aggregator.fit.finding import Goal, Queue, Shelf
+from aggregator.fit.finding import Candidates, Goal, Queue
 from aggregator.fit.fit import Fit
 from aggregator.fit.trail import Trail
 from aggregator.review.project import Project
@@ -53,8 +53,10 @@ class Finder:
         rows = self._rows
         is_skipped = np.zeros(len(rows), bool)
         is_skipped[self._rows_by_id[rows.ids[rows.stored.true_labels(rows.ids).is_skipped]]] = True
-        shelf = Shelf(is_item=self._is_item, can_show=self._can_show, is_skipped=is_skipped)
-        return Queue(fits[self.question], self.goal, shelf, self._read(rows.stored.store))
+        candidates = Candidates(
+            is_item=self._is_item, can_show=self._can_show, is_skipped=is_skipped
+        )
+        return Queue(fits[self.question], self.goal, candidates, self._read(rows.stored.store))
 
     def offer(
         self, store: AnswerStore, queue: Queue, rows: Sequence[int], seen: Collection[int] = ()
