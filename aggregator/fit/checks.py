@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _ENDLESS = 1e9
 _MOST_CELLS, _ALWAYS_ROOM_FOR = 1 << 23, 1000
-_MOST_TILT, _FEW_LEFT = 2.5, 0.1
+_MOST_TILT = 2.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,13 +185,11 @@ def _fitted_to_rows(checks: Checks, fit: "Fit", is_checked: Bools) -> Checks:
     others = _of_rows(fit, sampled[is_open], weights=np.ones(is_open.sum()))
     others = replace(others, copies=others.copies / fraction, fractions=others.fractions * fraction)
     cut = _reviewed_below(_scaled(checks, n_rows), others) if has_picks else 0
-    searched = _searched_labels(checks, others, cut) if has_picks else np.zeros(0, np.int64)
-    is_counted = (checks.confidence < cut) | np.isin(checks.labels, searched)
-    is_left = (others.confidence < cut) | np.isin(others.labels, searched)
-    is_picked = (places != GAP) & (checks.weights[places] == 0) & ~is_counted[places]
-    undrawn = np.append(others.confidence[~is_left], checks.confidence[places[is_picked]])
-    checks = replace(checks, weights=np.where(is_counted, 1, checks.weights))
-    checks = _joined(checks, others.of(is_left))
+    is_below = others.confidence < cut
+    is_picked = (places != GAP) & (checks.weights[places] == 0) & (checks.confidence[places] >= cut)
+    undrawn = np.append(others.confidence[~is_below], checks.confidence[places[is_picked]])
+    checks = replace(checks, weights=np.where(checks.confidence < cut, 1, checks.weights))
+    checks = _joined(checks, others.of(is_below))
     if is_uneven and len(undrawn) and (checks.weights > 1).any():
         checks = _balanced(checks, undrawn.mean())
     return _scaled(checks, n_rows)
@@ -217,19 +215,6 @@ def _reviewed_below(checks: Checks, others: Checks) -> float:
     n_left = others.copies.sum() - at_or_above(0 * checks.copies, others.copies)
     best = int(np.argmin(3.3 * np.sqrt(variances) + n_left))
     return float(np.append(cuts, np.inf)[best]) - 1e-9
-
-
-def _searched_labels(checks: Checks, others: Checks, cut: float) -> Ints:
-    """Return the labels whose rows have nearly all been read, as after a search for their class.
-
-    A drawn row with such a label must not stand for unread ones, of which there are hardly any.
-    The rows below the `cut` are counted in any case.
-    """
-    checks, others = checks.of(checks.confidence >= cut), others.of(others.confidence >= cut)
-    n_classes = checks.probabilities.shape[1]
-    n_picked = np.bincount(checks.labels, checks.copies * (checks.weights == 0), n_classes)
-    n_left = np.bincount(others.labels, others.copies, n_classes)
-    return np.flatnonzero(n_left <= _FEW_LEFT * n_picked)
 
 
 def _balanced(checks: Checks, wanted: float) -> Checks:

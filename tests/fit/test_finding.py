@@ -123,13 +123,12 @@ def test_earlier_reading_says_nothing_of_added_items(n_added, least_recall):
     assert search.least_recall == least_recall
 
 
-def test_after_a_search_no_drawn_item_stands_for_the_found_ones():
+def test_found_labels_do_not_inflate_the_audit():
     draw = fit_with([]).draw(100)
     read = draw.items + fit_with(draw.items, chosen_at_random=draw).find(1, 200).items
-    fit = fit_with(read, chosen_at_random=draw)
-    assert fit.audit().labels < 130
-    assert fit.audit().recall["1"] is None
-    assert fit.checks.for_all_rows.counts[fit.checks.labels == 1].max() == 1
+    audit = fit_with(read, chosen_at_random=draw).audit()
+    assert audit.labels < 130
+    assert audit.class_shares["1"].low <= TRUTH.mean() <= audit.class_shares["1"].high < 0.08
 
 
 @pytest.mark.parametrize(
