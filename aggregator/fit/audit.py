@@ -170,8 +170,9 @@ def why_labels_cannot_measure(fit: "Fit") -> str | None:
     if n_others := int(np.sum((labels.classes != GAP) & fit.data.is_own & ~labels.is_random)):
         return (
             f"{_UNCHECKED} {n_others:,} true labels are not known to be a random sample; if their "
-            "rows were picked at random, say so with --chosen-at-random or chosen_at_random=True, "
-            "or give the Draw that they came from, and otherwise label some drawn rows"
+            "rows were picked at random, and not by a search or for their doubt, say so with "
+            "--chosen-at-random or chosen_at_random=True, or give the Draw that they came from, "
+            "and otherwise label some drawn rows"
         )
     return None
 
