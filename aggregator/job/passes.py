@@ -2,9 +2,12 @@
 
 A pass reads the file once. It leaves a row's call for the next pass if the provider is far behind
 the others, or if the call failed in a way that may pass.
+
+Where the job chooses whom to ask, it takes the rows in random order. What it has learnt so far then
+holds for the rows to come, however the file is sorted.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -21,6 +24,7 @@ from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table
 
 _BYTES_UNDER_WAY, _MOST_ROWS_UNDER_WAY = 64 << 20, 16_384
+_BYTES_A_ROW = 200  # Beside its item, while it waits for its turn.
 _ROWS_RECALLED = 2000
 _STRETCHES = 16  # The file is read again for each.
 
@@ -42,6 +46,8 @@ class Passes:
         self.is_choosing = bool(settings.frugal or settings.max_providers)
         fitting = int(_BYTES_UNDER_WAY / max(scanned.mean_size, 1))
         self._n_fitting = min(max(fitting, 4), _MOST_ROWS_UNDER_WAY)
+        self._n_to_shuffle = max(int(_BYTES_UNDER_WAY / (scanned.mean_size + _BYTES_A_ROW)), 1)
+        self._rng = np.random.default_rng(0)
         # A budget buys whole rows, and the other settings decide on all of a row's answers at once.
         self.backlog = Backlog(
             {name: handle.capacity for name, handle in handles.items()},
@@ -60,7 +66,7 @@ class Passes:
         is_open = self._history.open_calls(self._is_local) & is_wanted[:, None]
         progress.rows_done += int(np.sum(is_wanted & self.is_due & ~is_open.any(axis=1)))
         if first is not None:
-            await self._make([first], is_open, is_random)
+            await self._make(self._shuffled(first), is_open, is_random)
             is_open[first] = False
         while not progress.is_over_budget and (is_open.any() or writer.is_due_again.any()):
             await self._make(self._in_order(is_open), is_open, is_random)
@@ -70,7 +76,7 @@ class Passes:
 
     def warm_up(self) -> Ints:
         """Learn from finished rows, and choose the first to ask about from all over the file."""
-        writer, is_due, rng = self.writer, self.is_due, np.random.default_rng(0)
+        writer, is_due, rng = self.writer, self.is_due, self._rng
         is_answered = (writer.statuses == CallStatus.ANSWERED).any(axis=1)
         is_finished = ~is_due & ~writer.is_selective & is_answered & self._history.is_asked
         recalled = rng.permutation(np.flatnonzero(is_finished))[:_ROWS_RECALLED]
@@ -80,8 +86,10 @@ class Passes:
                 learner.learn_once(self._scanned.fingerprint_of(row), vectors)
         for model in self._engine.backend.models.values():
             model.refit_if_due()
+        if len(recalled) >= WARM_UP:  # Rows that were added since may be of another kind.
+            self._engine.fetcher.planner.raise_doubt()
         untried = np.flatnonzero(is_due & ~writer.n_failures.any(axis=1))
-        return np.sort(rng.permutation(untried)[:WARM_UP])
+        return rng.permutation(untried)[:WARM_UP]
 
     def _still_open(self) -> Bools:
         writer, handles = self.writer, self._engine.fetcher.registry.handles
@@ -99,7 +107,7 @@ class Passes:
         return is_open
 
     def _in_order(self, is_open: Bools) -> list[Ints]:
-        """Return the open rows in sorted groups, so that rows that always fail starve no others.
+        """Return the open rows in groups, so that rows that always fail starve no others.
 
         Rows that have failed come last, by how often. Where a provider was given up on, such rows
         may be why, and more of them may follow. So the rows that it missed are taken from the far
@@ -109,8 +117,33 @@ class Passes:
         rows = np.flatnonzero(is_open.any(axis=1))
         counts = (n_failures[rows] * is_open[rows]).max(axis=1, initial=0)
         was_given_up = (is_open & (statuses == CallStatus.FAILED) & (n_failures == 0)).any()
-        untried = np.array_split(rows[counts == 0], _STRETCHES if was_given_up else 1)[::-1]
+        if self.is_choosing:
+            untried = self._shuffled(rows[counts == 0])
+        else:
+            untried = np.array_split(rows[counts == 0], _STRETCHES if was_given_up else 1)[::-1]
         return [*untried, *(rows[counts == count] for count in np.unique(counts[counts > 0]))]
+
+    def _shuffled(self, rows: Ints) -> list[Ints]:
+        """Return these rows in random groups, each of which takes one reading of the file.
+
+        A group that is too large for memory is shuffled a part at a time.
+        """
+        size = self._n_to_shuffle
+        n_groups = min(len(rows) // size + 1, _STRETCHES)
+        groups = list(map(np.sort, np.array_split(self._rng.permutation(rows), n_groups)))
+        for group in groups:
+            for start in range(0, len(group), size):
+                self._rng.shuffle(group[start : start + size])
+        return groups
+
+    async def _items(self, rows: Ints) -> AsyncIterator[tuple[int, Any]]:
+        """Yield these rows with their items, in the order given."""
+        hash_of, held, turn = self.writer.journal.key.hash, {}, 0
+        async for row, data in items_at(self._table, self._scanned, hash_of, rows):
+            held[row] = data
+            while held and (due := rows.item(turn)) in held:
+                yield due, held.pop(due)
+                turn += 1
 
     async def _make(self, groups: Sequence[Ints], is_open: Bools, is_random: bool | None) -> None:
         """Make one pass over these rows, one group after another."""
@@ -118,8 +151,8 @@ class Passes:
         n_due = np.sum([is_open[rows].sum(axis=0) for rows in groups], axis=0)
         backlog.n_due = dict(zip(names, n_due.tolist(), strict=True))
         for rows in groups:
-            recalled, hash_of = writer.answers_of(rows), writer.journal.key.hash
-            async for row, data in items_at(self._table, self._scanned, hash_of, rows):
+            recalled = writer.answers_of(rows)
+            async for row, data in self._items(rows):
                 answers = next(recalled)
                 await backlog.wait_until(backlog.has_room)
                 if self._errors or writer.progress.is_over_budget:

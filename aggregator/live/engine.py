@@ -1,6 +1,7 @@
 """Fetch answers, learn from them, decide: the three steps, tied together."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing, suppress
@@ -39,6 +40,8 @@ from aggregator.live.results import decide, overall_result, result_of
 from aggregator.live.session import LoopSession
 from aggregator.storage.recorder import Recorder
 from aggregator.stream.dataset import Vectors
+
+_log = logging.getLogger("aggregator")
 
 
 @dataclass
@@ -182,11 +185,21 @@ class Engine:
     async def learn(self, parts: Mapping[str, FetchResult]) -> None:
         """Take one item's answers, by question."""
         for name, fetched in parts.items():
-            item = None if fetched.is_selective else fetched.fingerprint
-            if item and self.learners[name].learn_once(item, fetched.vectors, fetched.cached):
-                self._begin_anew("a provider has drifted")
+            if fetched.is_selective:
+                self.fetcher.planner.note_selective(name, fetched.vectors)
+            elif fetched.fingerprint:
+                self._learn_and_check(name, fetched.fingerprint, fetched)
         await self.refit_if_due()
         await self.fetcher.replan_if_due()
+
+    def _learn_and_check(self, question: str, item: bytes, fetched: FetchResult) -> None:
+        learner, vectors = self.learners[question], fetched.vectors
+        n_learnt = learner.stream.n_learnt
+        if learner.learn_once(item, vectors, fetched.cached):
+            self._begin_anew("a provider has drifted")
+        is_news = learner.stream.n_learnt > n_learnt  # An item that keeps coming is no shift.
+        if is_news and self.fetcher.planner.check(question, vectors):
+            _log.warning("For now, frugal mode asks everyone, since too many labels were changing")
 
     def _begin_anew(self, reason: str) -> None:
         """Ask everyone again, since the savings relied on the providers as they were."""

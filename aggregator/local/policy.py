@@ -5,6 +5,7 @@
 3. A required provider is asked about every item. If it disputes the model, the others are too.
 4. The model is trained again as its examples grow.
 5. If the items or their labels drift, it answers nothing until it has been checked on new ones.
+   While a drift is only suspected, every item is a check.
 6. An item that no provider may see gets the model's answer, however unsure that is.
 """
 
@@ -20,6 +21,7 @@ from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.local.model import Examples, Guesses, LocalModel, labels_of, train
 from aggregator.local.regression import Features
+from aggregator.routing.watch import ChangeWatch
 
 FEWEST_EXAMPLES, MOST_EXAMPLES, MOST_LABELLED = 500, 4000, 1000
 FEWEST_CHECKS = 60
@@ -109,14 +111,37 @@ class Drift(StrEnum):
 
 
 class DriftCheck:
-    """Notices when the model's checks no longer hold, with two CUSUMs (Page, 1954)."""
+    """Notices when the model's checks no longer hold, with CUSUMs (Page, 1954).
 
-    def __init__(self) -> None:
+    One counts novel items. Another compares all the items that were sent with the model's guesses.
+    Most of those are doubtful, and could hide a change among the sure ones. So the random checks
+    are also watched by themselves.
+    """
+
+    def __init__(self, policy: LocalPolicy) -> None:
+        questions = policy.task.questions
         self._novelty = 0.0
         self._changes: dict[int, float] = {}
+        self._watches = [
+            ChangeWatch(policy.change_rate, len(each.classes), len(questions)) for each in questions
+        ]
 
-    def note(self, model: LocalModel, guess: Guesses, labels: Sequence[int] | None) -> Drift | None:
-        """Take one item, with the providers' label for each question if they were asked."""
+    @property
+    def is_in_doubt(self) -> bool:
+        """Every item should be a check, for now."""
+        return any(watch.is_in_doubt for watch in self._watches)
+
+    def raise_doubt(self) -> None:
+        for watch in self._watches:
+            watch.raise_doubt()
+
+    def note(
+        self, model: LocalModel, guess: Guesses, labels: Sequence[int] | None, *, is_check: bool
+    ) -> Drift | None:
+        """Take one item, with the providers' label for each question if they were asked.
+
+        It `is_check` if it would have been sent however sure the model was.
+        """
         if guess.is_novel[0]:
             ratio = _NOVEL_IN_A_DRIFT / _NOVEL_AT_MOST
         else:
@@ -124,6 +149,11 @@ class DriftCheck:
         self._novelty = max(self._novelty + math.log(ratio), 0)
         if self._novelty > _ALARM:
             return Drift.ITEMS
+        is_sure = bool(model.is_sure(guess)[0])
+        for n, (watch, guessed) in enumerate(zip(self._watches, guess.labels[0], strict=True)):
+            watch.note_signs(guessed, not is_sure)
+            if is_check and labels is not None:
+                watch.note_check(is_sure and labels[n] != guessed)
         if labels is None:
             return None
         for n, threshold in enumerate(model.thresholds):
@@ -131,13 +161,18 @@ class DriftCheck:
             if labels[n] != guess.labels[0, n]:
                 step += math.log(_RISE_IN_ODDS)
             self._changes[n] = max(self._changes.get(n, 0) + step, 0)
-        return Drift.LABELS if max(self._changes.values(), default=0) > _ALARM else None
+        is_alarmed = any(watch.is_alarmed for watch in self._watches)
+        if is_alarmed or max(self._changes.values(), default=0) > _ALARM:
+            return Drift.LABELS
+        return None
 
-
-def has_drifted(model: LocalModel, guesses: Guesses, examples: Examples, order: Ints) -> bool:
-    """Check these examples in this order, as if they came in a stream."""
-    check, is_asked, labels = DriftCheck(), examples.is_asked, examples.labels(model.task)
-    return any(
-        check.note(model, guesses.of_item(n), labels[n].tolist() if is_asked[n] else None)
-        for n in order.tolist()
-    )
+    def note_in_order(
+        self, model: LocalModel, guesses: Guesses, examples: Examples, order: Ints, n_checks: int
+    ) -> bool:
+        """Take these examples as if they came in a stream, the checks first. Say if they drift."""
+        is_asked, labels = examples.is_asked, examples.labels(model.task)
+        for place, n in enumerate(order.tolist()):
+            given = labels[n].tolist() if is_asked[n] else None
+            if self.note(model, guesses.of_item(n), given, is_check=place < n_checks):
+                return True
+        return False

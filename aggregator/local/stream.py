@@ -75,7 +75,7 @@ class LocalStream:
         """The latest items of every kind, oldest first, by their keys."""
         self._asked: dict[str, EncodedItem] = {}
         self._labelled: dict[str, EncodedItem] = {}
-        self._drift_check = DriftCheck()
+        self._drift_check = DriftCheck(self._policy)
         self._n_new = self._n_trained_on = 0
         self._n_steps_back = 0
         """A training that began before the latest step back is thrown away."""
@@ -98,7 +98,7 @@ class LocalStream:
         if model is None or not model.can_answer or not model.takes(features):
             return EncodedItem(features)
         guess = model.guess(features[None])
-        if not may_answer:
+        if not may_answer or self._drift_check.is_in_doubt:
             return EncodedItem(features, guess)
         is_sure = bool(model.is_sure(guess)[0])
         return EncodedItem(features, guess, is_sure, self._policy.is_drawn(features))
@@ -115,7 +115,8 @@ class LocalStream:
         # An item that comes again and again, such as a health check, must not look like drift.
         if is_repeat or item.guess is None or model is None or not model.can_answer:
             return
-        if drift := self._drift_check.note(model, item.guess, labels):
+        is_check = item.is_random is not False
+        if drift := self._drift_check.note(model, item.guess, labels, is_check=is_check):
             self.step_back(drift, keeps_examples=drift is Drift.ITEMS)
 
     def note_label(self, ticket: str) -> None:
@@ -140,7 +141,7 @@ class LocalStream:
         self.recent = {}
         if not keeps_examples:
             self._asked = {}
-        self._drift_check, self._n_trained_on = DriftCheck(), 0
+        self._drift_check, self._n_trained_on = DriftCheck(self._policy), 0
         if was_answering:
             _log.warning("For now, %s", self.problem)
             self._submit(self._save)

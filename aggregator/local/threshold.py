@@ -14,7 +14,7 @@ N_BANDS = 20
 UNSURE = np.inf
 # In standard errors. The left-out predictions already err on the safe side.
 _CAUTION = 0.5
-_LEAST_COVERAGE, _ALWAYS_SENT, _MOST_RISK = 0.05, 0.02, 10
+_LEAST_COVERAGE, _ALWAYS_SENT, _MOST_RISK = 0.05, 0.02, 3
 _MOST_OF_A_CLASS, _FEWEST_OF_A_CLASS, _ITEMS_TO_MEET_EVERY_CLASS = 0.15, 20, 1000
 _RARE, _BY_LUCK, _MOST_HELD_BACK = 0.05, 0.01, 20
 
@@ -87,10 +87,12 @@ class _Asked:
         at_most = changes + _CAUTION * np.sqrt((weights**2 * is_changed).cumsum() + typical**2)
         # Naming the commonest class is right often enough in a lopsided task, but is no skill.
         by_chance = 1 - np.bincount(self.combined, self.weights).max()
-        is_fine: Bools = (at_most <= allowed) & (at_most + typical < coverage * by_chance / 2)
-        is_fine &= np.append(np.diff(self.margins) < 0, True)  # Equal margins go together.
         # A poor answer is not worth giving, even if the allowance has room for it.
-        is_fine &= (coverage >= _LEAST_COVERAGE) & (changes <= coverage * _MOST_RISK * allowed)
+        most_risk = min(by_chance / 2, _MOST_RISK * allowed)
+        # One more change is presumed, or a few lucky items could pass for skill.
+        is_fine: Bools = (at_most <= allowed) & (at_most + typical < coverage * most_risk)
+        is_fine &= np.append(np.diff(self.margins) < 0, True)  # Equal margins go together.
+        is_fine &= coverage >= _LEAST_COVERAGE
         return is_fine
 
     def keeps_classes(self, is_answered: Bools, is_allowed: Bools) -> tuple[Bools, int | None]:

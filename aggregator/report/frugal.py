@@ -72,6 +72,7 @@ def replay_frugally(fitted: Fit, change_rate: float, seed: int = 0) -> FrugalRep
         if recorded:
             theirs[n] = _conclude(full, recorded, learns=True)
             ours[n] = _conclude(frugal, vectors, learns=not route.is_selective)
+            (planner.note_selective if route.is_selective else planner.check)(UNNAMED, vectors)
         planner.plan_if_due()
     counts, is_priced = np.array(list(calls.values())), not np.isnan(prices).all()
     return FrugalReport(

@@ -1,7 +1,7 @@
 """Give each item its route. The live client and a replay both ask here."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,7 +11,9 @@ from aggregator.ensemble.answers import Answers, Floats, Ints
 from aggregator.ensemble.counts import TRUSTED_OVERLAP
 from aggregator.ensemble.window import as_answers
 from aggregator.routing.routes import Candidate, OpenQuestion, Route
-from aggregator.routing.stopping import Stop, learn_stops, order_of_asking
+from aggregator.routing.stopping import Stop, class_harms, learn_stops, order_of_asking
+from aggregator.routing.watch import ChangeWatch
+from aggregator.stream.dataset import Vectors
 from aggregator.stream.stream import Stream
 
 USUAL_CHANGE_RATE = 0.02
@@ -31,7 +33,9 @@ class FrugalPlan:
     """A plan that was begun before the providers changed or drifted is out of date."""
     order: list[str]
     stops: dict[str, list[Stop]]
-    """By question."""
+    """By question, as are the harms."""
+    harms: dict[str, Floats]
+    """What a change to or from each class counts for."""
 
 
 class Planner:
@@ -57,6 +61,9 @@ class Planner:
         self._plan: FrugalPlan | None = None
         self._price_of: PriceOf = lambda _: None
         self._plan_at = self._version = 0
+        self._watches = self._new_watches()
+        self._n_outdated = dict.fromkeys(models, 0)
+        """By question, how many items were learnt before the latest change."""
 
     @property
     def _n_items(self) -> int:
@@ -67,8 +74,14 @@ class Planner:
         return max(model.n_learnt for model in self._models.values())
 
     @property
+    def _trusted_plan(self) -> FrugalPlan | None:
+        is_in_doubt = any(watch.is_in_doubt for watch in self._watches.values())
+        return None if is_in_doubt else self._plan
+
+    @property
     def is_warming_up(self) -> bool:
-        return self._allowed > 0 and self._plan is None
+        """Frugal mode needs items that go to everyone, to make its plan or to check it."""
+        return self._allowed > 0 and self._trusted_plan is None
 
     def set_candidates(self, candidates: Sequence[Candidate], price_of: PriceOf) -> None:
         """Ask everyone until a plan has been made for these, and any newcomer has been measured.
@@ -87,8 +100,33 @@ class Planner:
                 self.warm_up()
 
     def warm_up(self) -> None:
+        """Ask everyone for a while, and then plan from those items and later ones alone."""
         self._plan, self._version = None, self._version + 1
         self._plan_at = max(WARM_UP, self._n_learnt + TRUSTED_OVERLAP)
+        self._watches = self._new_watches()
+        self._n_outdated = {name: model.n_learnt for name, model in self._models.items()}
+
+    def raise_doubt(self) -> None:
+        """The next items may be unlike those that were learnt, so check the plan on them first."""
+        for watch in self._watches.values():
+            watch.raise_doubt()
+
+    def check(self, question: str, parts: Vectors) -> bool:
+        """Try the plan on a new item whose providers were not chosen. Say if it is given up."""
+        if self._plan is None or question not in self._plan.stops:
+            return False
+        watch = self._watches[question]
+        watch.note_check(self._harm(question, self._plan, parts))
+        if watch.is_alarmed:
+            self.warm_up()
+        return watch.is_alarmed
+
+    def note_selective(self, question: str, parts: Vectors) -> None:
+        """Take answers that were chosen. They can't check the plan, but may hint at a shift."""
+        order = self._plan.order if self._plan else []
+        if votes := [int(parts[name].argmax()) for name in order if name in parts]:
+            is_disputed = votes[1] != votes[0] if len(votes) > 1 else None
+            self._watches[question].note_signs(votes[0], is_disputed)
 
     def route(
         self, names: Sequence[str], seen: Collection[str] = (), is_random: bool | None = None
@@ -99,11 +137,11 @@ class Planner:
         """
         room = len(names) if self._cap is None else max(self._cap - len({*seen} - {*names}), 0)
         is_capped = room < len(names)
-        plan = self._plan
+        plan = self._trusted_plan
         if not is_capped and (plan is None or not any(plan.stops.values())):
             return Route(list(names), is_selective=is_random is False)
         if is_random is None:
-            share = self._random_share_under_a_cap() if is_capped else RANDOM_SHARE
+            share = self._random_share_under_a_cap() if is_capped else self._random_share()
             is_random = bool(self._rng.random() < share)
         if is_random:
             route = Route(self._shuffled(names) if is_capped else list(names))
@@ -125,6 +163,30 @@ class Planner:
             route.spare = ranked[room:]
             route.skip(route.spare, f"max_providers is {self._cap}")
         return route
+
+    def _new_watches(self) -> dict[str, ChangeWatch]:
+        return {
+            name: ChangeWatch(self._allowed, len(model.state.classes), len(self._models))
+            for name, model in self._models.items()
+        }
+
+    def _harm(self, question: str, plan: FrugalPlan, parts: Vectors) -> float:
+        """Return 0 if the plan would have kept this label, or else what the change counts for."""
+        order = [name for name in plan.order if name in parts]
+        asking = replace(self._open(question, plan, order), span=slice(None))
+        route = Route(order, [asking])
+        while route.next_round(parts):
+            pass
+        if not route.skipped:
+            return 0
+        early = asking.decide({name: parts[name] for name in route.chosen}).argmax()
+        final = asking.decide(parts).argmax()
+        return 0 if early == final else float(plan.harms[question][[early, final]].max())
+
+    def _random_share(self) -> float:
+        """Where one answer settles nearly every item, only the checks can show a wrong one."""
+        is_blind = any(watch.is_blind for watch in self._watches.values())
+        return 2 * RANDOM_SHARE if is_blind else RANDOM_SHARE
 
     def _open(self, question: str, plan: FrugalPlan, order: list[str]) -> OpenQuestion:
         model, stops = self._models[question], plan.stops.get(question, [])
@@ -162,10 +224,14 @@ class Planner:
         n_learnt, candidates = self._n_learnt, self._candidates
         if n_learnt < self._plan_at or len(candidates) < 2:
             return None
-        self._plan_at = n_learnt + int(_GROWTH * min(n_learnt, _MOST_ITEMS))
+        n_usable = {
+            question: min(model.n_learnt - self._n_outdated[question], _MOST_ITEMS)
+            for question, model in self._models.items()
+        }
+        self._plan_at = n_learnt + int(_GROWTH * max(n_usable.values()))
         costs = _costs(candidates, [self._price_of(each.name) for each in candidates])
         recent = {
-            question: _Recent(model, candidates, columns)
+            question: _Recent(model, candidates, columns, n_usable[question])
             for question, model in self._models.items()
             if len(columns := np.flatnonzero([question in each.questions for each in candidates]))
         }
@@ -188,13 +254,14 @@ class Planner:
     ) -> FrugalPlan:
         """One call answers all of a provider's questions, so they share one order of asking."""
         recent = {name: each for name, each in recent.items() if len(each.answers.votes)}
-        points = np.zeros(len(candidates))
+        points, harms = np.zeros(len(candidates)), {}
         is_required = np.array([candidate.required for candidate in candidates])
         is_self_hosted = np.array([candidate.is_self_hosted for candidate in candidates])
-        for each in recent.values():
+        for name, each in recent.items():
             own, final = each.columns, each.decide(each.answers).argmax(axis=1)
             ranked = own[order_of_asking(each.answers, final, costs[own], is_self_hosted[own])]
             points[ranked] += 1 / np.arange(1, len(own) + 1)
+            harms[name] = class_harms(final, each.answers.n_classes)
         order = np.lexsort((-points, ~is_self_hosted, ~is_required))
         stops = {
             name: learn_stops(
@@ -208,16 +275,18 @@ class Planner:
             )
             for name, each in recent.items()
         }
-        return FrugalPlan(version, [candidates[j].name for j in order], stops)
+        return FrugalPlan(version, [candidates[j].name for j in order], stops, harms)
 
 
 class _Recent:
     """A copy of one question's latest answers, from the candidates in `columns`."""
 
-    def __init__(self, stream: Stream, candidates: Sequence[Candidate], columns: Ints) -> None:
+    def __init__(
+        self, stream: Stream, candidates: Sequence[Candidate], columns: Ints, most: int
+    ) -> None:
         state, self.columns = stream.state, columns
         self._slots = np.array([stream.slot_of(candidates[j].name) for j in columns])
-        self._cells = state.recent.contents(self._slots, _MOST_ITEMS)[0]
+        self._cells = state.recent.contents(self._slots, most)[0]
         self._rule = stream.rule.for_a_thread()
 
     @cached_property

@@ -20,8 +20,7 @@ MOST_STOPS = 3
 _N_TOLERANCES = 60
 _NEWTON_STEPS = 8
 _CLASS_PRIOR = 2.0
-# A class is rare if it has less than this part of an equal share.
-_RARE, _MOST_HARM = 0.5, 25
+_MOST_HARM, _LONGEST_WAIT = 25, 1250
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,12 @@ def order_of_asking(answers: Answers, final: Ints, costs: Floats, is_early: Bool
     return np.array(order)
 
 
+def class_harms(final: Ints, n_classes: int) -> Floats:
+    """A change to or from a rare class counts for more, or the whole class could be traded away."""
+    shares = np.bincount(final, minlength=n_classes) / len(final)
+    return np.clip(1 / (n_classes * shares + 1e-9) - 1, 1, _MOST_HARM)
+
+
 def learn_stops(
     answers: Answers,
     decide: Decide,
@@ -76,9 +81,10 @@ def learn_stops(
     steps = np.where(answers.answered[:, order], 1, -1 if gaps_are_failures else 0)
     n_before = np.empty_like(answers.votes)
     n_before[:, order] = np.maximum.accumulate(steps.cumsum(axis=1) - steps, axis=1)
-    # A change to or from a rare class counts for more, or the whole class could be traded away.
-    shares = np.bincount(final, minlength=answers.n_classes) / len(final)
-    harms = np.clip(_RARE / (len(shares) * shares + 1e-9), 1, _MOST_HARM)
+    harms = class_harms(final, answers.n_classes)
+    # A provider may get the first few items of a rare class right by luck, so wait for more.
+    if len(final) < min(harms[final].max() / allowed, _LONGEST_WAIT):
+        return []
     trials = [
         _Trial(
             size, decide(answers.masked(n_before < size)), final, harms, (n_before >= size) @ costs

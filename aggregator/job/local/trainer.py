@@ -92,12 +92,10 @@ class Trainer:
 
     async def _have_new_rows_drifted(self, sender: Passes, new: Ints) -> bool:
         """New rows are checked alone, since those of earlier runs would hide a drift."""
-        checks = new[: self.rules.n_drawn(len(new), FEWEST_CHECKS)]
-        before = await self._train(None, checks[:_MOST_RANDOM])
+        before = await self._train(None, new[:_MOST_RANDOM])
         if before is None or not before.model.can_answer:
             return False
-        await self._send(sender, checks, is_random=True)
-        return self._has_drifted(before, new)
+        return await self._has_drifted(before, sender, new)
 
     async def _train(self, sender: Passes | None, checks: Ints = _NO_ROWS) -> TrainedModel | None:
         sample = await self._draw_sample(checks)
@@ -137,13 +135,26 @@ class Trainer:
         await self._send(sender, self._random_rows(FEWEST_CHECKS), is_random=True)
         # The random rows may be too few to teach the ensemble, so these teach it too.
         await self._send(sender, sample.rows[~model.is_sure(guesses)], is_random=None)
-        return not self._has_drifted(saved, self.items.order)
+        return not await self._has_drifted(saved, sender, self.items.order)
 
-    def _has_drifted(self, trained: TrainedModel, in_random_order: Ints) -> bool:
+    async def _has_drifted(
+        self, trained: TrainedModel, sender: Passes, in_random_order: Ints
+    ) -> bool:
+        """Send ever more of these rows as checks, until they show a drift or clear the doubt."""
         model, sample, guesses = trained
         rows = in_random_order[np.isin(in_random_order, sample.rows)]
         places = np.searchsorted(sample.rows, rows)
-        return policy.has_drifted(model, guesses, self._examples(sample), places)
+        n_sent = self.rules.n_drawn(len(in_random_order), FEWEST_CHECKS)
+        while True:
+            checks = in_random_order[:n_sent]
+            await self._send(sender, checks, is_random=True)
+            check, n_checks = policy.DriftCheck(self.rules), int(np.isin(checks, rows).sum())
+            check.raise_doubt()
+            if check.note_in_order(model, guesses, self._examples(sample), places, n_checks):
+                return True
+            if not check.is_in_doubt or n_sent >= min(len(rows), _MOST_RANDOM):
+                return False
+            n_sent *= 2
 
     async def _train_in_rounds(
         self, sample: EncodedRows, saved: LocalModel | None, sender: Passes | None
