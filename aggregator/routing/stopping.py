@@ -59,7 +59,10 @@ def order_of_asking(answers: Answers, final: Ints, costs: Floats, is_early: Bool
 
 
 def class_harms(final: Ints, n_classes: int) -> Floats:
-    """A change to or from a rare class counts for more, or the whole class could be traded away."""
+    """Return what a change to or from each class counts for.
+
+    A class with under half of an equal share counts for more than 1, or it could be traded away.
+    """
     shares = np.bincount(final, minlength=n_classes) / len(final)
     return np.clip(1 / (n_classes * shares + 1e-9) - 1, 1, _MOST_HARM)
 

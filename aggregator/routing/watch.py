@@ -19,9 +19,9 @@ import numpy as np
 from aggregator.ensemble.answers import Floats
 
 _RISE_IN_ODDS = 3.0
-# At a change rate of 2%, a raised doubt takes about 35 clean checks to clear.
-_DOUBT, _RAISED_DOUBT, _ALARM = 1.6, 3.0, 6.5
-_SURGE, _FEWEST_ITEMS, _ITEMS_REMEMBERED = 7.0, 50, 2000
+# At a change rate of 2%, a raised doubt takes about 30 clean checks to clear.
+_DOUBT, _RAISED_DOUBT, _ALARM = 1.6, 2.8, 6.5
+_SURGE, _FEWEST_ITEMS, _ITEMS_REMEMBERED = 9.0, 50, 2000
 # Overstates the rate of a sign that has hardly been met, so that luck is no surge.
 _PRESUMED_SIGNS = 3.0
 _HARDLY_ANY = 0.05

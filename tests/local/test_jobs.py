@@ -198,6 +198,15 @@ def test_added_rows_are_checked_by_themselves(world, classify, n_new, has_drifte
     assert (world.calls, read_output()[1200:]) == ({}, rows)
 
 
+@pytest.mark.slow
+def test_a_mild_change_in_added_rows_is_found_by_further_checks(world, classify):
+    classify()
+    world.truth[1200::8] = (world.truth[1200::8] + 1) % 3
+    write_input(range(2100))
+    classify()
+    assert world.accuracy([row["label"] for row in read_output()[1200:]], range(1200, 2100)) > 0.96
+
+
 def test_a_small_file_is_checked_too(world, classify):
     configure('[local_model]\nfile = "model.npz"')
     classify()

@@ -103,6 +103,17 @@ def test_it_steps_back_in_a_drift(drift, caplog):
 
 
 @pytest.mark.slow
+def test_it_steps_back_when_a_new_class_looks_like_an_old_one(caplog):
+    world = World(shares=(0.5, 0.5, 0))
+    world.truth[1200::4] = 2
+    with start() as agg:
+        ask(agg, range(1200))
+        results = ask(agg, range(1200, 2400))
+    assert "no longer match" in caplog.text
+    assert world.accuracy([result.label for result in results], range(1200, 2400)) > 0.88
+
+
+@pytest.mark.slow
 def test_it_steps_back_when_a_provider_leaves(caplog):
     World()
     with start() as agg:

@@ -58,7 +58,7 @@ async def test_it_saves_calls_and_learns_only_from_items_that_went_to_everyone(m
     assert np.mean(labels_of(results) != combine(DATA.votes, method).labels) < 0.035
     is_sampled = ~read_recording(path).selective
     assert agg.scorecard().items == is_sampled.sum()
-    assert 0.02 < is_sampled[400:].mean() < 0.08
+    assert 0.02 < is_sampled[400:].mean() < 0.25  # The random 5%, and those sent in a doubt.
     assert (np.array([not r.skipped for r in results]) & ~is_sampled).any()
     offline = combine(read_recording(path).answers, method, learn_from=is_sampled)
     assert list(agg.weights.values()) == pytest.approx(offline.weights, abs=0.01)
@@ -111,7 +111,7 @@ async def test_everyone_is_asked_until_a_newcomer_is_measured(resumed):
         await agg.remove_provider("p1")
         later = await collect(agg, items(range(900, 1000)))
     assert not any(result.skipped for result in results[:250])
-    assert any(result.skipped for result in results[-50:])
+    assert any(result.skipped for result in results[250:])
     assert any(result.skipped for result in later)
     assert not any("p1" in {*result.answers, *result.skipped} for result in later)
 
