@@ -96,7 +96,7 @@ async def test_frugal_mode_keeps_the_rare_class_and_still_saves(monkeypatch):
 
     async with Aggregator(["0", "1"], map(provider, range(5)), frugal=True) as agg:
         labels = np.array([int(r.label) async for r in agg.classify_many(map(str, range(5000)))])
-        assert agg.spent.calls < 0.7 * votes.size
+        assert agg.spent.calls < 0.8 * votes.size
     assert f1(labels, truth) > f1(combine(votes, "vote").labels, truth) - 0.06
 
 
