@@ -10,6 +10,7 @@ from aggregator.ensemble.answers import Answers
 from aggregator.routing.stopping import learn_stops
 from aggregator.routing.watch import ChangeWatch
 from tests.job.panel import read_output, write_input
+from tests.service.conftest import config, start, vendors  # noqa: F401
 from tests.simulation import class_names
 
 CLASSES, PRICES = class_names(3), [0.1, 1.0, 1.0, 1.0, 1.0]
@@ -61,14 +62,18 @@ async def streamed(rows):
         return [(await agg.classify(f"item {n}")).label for n in rows]
 
 
-def job(run, n_rows):
+def config_text():
     tables = [
         f'[[providers]]\nname = "p{j}"\nfunction = "{__name__}:p{j}"\n'
         f'answer = "label"\nprice = {price}\n'
         for j, price in enumerate(PRICES)
     ]
     head = f'classes = {CLASSES}\nmethod = "refined"\nfrugal = true\n'
-    Path("providers.toml").write_text(head + "".join(tables))
+    return head + "".join(tables)
+
+
+def job(run, n_rows):
+    Path("providers.toml").write_text(config_text())
     write_input(range(n_rows))
     code, printed = run("classify", "in.csv", "--column", "text", "--output", "out.csv")
     assert code == 0, printed
@@ -84,6 +89,14 @@ async def test_a_stream_steps_back_and_then_saves_again(change):
     assert is_changed[SHIFT:].mean() < (0.08 if change == "all weaken" else 0.05)
     assert panel.n_calls[SHIFT : SHIFT + 600].mean() > 3
     assert panel.n_calls[-500:].mean() < 4.5
+
+
+@pytest.mark.slow
+async def test_the_service_steps_back_too(start):  # noqa: F811
+    panel, client, results = Panel("the cheap one weakens"), await start(config_text()), []
+    for first in range(0, N_ITEMS, 20):
+        results += await client.classify(*(f"item {n}" for n in range(first, first + 20)))
+    assert panel.is_changed([result["label"] for result in results])[SHIFT:].mean() < 0.05
 
 
 @pytest.mark.slow
