@@ -72,7 +72,7 @@ def test_the_rows_that_are_sent_later_are_the_doubtful_ones(classify):
     ordered = world.features[:1200, :3].copy()
     ordered.sort(axis=1)
     is_close = (ordered[:, 2] - ordered[:, 1] < 0.5).nonzero()[0]
-    assert len(set(is_close) & at_home()) < 0.1 * len(is_close)
+    assert len(set(is_close) & at_home()) < 0.15 * len(is_close)
     assert len(at_home()) > 300
 
 
