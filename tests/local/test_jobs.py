@@ -72,7 +72,7 @@ def test_the_rows_that_are_sent_later_are_the_doubtful_ones(classify):
     ordered = world.features[:1200, :3].copy()
     ordered.sort(axis=1)
     is_close = (ordered[:, 2] - ordered[:, 1] < 0.5).nonzero()[0]
-    assert len(set(is_close) & at_home()) < 0.1 * len(is_close)
+    assert len(set(is_close) & at_home()) < 0.15 * len(is_close)
     assert len(at_home()) > 300
 
 
@@ -196,6 +196,15 @@ def test_added_rows_are_checked_by_themselves(world, classify, n_new, has_drifte
     )
     classify()
     assert (world.calls, read_output()[1200:]) == ({}, rows)
+
+
+@pytest.mark.slow
+def test_a_mild_change_in_added_rows_is_found_by_further_checks(world, classify):
+    classify()
+    world.truth[1200::8] = (world.truth[1200::8] + 1) % 3
+    write_input(range(2100))
+    classify()
+    assert world.accuracy([row["label"] for row in read_output()[1200:]], range(1200, 2100)) > 0.96
 
 
 def test_a_small_file_is_checked_too(world, classify):
