@@ -15,7 +15,7 @@ from common import Recording, is_dense, labelled_recordings, markdown, mean_of_f
 from ppi_py import ppi_ols_ci
 
 from aggregator import Estimate, Fit, combine
-from aggregator.fit.audit import make_audit
+from aggregator.fit.audit import measure as measure_fit
 from aggregator.fit.details import DetailReader
 from aggregator.fit.groups import read_groups
 
@@ -70,7 +70,7 @@ def intervals(case: Case) -> Figures:
     groups = np.searchsorted(np.quantile(trait, [1 / 3, 2 / 3]), trait)
     fit.data = replace(fit.data, groups=read_groups(groups, len(groups)))
     # Trying smaller sets of providers takes most of the time, and changes no interval.
-    audit = make_audit(fit, tries_fewer=False)
+    audit = measure_fit(fit, tries_fewer=False).audit
     yield "Accuracy: width", audit.accuracy.high - audit.accuracy.low
     yield "Accuracy: covered", covers(audit.accuracy, is_right[is_open].mean())
     for k in np.unique(truth[has_label]).tolist():
@@ -114,7 +114,7 @@ def intervals(case: Case) -> Figures:
 def uniform(case: Case) -> Figures:
     """The rows are in random order, so the first 100 are a uniform sample."""
     fit = case.fit(labels=dict(enumerate(case.truth[:100])), chosen_at_random=True)
-    accuracy = make_audit(fit, tries_fewer=False).accuracy
+    accuracy = measure_fit(fit, tries_fewer=False).audit.accuracy
     yield "Accuracy over all rows", np.mean(fit.labels == case.truth)
     if accuracy:
         is_right = (fit.labels == case.truth)[100:][fit.labels[100:] >= 0]
