@@ -15,7 +15,7 @@ from aggregator.ensemble.model import Model
 from aggregator.ensemble.near_copies import group_weights_of
 from aggregator.ensemble.safety import NOISE_LEADS, is_mostly_noise
 from aggregator.ensemble.supervised.correction import Correction, fit_correction
-from aggregator.ensemble.supervised.rare_classes import fit_favours
+from aggregator.ensemble.supervised.rare_classes import fit_cuts, with_kept_rows
 from aggregator.ensemble.supervised.selection import (
     are_corrections,
     cannot_be_random,
@@ -48,11 +48,13 @@ def fit_model(method: Method, data: FitData) -> Model:
 
 def left_out(method: Method, model: Model, data: FitData) -> Floats:
     """Return each labelled item's probabilities, from a model that has not seen its label."""
-    if (correction := model.correction) is not None and (unseen := correction.left_out) is not None:
-        if data.graph is None:  # Features tell items with the same answers apart.
-            unseen = _shared_by_equals(unseen, data.labelled.answers)
-        return correction.favoured(unseen)
-    return method.predict(replace(model, correction=None), data.labelled.answers, data.covers)[0]
+    free = method.predict(replace(model, correction=None), data.labelled.answers, data.covers)[0]
+    if (correction := model.correction) is None or (unseen := correction.left_out) is None:
+        return free
+    if data.graph is None:  # Features tell items with the same answers apart.
+        unseen = _shared_by_equals(unseen, data.labelled.answers)
+    cuts = correction.arrays.get("cuts")
+    return unseen if cuts is None else with_kept_rows(unseen, free, cuts)
 
 
 def _shared_by_equals(probabilities: Floats, answers: Answers) -> Floats:
@@ -160,10 +162,9 @@ def _keeping_classes(correction: Correction, usual: Floats, data: FitData) -> Co
     if correction.left_out is None or data.ordinal or not len(usual):
         return correction
     corrected = correction.apply(data.sample.answers, usual)
-    favours = fit_favours(corrected, data.sample.importance, usual.argmax(axis=1))
-    if (favours == 1).all():
+    if (cuts := fit_cuts(corrected, usual, data.sample.importance)) is None:
         return correction
-    return replace(correction, arrays={**correction.arrays, "favours": favours})
+    return replace(correction, arrays={**correction.arrays, "cuts": cuts})
 
 
 def _joined(first: Answers, second: Answers) -> Answers:

@@ -33,7 +33,7 @@ def test_a_class_whose_flags_are_mostly_false_keeps_its_rows(seed, is_random):
     assert after.confidence[400:][after.labels[400:] == 1].max() < 0.55
 
 
-def test_the_audit_describes_the_favoured_labels():
+def test_the_audit_describes_the_rows_that_the_class_keeps():
     n_covered = 0
     for seed in range(10):
         votes, truth = screening(seed)
@@ -96,3 +96,11 @@ def test_the_top_of_a_sorted_file_erases_no_class():
     votes = truth[:, None] ^ is_misread ^ (rng.random((N_ITEMS, 4)) < 0.1)
     recall = np.mean(taught(votes, truth, range(150)).labels[truth == 1])
     assert recall > np.mean(combine(votes).labels[truth == 1]) - 0.03
+
+
+def test_two_unusual_positives_do_not_decide_which_rows_keep_the_class():
+    votes, truth = screening(0)
+    votes[:2], truth[:2] = [1, 1, 1, 0], 1
+    rows = [0, 1, *np.flatnonzero(truth == 0)[:200]]
+    fit = taught(votes, truth, rows, chosen_at_random=True)
+    assert np.delete(fit.labels, rows)[np.delete(votes, rows, axis=0).all(axis=1)].all()

@@ -35,7 +35,7 @@ from aggregator.ensemble.supervised.kernel import (
     prepared,
 )
 from aggregator.ensemble.supervised.logit import fit_logit, predict_logit
-from aggregator.ensemble.supervised.rare_classes import with_favours
+from aggregator.ensemble.supervised.rare_classes import with_kept_rows
 from aggregator.ensemble.supervised.tables import fit_tables, predict_tables
 
 WEIGHT_PRECISION, BIAS_PRECISION, TABLE_PRECISION = 1.0, 10.0, 10.0
@@ -52,10 +52,7 @@ class Correction:
     arrays: Mapping[str, Any]
     """By the names under which they are saved."""
     left_out: Floats | None = None
-    """(L, K): each labelled item's probabilities without its own label, and not yet `favoured`.
-
-    They are not saved.
-    """
+    """(L, K): each labelled item's probabilities without its own label. They are not saved."""
     by_features: FeatureRegression | None = None
 
     def apply(self, answers: Answers, label_free: Floats) -> Floats:
@@ -72,11 +69,8 @@ class Correction:
                 dense[rows].astype(kind), label_free[rows].astype(kind), from_features
             )
         corrected /= corrected.sum(axis=1, keepdims=True)
-        return self.favoured(corrected)
-
-    def favoured(self, probabilities: Floats) -> Floats:
-        favours = self.arrays.get("favours")
-        return probabilities if favours is None else with_favours(probabilities, favours)
+        cuts = self.arrays.get("cuts")
+        return corrected if cuts is None else with_kept_rows(corrected, label_free, cuts)
 
     def apply_to_chunk(
         self, dense: Floats, label_free: Floats, from_features: Floats | None = None

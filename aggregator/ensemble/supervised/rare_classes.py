@@ -1,58 +1,65 @@
 """Keep true labels from erasing a class.
 
 If most of a rare class's flags are false alarms, it is never the likeliest class, however well the
-providers find it. Such a class is favoured: it becomes the label wherever its probability comes
-near enough to that of the likeliest class.
+providers find it. Such a class keeps the surest of the rows that it had without true labels. The
+labels only say how many, since a handful of them would rank the rows by luck.
 """
 
 import numpy as np
 
-from aggregator.ensemble.answers import Floats, Ints
+from aggregator.ensemble.answers import Floats
 
-# A class is favoured if it would keep less than this part of its rows.
+# A class is in danger if it would get less than this part of its rows.
 _MOSTLY_LOST = 0.5
-# The rows that it gets must be this many times as likely to be of it as any row is.
+# The rows that it keeps must be this many times as likely to be of it as any row is.
 _ENRICHMENT = 3.0
-# Where no rows are, it still gets this part of its expected number.
+# Where no rows are, it still keeps this part of its expected number.
 _LEAST_PART = 0.1
-# The last few hundredths of F1 take many rows, nearly all of them false alarms.
+# A yes-or-no question with so few of one class is a screening, where a miss costs most.
+_SCREENING_SHARE, _SCREENING_BETA = 0.05, 2.0
+# The last few hundredths of the F-score take many rows, nearly all of them false alarms.
 _NEARLY_BEST = 0.95
-_SAME_RATIO, _LEAD = 1e-6, 0.02
+_NEVER, _SAME, _LEAD = 2.0, 1e-6, 0.02
 
 
-def fit_favours(probabilities: Floats, importance: Floats, label_free: Ints) -> Floats:
-    """Return a factor for each class's probability, from a sample of items. It is 1 for most.
+def fit_cuts(corrected: Floats, label_free: Floats, importance: Floats) -> Floats | None:
+    """Return the label-free confidence above which each class keeps a row, if any class needs to.
 
-    It gives nearly the best expected F1, among no more rows than the class had without true labels.
+    The arrays describe a sample of items. A cut gives nearly the best expected F-score.
     """
-    n_classes, expected = probabilities.shape[1], importance @ probabilities
-    n_before = np.bincount(label_free, importance, n_classes)
-    n_now = np.bincount(probabilities.argmax(axis=1), importance, n_classes)
-    favours, top = np.ones(n_classes), probabilities.max(axis=1)
-    for k in np.flatnonzero(n_now < _MOSTLY_LOST * np.minimum(expected, n_before)):
-        order = np.argsort(-probabilities[:, k] / top, kind="stable")
-        logs = np.log((probabilities[:, k] / top)[order])
-        counts = importance[order].cumsum()[:-1]
-        hits = (importance * probabilities[:, k])[order].cumsum()[:-1]
-        is_enriched = hits / counts >= _ENRICHMENT * expected[k] / importance.sum()
-        can_cut = (np.diff(logs) < -_SAME_RATIO) & (counts <= n_before[k] + 1e-9)
-        can_cut &= is_enriched | (counts <= _LEAST_PART * expected[k] + 1)
+    n_classes, total, expected = corrected.shape[1], importance.sum(), importance @ corrected
+    before, after = label_free.argmax(axis=1), corrected.argmax(axis=1)
+    cuts = np.full(n_classes, _NEVER)
+    for k in np.unique(before):
+        is_screening = n_classes == 2 and expected[k] < _SCREENING_SHARE * total
+        is_given = (after == k) & (before == k) if is_screening else after == k
+        rows = np.flatnonzero(before == k)
+        if importance @ is_given >= _MOSTLY_LOST * min(expected[k], importance[rows].sum()):
+            continue
+        rows = rows[np.argsort(-label_free[rows, k], kind="stable")]
+        confidence = np.append(label_free[rows, k], 0)
+        counts, hits = importance[rows].cumsum(), (importance[rows] * corrected[rows, k]).cumsum()
+        can_cut = np.diff(confidence) < -_SAME
+        if not is_screening:
+            is_enriched = hits / counts >= _ENRICHMENT * expected[k] / total
+            can_cut &= is_enriched | (counts <= _LEAST_PART * expected[k] + 1)
         if can_cut.any():
-            scores = can_cut * hits / (counts + expected[k])
+            beta = _SCREENING_BETA if is_screening else 1
+            scores = can_cut * hits / (counts + beta**2 * expected[k])
             last = np.argmax(scores >= _NEARLY_BEST * scores.max())
-            favours[k] = np.exp(-logs[last : last + 2].mean())
-    return favours
+            cuts[k] = confidence[last : last + 2].mean()
+    return cuts if (cuts < _NEVER).any() else None
 
 
-def with_favours(probabilities: Floats, favours: Floats) -> Floats:
-    """Raise a favoured class to just above the likeliest, in the rows that it wins.
+def with_kept_rows(corrected: Floats, label_free: Floats, cuts: Floats) -> Floats:
+    """In the rows that a class keeps, raise it to just above the likeliest class.
 
     So a label is always the class of the highest probability, and no other row changes.
     """
-    winners = (probabilities * favours).argmax(axis=1)
-    rows = np.flatnonzero(winners != probabilities.argmax(axis=1))
-    raised, top = probabilities.copy(), probabilities[rows].max(axis=1)
-    # Among those rows, the likelier ones stay ahead.
-    raised[rows, winners[rows]] = top * (1 + _LEAD) + _LEAD * probabilities[rows, winners[rows]]
+    before, confidence = label_free.argmax(axis=1), label_free.max(axis=1)
+    rows = np.flatnonzero((confidence > cuts[before]) & (corrected.argmax(axis=1) != before))
+    raised = corrected.copy()
+    # Among those rows, the surer ones stay ahead.
+    raised[rows, before[rows]] = corrected[rows].max(axis=1) * (1 + _LEAD * confidence[rows])
     raised[rows] /= raised[rows].sum(axis=1, keepdims=True)
     return raised
