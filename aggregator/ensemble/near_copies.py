@@ -28,7 +28,7 @@ _CLOSER_TO_MERGE, _CLOSER_TO_REPORT = 1.3, 2.0
 # In standard deviations of difficulty. Noise gives 0, and real providers 0.5 to 2.
 _HARDER_THAN_NOISE = 0.4
 _HARDLY_RELATED, _LUCK = 0.03, 3.0
-# A reference's votes must vary at least this part as much as the pair's.
+# The votes of one of two references must vary at least this part as much as the pair's.
 _LEAST_VARIETY = 0.5
 # A pair's skill as a multiple of its reference providers'. With no third copy, equal is enough.
 _OUTCLASSES = 1.25
@@ -116,8 +116,8 @@ def _expected_distance(
     beyond_luck = max(_HARDLY_RELATED, _LUCK / np.sqrt(n_items))
     can_tell = (kappa > beyond_luck) & (kappa < 1 - _AS_GOOD_AS_EXACT)
     # A third copy would vouch for the other two.
-    is_other = (to_pair > 0) & (to_pair < 1 - _AS_GOOD_AS_EXACT) & ~is_lopsided
-    can_tell &= is_other & is_other[:, None]
+    is_other = (to_pair > 0) & (to_pair < 1 - _AS_GOOD_AS_EXACT)
+    can_tell &= is_other & is_other[:, None] & ~(is_lopsided & is_lopsided[:, None])
     is_apart = 1 - to_pair > 2 * (1 - kappa[tuple(pair)]) + 0.02
     has_third_copy = (~is_apart & np.isfinite(to_pair)).any()
     for reference_providers in (can_tell & is_apart & is_apart[:, None], can_tell):
