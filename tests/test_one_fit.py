@@ -390,7 +390,7 @@ def test_after_writing_the_page_describes_the_new_output(run):
 
 
 def test_rows_of_a_truth_column_count_among_those_for_review(run):
-    case = Case({"max_error": 0.15}, accuracies=(0.6,) * 7, teaches=False)
+    case = Case({"max_error": 0.1}, accuracies=(0.6,) * 7, teaches=False)
     case.known[:] = case.truth
     said = check_every_view(run, run_combine(run, case))
     share = pd.read_csv("out.csv")["needs_review"].mean()
@@ -449,7 +449,10 @@ def test_a_flag_replaces_one_setting_and_another_method_is_shown_apart(run):
     assert own != other.audit["accuracy"]["value"]
     assert re.search(r"right (\S+)", text)[1] == f"{own:.1%}"
     assert f"<dt>Accuracy</dt><dd>{own:.1%}" in Path("report.html").read_text()
-    assert by_evaluate(run, "--method", "vote", "--method", "sml").audit["accuracy"]["value"] == own
+    assert (
+        by_evaluate(run, "--method", "vote", "--method", "refined").audit["accuracy"]["value"]
+        == own
+    )
     run_classify(run, case, "--method", "vote", "--max-error", "0.3")
     assert_same(other, by_evaluate(run))
 
@@ -572,7 +575,7 @@ async def test_the_service_measures_what_it_served(run, start, name):
     for key in "labels", "accuracy", "recall", "provider_accuracy", "best_provider", "lead":
         assert_same(Said(audit={key: audit[key]}), Said(audit={key: recorded[key]}))
     evaluated = json.loads(run("evaluate", JOURNAL, "--json")[1])
-    assert evaluated["method"] == case.settings.get("method", "sml")
+    assert evaluated["method"] == case.settings.get("method", "refined")
     for provider, measured in audit["provider_accuracy"].items():
         interval = card["providers"][provider]["accuracy_interval"]
         assert interval == pytest.approx([measured["low"], measured["high"]])

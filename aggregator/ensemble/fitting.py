@@ -144,8 +144,9 @@ def _correction(method: Method, model: Model, data: FitData, usual: Floats) -> C
         )
         others = stand_ins(free_top[importance > 0], usual_top, most)
         return fit(importance, *others, first.apply(sample, usual))
-    picks = labelled.of_items(~is_random), free_top[~is_random], sample, usual_top
-    if not (are_corrections(*picks) or were_picked_by_class(*picks)):
+    picked, decided = labelled.of_items(~is_random), free_top[~is_random]
+    is_by_class = were_picked_by_class(picked.truth, decided, usual_top)
+    if not (is_by_class or are_corrections(picked, decided, sample, usual_top)):
         return fit(np.ones(len(free)), *stand_ins(free_top, usual_top, most), usual)
     # Presume every other item right, so that a decision changes only where most were corrected.
     # The sample includes the corrected items, so half of its weight marks a majority.

@@ -104,3 +104,9 @@ def test_two_unusual_positives_do_not_decide_which_rows_keep_the_class():
     rows = [0, 1, *np.flatnonzero(truth == 0)[:200]]
     fit = taught(votes, truth, rows, chosen_at_random=True)
     assert np.delete(fit.labels, rows)[np.delete(votes, rows, axis=0).all(axis=1)].all()
+
+
+def test_many_labels_can_show_that_a_class_is_not_there():
+    votes = np.concatenate([screening(seed)[0] for seed in range(3)])
+    fit = taught(votes, np.zeros(len(votes)), range(5000), chosen_at_random=True)
+    assert not fit.labels.any()

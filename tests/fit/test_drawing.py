@@ -136,9 +136,9 @@ def test_reviewing_doubtful_rows_keeps_a_limit_that_was_only_just_shown(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_rows_that_a_person_picked_have_no_say_in_whether_a_limit_is_shown(seed):
-    data = simulate([0.75, 0.7, 0.65, 0.6], 600, seed=seed)
+    data = simulate([0.8, 0.75, 0.65, 0.6], 600, seed=seed)
     free = combine(data.probabilities, max_error=0.1)
-    draw = free.draw(200)
+    draw = free.draw(310)
     doubtful = [row for row in free.confidence.argsort() if row not in draw.items]
 
     def is_shown(n_drawn, n_picked):
@@ -146,7 +146,7 @@ def test_rows_that_a_person_picked_have_no_say_in_whether_a_limit_is_shown(seed)
         fit = combine(data.probabilities, labels=labels, chosen_at_random=draw, max_error=0.1)
         return fit.cannot_accept is None
 
-    verdicts = [{is_shown(n, n_picked) for n_picked in (0, 30, 90)} for n in range(30, 201, 10)]
+    verdicts = [{is_shown(n, n_picked) for n_picked in (0, 30, 90)} for n in range(30, 311, 20)]
     assert all(len(each) == 1 for each in verdicts)
     assert (verdicts[0], verdicts[-1]) == ({False}, {True})
 

@@ -106,7 +106,7 @@ def test_only_random_labels_measure(run):
     run("export", "answers.db", "--output", "answers.npz")
     for name in ("answers.db", "answers.npz"):
         evaluation = json.loads(run("evaluate", name, "--json")[1])
-        assert evaluation["methods"]["sml"]["accuracy"] == pytest.approx(is_right[:100].mean())
+        assert evaluation["methods"]["refined"]["accuracy"] == pytest.approx(is_right[:100].mean())
         expected = np.mean(DATA.votes[:100, 0] == DATA.truth[:100])
         assert evaluation["by_provider"]["p0"]["accuracy"] == pytest.approx(expected)
         run("report", name, "--output", "report.html")

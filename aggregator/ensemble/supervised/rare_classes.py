@@ -17,6 +17,8 @@ _ENRICHMENT = 3.0
 _LEAST_PART = 0.1
 # A yes-or-no question with so few of one class is a screening, where a miss costs most.
 _SCREENING_SHARE, _SCREENING_BETA = 0.05, 2.0
+# Below these, the labels have shown that the class is hardly there.
+_LEAST_PRECISION, _SCREENING_PRECISION = 0.1, 0.01
 # The last few hundredths of the F-score take many rows, nearly all of them false alarms.
 _NEARLY_BEST = 0.95
 _NEVER, _SAME, _LEAD = 2.0, 1e-6, 0.02
@@ -40,9 +42,11 @@ def fit_cuts(corrected: Floats, label_free: Floats, importance: Floats) -> Float
         confidence = np.append(label_free[rows, k], 0)
         counts, hits = importance[rows].cumsum(), (importance[rows] * corrected[rows, k]).cumsum()
         can_cut = np.diff(confidence) < -_SAME
-        if not is_screening:
-            is_enriched = hits / counts >= _ENRICHMENT * expected[k] / total
-            can_cut &= is_enriched | (counts <= _LEAST_PART * expected[k] + 1)
+        if is_screening:
+            can_cut &= hits / counts >= _SCREENING_PRECISION
+        else:
+            least = max(_ENRICHMENT * expected[k] / total, _LEAST_PRECISION)
+            can_cut &= (hits / counts >= least) | (counts <= _LEAST_PART * expected[k] + 1)
         if can_cut.any():
             beta = _SCREENING_BETA if is_screening else 1
             scores = can_cut * hits / (counts + beta**2 * expected[k])

@@ -11,7 +11,7 @@ from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
 from aggregator.ensemble.labels import LabelledAnswers
 
 _MOSTLY_WRONG, _NEARLY_ALL_WRONG, _UNUSUAL = 0.75, 0.85, 0.1
-_OTHER_SHARE, _FEWEST_MISSED, _VERY_UNUSUAL = 0.1, 4, 0.01
+_OTHER_SHARE, _BEYOND_LUCK = 0.1, 2.5
 _FEWEST_TO_TEST, _N_DRAWS, _MOST_DRAWN = 40, 400, 500
 # Each kind of item gets at least this part of its fair share of labels, and at least so many.
 FAIR_PART, FEWEST_OF_A_KIND = 0.3, 1.5
@@ -39,12 +39,11 @@ def are_corrections(
     return _how_usual(picked.answers, decided, sample, sample_decided) < _UNUSUAL
 
 
-def were_picked_by_class(
-    picked: LabelledAnswers, decided: Floats, sample: Answers, sample_decided: Floats
-) -> bool:
+def were_picked_by_class(truth: Ints, decided: Floats, sample_decided: Floats) -> bool:
     """Say whether the labels look like known examples of some classes, or a sorted file's top.
 
-    Random labels can also lack a class that providers name too often, but their items look usual.
+    Random labels can also lack a class that providers name too often. But then the providers
+    name it as often for the labelled items as for any others.
     """
     if len(sample_decided) < _FEWEST_TO_TEST:
         return False
@@ -54,10 +53,10 @@ def were_picked_by_class(
         return False
     n_classes, count = decided.shape[1], len(decided)
     shares = np.bincount(sample_decided.argmax(axis=1), minlength=n_classes) / len(sample_decided)
-    is_lacking = np.bincount(picked.truth, minlength=n_classes) <= FAIR_PART * count * shares
-    if shares[is_lacking].sum() < max(_OTHER_SHARE, _FEWEST_MISSED / count):
-        return False
-    return _how_usual(picked.answers, decided, sample, sample_decided) < _VERY_UNUSUAL
+    is_lacking = np.bincount(truth, minlength=n_classes) <= FAIR_PART * count * shares
+    usual, own = shares[is_lacking].sum(), is_lacking[decided.argmax(axis=1)].mean()
+    luck = np.sqrt(abs(usual * (1 - usual)) / count)
+    return bool(usual >= _OTHER_SHARE and usual - own > _BEYOND_LUCK * luck)
 
 
 def cannot_be_random(
