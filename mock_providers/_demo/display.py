@@ -158,7 +158,7 @@ def _show_at_home(console: Console, at_home: jobs.AtHome, run: Run) -> None:
         f"A local model learnt from the providers' answers, with no true labels. It answered "
         f"{at_home.n_kept:,} of the {at_home.n_items:,} {_JOB_TARGET} digits, and no provider saw "
         f"those. The labels were {at_home.accuracy:.1%} right, against "
-        f"{run.combined('sml'):.1%} when every digit was sent."
+        f"{run.combined('refined'):.1%} when every digit was sent. Both use the default method."
     )
 
 
