@@ -1,5 +1,6 @@
 """The settings that say how answers are combined, and which labels need review."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
@@ -42,6 +43,12 @@ class LearningSettings(Validated):
     @property
     def named_method(self) -> str | None:
         return self.method if "method" in self.model_fields_set else None
+
+    def keeping_method(self, stored: Mapping[str, "LearningSettings"]) -> Self:
+        """Unless these settings name a method, go on with the one stored for these questions."""
+        if self.named_method or not stored:
+            return self
+        return self.changed(method=next(iter(stored.values())).method)
 
     def changed(self, **changes: Any) -> Self:
         """Return a copy with these values, which are checked."""

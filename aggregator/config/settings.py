@@ -101,10 +101,9 @@ class Settings(LearningSettings):
         return {name: getattr(self, name) for name in SETTING_NAMES} | {"method": self.named_method}
 
     def keeping_method(self, stored: Mapping[str, LearningSettings]) -> Self:
-        """Unless these settings name a method, go on with the one stored for these questions."""
+        """A question that names its own method has no say in that of the others."""
         have_own = {table.get("name") for table in self.questions if "method" in table}
-        kept = [learning.method for name, learning in stored.items() if name not in have_own]
-        return self.changed(method=kept[0]) if kept and not self.named_method else self
+        return super().keeping_method({n: x for n, x in stored.items() if n not in have_own})
 
     @cached_property
     def task(self) -> Task:

@@ -9,7 +9,7 @@ from aggregator.ensemble.fit_data import FitData
 from aggregator.ensemble.fitting import labels_are_not_random
 from aggregator.ensemble.methods import METHODS, find_method
 from aggregator.ensemble.near_copies import agreements
-from aggregator.ensemble.safety import NOISE_LEADS, ONE_SIDED, never_varies, one_sided
+from aggregator.ensemble.safety import NOISE_LEADS, ONE_SIDED, fit_skills, never_varies, one_sided
 
 _HARDLY_BEYOND_CHANCE = 0.05
 _EXCESS_AGREEMENT = 0.1
@@ -62,9 +62,8 @@ def _shared_mistakes(data: FitData, kappa: Floats, names: Sequence[str]) -> Iter
     is_known = np.isfinite(kappa) & (similar[:, None] != similar)
     if not is_known.any():
         return
-    known, skills = np.where(is_known, kappa, 0), np.full(len(kappa), 0.5)
-    for _ in range(50):
-        skills = (skills + known @ skills / (is_known @ skills**2 + 1e-9)) / 2
+    known = np.where(is_known, kappa, 0)
+    skills = fit_skills(known, is_known.astype(float), np.full(len(kappa), 0.5), n_rounds=50)
     noise = 2 / np.sqrt(np.maximum(data.counts.shared, 1))
     excess = (known - np.outer(skills, skills) - noise) * is_known
     if excess.max() > _EXCESS_AGREEMENT:

@@ -48,13 +48,17 @@ def fit_model(method: Method, data: FitData) -> Model:
 
 def left_out(method: Method, model: Model, data: FitData) -> Floats:
     """Return each labelled item's probabilities, from a model that has not seen its label."""
-    free = method.predict(replace(model, correction=None), data.labelled.answers, data.covers)[0]
+
+    def label_free() -> Floats:
+        untaught = replace(model, correction=None)
+        return method.predict(untaught, data.labelled.answers, data.covers)[0]
+
     if (correction := model.correction) is None or (unseen := correction.left_out) is None:
-        return free
+        return label_free()
     if data.graph is None:  # Features tell items with the same answers apart.
         unseen = _shared_by_equals(unseen, data.labelled.answers)
     cuts = correction.arrays.get("cuts")
-    return unseen if cuts is None else with_kept_rows(unseen, free, cuts)
+    return unseen if cuts is None else with_kept_rows(unseen, label_free(), cuts)
 
 
 def _shared_by_equals(probabilities: Floats, answers: Answers) -> Floats:
@@ -111,7 +115,12 @@ def _correction(method: Method, model: Model, data: FitData, usual: Floats) -> C
     most = min(most_to_fit(*data.covers.shape), _MOST_PRESUMED)
 
     def fit(
-        importance: Floats, presumed: Ints, weights: Floats, decided: Floats, **options: bool
+        importance: Floats,
+        presumed: Ints,
+        weights: Floats,
+        decided: Floats,
+        *,
+        only_overrules: bool = False,
     ) -> Correction:
         """Learn from the labels, and from sampled items whose decisions are `presumed` right."""
         real = np.flatnonzero(importance)
@@ -125,7 +134,7 @@ def _correction(method: Method, model: Model, data: FitData, usual: Floats) -> C
             n_real=len(real),
             ordinal=method.ordinal,
             graph=data.graph,
-            **options,
+            only_overrules=only_overrules,
         )
         if fitted.left_out is None:
             return fitted

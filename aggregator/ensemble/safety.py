@@ -97,13 +97,19 @@ def ability_to_tell(counts: PairCounts, groups: Ints) -> Floats:
     if not is_clear.any():
         return np.ones(len(groups))
     best, has_ally = np.sqrt(covariance[is_clear].max()), is_clear.any(axis=1)
-    skills, pairs = best * has_ally, is_pair * group_weights
-    for _ in range(_SKILL_ROUNDS):
-        skills = (skills + (pairs * covariance) @ skills / (pairs @ skills**2 + 1e-12)) / 2
+    skills = fit_skills(covariance, is_pair * group_weights, best * has_ally, _SKILL_ROUNDS)
     if group_weights @ np.sign(skills * has_ally) < 0:  # Most providers are better than chance.
         skills = -skills
     is_unknown = ~is_pair.any(axis=1) | one_sided(counts)
     return np.where(is_unknown, 1, np.clip(skills / (_ENOUGH_SKILL * best), -1, 1))
+
+
+def fit_skills(agreement: Floats, pair_weights: Floats, start: Floats, n_rounds: int) -> Floats:
+    """Return the skills whose products best match each pair's agreement, by least squares."""
+    skills, weighted = start, pair_weights * agreement
+    for _ in range(n_rounds):
+        skills = (skills + weighted @ skills / (pair_weights @ skills**2 + 1e-9)) / 2
+    return skills
 
 
 def _standard_scores(covariance: Floats, counts: PairCounts) -> Floats:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from aggregator._errors import ConfigError
 from aggregator.config.learning import LearningSettings
@@ -33,6 +33,8 @@ from aggregator.storage.guard import Target
 from aggregator.storage.state import dump_states, state_lock
 from aggregator.tables import ReadOptions, Table, WriteOptions, output_format
 from aggregator.tables.label_columns import LabelColumn, label_columns
+
+_Learning = TypeVar("_Learning", bound=LearningSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,18 +195,17 @@ class FileJob(ABC):
             )
         return kept
 
-    @cached_property
-    def _last_learning(self) -> dict[str, LearningSettings]:
-        """Each question's settings in the job's last run."""
+    def _keeping_method(self, asked: _Learning) -> _Learning:
+        """Go on with the method of the job's last run, unless these settings name one."""
         last = JobDescription.read(self.journal)
-        return {each.name: each.learning for each in last.task.questions} if last else {}
-
-    def _say_if_method_is_kept(self, asked: LearningSettings, used: LearningSettings) -> None:
+        stored = {each.name: each.learning for each in last.task.questions} if last else {}
+        used = asked.keeping_method(stored)
         if used.method != asked.method:
             self.watcher.notice(
                 f"The job keeps its method, {used.method}. For the default, add --method "
                 f"{asked.method}."
             )
+        return used
 
     def _store_job(
         self,

@@ -70,9 +70,7 @@ class Job(FileJob):
     @cached_property
     def settings(self) -> Settings:
         asked = load_settings(self.config).changed(**self.overrides | self._from_review)
-        settings = asked.keeping_method(self._last_learning)
-        self._say_if_method_is_kept(asked, settings)
-        return settings
+        return self._keeping_method(asked)
 
     def estimate(self) -> CostEstimate:
         """Needs no provider's key, and writes no file."""

@@ -59,11 +59,9 @@ class CombineJob(FileJob):
         )
 
     def run(self) -> JobSummary:
-        learning = asked = LearningSettings(**self.overrides | self._from_review)
+        asked = LearningSettings(**self.overrides | self._from_review)
         self._check_files()
-        if (last := next(iter(self._last_learning.values()), None)) and not asked.named_method:
-            learning = asked.changed(method=last.method)
-        self._say_if_method_is_kept(asked, learning)
+        learning = self._keeping_method(asked)
         with (
             open_answers(self.source, self.reading, self.options) as table,
             locked(self.journal, 0),
