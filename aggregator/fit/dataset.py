@@ -47,6 +47,17 @@ class Panel:
         return cls(names=names, **_with_defaults(known, defaults))
 
 
+@dataclass(frozen=True)
+class Ratings:
+    """What named reviewers said of the items, before any of them saw another's label."""
+
+    reviewers: tuple[str, ...]
+    rows: Ints
+    """A row for each item that any of them labelled."""
+    classes: Ints
+    """(rows, reviewers): a class, or `GAP`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Labels:
     """The true labels, and how their rows were chosen. Each array has an entry for each row."""
@@ -66,6 +77,8 @@ class Labels:
     """The method may learn from the label. Any other label only measures."""
     kept: Ints
     """The class that the row gets whatever its answers say, or `GAP`."""
+    is_disputed: Bools
+    """Reviewers disagree on the row's item, so it has no label. If drawn, it counts as skipped."""
     served: Ints
     """The class that a stream gave the item at the time, or `GAP`."""
     times: Floats
@@ -78,6 +91,7 @@ class Labels:
     """The draws that the product has made from the own rows."""
     choice: Choice | None = None
     """For a table in memory, what a further draw needs to know."""
+    ratings: Ratings | None = None
 
     @classmethod
     def of(cls, classes: Ints, **known: Any) -> Self:
@@ -90,6 +104,7 @@ class Labels:
             "is_covered": np.full(len(classes), weights.any()),
             "teaches": np.ones(len(classes), bool),
             "kept": classes,
+            "is_disputed": np.broadcast_to(False, len(classes)),
             "served": np.full(len(classes), GAP, np.int8),
             "times": np.broadcast_to(0.0, len(classes)),
             "n_skipped": 0,
