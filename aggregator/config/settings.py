@@ -26,7 +26,13 @@ from aggregator.config.modules import make_importable
 from aggregator.config.provider import Provider, UserPath
 from aggregator.config.redaction import RedactionSettings
 from aggregator.config.redis_address import RedisAddress
-from aggregator.config.task import Task, named_questions, only_question, yes_or_no_questions
+from aggregator.config.task import (
+    Task,
+    check_descriptions,
+    named_questions,
+    only_question,
+    yes_or_no_questions,
+)
 from aggregator.ensemble.class_changes import check_renames
 
 _PATH_SETTINGS = ("state", "record", "ledger", "cache", "key_file")
@@ -40,6 +46,11 @@ class Settings(LearningSettings):
     class_shares: Any = None  # Its form depends on the task, so `task` checks it.
     classes: tuple[str, ...] = ()
     """The names of the classes. Give two or more."""
+    instruction: str | None = None
+    """What the task is. Language models and reviewers are told this."""
+    descriptions: Any = None
+    """What each class means, as `{class: description}`. Language models and reviewers see these.
+    """
     providers: list[Provider] = Field(default_factory=list)
     """The providers to ask, as `[[providers]]` tables or as `Provider` objects."""
     questions: list[dict[str, Any]] = Field(default_factory=list)
@@ -111,12 +122,18 @@ class Settings(LearningSettings):
         usual = {name: getattr(self, name) for name in names}
         if self.questions:
             self._check_beside_questions()
-            return named_questions(self.questions, usual)
-        classes = check_classes(self.classes)
-        renames = check_renames(self.renamed_classes or {}, classes)
-        if self.multi_label:
-            return yes_or_no_questions(classes, renames, self.class_shares, usual)
-        return only_question(classes, renames, usual)
+            task = named_questions(self.questions, usual)
+            classes = tuple(dict.fromkeys(x for each in task.questions for x in each.classes))
+            renames = {a: b for each in task.questions for a, b in each.renamed_classes.items()}
+        else:
+            classes = check_classes(self.classes)
+            renames = check_renames(self.renamed_classes or {}, classes)
+            if self.multi_label:
+                task = yes_or_no_questions(classes, renames, self.class_shares, usual)
+            else:
+                task = only_question(classes, renames, usual)
+        descriptions = check_descriptions(self.descriptions, classes, renames)
+        return task.described(self.instruction, descriptions)
 
     def _check_beside_questions(self) -> None:
         if self.multi_label:

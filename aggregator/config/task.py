@@ -32,7 +32,7 @@ UNNAMED = ""
 """The name of the question, where there is only one."""
 NO, YES = YES_OR_NO = ("no", "yes")
 _log = logging.getLogger("aggregator")
-_OWN = ("name", "classes", "instruction", "renamed_classes", "min_answers")
+_OWN = ("name", "classes", "instruction", "descriptions", "renamed_classes", "min_answers")
 
 
 def has_enough(n_answers: Any, n_required_missing: Any, min_answers: int) -> Any:
@@ -46,7 +46,9 @@ class Question(Validated):
     name: str = UNNAMED
     classes: tuple[str, ...]
     instruction: str | None = None
-    """What a language model is asked."""
+    """What a named question asks. The task has the instruction of an unnamed one."""
+    descriptions: dict[str, str] = Field(default_factory=dict)
+    """What each class means. With `multi_label`, the class's description is that of `YES`."""
     renamed_classes: dict[str, str] = Field(default_factory=dict)
     earlier_name: str | None = None
     min_answers: Count = 1
@@ -68,6 +70,8 @@ class Question(Validated):
 class Task(Validated):
     questions: tuple[Question, ...]
     is_multi_label: bool = False
+    instruction: str | None = None
+    """What language models and reviewers are told about the whole task."""
 
     @classmethod
     def of(cls, classes: Iterable[str], renames: Renames | None = None, **settings: Any) -> Self:
@@ -102,6 +106,29 @@ class Task(Validated):
             for question in self.questions
             for name in question.classes
         }
+
+    @property
+    def descriptions(self) -> dict[str, str]:
+        """The descriptions by class, or with several questions by QUESTION.CLASS."""
+        return {
+            output: text
+            for output, (question, name) in self.outputs.items()
+            if (text := self.by_name[question].descriptions.get(name))
+        }
+
+    def described(self, instruction: str | None, descriptions: Mapping[str, str]) -> "Task":
+        """Return a copy that has this text wherever the task has none of its own."""
+        questions = []
+        for question in self.questions:
+            keys = {YES: question.name} if self.is_multi_label else {x: x for x in question.classes}
+            given = {name: descriptions[key] for name, key in keys.items() if key in descriptions}
+            update = {"descriptions": given | question.descriptions}
+            questions.append(question.model_copy(update=update))
+        return Task(
+            questions=tuple(questions),
+            is_multi_label=self.is_multi_label,
+            instruction=self.instruction or instruction or None,
+        )
 
     def vectors_for(self, question: str, vectors: Mapping[str, Floats]) -> dict[str, Floats]:
         span = self.spans[question]
@@ -172,6 +199,25 @@ class Task(Validated):
         return {name: str(given) for name, given in labels.items()}
 
 
+def check_descriptions(given: object, classes: Collection[str], renames: Renames) -> dict[str, str]:
+    """Return the descriptions that aren't blank. In Python, a grade may be given as a number."""
+    if not isinstance(given, Mapping | None):
+        raise ConfigError('descriptions must be a table, such as { billing = "About invoices." }')
+    texts = {str(name): text for name, text in (given or {}).items()}
+    for name, text in texts.items():
+        if isinstance(text, Mapping):
+            raise ConfigError(
+                f"descriptions: {name!r} has a table in place of a text. In TOML, put quotation "
+                "marks around a class whose name has a dot"
+            )
+        if name not in classes:
+            hint = f"it is now {renames[name]!r}" if name in renames else suggest(name, classes)
+            raise ConfigError(f"descriptions: {name!r} is not a class; {hint}")
+        if not isinstance(text, str):
+            raise ConfigError(f"descriptions: the description of {name!r} must be a text")
+    return {name: text for name, text in texts.items() if text.strip()}
+
+
 def only_question(classes: Sequence[str], renames: Renames, usual: Mapping[str, Any]) -> Task:
     return Task(questions=(_question({**usual, "classes": classes, "renamed_classes": renames}),))
 
@@ -231,5 +277,8 @@ def _question(given: dict[str, Any]) -> Question:
     own = {name: given.pop(name) for name in given.keys() & _OWN}
     own["classes"] = classes = check_classes(own.get("classes", ()))
     own["renamed_classes"] = check_renames(own.get("renamed_classes") or {}, classes)
+    own["descriptions"] = check_descriptions(
+        own.get("descriptions"), classes, own["renamed_classes"]
+    )
     given["class_shares"] = read_class_shares(given.get("class_shares"), classes)
     return Question(**own, learning=LearningSettings(**given))

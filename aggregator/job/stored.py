@@ -124,7 +124,11 @@ class StoredJob:
             own = described.by_name.get(question.name, question)
             update = {"classes": question.classes, "learning": own.learning.changed(**changes)}
             questions.append(own.model_copy(update=update))
-        return Task(questions=tuple(questions), is_multi_label=stored.is_multi_label)
+        return Task(
+            questions=tuple(questions),
+            is_multi_label=stored.is_multi_label,
+            instruction=described.instruction,
+        )
 
     def rows(
         self, task: Task, ids: Ints, fingerprints: NDArray[Any], named: list[str] | None = None

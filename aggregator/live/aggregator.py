@@ -64,6 +64,8 @@ class Aggregator:
         classes: Iterable[str] = (),
         providers: Iterable[Provider | Mapping[str, Any]] = (),
         *,
+        instruction: str | None = None,
+        descriptions: Mapping[str, str] | Mapping[int, str] | None = None,
         questions: Iterable[Mapping[str, Any]] = (),
         multi_label: bool = False,
         ordinal: bool = False,
