@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from aggregator._display import OPTIONAL, Rows, as_html, as_text, percent, printable
 
-_MOST_NAMED = 3
+FEWEST_COMPARED = 10
+_MOST_NAMED, _MOST_ALPHAS = 3, 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,31 @@ class Estimate:
     def is_exact(self) -> bool:
         """Every row was checked, so there is no interval."""
         return self.high - self.low < 1e-9
+
+
+class Coefficient(Estimate):
+    """An estimate that prints as a plain number."""
+
+    def __str__(self) -> str:
+        return _number(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reviewers:
+    """How well the reviewers agree, on the items that they were shown."""
+
+    labels: dict[str, int]
+    """How many items each named reviewer labelled."""
+    compared: int
+    """How many items were labelled by two or more of them."""
+    agreed: int
+    """On how many of those they all agreed, before any disagreement was settled."""
+    alpha: Estimate | None
+    """Krippendorff's alpha. It needs 10 compared items, and two classes among their labels. With
+    several questions or `multi_label`, only the entries of `questions` have it.
+    """
+    disputed: int
+    """How many items have a disagreement that is not yet settled."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +135,8 @@ class Audit:
     """With `max_error`, why every item needs review, if it does."""
     over_limit: dict[str, Estimate] = field(default_factory=dict, metadata=OPTIONAL)
     """With `max_error`, the error of each label that is accepted at twice the limit or worse."""
+    reviewers: Reviewers | None = field(default=None, metadata=OPTIONAL)
+    """With named reviewers, how well they agree. This needs no random labels."""
     groups: dict[str, "Audit"] = field(default_factory=dict, metadata=OPTIONAL)
     """With `by`, each group's own audit."""
     questions: dict[str, "Audit"] = field(default_factory=dict, metadata=OPTIONAL)
@@ -128,12 +156,14 @@ class Audit:
             figures = share, self.precision[name], self.recall[name]
             classes.append([printable(name), *(str(figure or "-") for figure in figures)])
         tables = [classes, _by_group(self), _within_groups(self), _by_question(self)]
-        tables = [rows for rows in (*tables, _by_provider(self)) if rows[1:]]
+        tables = [
+            rows for rows in (*tables, _agreement_table(self), _by_provider(self)) if rows[1:]
+        ]
         notes = [f"Audit: {note}." for note in (self.cannot_tell, self.cannot_accept) if note]
         if self.accepted is not None:
             bound = "At least " if self.questions else ""
             notes.insert(0, f"{bound}{percent(self.accepted)} of the items need no review.")
-        return [*findings(self), *notes, *tables]
+        return [*findings(self), *notes, *reviewer_agreement(self), *tables]
 
 
 def worst_first(missed: dict[str, Estimate | None]) -> dict[str, Estimate | None]:
@@ -248,10 +278,12 @@ def cautions(audit: Audit) -> list[str]:
             "from, such as rows that were added since. Label more drawn rows to cover them."
         )
     if audit.skipped:
+        which = "were skipped, or removed after their review"
+        if audit.reviewers and audit.reviewers.disputed:
+            which = "have no true label, counting any on which reviewers disagree"
         lines.append(
-            f"Drawn rows that were skipped, or removed after their review: {audit.skipped:,}. Each "
-            "may hide a mistake, so it widens the intervals and counts against any `max_error`, "
-            "until it is labelled or put back."
+            f"Drawn rows that {which}: {audit.skipped:,}. Each may hide a mistake, so it widens "
+            "the intervals and counts against any `max_error`, until it is labelled or put back."
         )
     for name, error in audit.over_limit.items():
         lines.append(
@@ -259,6 +291,68 @@ def cautions(audit: Audit) -> list[str]:
             "above `max_error`. The limit holds only for all the accepted rows together."
         )
     return lines
+
+
+def reviewer_agreement(audit: Audit) -> list[str]:
+    """Return the sentences on how well the reviewers agree, and on what they have yet to settle."""
+    if (team := audit.reviewers) is None:
+        return []
+    lines = []
+    if team.compared:
+        lines.append(
+            f"Reviewers {'wholly agreed' if audit.questions else 'agreed'} on {team.agreed:,} of "
+            f"the {_items(team.compared)} that two or more of them labelled."
+        )
+        lines += _alphas(audit) if audit.questions else [f"{_alpha(team, audit.level)}."]
+    elif len(team.labels) > 1:
+        lines.append(
+            "No item has labels from two reviewers, so their agreement is unchecked. To measure "
+            "it, review with `--overlap`."
+        )
+    if team.disputed:
+        lines.append(
+            f"Reviewers still disagree on {_items(team.disputed)}. Such an item neither teaches "
+            "nor counts as right, until you settle it on the review page."
+        )
+    return lines
+
+
+def _alpha(team: Reviewers, level: float) -> str:
+    if team.alpha:
+        return f"Krippendorff's alpha is {team.alpha}, with a {100 * level:g}% interval"
+    if team.compared < FEWEST_COMPARED:
+        return f"Krippendorff's alpha needs at least {FEWEST_COMPARED} such items"
+    return "Krippendorff's alpha is undefined, since all those labels are the same"
+
+
+def _alphas(audit: Audit) -> list[str]:
+    """Give each question's own alpha, the lowest first. A mean would hide a bad one."""
+    teams = {name: own.reviewers for name, own in audit.questions.items() if own.reviewers}
+    if all(team.compared < FEWEST_COMPARED for team in teams.values()):
+        return [f"Krippendorff's alpha needs at least {FEWEST_COMPARED} such items."]
+    order = sorted(teams.items(), key=lambda pair: pair[1].alpha.value if pair[1].alpha else 2)
+    lines = [
+        f"For {name!r}, they agreed on {team.agreed:,} of {team.compared:,}. "
+        f"{_alpha(team, audit.level)}."
+        for name, team in order
+    ]
+    if (n_more := len(lines) - _MOST_ALPHAS) > 1:
+        lines[_MOST_ALPHAS:] = [f"The report has {n_more:,} more, and none has a lower alpha."]
+    return lines
+
+
+def _items(count: int) -> str:
+    return "1 item" if count == 1 else f"{count:,} items"
+
+
+def _agreement_table(audit: Audit) -> Rows:
+    """List every question, if the sentences leave some out."""
+    rows = [["question", "reviewers agreed", "alpha"]]
+    for name, own in audit.questions.items():
+        if (team := own.reviewers) and team.compared:
+            agreed = f"{team.agreed:,} of {team.compared:,}"
+            rows.append([printable(name), agreed, str(team.alpha or "-")])
+    return rows if len(rows[1:]) > _MOST_ALPHAS else []
 
 
 def _by_group(audit: Audit) -> Rows:

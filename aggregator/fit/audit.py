@@ -18,6 +18,7 @@ from aggregator.fit.intervals import mean_difference, quantile, with_unknown
 from aggregator.fit.measurement import CheckedItems, Measurement
 from aggregator.fit.measures import ProviderTally
 from aggregator.fit.missed import with_missed
+from aggregator.fit.reviewers import ReviewedItems, alpha_of, reviewers_of
 from aggregator.fit.shares import ShareEstimator
 
 if TYPE_CHECKING:
@@ -40,6 +41,17 @@ def measure(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) -> 
 
     With `tries_fewer`, also try smaller sets of providers, which takes a fit for each set.
     """
+    return with_reviewers(_of_decisions(fit, as_served=as_served, tries_fewer=tries_fewer), fit)
+
+
+def with_reviewers(found: Measurement, fit: "Fit") -> Measurement:
+    if (reviewed := ReviewedItems.of(fit.data)) is None:
+        return found
+    reviewers = reviewers_of([reviewed], alpha_of(fit.data, ordinal=fit.method.ordinal))
+    return replace(found, audit=replace(found.audit, reviewers=reviewers), reviewed=reviewed)
+
+
+def _of_decisions(fit: "Fit", *, as_served: bool, tries_fewer: bool) -> Measurement:
     data, roles = fit.data, fit.roles
     rows = roles.random_or_past if as_served else roles.random
     is_own = data.is_own & roles.has_label

@@ -258,6 +258,7 @@ class Fit:
         kept = data.labels.kept[rows]
         is_kept = kept != GAP
         probabilities[is_kept] = kept[is_kept, None] == np.arange(len(data.classes))
+        threshold[data.labels.is_disputed[rows]] = ALWAYS_REVIEW
         threshold[is_kept] = 0
         has_no_label = ~(self.roles.has_label[rows] | is_kept)
         return self.rule.conclude(probabilities, threshold, is_averaged, has_no_label)

@@ -12,6 +12,7 @@ from aggregator.ensemble.answers import GAP, Ints
 from aggregator.ensemble.repeats import find_among
 from aggregator.fit.accuracy import accuracy_of
 from aggregator.fit.checks import Checks
+from aggregator.fit.reviewers import ReviewedItems
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -42,6 +43,7 @@ class Measurement:
     items: CheckedItems | None = None
     """It is None if the accuracy is unchecked."""
     groups: dict[str, "Measurement"] = field(default_factory=dict)
+    reviewed: ReviewedItems | None = None
 
 
 def wholly_right(questions: Sequence[CheckedItems]) -> Estimate:

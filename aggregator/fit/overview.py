@@ -10,8 +10,10 @@ from aggregator._audit import Alternative, Audit, Estimate, worst_first
 from aggregator._results import ProviderScore, Scorecard
 from aggregator.config.task import UNNAMED, YES, Task
 from aggregator.fit.alternatives import LIKELY_LOSS
+from aggregator.fit.audit import with_reviewers
 from aggregator.fit.fit import Fit
 from aggregator.fit.measurement import Measurement, wholly_right
+from aggregator.fit.reviewers import reviewers_of
 
 
 def weights_by_name(fit: Fit) -> dict[str, float]:
@@ -25,6 +27,15 @@ def prices_by_name(fit: Fit) -> dict[str, float]:
 def audit_of(task: Task, fits: Mapping[str, Fit]) -> Audit:
     prices = {name: x for fit in fits.values() for name, x in prices_by_name(fit).items()}
     return overall_audit(task, {name: fit.measurement for name, fit in fits.items()}, prices)
+
+
+def audit_of_reviewers(task: Task, fits: Mapping[str, Fit]) -> Audit:
+    """Return an audit that has only `reviewers`, which is far quicker than a whole one."""
+    measurements = {
+        name: with_reviewers(Measurement(Audit(level=fit.data.level, labels=0)), fit)
+        for name, fit in fits.items()
+    }
+    return overall_audit(task, measurements, {})
 
 
 def overall_weights(by_question: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -75,6 +86,7 @@ def overall_audit(
     accepted = [audit.accepted for audit in every if audit.accepted is not None]
     measured = {name: audit for name, audit in audits.items() if audit.accuracy}
     holding = measured if task.is_multi_label else {}
+    reviewed = [each.reviewed for each in measurements.values() if each.reviewed]
     audit = Audit(
         level=every[0].level,
         labels=min(audit.labels for audit in measured.values() or every),
@@ -91,6 +103,7 @@ def overall_audit(
         precision={name: own.precision[YES] for name, own in holding.items()},
         recall={name: own.recall[YES] for name, own in holding.items()},
         labels_to_halve=max(audit.labels_to_halve or 0 for audit in every) or None,
+        reviewers=reviewers_of(reviewed) if reviewed else None,
         groups={
             group: overall_audit(task, _of_group(measurements, group), {})
             for group in max((audit.groups for audit in every), key=len)

@@ -85,6 +85,8 @@ class OutputColumns:
         is_lacking = (
             fit.lacks_weight(each).any() for fit in fits.values() for each in self._chunks
         )
+        is_disputed = (fit.data.labels.is_disputed[:n_rows].any() for fit in fits.values())
+        is_unsure = bool(first.local and first.local.is_unsure.any())
         self._has_local = has_local or first.local is not None
         self._details = DetailColumns(task, fits) if has_details else None
         self.columns = added_columns(
@@ -92,7 +94,7 @@ class OutputColumns:
             details=self._details.columns if self._details else None,
             has_reviews=bool(self.is_reviewed.any()),
             has_local=self._has_local,
-            has_unsure=bool(first.local and first.local.is_unsure.any()) or any(is_lacking),
+            has_unsure=is_unsure or any(is_disputed) or any(is_lacking),
         )
         self.n_to_review = self.n_unlabelled = 0
         self.is_lacking = np.zeros(n_rows, bool)

@@ -3,11 +3,18 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from aggregator._audit import reviewer_agreement
 from aggregator.config.task import Task
 from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.audit import why_labels_cannot_measure
 from aggregator.fit.fit import Fit
-from aggregator.fit.overview import audit_of, first_problem, overall_weights, weights_by_name
+from aggregator.fit.overview import (
+    audit_of,
+    audit_of_reviewers,
+    first_problem,
+    overall_weights,
+    weights_by_name,
+)
 from aggregator.job.columns import OutputColumns
 from aggregator.job.fed_back import own_columns
 from aggregator.job.history import Gaps
@@ -43,6 +50,8 @@ class JobSummary:
         self.audit = audit_of(task, fits) if can_measure else None
         problems = {name: why_labels_cannot_measure(fit) for name, fit in fits.items()}
         self.cannot_measure = None if can_measure else first_problem(task, problems)
+        self.agreement = reviewer_agreement(self.audit or audit_of_reviewers(task, fits))
+        """Sentences on how well the reviewers agree."""
         # Only a job that asks providers fills these in.
         self.gaps = Gaps()
         self.progress: Progress | None = None

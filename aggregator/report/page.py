@@ -8,7 +8,14 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from aggregator._audit import cautions, is_measured, is_multi_label, missed_classes
+from aggregator._audit import (
+    FEWEST_COMPARED,
+    cautions,
+    is_measured,
+    is_multi_label,
+    missed_classes,
+    reviewer_agreement,
+)
 from aggregator._display import percent
 from aggregator._results import ESTIMATES_NOTE
 from aggregator.ensemble.assumptions import CHECK_ADVICE
@@ -80,6 +87,7 @@ def _environment() -> jinja2.Environment:
         "POLICY": POLICY,
         "ESTIMATES_NOTE": ESTIMATES_NOTE,
         "FEWEST_ANSWERS": FEWEST_ANSWERS,
+        "FEWEST_COMPARED": FEWEST_COMPARED,
         "FEWEST_LABELS": FEWEST_LABELS,
         "MOST_PROVIDERS": MOST_PROVIDERS,
         "CHECK_ADVICE": CHECK_ADVICE,
@@ -88,6 +96,6 @@ def _environment() -> jinja2.Environment:
         "FEWEST_OF_A_GROUP": FEWEST_OF_A_GROUP,
         "MOST_CLASSES_BY_GROUP": MOST_CLASSES_BY_GROUP,
     }
-    wordings = cautions, is_measured, is_multi_label, missed_classes
+    wordings = cautions, is_measured, is_multi_label, missed_classes, reviewer_agreement
     environment.globals |= {f.__name__: f for f in wordings}
     return environment

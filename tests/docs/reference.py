@@ -124,6 +124,8 @@ def python():
             if name == "Audit":
                 yield "The entries of `without`, and `cheapest`, have these fields."
                 yield _attributes(_package()["_audit.Alternative"])
+                yield "`reviewers` has these fields."
+                yield _attributes(_package()["_audit.Reviewers"])
 
 
 def _described(source):
