@@ -11,7 +11,6 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
 from aggregator._errors import AggregatorError
-from aggregator.review.items import as_jpeg
 from aggregator.review.session import Label, Session
 from aggregator.service.access import check_access
 from aggregator.service.errors import INTERNAL, Refusal, log_fault
@@ -96,10 +95,9 @@ class ReviewApp:
 
     def image(self, row: int, field: int) -> Response:
         self._session.card(row)  # It refuses a row that was not offered.
-        content = dict(enumerate(self._session.items.fields(row).values())).get(field, "")
-        if isinstance(content, str) or not (picture := as_jpeg(content)):
+        if not (picture := self._session.items.picture(row, field)):
             raise Refusal(404, "not_found", "that field is no image")
-        return Response(picture, media_type="image/jpeg")
+        return Response(picture[0], media_type=picture[1])
 
     def write(self) -> Response:
         if self._write_output is None:

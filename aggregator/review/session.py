@@ -98,10 +98,7 @@ class Session:
         return {
             "row": row,
             "number": int(self.project.positions[row]) + 1,
-            "fields": [
-                {"name": name, "text": value if isinstance(value, str) else None}
-                for name, value in self.items.fields(row).items()
-            ],
+            "fields": self.items.shown(row),
             "is_random": is_random,
             "label": self._shown(review),
             "is_done": self._is_done(review),
