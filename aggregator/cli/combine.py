@@ -1,6 +1,7 @@
 """`aggregator combine`."""
 
 import csv
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -33,6 +34,17 @@ def combine(
     classes: Annotated[
         str | None,
         typer.Option(metavar="A,B,C", help="The classes. By default, those in the answers."),
+    ] = None,
+    instruction: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="What the task is, for reviewers. The job keeps it."),
+    ] = None,
+    descriptions: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table with the columns class and description, for reviewers. The job keeps it.",
+        ),
     ] = None,
     ordinal: Annotated[
         bool, typer.Option("--ordinal", help="The classes are grades, from the lowest up.")
@@ -73,6 +85,8 @@ def combine(
         ),
         features=_names(features, "--features") or (),
         encoder=encoder,
+        instruction=instruction,
+        descriptions=descriptions,
         overrides={
             "method": method,
             "max_error": max_error,

@@ -47,6 +47,9 @@ def init(
 def _with_presets(starter: str, choices: list[str]) -> str:
     """Keep the starter's own settings, and list these providers in place of its examples."""
     head, tables, taken = starter.partition("\n# List three or more")[0], [], set[str]()
+    # The user may change the classes and overlook these lines, so they say nothing of sentiment.
+    head = re.sub(r"(?m)^instruction = .*", '# instruction = "Say here what the task is."', head)
+    head = re.sub(r"descriptions\.\w+ = .*", 'descriptions.CLASS = "Say here what it means."', head)
     label_sets = []
     for choice in choices:
         name, _, model = choice.partition("=")
@@ -72,7 +75,5 @@ def _to_fill_in(preset: dict[str, Any], model: str) -> Iterator[str]:
         yield f'url = "https://{preset["url"].split("/")[2].format(resource="your-resource")}"'
     if "aws" in preset:
         yield 'aws = { region = "us-east-1" }'
-    if "model" in preset["options"]:
-        yield '# options.instruction = "Say here what the task is."'
     if "api_key_env" in preset:
         yield f"# Its key is read from the environment variable {preset['api_key_env']}."

@@ -97,8 +97,9 @@ def _masked(provider: Provider) -> Provider:
 
 def _without_secrets(options: Any) -> Any:
     if isinstance(options, dict):
-        return {
+        return options | {
             name: MASK if isinstance(v, str) and _SECRET_NAME.search(name) else _without_secrets(v)
             for name, v in options.items()
+            if name != "descriptions"  # A class may have a name such as `reset_password`.
         }
     return [_without_secrets(v) for v in options] if isinstance(options, list) else options

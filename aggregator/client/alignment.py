@@ -10,6 +10,7 @@ import numpy as np
 from aggregator._errors import ConfigError
 from aggregator._results import Failure, FailureKind
 from aggregator._validation import suggest
+from aggregator.config.label_map import LabelMap
 from aggregator.config.provider import Provider
 from aggregator.ensemble.answers import SUM_TOLERANCE, Floats, Ints, probability_problem
 from aggregator.protocols.base import AnswerKind
@@ -27,49 +28,6 @@ class Unusable(Exception):
 class _Unmapped(Exception):
     def __init__(self, label: str) -> None:
         self.label = label
-
-
-class LabelMap:
-    """Finds the class for a provider's label. Index K stands for "dropped"."""
-
-    def __init__(self, provider: Provider, classes: Sequence[str]) -> None:
-        self._classes, self.dropped = classes, len(classes)
-        self._exact = {name: k for k, name in enumerate(classes)}
-        declared = {}
-        for label, name in provider.label_map.items():
-            if name not in classes:
-                raise ConfigError(f"label_map: {name!r} is not a class; {suggest(name, classes)}")
-            declared[label] = classes.index(name)
-        for label in provider.drop_labels:
-            if label in declared:
-                raise ConfigError(f"{label!r} is in both label_map and drop_labels; keep one")
-            declared[label] = self.dropped
-        # What the user declared outranks a class that happens to have the same name.
-        overridden = {label.casefold() for label in declared.keys() - self._exact.keys()}
-        self._folded = _fold(self._exact) | _fold(declared)
-        self._exact = {n: k for n, k in self._exact.items() if n.casefold() not in overridden}
-        self._exact |= declared
-
-    def find(self, label: str) -> int | None:
-        found = self._exact.get(label)
-        return self._folded.get(label.strip().casefold()) if found is None else found
-
-    def require(self, label: str) -> int:
-        """Find the class for one of the provider's declared `labels`."""
-        if (found := self.find(label)) is None:
-            raise ConfigError(
-                f"labels: {label!r} is not a class ({suggest(label, self._classes)}); "
-                "if it is the provider's own name, add it to `label_map` or `drop_labels`"
-            )
-        return found
-
-
-def _fold(targets: Mapping[str, int]) -> dict[str, int | None]:
-    """Ignore case, except where that would confuse two names."""
-    folded: dict[str, int | None] = {}
-    for name, target in targets.items():
-        folded[name.casefold()] = target if folded.get(name.casefold(), target) == target else None
-    return folded
 
 
 class Aligner:

@@ -1,17 +1,18 @@
 """Work out how one provider is asked the task's questions, and how its reply is read."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aggregator._errors import ConfigError
 from aggregator._validation import suggest
 from aggregator.client.alignment import Aligner
 from aggregator.client.splitting import ByClass, ByQuestion
+from aggregator.config.label_map import for_question, renamed
 from aggregator.config.presets import by_category
+from aggregator.config.prompt import with_task_text
 from aggregator.config.provider import Provider, Reading, protocol_of
 from aggregator.config.task import YES_OR_NO, Question, Task
 from aggregator.ensemble.answers import Bools
-from aggregator.ensemble.class_changes import Renames
 from aggregator.protocols.base import AnswerKind, Protocol
 from aggregator.protocols.prompting import Prompted
 from aggregator.protocols.several import Asked, Questionnaire
@@ -43,6 +44,7 @@ def asking(provider: Provider, task: Task) -> Asking:
                 "`questions` goes with [[questions]] tables. "
                 "To say which classes this provider knows, use `labels`"
             )
+        provider = with_task_text(provider, task)
         aligner: AnyAligner
         if task.is_single:  # The whole reply is the answer, so there is nothing to split.
             protocol = protocol_of(provider)
@@ -73,9 +75,8 @@ def providers_by_question(providers: Iterable[Provider], task: Task) -> dict[str
 
 def _by_class(provider: Provider, task: Task) -> tuple[Protocol | None, AnyAligner]:
     provider = provider.model_copy(update=by_category(provider.preset, dict(provider)))
-    renames = {each.earlier_name: each.name for each in task.questions if each.earlier_name}
     protocol = protocol_of(provider)
-    aligner = ByClass(task, _renamed(provider, renames), _kind(provider, protocol))
+    aligner = ByClass(task, renamed(provider, task.renamed_questions), _kind(provider, protocol))
     if isinstance(protocol, Prompted):
         asked = [Asked(label, YES_OR_NO) for label in aligner.labels]
         protocol = protocol.asking(Questionnaire(asked, is_multi_label=True))
@@ -103,7 +104,7 @@ def _by_question(provider: Provider, task: Task) -> tuple[Protocol | None, AnyAl
         protocol = _prompted(protocol, questions, readings)
     aligners = {}
     for question in questions:
-        own = _for_question(provider, question, readings[question.name], task)
+        own = for_question(provider, question, readings[question.name], task)
         try:
             aligners[question.name] = _aligner(own, question, protocol)
         except ConfigError as error:
@@ -130,30 +131,10 @@ def _prompted(
     return protocol.model_copy(update={"instruction": instruction or protocol.instruction})
 
 
-def _for_question(provider: Provider, question: Question, reading: Reading, task: Task) -> Provider:
-    """The provider's `label_map` may serve several questions, so leave out the others' entries."""
-    others = {name for each in task.questions for name in each.classes} - set(question.classes)
-    label_map = {label: to for label, to in provider.label_map.items() if to not in others}
-    own: dict[str, Any] = {name: value for name, value in reading if value and name != "path"}
-    if reading.answer not in (None, provider.answer):
-        own = {"cuts": None, "otherwise": None} | own
-    return provider.model_copy(update=own | {"label_map": label_map | reading.label_map})
-
-
 def _aligner(provider: Provider, question: Question, protocol: Protocol | None) -> Aligner:
-    provider = _renamed(provider, question.renamed_classes)
+    provider = renamed(provider, question.renamed_classes)
     return Aligner(provider, question.classes, _kind(provider, protocol))
 
 
 def _kind(provider: Provider, protocol: Protocol | None) -> AnswerKind:
     return provider.answer or ("probabilities" if protocol is None else protocol.answer_kind)
-
-
-def _renamed(provider: Provider, renames: Renames) -> Provider:
-    """The provider, and its settings, may go on using the classes' old names."""
-    if not renames:
-        return provider
-    inherited = {old: new for old, new in renames.items() if old not in provider.drop_labels}
-    declared = {label: renames.get(to, to) for label, to in provider.label_map.items()}
-    otherwise = renames.get(provider.otherwise or "", provider.otherwise)
-    return provider.model_copy(update={"label_map": inherited | declared, "otherwise": otherwise})

@@ -15,7 +15,6 @@ from aggregator._errors import ConfigError
 from aggregator._results import Failure, FailureKind
 from aggregator.client.alignment import (
     Aligner,
-    LabelMap,
     Unusable,
     as_numbers,
     require_between_zero_and_one,
@@ -23,6 +22,7 @@ from aggregator.client.alignment import (
     without_numpy,
 )
 from aggregator.client.calls import PartialAnswer
+from aggregator.config.label_map import LabelMap
 from aggregator.config.provider import Provider
 from aggregator.config.task import NO, YES, YES_OR_NO, Task
 from aggregator.ensemble.answers import Floats

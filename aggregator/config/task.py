@@ -108,6 +108,11 @@ class Task(Validated):
         }
 
     @property
+    def renamed_questions(self) -> dict[str, str]:
+        """With `multi_label`, these are the renamed classes."""
+        return {each.earlier_name: each.name for each in self.questions if each.earlier_name}
+
+    @property
     def descriptions(self) -> dict[str, str]:
         """The descriptions by class, or with several questions by QUESTION.CLASS."""
         return {

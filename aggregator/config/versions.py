@@ -12,6 +12,7 @@ from typing import Any
 import httpx
 
 from aggregator.config.code import code_digest
+from aggregator.config.prompt import with_task_text
 from aggregator.config.provider import Provider, import_path, protocol_of
 from aggregator.config.redaction import RedactionSettings
 from aggregator.config.task import Task
@@ -30,7 +31,8 @@ _CREDENTIAL = re.compile(
     r"|(?<![a-z])(auth|authorization|sig|session)(?![a-z])|^code$|^openai-(organization|project)$"
 )
 _QUESTION = "the question "
-_NAMING_CLASSES = {*_READING, "options.descriptions", "options.examples"}
+_NAMING_CLASSES = {*_READING, "descriptions", "options.examples"}
+_OF_THE_TASK = ("instruction", "descriptions")
 
 
 def version_of(provider: Provider, task: Task, redaction: RedactionSettings | None) -> Version:
@@ -48,7 +50,8 @@ def version_of(provider: Provider, task: Task, redaction: RedactionSettings | No
         settings["url"] = url.path.rstrip("/"), _public(url.params.multi_items())
         settings["headers"] = _public(provider.headers.items())
     settings = {name: value for name, value in settings.items() if value}
-    settings |= {f"options.{n}": x for n, x in _without_limits(provider.options).items()}
+    for name, value in _without_limits(with_task_text(provider, task).options).items():
+        settings[name if name in _OF_THE_TASK else f"options.{name}"] = value
     is_prompted, readings = isinstance(protocol_of(provider), Prompted), provider.questions or {}
     for question in task.questions:
         reading = readings.get(question.name)

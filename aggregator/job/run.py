@@ -11,6 +11,7 @@ import numpy as np
 
 from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
+from aggregator.config.prompt import for_reviewers
 from aggregator.config.settings import Settings, load_settings
 from aggregator.config.versions import version_of
 from aggregator.fit.dataset import Groups
@@ -108,7 +109,7 @@ class Job(FileJob):
             has_same_items = not has_other_item_columns(Path(self.source), self.reading)
             job = self._store_job(
                 journal,
-                task,
+                for_reviewers(task, settings.providers),
                 scanned,
                 labels_in_output(table, task, self.watcher.notice) if has_same_items else {},
                 config=self.config,

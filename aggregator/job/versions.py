@@ -6,6 +6,7 @@ import numpy as np
 
 from aggregator.client.asking import asking
 from aggregator.client.pricing import flat_price
+from aggregator.config.prompt import with_task_text
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.config.versions import differences, digest, version_of
@@ -37,7 +38,8 @@ def adopt_versions(journal: Journal, settings: Settings, *, keep: bool, ask_agai
         store.describe(name, covers, provider.family, flat_price(provider))
         store.providers.set_version(name, version)
         # A new host or limit changes no answer, but it may make an unreadable reply readable.
-        everything = version, provider.url, provider.options, provider.max_reply_bytes
+        options = with_task_text(provider, settings.task).options
+        everything = version, provider.url, options, provider.max_reply_bytes
         now = journal.key.hash(digest(everything).encode()).hex()
         if ask_again or last_change(journal, name)[0] != now:
             store.properties.set(_LAST_CHANGE + name, json.dumps([now, store.outcomes.last()]))

@@ -11,6 +11,7 @@ from aggregator.backends.file import FileBackend
 from aggregator.backends.redis.backend import RedisBackend
 from aggregator.backends.redis.limits import RedisLimitsBackend
 from aggregator.client.asking import providers_by_question
+from aggregator.config.prompt import for_reviewers
 from aggregator.config.redis_address import RedisAddress
 from aggregator.config.settings import Settings
 from aggregator.live.engine import Engine
@@ -54,7 +55,7 @@ def build_engine(
             model.state.seen.is_lasting = settings.has_lasting_key
         if keeps_learning and settings.record is not None:
             engine.store = Recorder(settings.record, settings.task)
-            engine.store.set_stream_task(backend.task)
+            engine.store.set_stream_task(for_reviewers(backend.task, settings.providers))
             engine.describe_providers()
             engine.store.flush()
             engine.recorded_labels = RecordedLabels(engine.store, backend)

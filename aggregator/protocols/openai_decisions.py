@@ -38,12 +38,11 @@ class OpenAIDecisions(Prompted):
             )
 
     def build_request(self, items: Sequence[Any], labels: Sequence[str]) -> Any:
-        described = {label: {"description": text} for label, text in self.descriptions.items()}
         questions = [
             {
                 "type": "choice",
                 "instructions": self._instructions(each),
-                "choices": [{"value": label, **described.get(label, {})} for label in each.labels],
+                "choices": self._choices(each),
             }
             for each in self._asked(labels)
         ]
@@ -60,6 +59,13 @@ class OpenAIDecisions(Prompted):
 
     def _asked(self, labels: Sequence[str]) -> Sequence[Asked]:
         return self._questionnaire.questions if self._questionnaire else [Asked("", labels)]
+
+    def _choices(self, asked: Asked) -> list[dict[str, str]]:
+        texts = asked.described(self.descriptions)
+        return [
+            {"value": label, "description": texts[label]} if label in texts else {"value": label}
+            for label in asked.labels
+        ]
 
     def _instructions(self, asked: Asked) -> str:
         if not self._questionnaire:

@@ -70,9 +70,9 @@ class Prompted(Protocol):
     def check_labels(self, labels: Sequence[str]) -> None:
         named: list[Any] = list(self.descriptions)
         if self._questionnaire:
-            labels = [
-                x for each in self._questionnaire.questions for x in (each.name, *each.labels)
-            ]
+            asked = self._questionnaire.questions
+            labels = [x for each in asked for x in (each.name, *each.labels)]
+            labels += [f"{each.name}.{x}" for each in asked for x in each.labels]
             for example in self.examples:
                 self._questionnaire.written(example.label)
         else:

@@ -32,6 +32,15 @@ class Asked(NamedTuple):
     labels: Sequence[str]
     instruction: str | None = None
 
+    def described(self, descriptions: Mapping[str, str]) -> dict[str, str]:
+        """Pick out its labels' descriptions. One under QUESTION.LABEL is for one question."""
+        return {
+            label: descriptions[key]
+            for label in self.labels
+            for key in (label, f"{self.name}.{label}")
+            if key in descriptions
+        }
+
 
 @dataclass(frozen=True)
 class Questionnaire:
@@ -46,11 +55,11 @@ class Questionnaire:
                 lines.append(f"{name}: {descriptions[name]}" if name in descriptions else name)
             return lines
         lines = ["Answer each of these questions about the message."]
-        for name, labels, instruction in self.questions:
+        for asked in self.questions:
+            name, labels, instruction = asked
+            texts = asked.described(descriptions)
             lines += ["", f"{name}: {instruction or descriptions.get(name, 'Which fits best?')}"]
-            lines += [
-                f"- {x}: {descriptions[x]}" if x in descriptions else f"- {x}" for x in labels
-            ]
+            lines += [f"- {x}: {texts[x]}" if x in texts else f"- {x}" for x in labels]
         return lines
 
     def form(self) -> str:

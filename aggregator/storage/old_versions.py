@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aggregator.config.prompt import with_task_text
 from aggregator.config.provider import Provider, import_path, protocol_of
 from aggregator.config.redaction import RedactionSettings
 from aggregator.config.settings import Settings
@@ -146,6 +147,7 @@ def is_first_code(cache: HashedStore[Any, Any], spelling: bytes, code: str) -> b
 
 def spell_for_cache(provider: Provider, task: Task) -> list[bytes]:
     """Return each release's spelling, with the classes' present names and their old ones."""
+    provider = with_task_text(provider, task)
     names, newer = [*_REQUEST, *_READING], _newer(provider, task)
     has_newer_settings = bool(newer) or not task.is_single
     protocol = protocol_of(provider)
@@ -164,6 +166,7 @@ def spell_for_cache(provider: Provider, task: Task) -> list[bytes]:
 
 def _spell_for_journal(provider: Provider, task: Task, redaction: RedactionSettings) -> list[bytes]:
     """A journal's spellings have no address."""
+    provider = with_task_text(provider, task)
     names = [name for name in (*_REQUEST, *_READING, *_PRIVACY) if name not in _ADDRESS]
     values = {name: _value(provider, name) for name in names}
     rules = redaction.model_dump()

@@ -83,7 +83,7 @@ def labels(path="out.csv"):
     ("old", "new", "named"),
     [
         ("old-model", "new-model", "options.model"),
-        ("Old words", "New words", "options.instruction"),
+        ("Old words", "New words", "instruction"),
         ("/v1/", "/v2/", "url"),
         ("api-version=1", "api-version=2", "url"),
         ("project=one", "project=two", "url"),
@@ -184,7 +184,7 @@ def test_a_class_may_have_the_name_of_a_limit(classify, vendor, name):
     edit("providers.toml", "Shops", "Warehouses")
     code, printed = classify()
     assert code == 2
-    assert "options.descriptions" in printed
+    assert ", descriptions" in printed
 
 
 def test_a_reply_that_is_unreadable_twice_is_final(classify, vendor, caplog):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.learning import LearningSettings
+from aggregator.config.task import Task
 from aggregator.ensemble.crowd import POOLED, Crowd, fit_crowd, is_too_large, needs_pooling
 from aggregator.ensemble.methods import find_method
 from aggregator.ensemble.sparse import SparseAnswers, as_sparse
@@ -18,11 +19,12 @@ from aggregator.fit.dataset import Panel
 from aggregator.fit.fit import Fit
 from aggregator.fit.groups import groups_of
 from aggregator.job.combine import journal as journals
+from aggregator.job.combine.descriptions import read_descriptions
 from aggregator.job.combine.items import ItemRows, results_in
 from aggregator.job.combine.reading import FileAnswers, open_answers, read_answers, read_columns
 from aggregator.job.combine.recognition import recognise
 from aggregator.job.combine.reused_ids import names_in_earlier, refuse_reused_ids
-from aggregator.job.description import AnswerOptions, Combined, Layout
+from aggregator.job.description import AnswerOptions, Combined, JobDescription, Layout
 from aggregator.job.earlier import open_earlier, read_earlier
 from aggregator.job.features import FeatureSource, features_of_cells
 from aggregator.job.fed_back import copy_journal, labels_in_output
@@ -47,6 +49,9 @@ class CombineJob(FileJob):
     features: Sequence[str] = ()
     """The columns that hold the items, if similar items are to lend each other evidence."""
     encoder: str | None = None
+    instruction: str | None = None
+    descriptions: Path | None = None
+    """Without this or `instruction`, the job keeps the text of its last run."""
 
     @classmethod
     def again(cls, last: Combined, **fields: Any) -> Self:
@@ -73,7 +78,8 @@ class CombineJob(FileJob):
         original = self._journal_to_read
         last, reviewed = journals.read_last_run(original, is_multi_label=self.options.multi_label)
         read = self._read(read_columns(table), reviewed)
-        task, providers = read.task(learning), list(read.first.providers)
+        task = self._described(read.task(learning), read.classes, last)
+        providers = list(read.first.providers)
         answers = {name: each.answers for name, each in read.by_question.items()}
         is_pooled, crowds = any(map(needs_pooling, answers.values())), {}
         if is_pooled and not all(map(_can_keep_workers, answers.values())):
@@ -149,6 +155,17 @@ class CombineJob(FileJob):
             return self._finish(
                 journal, job, rows, fits, scanned, output, "the input has no answer"
             )
+
+    def _described(self, task: Task, classes: Sequence[str], last: JobDescription | None) -> Task:
+        before = last.task if last else task
+        instruction = before.instruction if self.instruction is None else self.instruction.strip()
+        if self.descriptions is None:
+            return task.described(instruction, before.descriptions)
+        return task.described(instruction, read_descriptions(self.descriptions, classes))
+
+    @property
+    def _other_files(self) -> dict[str, Path]:
+        return {"the descriptions": self.descriptions} if self.descriptions else {}
 
     @property
     def _feature_source(self) -> FeatureSource:

@@ -7,7 +7,7 @@ which the local model is least sure, a batch at a time, since those teach it mos
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,9 @@ class Trainer:
 
     def sources(self) -> list[object]:
         """Return all that the local model learns from, to tell if its answers are out of date."""
-        by_question, task = self.read_rows(), self.settings.task.model_dump_json()
+        # A new text matters only through the new answers that it brings.
+        text: Any = {"instruction": True, "questions": {"__all__": {"instruction", "descriptions"}}}
+        by_question, task = self.read_rows(), self.settings.task.model_dump_json(exclude=text)
         earlier = [rows.earlier.truth for rows in by_question.values()]
         last = self.journal.last_from_providers()
         return [task, self.uses_features, last, *earlier, *_truths(by_question)]
