@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
+from string import ascii_letters, digits
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -11,7 +12,7 @@ from pydantic_core import from_json
 from aggregator.review.pictures import is_image
 from aggregator.tables.values import as_text
 
-_MOST_CHARACTERS, _START, _MOST_IN_START = 100_000, 200, 5
+_MOST_CHARACTERS, _START, _MOST_IN_START, _SHORTEST_TEMPLATE = 100_000, 200, 5, 60
 _OPENING = re.compile(r"\s*[\[{]")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|\[\s*\]|\{\s*\}|[\[\]{},:]|[^\s"\[\]{},:]+')
 _ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})++")
@@ -42,9 +43,19 @@ def fields_of(item: Any) -> list[Field]:
     return list(_fields("", item))
 
 
-def summary(fields: list[Field]) -> str:
+def templates_of(items: Iterable[list[Field]]) -> dict[str, str]:
+    """Return, by field, a long opening that these items share before they differ."""
+    texts: dict[str, set[str]] = {}
+    for fields in items:
+        for field in fields:
+            texts.setdefault(field.name, set()).add(field.text[:_MOST_CHARACTERS])
+    shared = {name: _shared_words(min(each), max(each)) for name, each in texts.items()}
+    return {name: text for name, text in shared.items() if len(text) >= _SHORTEST_TEMPLATE}
+
+
+def summary(fields: list[Field], templates: Mapping[str, str]) -> str:
     """Return the start of each field. Prose comes first, since an id says little to a reader."""
-    starts = [" ".join(field.text.lstrip()[: 50 * _START].split())[:_START] for field in fields]
+    starts = [_start(field.text, templates.get(field.name, "")) for field in fields]
     starts = sorted(filter(None, starts), key=_likeness_to_prose, reverse=True)[:_MOST_IN_START]
     if not starts:
         sizes = [len(field.image) for field in fields if isinstance(field.image, bytes)]
@@ -56,9 +67,21 @@ def summary(fields: list[Field]) -> str:
     return " · ".join(start if len(start) < width else f"{start[:width]}…" for start in starts)
 
 
+def _shared_words(first: str, last: str) -> str:
+    """Return what comes before the word in which they differ, if there is one."""
+    pairs = enumerate(zip(first, last, strict=False))
+    return first[: next((n for n, (a, b) in pairs if a != b), 0)].rstrip(ascii_letters + digits)
+
+
+def _start(text: str, template: str) -> str:
+    if template and text.startswith(template):
+        text = "…" + text.removeprefix(template)
+    return " ".join(text.lstrip()[: 50 * _START].split())[:_START]
+
+
 def _likeness_to_prose(text: str) -> tuple[bool, int]:
     n_letters = sum(map(str.isalpha, text))
-    return n_letters > 0 and (" " in text or not text.isascii()), n_letters
+    return n_letters > 0 and (" " in text or not text.lstrip("…").isascii()), n_letters
 
 
 def _fields(name: str, value: Any) -> Iterator[Field]:

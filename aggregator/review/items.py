@@ -8,12 +8,13 @@ from sys import getsizeof
 from typing import Any
 
 from aggregator.ensemble.answers import Ints
-from aggregator.review.fields import Field, fields_of, summary
+from aggregator.review.fields import Field, fields_of, summary, templates_of
 from aggregator.review.pictures import for_browser
 from aggregator.tables import Table
 from aggregator.tables.images import ImageFolder
 
 _MOST_BYTES, _MOST_BYTES_OF_STARTS, _BYTES_OF_AN_ENTRY = 256 << 20, 32 << 20, 300
+_COMPARED = 20
 
 
 class ShownItems:
@@ -22,6 +23,8 @@ class ShownItems:
     def __init__(self, table: Table, positions: Ints) -> None:
         self._table, self._positions = table, positions
         self._held, self._starts = _Cache(_MOST_BYTES), _Cache(_MOST_BYTES_OF_STARTS)
+        first = self._read(positions[positions >= 0][:_COMPARED].tolist())
+        self._templates = templates_of(fields for _, fields in first)
 
     def shown(self, row: int) -> list[dict[str, Any]]:
         return [field.shown() for field in self._fields(row)]
@@ -85,7 +88,7 @@ class ShownItems:
         return size
 
     def _keep_start(self, position: int, fields: list[Field]) -> str:
-        start = summary(fields)
+        start = summary(fields, self._templates)
         self._starts.put(position, start, _BYTES_OF_AN_ENTRY + getsizeof(start))
         return start
 

@@ -7,6 +7,7 @@ import pytest
 from aggregator.job.local.rounds import LocalRounds
 from tests.job.panel import read_output, write_input
 from tests.local.world import CLASSES, World, configure
+from tests.review.looking import every_row, opened
 
 JOURNAL = "out.csv.journal.db"
 
@@ -54,6 +55,8 @@ def test_a_job_keeps_rows_at_home_and_a_rerun_changes_nothing(world, classify, r
     assert run("report", JOURNAL, "--output", "report.html")[0] == 0
     assert f"{len(kept)} of 1,200 items stayed at home" in Path("report.html").read_text()
     assert "local model" in run("evaluate", JOURNAL)[1]
+    with opened() as project:
+        assert set(every_row(project, provider="(local model)")) == kept
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
-"""Open a finished job as the review page does."""
+"""Open a finished job as the review page does, and page through its rows."""
 
 from pathlib import Path
 
+from aggregator.review.lookup import Filter, find_rows
 from aggregator.review.project import Request, open_project
 from aggregator.tables import ReadOptions
 
@@ -17,3 +18,12 @@ def opened(journal="out.csv.journal.db", source=None, id_column=None, columns=()
         max_error=None,
     )
     return open_project(request)
+
+
+def every_row(project, among=None, **wanted):
+    fits, found, after = project.worklist.refit(), [], 0
+    while after is not None:
+        rows, after = find_rows(project, fits, Filter(**wanted), among, after)
+        assert len(rows) <= 50
+        found += rows
+    return project.positions[found].tolist()

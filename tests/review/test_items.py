@@ -56,7 +56,7 @@ def items_of(tmp_path, monkeypatch):
 
         def items_of(path, positions, columns=()):
             table, passes = stack.enter_context(open_table(path, ReadOptions(columns))), []
-            rows = table.rows
+            items, rows = ShownItems(table, np.array(positions)), table.rows
 
             def counted(**options):
                 for number, row in enumerate(rows(**options)):
@@ -66,7 +66,7 @@ def items_of(tmp_path, monkeypatch):
                     yield row
 
             table.rows = counted
-            return ShownItems(table, np.array(positions)), passes
+            return items, passes
 
         yield items_of
 
@@ -115,7 +115,7 @@ def test_a_huge_item_is_cut_and_says_so(form):
 
 def test_a_start_has_every_field_with_prose_first():
     item = {"url": "https://example.com/" + "x" * 300, "id": 7, "text": "\n" * 300 + "my  card\nis"}
-    start = summary(fields_of(item | {"prompt": "Read this well. " * 50}))
+    start = summary(fields_of(item | {"prompt": "Read this well. " * 50}), {})
     assert start.startswith("Read this well.")
     assert " · my card is · https://example" in start
     assert start.endswith(" · 7")
@@ -211,6 +211,16 @@ def test_a_card_leaves_out_the_folder_which_may_name_the_class(items_of):
     assert items.picture(0, 0)[1] == "image/png"
     Path("in/cats/1.png").unlink()
     assert items.picture(0, 0) is None
+
+
+def test_a_start_skips_a_template_that_the_items_share(items_of):
+    template = "You are a fair judge. " * 30
+    lines = [f"{template}answer{n} is right\n" for n in range(30)]
+    Path("in.txt").write_text("".join([*lines, "no template"]))
+    items, _ = items_of("in.txt", range(31))
+    assert items.starts_of([25, 30]) == ["…answer25 is right", "no template"]
+    assert items.shown(25)[0]["text"].startswith(template)
+    assert items_of("in.txt", [3])[0].start_of(0).startswith("You are")
 
 
 def test_a_list_takes_one_pass_that_stops_early(items_of):

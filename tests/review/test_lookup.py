@@ -10,21 +10,12 @@ import pytest
 import xlsxwriter
 from PIL import Image
 
-from aggregator import InputError
+from aggregator import Aggregator, InputError, Item
 from aggregator.review.items import ShownItems
 from aggregator.review.lookup import Filter, find_rows, row_numbered
 from tests import questions
 from tests.job import panel
-from tests.review.looking import opened
-
-
-def every_row(project, among=None, **wanted):
-    fits, found, after = project.worklist.refit(), [], 0
-    while after is not None:
-        rows, after = find_rows(project, fits, Filter(**wanted), among, after)
-        assert len(rows) <= 50
-        found += rows
-    return project.positions[found].tolist()
+from tests.review.looking import every_row, opened
 
 
 def where(mask):
@@ -124,6 +115,18 @@ def test_a_pooled_crowd_is_filtered_by_worker(run):
         assert project.worklist.refit()[""].evidence.crowd
         assert every_row(project, provider="3") == own.task.tolist()
         assert every_row(project, provider="3", said="cat") == [*own.task[own.label == "cat"]]
+
+
+def test_a_row_that_a_stream_recorded_twice_is_listed_once_in_the_order_of_the_file(classify):
+    for _ in range(2):
+        with Aggregator.from_config("providers.toml", record="answers.db").blocking() as agg:
+            list(agg.classify_many(Item(f"item {n}", id=n) for n in (9, 700, 2, 5)))
+    with opened("answers.db", "in.csv", "id", ["text"]) as project:
+        assert every_row(project) == [2, 5, 9]
+        assert every_row(project, np.arange(8), words="item 9") == [9, 9]
+        assert project.positions[row_numbered(project, 6)] == 5
+        with pytest.raises(InputError, match="has not seen"):
+            row_numbered(project, 4)
 
 
 def test_words_ignore_order_case_accents_and_form(any_items):
