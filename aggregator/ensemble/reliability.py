@@ -8,6 +8,7 @@ from aggregator.ensemble.answers import GAP, Floats, Ints
 
 # A whole item would give Clopper and Pearson's interval, which is wider than its level needs.
 _ADDED_WEIGHT = 0.75
+_OUTER_SHARE = 1 / 8
 
 
 class _Alpha(NamedTuple):
@@ -37,12 +38,20 @@ def krippendorff_alpha(
         more_weights = np.append(weights, _ADDED_WEIGHT)
         return _quantile(_alpha(more_items, np.append(classes, added), more_weights, ordinal), tail)
 
+    # The low end allows for one more disagreement, so it is below 1 even if there was none. The
+    # high end allows for one more agreement, on the rarest class.
     size = round(len(items) / len(ratings))
-    by_count = np.argsort(totals, kind="stable")
-    apart = [0, len(seen) - 1] if ordinal else by_count[::-1]
-    low = end(np.resize(apart, size), (1 - level) / 2)
-    high = end(np.full(size, by_count[0]), (1 + level) / 2)
+    low = end(np.resize(_to_disagree_on(totals, ordinal), size), (1 - level) / 2)
+    high = end(np.full(size, totals.argmin()), (1 + level) / 2)
     return alpha, min(low, alpha), max(high, alpha)
+
+
+def _to_disagree_on(totals: Ints, ordinal: bool) -> Ints:
+    """Return the classes from the commonest down, or a low grade and a high one."""
+    if not ordinal:
+        return np.argsort(-totals, kind="stable")
+    grades = np.searchsorted(totals.cumsum() / totals.sum(), [_OUTER_SHARE, 1 - _OUTER_SHARE])
+    return grades if grades[0] < grades[1] else np.array([0, len(totals) - 1])
 
 
 def _alpha(items: Ints, classes: Ints, weights: Floats, ordinal: bool) -> _Alpha:
@@ -70,8 +79,8 @@ def _alpha(items: Ints, classes: Ints, weights: Floats, ordinal: bool) -> _Alpha
 
 
 def _quantile(alpha: _Alpha, tail: float) -> float:
-    """Of the beta distribution from -1 to 1 that has this mean and variance."""
-    from scipy.special import betaincinv
+    """Return a quantile of the beta distribution from -1 to 1 with this mean and variance."""
+    from scipy.special import betaincinv  # Importing scipy takes longer than most fits.
 
     mean, variance = (1 + alpha.value) / 2, alpha.variance / 4
     if variance < 1e-18:

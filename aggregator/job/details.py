@@ -53,11 +53,19 @@ class DetailColumns:
                 for votes in np.column_stack(list(own.values()))
             ]
             columns.append((f"answer_{provider}", list, answers))
-        first = next(iter(by_class.values()))
-        columns += [("draw", str, first.draws), ("draw_weight", float, _cells(first.weights))]
+        # Reviewers may disagree on one class alone, and then the row's labels are not all true.
+        every = list(by_class.values())
+        draws = [_least_known(each) for each in zip(*(x.draws for x in every), strict=True)]
+        is_labelled = np.isin(draws, ["drawn", "picked"])
+        weights = every[0].weights * is_labelled
+        columns += [("draw", str, draws), ("draw_weight", float, _cells(weights))]
         for name, details in by_class.items():
             columns.append((f"corrected_{name}", float, _cells(details.corrected[:, yes])))
         return columns
+
+
+def _least_known(draws: tuple[str, ...]) -> str:
+    return next((draw for draw in draws if draw in ("skipped", "not drawn")), draws[0])
 
 
 def _cells(values: Floats) -> list[float | None]:
