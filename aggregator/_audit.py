@@ -299,11 +299,11 @@ def reviewer_agreement(audit: Audit) -> list[str]:
         return []
     lines = []
     if team.compared:
-        lines.append(
-            f"Reviewers {'wholly agreed' if audit.questions else 'agreed'} on {team.agreed:,} of "
-            f"the {_items(team.compared)} that two or more of them labelled."
-        )
-        lines += _alphas(audit) if audit.questions else [f"{_alpha(team, audit.level)}."]
+        counts = f"{team.agreed:,} of the {_items(team.compared)} that two or more of them labelled"
+        if audit.questions:
+            lines += [f"Reviewers wholly agreed on {counts}.", *_alphas(audit)]
+        else:
+            lines.append(f"Reviewers agreed on {counts}. {_alpha(team, audit.level)}.")
     elif len(team.labels) > 1:
         lines.append(
             "No item has labels from two reviewers, so their agreement is unchecked. To measure "

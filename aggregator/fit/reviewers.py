@@ -29,7 +29,9 @@ class ReviewedItems:
     def of(cls, data: Dataset) -> Self | None:
         """Return None if no reviewer is named and nothing is disputed."""
         labels, ratings = data.labels, data.labels.ratings or _NO_RATINGS
-        disputed = np.flatnonzero(labels.is_disputed & data.is_own)
+        # Without a holder, only `is_repeat` shows that two rows have the same item.
+        is_counted = data.is_own & ((labels.holders != GAP) | ~data.is_repeat)
+        disputed = np.flatnonzero(labels.is_disputed & is_counted)
         if not (ratings.reviewers or len(disputed)):
             return None
         items, is_given = _first_rows(ratings.rows, labels.holders), ratings.classes != GAP

@@ -79,13 +79,15 @@ class OutputColumns:
         n_rows, first = len(scanned.problems), next(iter(fits.values())).data
         is_kept = [fit.data.labels.kept[:n_rows] != GAP for fit in fits.values()]
         self.is_reviewed: Bools = np.any(is_kept, axis=0)
+        is_disputed = np.any([x.data.labels.is_disputed[:n_rows] for x in fits.values()], axis=0)
+        if task.is_multi_label:  # Its classes make one label.
+            self.is_reviewed &= ~is_disputed
         self.is_local = first.is_local[:n_rows]
         n_cells = sum(fit.evidence.panel.covers.size for fit in fits.values())
         self._chunks = np.array_split(np.arange(n_rows), 1 + n_rows * n_cells // _CELLS_AT_ONCE)
         is_lacking = (
             fit.lacks_weight(each).any() for fit in fits.values() for each in self._chunks
         )
-        is_disputed = (fit.data.labels.is_disputed[:n_rows].any() for fit in fits.values())
         is_unsure = bool(first.local and first.local.is_unsure.any())
         self._has_local = has_local or first.local is not None
         self._details = DetailColumns(task, fits) if has_details else None
@@ -94,7 +96,7 @@ class OutputColumns:
             details=self._details.columns if self._details else None,
             has_reviews=bool(self.is_reviewed.any()),
             has_local=self._has_local,
-            has_unsure=is_unsure or any(is_disputed) or any(is_lacking),
+            has_unsure=is_unsure or bool(is_disputed.any()) or any(is_lacking),
         )
         self.n_to_review = self.n_unlabelled = 0
         self.is_lacking = np.zeros(n_rows, bool)

@@ -10,6 +10,7 @@ from aggregator.config.task import Task
 from aggregator.ensemble.reliability import krippendorff_alpha
 from aggregator.fit.dataset import Labels, Ratings
 from aggregator.fit.details import DetailReader
+from aggregator.fit.fit import fit as fit_dataset
 from aggregator.fit.overview import audit_of, audit_of_reviewers
 from aggregator.report.figures import for_page
 from aggregator.report.page import render
@@ -82,6 +83,13 @@ def test_an_items_copies_count_once_and_all_need_review():
     assert np.flatnonzero(fit.needs_review).tolist() == [1, 500, 600]
 
 
+def test_copies_of_an_item_that_was_not_drawn_count_once():
+    plain = combine(DATA.votes)
+    labels = replace(plain.data.labels, is_disputed=np.isin(ROWS, [1, 2, 500]))
+    data = replace(plain.data, labels=labels, is_repeat=ROWS == 500)
+    assert fit_dataset(data, plain.settings).own_audit.reviewers.disputed == 2
+
+
 def test_a_disputed_drawn_row_never_counts_as_right():
     """The first reviewer agrees with the providers on the disputed rows, which are the surest."""
     differing = np.argsort(-combine(DATA.probabilities).confidence[:300])[:30]
@@ -107,10 +115,8 @@ def test_the_share_that_is_accepted_leaves_out_disputed_rows():
 
 @pytest.mark.parametrize("overall", [audit_of, audit_of_reviewers])
 def test_each_class_has_its_own_alpha_and_items_count_once(overall):
-    task = Task.of(["no", "yes"])
-    task = replace(
-        task, questions=tuple(task.questions[0].model_copy(update={"name": n}) for n in "xyz")
-    )
+    (question,) = Task.of(["no", "yes"]).questions
+    task = Task(questions=tuple(question.model_copy(update={"name": name}) for name in "xyz"))
     fits = {"x": reviewed(40, [1, 2]), "y": reviewed(40, [2, 3, 4]), "z": reviewed(5)}
     audit = overall(task, fits)
     team = audit.reviewers
