@@ -99,8 +99,8 @@ class Decision:
     """The combined answer for one item."""
 
     label: str | None
-    """The most probable class, or with `ordinal` the median. Of tied classes, it is the first. It
-    is None when too few providers answered.
+    """The most probable class, unless a rare class keeps the item. With `ordinal` it is the median.
+    Of tied classes, it is the first. It is None when too few providers answered.
     """
     probabilities: dict[str, float]
     """Each class's probability."""

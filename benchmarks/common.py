@@ -76,6 +76,11 @@ def accuracy(probabilities: Floats, truth: np.ndarray) -> float:
     return share
 
 
+def on_top(fit: Fit) -> Floats:
+    """Return what to score, since a rare class may keep rows in which it is not the likeliest."""
+    return fit.method.with_label_on_top(fit.probabilities, fit.labels)
+
+
 def family_of(name: str) -> str:
     return name.partition("__")[0]
 

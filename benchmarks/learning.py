@@ -8,7 +8,7 @@ from statistics import fmean
 from unittest.mock import patch
 
 import numpy as np
-from common import accuracy, family_of, labelled_recordings, markdown, mean_of_families
+from common import accuracy, family_of, labelled_recordings, markdown, mean_of_families, on_top
 from scipy.stats import spearmanr
 
 from aggregator import OnlineEnsemble, combine
@@ -33,7 +33,7 @@ class Case:
         return combine(answers, method, n_classes=self.k, **arguments)
 
     def points(self, fit, rows=slice(None)):
-        return 100 * accuracy(fit.probabilities[rows], self.truth[rows])
+        return 100 * accuracy(on_top(fit)[rows], self.truth[rows])
 
     def provider_accuracies(self):
         return (self.votes == self.truth[:, None]).sum(0) / np.maximum((self.votes >= 0).sum(0), 1)

@@ -7,7 +7,7 @@ from functools import partial
 
 import dawid_skene
 import numpy as np
-from common import Recording, score
+from common import Recording, on_top, score
 
 from aggregator import combine
 
@@ -54,11 +54,11 @@ def contenders(recording: Recording) -> Iterator[tuple[str, np.ndarray, np.ndarr
         rest[told] = -1
         yield (
             f"`refined`, {count}",
-            fit("refined", labels=labels, chosen_at_random=True).probabilities,
+            on_top(fit("refined", labels=labels, chosen_at_random=True)),
             rest,
         )
         if count == 100:
-            yield "`sml`, 100", fit("sml", labels=labels, chosen_at_random=True).probabilities, rest
+            yield "`sml`, 100", on_top(fit("sml", labels=labels, chosen_at_random=True)), rest
             yield "Dawid-Skene, 100", rival(labels), rest
             yield "Best provider, 100", provider(told), rest
 

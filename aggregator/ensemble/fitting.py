@@ -13,9 +13,10 @@ from aggregator.ensemble.labels import FEWEST_TO_LEARN, most_to_fit
 from aggregator.ensemble.methods.base import Method
 from aggregator.ensemble.model import Model
 from aggregator.ensemble.near_copies import group_weights_of
+from aggregator.ensemble.prediction import Prediction
 from aggregator.ensemble.safety import NOISE_LEADS, is_mostly_noise
 from aggregator.ensemble.supervised.correction import Correction, fit_correction
-from aggregator.ensemble.supervised.rare_classes import fit_cuts, with_kept_rows
+from aggregator.ensemble.supervised.rare_classes import fit_cuts, keeping_classes
 from aggregator.ensemble.supervised.selection import (
     are_corrections,
     cannot_be_random,
@@ -34,11 +35,11 @@ def fit_model(method: Method, data: FitData) -> Model:
         none = np.zeros(len(data.labelled.truth))
         data = replace(data, labelled=replace(data.labelled, weights=none))
     if graph := data.graph:
-        decided = method.predict(model, graph.references, data.covers)[0]
+        decided = method.predict(model, graph.references, data.covers).probabilities
         model = replace(model, neighbours=fit_neighbours(graph, decided, method.with_label_on_top))
     model = replace(model, class_biases=_class_biases(method, model, data))
     if is_learning:
-        usual = method.predict(model, data.sample.answers, data.covers)[0]
+        usual = method.predict(model, data.sample.answers, data.covers).probabilities
         if correction := _correction(method, model, data, usual):
             correction = _keeping_classes(correction, usual, data)
             model = replace(model, correction=correction, fallback=None)
@@ -46,19 +47,19 @@ def fit_model(method: Method, data: FitData) -> Model:
     return _weighted_by_skill(model, method, data) if has_other_weights else model
 
 
-def left_out(method: Method, model: Model, data: FitData) -> Floats:
-    """Return each labelled item's probabilities, from a model that has not seen its label."""
+def left_out(method: Method, model: Model, data: FitData) -> Prediction:
+    """Predict each labelled item by a model that has not seen its label."""
 
-    def label_free() -> Floats:
-        untaught = replace(model, correction=None)
-        return method.predict(untaught, data.labelled.answers, data.covers)[0]
+    def label_free() -> Prediction:
+        return method.predict(replace(model, correction=None), data.labelled.answers, data.covers)
 
     if (correction := model.correction) is None or (unseen := correction.left_out) is None:
         return label_free()
     if data.graph is None:  # Features tell items with the same answers apart.
         unseen = _shared_by_equals(unseen, data.labelled.answers)
-    cuts = correction.arrays.get("cuts")
-    return unseen if cuts is None else with_kept_rows(unseen, label_free(), cuts)
+    if correction.cuts is None:
+        return method.label(unseen)
+    return method.label(unseen, keeping_classes(label_free().probabilities, correction.cuts))
 
 
 def _shared_by_equals(probabilities: Floats, answers: Answers) -> Floats:
@@ -85,10 +86,7 @@ def labels_are_not_random(method: Method, model: Model, data: FitData) -> bool:
     if len(said.truth) < FEWEST_TO_LEARN or said.are_drawn:
         return False
     sample = data.sample.answers
-    decided, usual = (
-        method.with_label_on_top(method.predict(model, each, data.covers)[0])
-        for each in (said.answers, sample)
-    )
+    decided, usual = (method.predict_on_top(model, x, data.covers) for x in (said.answers, sample))
     return cannot_be_random(said, decided, sample, usual, ordinal=method.ordinal)
 
 
@@ -98,7 +96,7 @@ def _class_biases(method: Method, model: Model, data: FitData) -> Floats | None:
     # A stream that has shown one class so far is no fair sample of them all.
     if model.fallback == NOISE_LEADS and is_mostly_noise(data.counts):
         return None
-    decided, _ = method.predict(model, data.sample.answers, data.covers)
+    decided = method.predict(model, data.sample.answers, data.covers).probabilities
     weights = data.labelled.weights
     # These are the counts of a uniform sample that has as much evidence.
     counts = np.bincount(data.labelled.truth, weights, len(data.class_shares))
@@ -110,7 +108,7 @@ def _class_biases(method: Method, model: Model, data: FitData) -> Floats | None:
 
 def _correction(method: Method, model: Model, data: FitData, usual: Floats) -> Correction | None:
     labelled, is_random, sample = data.labelled, data.labelled.is_random, data.sample.answers
-    free = method.predict(model, labelled.answers, data.covers)[0]
+    free = method.predict(model, labelled.answers, data.covers).probabilities
     free_top, usual_top = method.with_label_on_top(free), method.with_label_on_top(usual)
     most = min(most_to_fit(*data.covers.shape), _MOST_PRESUMED)
 
@@ -189,8 +187,11 @@ def _weighted_by_skill(model: Model, method: Method, data: FitData) -> Model:
     answers, importance = data.sample.answers, data.sample.importance
     if len(importance) < len(data.labelled.truth):
         answers, importance = data.labelled.answers, np.ones(len(data.labelled.truth))
-    decided = method.predict(model, answers, data.covers)[0]
-    skills = (_correlations if method.ordinal else _kappas)(answers, decided, importance)
+    decided, labels, _ = method.predict(model, answers, data.covers)
+    if method.ordinal:
+        skills = _correlations(answers, decided, importance)
+    else:
+        skills = _kappas(answers, method.with_label_on_top(decided, labels), importance)
     groups, counts = data.near_copies.merged, data.counts
     # A stream may have been given true labels before it has counted any item.
     earned = counts.earned(counts.answers_given) if counts.items else 1

@@ -38,11 +38,14 @@ def median_class(probabilities: Floats) -> Ints:
 
 
 def with_median_on_top(probabilities: Floats) -> Floats:
-    """Clip every other class to just below the median's probability."""
-    medians = median_class(probabilities)[..., None]
-    top = np.take_along_axis(probabilities, medians, axis=-1)
-    is_median = medians == np.arange(probabilities.shape[-1])
-    return np.where(is_median, top, np.minimum(probabilities, np.maximum(top - _ROUNDING, 0)))
+    return with_on_top(probabilities, median_class(probabilities))
+
+
+def with_on_top(probabilities: Floats, labels: Ints) -> Floats:
+    """Clip every other class to just below the label's probability."""
+    top = np.take_along_axis(probabilities, labels[..., None], axis=-1)
+    is_label = labels[..., None] == np.arange(probabilities.shape[-1])
+    return np.where(is_label, top, np.minimum(probabilities, np.maximum(top - _ROUNDING, 0)))
 
 
 def rank_correlation(scores: Floats, truth: Floats, weights: Floats | None = None) -> float | None:

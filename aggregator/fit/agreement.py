@@ -126,9 +126,7 @@ def _beliefs(data: FitData) -> Floats:
         counts.add_codes(codes, sample.answers.answered)
         data = replace(data, coded_counts=counts, draw_sample=lambda: sample)
     model = fit_model(method, data)
-    is_top = top_class(
-        method.with_label_on_top(method.predict(model, sample.answers, data.covers)[0])
-    )
+    is_top = top_class(method.predict_on_top(model, sample.answers, data.covers))
     beliefs: Floats = is_top / is_top.sum(axis=1, keepdims=True)
     if model.correction or model.class_biases is not None or len(beliefs) < beliefs.shape[1]:
         return beliefs

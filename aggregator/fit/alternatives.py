@@ -215,14 +215,16 @@ class _SubsetSearch:
             data = data.of_providers(columns)
             model = fit_model(method, data)
 
-        def labels_of(answers: Answers, probabilities: Floats | None = None) -> Ints:
+        def labels_of(answers: Answers, labels: Ints | None = None) -> Ints:
             fewer = answers.of_providers(columns) if self._refits else answers.masked(is_kept)
-            if probabilities is None:
-                probabilities = method.predict(model, fewer, data.covers)[0]
-            return np.where(fewer.answered.any(axis=1), method.labels(probabilities), GAP)
+            if labels is None:
+                labels = method.predict(model, fewer, data.covers).labels
+            return np.where(fewer.answered.any(axis=1), labels, GAP)
 
         taught, held_out = self._scored
-        of_taught = labels_of(taught.answers, left_out(method, model, data)[self._is_left_out])
+        of_taught = labels_of(
+            taught.answers, left_out(method, model, data).labels[self._is_left_out]
+        )
         given = np.concatenate([of_taught, labels_of(held_out.answers)])
         return _Labelling(labels_of(self._data.sample.answers), given)
 

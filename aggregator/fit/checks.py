@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from aggregator.ensemble.acceptance import CheckedDecisions
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.repeats import find_among
-from aggregator.fit.decisions import labels_and_confidence
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
 from aggregator.fit.intervals import Weighting
 
@@ -147,16 +146,15 @@ def checks_of_table(fit: "Fit", is_checked: Bools) -> Checks:
 
 
 def _of_rows(fit: "Fit", rows: Ints, **known: Any) -> Checks:
-    given, probabilities = fit.data.labels, fit.predict(rows)
-    labels, confidence = labels_and_confidence(fit.method, probabilities)
+    given, prediction = fit.data.labels, fit.without_truth(rows)
     ones = np.ones(len(rows))
     defaults: dict[str, Any] = {"copies": ones, "is_kept": ones == 0, "fractions": ones}
     return Checks(
         rows=rows,
         truth=np.where(given.classes[rows] == GAP, given.kept[rows], given.classes[rows]),
-        probabilities=probabilities,
-        labels=labels,
-        confidence=confidence,
+        probabilities=prediction.probabilities,
+        labels=prediction.labels,
+        confidence=prediction.confidence,
         **defaults | known,
     )
 

@@ -152,8 +152,11 @@ class LocalAnswers:
 class Predictions:
     """What was made of the answers with the help of items that are no longer at hand."""
 
-    read: ReadProbabilities
-    """No row's probabilities have seen that row's own true label."""
+    read: Callable[[Ints], tuple[Floats, Ints | None]]
+    """It returns some rows' probabilities, and the rare class that keeps each row, or `GAP`.
+
+    No row's probabilities have seen that row's own true label.
+    """
     weights: Floats
     without: Mapping[str, Alternative] = field(default_factory=dict)
     cheapest: Alternative | None = None

@@ -11,6 +11,7 @@ from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.methods.base import Method
 from aggregator.ensemble.missing_weight import lacks_weight
 from aggregator.ensemble.model import Model
+from aggregator.ensemble.prediction import Prediction
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,12 @@ class Rule:
         """Return a copy whose `predict` is safe while a stream goes on changing."""
         return replace(self, covers=self.covers.copy())
 
-    def predict(self, answers: Answers) -> tuple[Floats, Bools]:
-        """Return the probabilities, and which items had to be averaged."""
+    def predict(self, answers: Answers) -> Prediction:
         return self.method.predict(self.model, answers, self.covers)
+
+    def predict_on_top(self, answers: Answers) -> Floats:
+        """Return an array whose argmax is the label, and whose max is the label's confidence."""
+        return self.method.predict_on_top(self.model, answers, self.covers)
 
     def lacks_weight(
         self, answers: Answers, has_failed: Bools | None = None, is_by_choice: Bools | bool = False
@@ -78,9 +82,8 @@ class Rule:
         self, answers: Answers, lacks_weight: Bools | None, has_no_label: Bools | None = None
     ) -> Decisions:
         """Decide items that were not among those that the model was measured on."""
-        probabilities, is_averaged = self.predict(answers)
         threshold = self.thresholds(answers, lacks_weight, are_new=True)
-        return self.conclude(probabilities, threshold, is_averaged, has_no_label)
+        return self.conclude(self.predict(answers), threshold, has_no_label)
 
     def thresholds(self, answers: Answers, lacks_weight: Bools | None, *, are_new: bool) -> Floats:
         """Return the confidence below which each item needs review."""
@@ -93,19 +96,11 @@ class Rule:
         return threshold
 
     def conclude(
-        self,
-        probabilities: Floats,
-        threshold: Floats,
-        is_averaged: Bools,
-        has_no_label: Bools | None = None,
+        self, prediction: Prediction, threshold: Floats, has_no_label: Bools | None = None
     ) -> Decisions:
-        labels, confidence = labels_and_confidence(self.method, probabilities)
+        probabilities, labels, is_averaged = prediction
+        confidence = prediction.confidence
         if has_no_label is not None:
             labels[has_no_label], confidence[has_no_label] = GAP, 0
             threshold[has_no_label], is_averaged[has_no_label] = ALWAYS_REVIEW, False
         return Decisions(probabilities, labels, confidence, threshold, is_averaged)
-
-
-def labels_and_confidence(method: Method, probabilities: Floats) -> tuple[Ints, Floats]:
-    labels = method.labels(probabilities)
-    return labels, probabilities[np.arange(len(labels)), labels]

@@ -26,12 +26,13 @@ from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fitting import fit_model, left_out
 from aggregator.ensemble.grades import grades_of
 from aggregator.ensemble.model import Model
+from aggregator.ensemble.prediction import Prediction
 from aggregator.ensemble.supervised.selection import have_other_classes
 from aggregator.ensemble.supervised.suggestions import MOST_CANDIDATES, most_worth_labelling
 from aggregator.fit.audit import measure
 from aggregator.fit.checks import Checks, checks_of_stream, checks_of_table
 from aggregator.fit.dataset import Dataset, Labels
-from aggregator.fit.decisions import Decisions, Rule, labels_and_confidence
+from aggregator.fit.decisions import Decisions, Rule
 from aggregator.fit.drawing import Draw, draw_from
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS, Evidence, gather
 from aggregator.fit.finding import Goal, Search, find_in
@@ -85,7 +86,9 @@ class Fit:
 
     @property
     def labels(self) -> Ints:
-        """Each item's likeliest class, or with `ordinal` its median. It is -1 with no answer."""
+        """Each item's likeliest class, unless a rare class keeps the item. With `ordinal` it is the
+        median. It is -1 with no answer.
+        """
         return self.decisions.labels
 
     @property
@@ -175,7 +178,8 @@ class Fit:
         unlabelled = np.flatnonzero((self.data.labels.classes == GAP) & self.roles.has_label)
         rows = self.evidence.answers.some_of(unlabelled, MOST_CANDIDATES, fewest=count)
         candidates = self.evidence.answers.rows(rows)
-        decided = self.method.with_label_on_top(self._predict(rows, candidates)[0])
+        probabilities, labels, _ = self._predict(rows, candidates)
+        decided = self.method.with_label_on_top(probabilities, labels)
         known = self.roles.labelled_answers(self.roles.teachable).answers
         return rows[most_worth_labelling(candidates, decided, known, count)]
 
@@ -253,15 +257,16 @@ class Fit:
     def decide(self, rows: Ints, answers: Answers | None = None) -> Decisions:
         """Decide these rows. A caller that has already read their `answers` may pass them."""
         data, answers = self.data, answers or self.evidence.answers.rows(rows)
-        probabilities, is_averaged = self._predict(rows, answers)
+        prediction = self._predict(rows, answers)
         threshold = self.thresholds(rows, answers)
         kept = data.labels.kept[rows]
         is_kept = kept != GAP
-        probabilities[is_kept] = kept[is_kept, None] == np.arange(len(data.classes))
+        prediction.probabilities[is_kept] = kept[is_kept, None] == np.arange(len(data.classes))
+        prediction.labels[is_kept] = kept[is_kept]
         threshold[data.labels.is_disputed[rows]] = ALWAYS_REVIEW
         threshold[is_kept] = 0
         has_no_label = ~(self.roles.has_label[rows] | is_kept)
-        return self.rule.conclude(probabilities, threshold, is_averaged, has_no_label)
+        return self.rule.conclude(prediction, threshold, has_no_label)
 
     def thresholds(self, rows: Ints, answers: Answers | None = None) -> Floats:
         """Return the confidence below which each row needs review, unless it has a true label."""
@@ -279,22 +284,28 @@ class Fit:
 
     def predict(self, rows: Ints) -> Floats:
         """Return each row's probabilities as they would be if it had no true label."""
-        data, answers, taught = self.data, self.evidence.answers, self.roles.taught
-        probabilities = np.empty((len(rows), answers.n_classes))
-        is_left_out = np.isin(rows, taught) & (data.predictions is None)
-        if is_left_out.any():
-            probabilities[is_left_out] = self._left_out[np.searchsorted(taught, rows[is_left_out])]
-        is_local = data.is_local[rows]
-        if data.local is not None and is_local.any():
-            probabilities[is_local] = data.local.read(rows[is_local])
-        if len(others := np.flatnonzero(~is_left_out & ~is_local)):
-            for part in answers.split(others):
-                probabilities[part] = self._predict(rows[part], answers.rows(rows[part]))[0]
-        return probabilities
+        return self.without_truth(rows).probabilities
 
     def labels_without_truth(self, rows: Ints) -> tuple[Ints, Floats]:
         """Return the label that each row would get if it had no true label, and its confidence."""
-        return labels_and_confidence(self.method, self.predict(rows))
+        prediction = self.without_truth(rows)
+        return prediction.labels, prediction.confidence
+
+    def without_truth(self, rows: Ints) -> Prediction:
+        """Predict each row as if it had no true label."""
+        data, answers, taught = self.data, self.evidence.answers, self.roles.taught
+        found = Prediction.of(np.empty((len(rows), answers.n_classes)), np.full(len(rows), GAP))
+        is_left_out = np.isin(rows, taught) & (data.predictions is None)
+        if is_left_out.any():
+            places = np.searchsorted(taught, rows[is_left_out])
+            found.fill(is_left_out, self._left_out.of_items(places))
+        is_local = data.is_local[rows]
+        if data.local is not None and is_local.any():
+            found.fill(is_local, self.method.label(data.local.read(rows[is_local])))
+        if len(others := np.flatnonzero(~is_left_out & ~is_local)):
+            for part in answers.split(others):
+                found.fill(part, self._predict(rows[part], answers.rows(rows[part])))
+        return found
 
     def lacks_weight(self, rows: Ints, answers: Answers | None = None) -> Bools:
         """Mark those of these rows that the providers decide without most of the usual weight."""
@@ -330,17 +341,17 @@ class Fit:
         notes = [crowd and crowd.note, self.cannot_accept, neighbours and neighbours.note]
         return [note for note in notes if note]
 
-    def _predict(self, rows: Ints, answers: Answers) -> tuple[Floats, Bools]:
+    def _predict(self, rows: Ints, answers: Answers) -> Prediction:
         data = self.data
         if data.predictions is None:
-            probabilities, is_averaged = self.rule.predict(answers)
+            found = self.rule.predict(answers)
             if self._untaught_rule and (is_other := self.roles.is_unmeasured[rows]).any():
-                probabilities[is_other] = self._untaught_rule.predict(answers)[0][is_other]
+                found.fill(is_other, self._untaught_rule.predict(answers).of_items(is_other))
         else:
-            probabilities, is_averaged = data.predictions.read(rows), np.zeros(len(rows), bool)
+            found = self.method.label(*data.predictions.read(rows))
         if data.local is not None and (is_local := data.local.is_local[rows]).any():
-            probabilities[is_local] = data.local.read(rows[is_local])
-        return probabilities, is_averaged
+            found.fill(is_local, self.method.label(data.local.read(rows[is_local])))
+        return found
 
     @cached_property
     def _untaught_rule(self) -> Rule | None:
@@ -354,11 +365,11 @@ class Fit:
         answers, decided = self.evidence.answers, []
         for is_wanted in self.roles.is_measured, self.roles.is_unmeasured:
             rows = answers.some_of(np.flatnonzero(is_wanted), MOST_SAMPLED_ITEMS)
-            decided.append(self.method.labels(rule.predict(answers.rows(rows))[0]))
+            decided.append(rule.predict(answers.rows(rows)).labels)
         return rule if have_other_classes(*decided) else None
 
     @cached_property
-    def _left_out(self) -> Floats:
+    def _left_out(self) -> Prediction:
         return left_out(self.method, self.rule.model, self.roles.taught_data)
 
     @cached_property

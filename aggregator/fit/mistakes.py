@@ -55,9 +55,8 @@ def suspect_labels(fit: Fit) -> list[Suspect]:
     rivals, chances = np.empty(len(rows), np.int64), np.empty(len(rows))
     truth, surplus = classes[rows], np.zeros((k, k))
     for part in answers.split(np.arange(len(rows))):
-        predicted = fit.predict(rows[part])
+        predicted, rivals[part], _ = fit.without_truth(rows[part])
         calibrated = softmax(factor * _logs(predicted))
-        rivals[part] = fit.method.labels(predicted)
         chances[part] = calibrated[np.arange(len(part)), truth[part]]
         np.add.at(surplus, rivals[part], (truth[part, None] == np.arange(k)) - calibrated)
 

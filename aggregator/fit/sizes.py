@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from aggregator.ensemble.answers import Answers, Floats, Ints
-from aggregator.fit.decisions import labels_and_confidence
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -37,9 +36,9 @@ class RowTraits:
         centres = _centres(_points(source.rows(source.some_of(rows, _MOST_CLUSTERED))))
         parts = []
         for part in source.split(rows):
-            probabilities = fit.predict(part)
-            labels, confidence = labels_and_confidence(fit.method, probabilities)
-            runner_up = np.partition(probabilities, -2, axis=1)[:, -2]
+            prediction = fit.without_truth(part)
+            labels, confidence = prediction.labels, prediction.confidence
+            runner_up = np.partition(prediction.probabilities, -2, axis=1)[:, -2]
             distances = (centres**2).sum(axis=1) - 2 * _points(source.rows(part)) @ centres.T
             kinds = labels * _N_CLUSTERS + distances.argmin(axis=1)
             parts.append((kinds, confidence, (confidence - runner_up).clip(0)))

@@ -89,7 +89,9 @@ def _store_earlier(rows: Rows) -> None:
 def _store_predictions(rows: Rows, fit: Fit) -> None:
     store, name = rows.stored.store, rows.question.name
     for part in fit.evidence.answers.split(np.arange(len(rows))):
-        store.predictions.add(name, rows.ids[part], fit.predict(part))
+        probabilities, labels, _ = fit.without_truth(part)
+        keepers = np.where(labels == fit.method.label(probabilities).labels, GAP, labels)
+        store.predictions.add(name, rows.ids[part], probabilities, keepers)
     predicted = _Predicted(
         shape=_shape(rows),
         rows=_digest(rows.ids),

@@ -146,7 +146,7 @@ class Learner:
         positions = np.sort(np.random.default_rng(0).permutation(positions)[:MOST_CANDIDATES])
         candidates = stream.as_answers([known[position] for position in positions])
         taught = self.fit(with_window=False, slots=np.arange(len(stream.state.providers)))
-        decided = stream.method.with_label_on_top(stream.rule.predict(candidates)[0])
+        decided = stream.rule.predict_on_top(candidates)
         known_answers = taught.roles.labelled_answers(taught.roles.teachable).answers
         picks = most_worth_labelling(candidates, decided, known_answers, count)
         chosen: list[int] = positions[picks].tolist()
@@ -177,7 +177,7 @@ class Learner:
             of_local_model = self.fit(slots=np.zeros(0, np.int64), with_window=False)
             self._local_threshold = mark, of_local_model.local_threshold
         threshold = np.array([self._local_threshold[1] if is_sure else ALWAYS_REVIEW])
-        decisions = stream.rule.conclude(probabilities[None], threshold, np.zeros(1, bool))
+        decisions = stream.rule.conclude(stream.method.label(probabilities[None]), threshold)
         return stream.by_name(decisions, caveat)
 
     def measure(

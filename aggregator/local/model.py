@@ -8,6 +8,7 @@ import numpy as np
 from aggregator.config.learning import method_for
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.prediction import Prediction
 from aggregator.local.regression import Features, Projection, fit_ridge
 from aggregator.local.threshold import UNSURE, Threshold, find_threshold
 
@@ -17,8 +18,11 @@ _TRUE_LABEL_IMPORTANCE, _FLOOR = 3.0, 0.002
 @dataclass(frozen=True)
 class Examples:
     features: Features
-    combined: Sequence[Floats]
-    """For each question, what the providers' answers came to, or zeros if they were not asked."""
+    combined: Sequence[Prediction]
+    """For each question, what the providers' answers came to.
+
+    An item's probabilities are zeros if the providers were not asked.
+    """
     true_classes: Sequence[Ints]
     """For each question, the true label's class, or `GAP`."""
     is_traffic: Bools
@@ -27,16 +31,17 @@ class Examples:
     @property
     def is_asked(self) -> Bools:
         """The providers answered every question about these items."""
-        return _has_every_question(self.combined)
+        return _has_every_question([each.probabilities for each in self.combined])
 
-    def labels(self, task: Task) -> Ints:
+    @property
+    def labels(self) -> Ints:
         """Return the providers' labels, shaped (items, questions)."""
-        return np.column_stack(list(map(labels_of, task.questions, self.combined)))
+        return np.column_stack([each.labels for each in self.combined])
 
     def targets(self) -> list[Floats]:
         """Return what is to be learnt for each question. A true label overrules the providers."""
         targets = []
-        for combined, classes in zip(self.combined, self.true_classes, strict=True):
+        for (combined, _, _), classes in zip(self.combined, self.true_classes, strict=True):
             is_true_class = classes[:, None] == np.arange(combined.shape[1])
             targets.append(np.where(classes[:, None] == GAP, combined, is_true_class))
         return targets
@@ -117,7 +122,7 @@ def labels_of(question: Question, probabilities: Floats) -> Ints:
 def _calibrated(
     model: LocalModel, guesses: Guesses, examples: Examples, allowed: float
 ) -> LocalModel:
-    is_asked, labels = examples.is_asked, examples.labels(model.task)
+    is_asked, labels = examples.is_asked, examples.labels
     thresholds = tuple(
         find_threshold(
             guesses.margins[is_asked, n],

@@ -170,7 +170,7 @@ class DriftCheck:
         self, model: LocalModel, guesses: Guesses, examples: Examples, order: Ints, n_checks: int
     ) -> bool:
         """Take these examples as if they came in a stream, the checks first. Say if they drift."""
-        is_asked, labels = examples.is_asked, examples.labels(model.task)
+        is_asked, labels = examples.is_asked, examples.labels
         for place, n in enumerate(order.tolist()):
             given = labels[n].tolist() if is_asked[n] else None
             if self.note(model, guesses.of_item(n), given, is_check=place < n_checks):

@@ -16,6 +16,7 @@ from aggregator._tickets import item_key
 from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP, Answers, Floats, Ints
+from aggregator.ensemble.prediction import Prediction
 from aggregator.local.encoding import Encoding
 from aggregator.local.file import ModelFile
 from aggregator.local.model import Examples, Guesses
@@ -226,7 +227,7 @@ class _QuestionTargets:
             if (key := item_key(label.ticket)) in keys
         }
 
-    def combined(self, items: Sequence[Vectors]) -> Floats:
+    def combined(self, items: Sequence[Vectors]) -> Prediction:
         parts, step = [], 1 + _MOST_CELLS // 8 // self._rule.covers.size
         for start in range(0, len(items), step):
             some = items[start : start + step]
@@ -234,10 +235,10 @@ class _QuestionTargets:
             for row, vectors in zip(rows, some, strict=True):
                 for name in vectors.keys() & self._slots.keys():
                     row[self._slots[name]] = vectors[name][self._span]
-            decided, _ = self._rule.predict(Answers.of_probabilities(rows))
-            decided[~rows.any(axis=(1, 2))] = 0  # Nobody was asked about these.
+            decided = self._rule.predict(Answers.of_probabilities(rows))
+            decided.probabilities[~rows.any(axis=(1, 2))] = 0  # Nobody was asked about these.
             parts.append(decided)
-        return np.concatenate(parts)
+        return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
 
     def true_classes(self, keys: Sequence[str]) -> Ints:
         return np.array([self._labels.get(key, GAP) for key in keys])

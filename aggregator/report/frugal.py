@@ -93,5 +93,5 @@ def _conclude(stream: Stream, vectors: Vectors, *, learns: bool) -> Floats:
     if learns:
         stream.learn(vectors)
     stream.refit_if_due()
-    probabilities, _ = stream.rule.predict(stream.as_answers([vectors]))
-    return stream.method.with_label_on_top(probabilities[0])
+    on_top: Floats = stream.rule.predict_on_top(stream.as_answers([vectors]))[0]
+    return on_top

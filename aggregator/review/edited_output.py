@@ -56,8 +56,9 @@ def import_corrections(
         given = read_given_labels(edited, task, notice)
         if len(given) < len(task.questions):
             raise InputError(
-                f"{path} has lost columns whose names have p_, which show what the job wrote. "
-                "Restore them, or run the job with its labels as a --labels-column"
+                f"{path} has lost columns that show what the job wrote: `confidence`, or those "
+                "whose names have p_. Restore them, or run the job with its labels as a "
+                "--labels-column"
             )
         has_label = np.any([each.classes != GAP for each in given.values()], axis=0)
         if not len(rows := np.flatnonzero(has_label)):

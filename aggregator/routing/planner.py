@@ -197,9 +197,7 @@ class Planner:
         return OpenQuestion(
             providers=set(actual),
             stops=stops,
-            decide=lambda parts: model.method.with_label_on_top(
-                model.rule.predict(model.as_answers([parts]))[0]
-            ),
+            decide=lambda parts: model.rule.predict_on_top(model.as_answers([parts])),
             span=self._task.spans[question],
             n_failed=0 if actual[:first] == planned[:first] else 1,
         )
@@ -296,8 +294,7 @@ class _Recent:
     def decide(self, answers: Answers) -> Floats:
         rows = np.zeros((len(answers.votes), *self._rule.covers.shape))
         rows[:, self._slots] = answers.dense()
-        probabilities, _ = self._rule.predict(Answers.of_probabilities(rows))
-        return self._rule.method.with_label_on_top(probabilities)
+        return self._rule.predict_on_top(Answers.of_probabilities(rows))
 
 
 def _costs(candidates: Sequence[Candidate], prices: Sequence[float | None]) -> Floats:

@@ -65,7 +65,8 @@ _FROM_2_TO_3 = [
         item INTEGER PRIMARY KEY, vote INTEGER, vector BLOB, unsure INTEGER NOT NULL, time REAL
     )""",
     """CREATE TABLE predictions (
-        question TEXT, item INTEGER, vector BLOB NOT NULL, PRIMARY KEY (question, item)
+        question TEXT, item INTEGER, vector BLOB NOT NULL, kept_by INTEGER NOT NULL,
+        PRIMARY KEY (question, item)
     )""",
     f"""INSERT OR REPLACE INTO local_answers
         SELECT item, vote, vector, status IS 1, time FROM outcomes

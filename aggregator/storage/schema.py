@@ -31,7 +31,8 @@ FORMAT = Format(
             item INTEGER PRIMARY KEY, vote INTEGER, vector BLOB, unsure INTEGER NOT NULL, time REAL
         )""",
         """CREATE TABLE predictions (
-            question TEXT, item INTEGER, vector BLOB NOT NULL, PRIMARY KEY (question, item)
+            question TEXT, item INTEGER, vector BLOB NOT NULL, kept_by INTEGER NOT NULL,
+            PRIMARY KEY (question, item)
         )""",
         """CREATE TABLE truths (
             ticket TEXT NOT NULL, class INTEGER, chosen_at_random INTEGER NOT NULL,

@@ -88,5 +88,5 @@ def combine_by_distance(
     if done < table.n_items:
         raise uneven
     totals = totals if totals.any() else np.ones(table.n_providers)
-    predictions = Predictions(probabilities.__getitem__, totals / totals.sum())
+    predictions = Predictions(lambda rows: (probabilities[rows], None), totals / totals.sum())
     return Fit(replace(data, predictions=predictions), settings, evidence)

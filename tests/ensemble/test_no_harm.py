@@ -28,9 +28,21 @@ def test_a_class_whose_flags_are_mostly_false_keeps_its_rows(seed, is_random):
     before, after = combine(votes), taught(votes, truth, range(400), chosen_at_random=is_random)
     assert (after.labels @ truth - truth[:400].sum()) > 0.5 * (before.labels[400:] @ truth[400:])
     assert after.labels[400:].sum() <= before.labels[400:].sum()
-    # An edited output is recognised by this.
-    assert (after.labels == after.probabilities.argmax(axis=1)).all()
-    assert after.confidence[400:][after.labels[400:] == 1].max() < 0.55
+    assert (after.confidence == after.probabilities[np.arange(N_ITEMS), after.labels]).all()
+
+
+def test_the_rows_that_a_class_keeps_have_honest_probabilities():
+    stated, right, expected, true = np.zeros(4)
+    for seed in range(6):
+        votes, truth = screening(seed)
+        fit = taught(votes, truth, range(600), chosen_at_random=True, review_below=0.5)
+        kept = 600 + np.flatnonzero(fit.labels[600:] == 1)
+        assert fit.needs_review[kept].all()
+        stated, right = stated + fit.confidence[kept].sum(), right + truth[kept].sum()
+        expected, true = expected + fit.probabilities[600:, 1].sum(), true + truth[600:].sum()
+    assert right > 50
+    assert stated == pytest.approx(right, rel=0.3)
+    assert expected == pytest.approx(true, rel=0.3)
 
 
 def test_the_audit_describes_the_rows_that_the_class_keeps():
@@ -60,7 +72,7 @@ def test_a_stream_and_its_saved_state_keep_the_class(tmp_path):
     flagged = dict.fromkeys(rows[0], "1")
     decision = online.predict(flagged)
     assert decision.label == "1"
-    assert decision.confidence < 0.55
+    assert decision.confidence == decision.probabilities["1"] < 0.4
     online.save(tmp_path / "state.npz")
     assert OnlineEnsemble.load(tmp_path / "state.npz", ["1", "0"]).predict(flagged).label == "1"
 

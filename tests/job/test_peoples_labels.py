@@ -72,6 +72,7 @@ def test_corrections_in_other_formats(classify, run, suffix):
     [
         (lambda frame: frame.assign(text=frame.text.str.upper()), "data rows 1, 2"),
         (lambda frame: frame.drop(columns=frame.filter(like="p_").columns), "lost columns"),
+        (lambda frame: frame.drop(columns="confidence"), "lost columns"),
         (lambda frame: frame.assign(label="unsure"), "not a class"),
     ],
 )
@@ -244,7 +245,7 @@ def test_a_rounded_tie_is_no_correction_until_it_is_marked(classify, run):
     tie = {"label": "c1", "p_c0": "0.50", "p_c1": "0.50", "p_c2": "0.00", "p_c3": "0.00"}
     write_rows("edited.csv", [read_output()[0] | tie])
     code, printed = run("review", "out.csv", "--import", "edited.csv")
-    assert (code, "In data rows 1, the probabilities tie" in printed) == (2, True)
+    assert (code, "In data rows 1, the probabilities and" in printed) == (2, True)
     write_rows("edited.csv", [read_output()[0] | tie | {"reviewed": "TRUE"}])
     assert run("review", "out.csv", "--import", "edited.csv")[0] == 0
     classify()

@@ -7,9 +7,11 @@ import numpy as np
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints, top_class
 from aggregator.ensemble.class_shares import with_biases
 from aggregator.ensemble.fit_data import FitData
-from aggregator.ensemble.grades import with_median_on_top
+from aggregator.ensemble.grades import with_median_on_top, with_on_top
 from aggregator.ensemble.model import Model, Parameters
 from aggregator.ensemble.near_copies import group_weights_of
+from aggregator.ensemble.prediction import Prediction
+from aggregator.ensemble.supervised.rare_classes import keeping_classes
 
 _CLEARLY_NEGATIVE = -0.05
 _CERTAIN = 1 - 1e-6
@@ -49,20 +51,38 @@ class Method:
         """Return (M, questions): which of them each provider can answer either way."""
         return covers
 
-    def with_label_on_top(self, probabilities: Floats) -> Floats:
+    def label(self, probabilities: Floats, keepers: Ints | None = None) -> Prediction:
+        """Give each item its likeliest class, or with `ordinal` its median.
+
+        A tie goes to the first class. `keepers` has the rare class that keeps each item, or `GAP`.
+        """
+        labels = top_class(self.with_label_on_top(probabilities)).argmax(axis=-1)
+        if keepers is not None:
+            labels = np.where(keepers == GAP, labels, keepers)
+        return Prediction.of(probabilities, labels)
+
+    def with_label_on_top(self, probabilities: Floats, labels: Ints | None = None) -> Floats:
         """Return an array whose argmax is the label, and whose max is the label's confidence.
 
-        With `ordinal` its rows no longer sum to 1, so take scores before this, and call it once.
+        Give the `labels` if a rare class may have kept rows. The rows may no longer sum to 1, so
+        take scores before this, and call it once.
         """
-        return with_median_on_top(probabilities) if self.ordinal else probabilities
+        if self.ordinal:
+            return with_median_on_top(probabilities)
+        if labels is None:
+            return probabilities
+        # Classes that tie for the top stay tied.
+        is_likeliest = top_class(probabilities)[np.arange(len(labels)), labels]
+        if is_likeliest.all():
+            return probabilities
+        return np.where(is_likeliest[:, None], probabilities, with_on_top(probabilities, labels))
 
-    def labels(self, probabilities: Floats) -> Ints:
-        """Return the likeliest classes, or with `ordinal` the medians. A tie goes to the first."""
-        labels: Ints = top_class(self.with_label_on_top(probabilities)).argmax(axis=-1)
-        return labels
+    def predict_on_top(self, model: Model, answers: Answers, covers: Bools) -> Floats:
+        """Predict, and return the result of `with_label_on_top`."""
+        probabilities, labels, _ = self.predict(model, answers, covers)
+        return self.with_label_on_top(probabilities, labels)
 
-    def predict(self, model: Model, answers: Answers, covers: Bools) -> tuple[Floats, Bools]:
-        """Return (N, K) probabilities, and which items had to be averaged instead."""
+    def predict(self, model: Model, answers: Answers, covers: Bools) -> Prediction:
         signed = self.scores(answers, model.base_weights, covers)
         if model.takes_votes:
             signed += 20 * answers.hardened().weighted_sum(model.base_weights, covers)
@@ -80,16 +100,21 @@ class Method:
             scores[~scores.any(axis=1)] = 1
             totals = scores.sum(axis=1)
         first = np.divide(scores, totals[:, None], out=scores)
-        probabilities = first
+        probabilities, keepers = first, None
         if model.has_later_stages:
-            probabilities = self._later_stages(model, answers, first)
+            probabilities, keepers = self._later_stages(model, answers, first)
             probabilities[unusable] = first[unusable]
+            if keepers is not None:
+                keepers[unusable] = GAP
         _doubt_lone_labels(answers, probabilities, self.ordinal)
-        return probabilities, unusable
+        return Prediction(probabilities, self.label(probabilities, keepers).labels, unusable)
 
-    def _later_stages(self, model: Model, answers: Answers, first: Floats) -> Floats:
+    def _later_stages(
+        self, model: Model, answers: Answers, first: Floats
+    ) -> tuple[Floats, Ints | None]:
+        """Return the probabilities, and the rare class that keeps each item, if any does."""
         known = answers if model.columns is None else answers.of_providers(model.columns)
-        probabilities, order = first, model.class_order
+        probabilities, order, keepers = first, model.class_order, None
         if order is not None:
             known, probabilities = (
                 Answers.of_probabilities(known.dense()[..., order]),
@@ -102,8 +127,14 @@ class Method:
         if model.class_biases is not None:
             probabilities = with_biases(probabilities, model.class_biases)
         if model.correction is not None:
+            if model.correction.cuts is not None:
+                keepers = keeping_classes(probabilities, model.correction.cuts)
             probabilities = model.correction.apply(known, probabilities)
-        return probabilities if order is None else probabilities[:, np.argsort(order)]
+        if order is None:
+            return probabilities, keepers
+        if keepers is not None:
+            keepers = np.where(keepers == GAP, GAP, order[keepers])
+        return probabilities[:, np.argsort(order)], keepers
 
 
 def _doubt_lone_labels(answers: Answers, probabilities: Floats, ordinal: bool) -> None:

@@ -50,7 +50,7 @@ class Refined(Spectral):
         fewest = max(_FEWEST_FOR_EACH_CLASS * covers.shape[1], beside_counts)
         if (model.fallback and not has_start) or len(sample.importance) < fewest:
             return model
-        sml, _ = self.predict(model, sample.answers, covers)
+        sml = self.predict(model, sample.answers, covers).probabilities
         # A provider that is stuck on the commonest class would seem right enough to be believed.
         say = group_weights_of(groups) * np.abs(ability_to_tell(data.counts, groups)).clip(1e-6)
         fitted = _refine(sample.answers, sml, sample.importance, covers, say)

@@ -35,7 +35,6 @@ from aggregator.ensemble.supervised.kernel import (
     prepared,
 )
 from aggregator.ensemble.supervised.logit import fit_logit, predict_logit
-from aggregator.ensemble.supervised.rare_classes import with_kept_rows
 from aggregator.ensemble.supervised.tables import fit_tables, predict_tables
 
 WEIGHT_PRECISION, BIAS_PRECISION, TABLE_PRECISION = 1.0, 10.0, 10.0
@@ -69,8 +68,12 @@ class Correction:
                 dense[rows].astype(kind), label_free[rows].astype(kind), from_features
             )
         corrected /= corrected.sum(axis=1, keepdims=True)
-        cuts = self.arrays.get("cuts")
-        return corrected if cuts is None else with_kept_rows(corrected, label_free, cuts)
+        return corrected
+
+    @property
+    def cuts(self) -> Floats | None:
+        """The label-free confidence above which each class keeps a row, if any class needs to."""
+        return self.arrays.get("cuts")
 
     def apply_to_chunk(
         self, dense: Floats, label_free: Floats, from_features: Floats | None = None

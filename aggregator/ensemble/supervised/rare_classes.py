@@ -2,12 +2,13 @@
 
 If most of a rare class's flags are false alarms, it is never the likeliest class, however well the
 providers find it. Such a class keeps the surest of the rows that it had without true labels. The
-labels only say how many, since a handful of them would rank the rows by luck.
+labels only say how many, since a handful of them would rank the rows by luck. Only the label is
+kept: the row's probabilities stay as the true labels have corrected them.
 """
 
 import numpy as np
 
-from aggregator.ensemble.answers import Floats
+from aggregator.ensemble.answers import GAP, Floats, Ints
 
 # A class is in danger if it would get less than this part of its rows.
 _MOSTLY_LOST = 0.5
@@ -21,7 +22,7 @@ _SCREENING_SHARE, _SCREENING_BETA = 0.05, 2.0
 _LEAST_PRECISION, _SCREENING_PRECISION = 0.1, 0.01
 # The last few hundredths of the F-score take many rows, nearly all of them false alarms.
 _NEARLY_BEST = 0.95
-_NEVER, _SAME, _LEAD = 2.0, 1e-6, 0.02
+_NEVER, _SAME = 2.0, 1e-6
 
 
 def fit_cuts(corrected: Floats, label_free: Floats, importance: Floats) -> Floats | None:
@@ -55,15 +56,7 @@ def fit_cuts(corrected: Floats, label_free: Floats, importance: Floats) -> Float
     return cuts if (cuts < _NEVER).any() else None
 
 
-def with_kept_rows(corrected: Floats, label_free: Floats, cuts: Floats) -> Floats:
-    """In the rows that a class keeps, raise it to just above the likeliest class.
-
-    So a label is always the class of the highest probability, and no other row changes.
-    """
-    before, confidence = label_free.argmax(axis=1), label_free.max(axis=1)
-    rows = np.flatnonzero((confidence > cuts[before]) & (corrected.argmax(axis=1) != before))
-    raised = corrected.copy()
-    # Among those rows, the surer ones stay ahead.
-    raised[rows, before[rows]] = corrected[rows].max(axis=1) * (1 + _LEAD * confidence[rows])
-    raised[rows] /= raised[rows].sum(axis=1, keepdims=True)
-    return raised
+def keeping_classes(label_free: Floats, cuts: Floats) -> Ints:
+    """Return the class that keeps each row, or `GAP`."""
+    before = label_free.argmax(axis=1)
+    return np.where(label_free.max(axis=1) > cuts[before], before, GAP)

@@ -33,7 +33,8 @@ class EncodedRows:
         for rows in by_question.values():
             fit = rows.sample(self.rows, self.features if uses_features else None).fit()
             is_asked = (fit.evidence.has_enough & ~fit.data.is_local)[places]
-            probabilities, _ = fit.rule.predict(fit.evidence.answers.rows(places))
-            combined.append(probabilities * is_asked[:, None])
+            decided = fit.rule.predict(fit.evidence.answers.rows(places))
+            decided.probabilities[~is_asked] = 0
+            combined.append(decided)
             truth.append(fit.data.labels.kept[places])
         return Examples(self.features, combined, truth, self.is_traffic)
