@@ -25,6 +25,7 @@ __all__ = [
     "labelled_recordings",
     "markdown",
     "mean_of_families",
+    "on_top",
     "score",
 ]
 
