@@ -54,7 +54,9 @@ def places_by_name(names: Sequence[Hashable]) -> dict[Hashable, int]:
     return places
 
 
-def next_draw(fits: Sequence["Fit"], can_show: Bools, seed: int) -> Draws | None:
+def next_draw(
+    fits: Sequence["Fit"], can_show: Bools, seed: int, *, keeps_sizes: bool = False
+) -> Draws | None:
     """Return a draw from the rows that can be shown, or None if the latest one still serves."""
     draws = fits[0].data.labels.draws
     assert draws is not None
@@ -70,7 +72,8 @@ def next_draw(fits: Sequence["Fit"], can_show: Bools, seed: int) -> Draws | None
     n_labels = len(fits[0].roles.random)
     # The labels teach where the doubt really lies. A stream's labels keep the weights that they
     # were given, so its sizes must stay.
-    if fits[0].data.is_whole and n_labels >= max(2 * draws.n_labels, FEWEST_LABELS):
+    has_doubled = n_labels >= max(2 * draws.n_labels, FEWEST_LABELS)
+    if fits[0].data.is_whole and has_doubled and not keeps_sizes:
         sizes[:] = 0
     else:
         n_labels = draws.n_labels

@@ -37,7 +37,7 @@ def store_column_labels(
         own = stored.true_labels(journal.ids)
         is_news = (theirs != GAP) & ~(own.teaches & (own.classes == theirs))
         is_outranked |= is_news & own.is_reviewed
-        is_taken |= is_news & ~own.is_reviewed
+        is_taken |= is_news & ~own.is_reviewed & ~own.is_disputed
         _write(journal, LABELS_COLUMN, question, np.where(is_news, theirs, GAP), is_random=False)
     if emptied:
         notice(f"{len(emptied):,} labels were taken back, as their cells are empty.")
@@ -52,8 +52,8 @@ def store_column_labels(
 
 def _write(journal: Journal, source: str, question: str, classes: Ints, *, is_random: bool) -> None:
     names, rows = journal.store.task.by_name[question].classes, np.flatnonzero(classes != GAP)
-    labels = ((int(journal.ids[row]), {question: names[classes[row]]}, is_random) for row in rows)
-    journal.store.labels.write(source, labels)
+    labels = ((int(journal.ids[row]), names[classes[row]]) for row in rows)
+    journal.store.labels.write_column(source, question, labels, is_random=is_random)
 
 
 def _take_back(journal: Journal, question: str, is_empty: Bools) -> set[int]:

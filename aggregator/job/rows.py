@@ -21,6 +21,7 @@ from aggregator.fit.dataset import (
     MissingAnswers,
     Panel,
     Predictions,
+    Ratings,
 )
 from aggregator.fit.fit import Fit, fit
 from aggregator.job.earlier import EarlierRows
@@ -28,6 +29,7 @@ from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.draws import read_sample
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.reader import find_repeated
+from aggregator.storage.verdicts import independent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +152,8 @@ class Rows:
         sample = read_sample(
             self.stored, self.ids, self.fingerprints, own, earlier.inherited != GAP
         )
+        is_disputed = self.spread(np.zeros(len(self), np.int64), own.is_disputed) != GAP
+        is_disputed &= kept == GAP
         holders = self._holders(truth, kept, sample.weights > 0)
         return Labels.of(
             truth,
@@ -160,9 +164,23 @@ class Rows:
             draws=sample.draws,
             teaches=self._padded(own.teaches, True),
             kept=self._padded(kept, GAP),
+            is_disputed=self._padded(is_disputed, False),
+            ratings=self._ratings(),
             served=self._padded(self.stored.served(self.ids), GAP),
             n_skipped=sample.n_skipped,
         )
+
+    def _ratings(self) -> Ratings | None:
+        records, question = self.stored.store.reviews.every_record(), self.question
+        said = {item: independent(own.get(question.name, [])) for item, own in records.items()}
+        said = {item: labels for item, labels in said.items() if labels}
+        if not said or not len(rows := np.flatnonzero(np.isin(self.ids, list(said)))):
+            return None
+        by_row = [said[item] for item in self.ids[rows].tolist()]
+        names = sorted({name for labels in by_row for name in labels})
+        places = {label: k for k, label in enumerate(question.classes)}
+        classes = [[places[own[name]] if name in own else GAP for name in names] for own in by_row]
+        return Ratings(tuple(names), rows, np.array(classes))
 
     def _holders(self, truth: Ints, kept: Ints, is_drawn: Bools) -> Ints:
         """Find each row's label in a row of its item, or else in an earlier file's row."""

@@ -29,6 +29,8 @@ class Plan:
     """Those that need review. Without a setting for that, all of a sample, the least sure first."""
     n_doubtful: int | None
     """In the whole file, if there is such a setting."""
+    n_waiting: int
+    """How many labels of drawn rows can't measure yet, since earlier rows of the draw have none."""
     later: Ints
     """Later plans will mostly choose from these."""
     ids: Ints
@@ -63,17 +65,17 @@ class Worklist:
 
     def __init__(self, by_question: Mapping[str, Rows], can_show: Bools | None = None) -> None:
         self.by_question, rows = by_question, next(iter(by_question.values()))
-        self.ids = rows.ids
+        self.ids, self.fingerprints = rows.ids, rows.fingerprints
         self._fits: dict[str, Fit] = {}
         store = rows.stored.store
-        self._seed = _seed_of(store)
+        self.seed = _seed_of(store)
         self._can_show = np.ones(len(rows), bool) if can_show is None else can_show
         shown = np.flatnonzero(self._can_show)
         distinct = shown[first_of_each(rows.fingerprints[shown], prefer=[~rows.is_repeat[shown]])]
         if not store.is_journal:  # A stream counts each item once, however often it came.
             self._can_show = np.isin(np.arange(len(rows)), distinct)
         # A long file's doubtful rows come from a sample, which outlasts a restart.
-        numbers = np.random.default_rng(self._seed).random(rows.ids.max(initial=0) + 1)
+        numbers = np.random.default_rng(self.seed).random(rows.ids.max(initial=0) + 1)
         self._sample_order = distinct[numbers[rows.ids[distinct]].argsort()]
 
     def refit(self) -> dict[str, Fit]:
@@ -92,13 +94,16 @@ class Worklist:
         fits = self.refit()
         is_done, is_set_aside = self._progress()
         is_settled, _ = self._progress(for_draw=True)
-        rows, draws = (
-            next(iter(self.by_question.values())),
-            next(iter(fits.values())).data.labels.draws,
-        )
+        rows, labels = next(iter(self.by_question.values())), next(iter(fits.values())).data.labels
+        draws = labels.draws
         assert draws is not None
-        if will_draw and (new := next_draw(list(fits.values()), self._can_show, self._seed)):
-            draws = add_draw(rows.stored.store, self.ids, new)
+        n_waiting = max(
+            labels.n_offered - int(np.sum(labels.is_random & (labels.classes != GAP))), 0
+        )
+        if will_draw:
+            # New sizes would push back the rows for which those labels wait.
+            new = next_draw([*fits.values()], self._can_show, self.seed, keeps_sizes=n_waiting > 0)
+            draws = add_draw(rows.stored.store, self.ids, new) if new else draws
         whole_order = draws.order()
         drawn = whole_order[(self._can_show & ~is_settled)[whole_order]]
         drawn = drawn[np.sort(np.unique(rows.fingerprints[drawn], return_index=True)[1])]
@@ -122,6 +127,7 @@ class Worklist:
             drawn=drawn[:n_drawn].tolist(),
             doubtful=sampled[order].tolist(),
             n_doubtful=n_doubtful,
+            n_waiting=n_waiting,
             later=np.append(drawn[: 2 * n_drawn], still_open[: MOST_SAMPLED_ITEMS + n_drawn]),
             ids=self.ids,
             draws=draws,
@@ -146,7 +152,7 @@ class Worklist:
         is_done, is_set_aside = np.ones(len(self.ids), bool), np.zeros(len(self.ids), bool)
         for rows in self.by_question.values():
             labels = rows.stored.true_labels(rows.ids)
-            is_skipped = labels.is_skipped & (labels.is_drawn | (not for_draw))
+            is_skipped = labels.is_skipped & (labels.is_drawn | labels.is_disputed | (not for_draw))
             was_seen = (labels.classes != GAP) | is_skipped
             was_seen = rows.spread(np.zeros(len(rows), np.int64), was_seen) != GAP
             is_done &= was_seen | (rows.earlier.inherited != GAP)

@@ -22,6 +22,7 @@ from aggregator.job.scan import with_endings
 from aggregator.review.importing import FileLabels, Imported, import_labels, task_with_old_names
 from aggregator.review.project import Project, Request, open_project
 from aggregator.review.spreadsheet import ID_COLUMN
+from aggregator.review.team import read_name
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
@@ -42,6 +43,7 @@ def import_corrections(
     request: Request,
     notice: Callable[[str], None],
     *,
+    reviewer: str,
     overwrite: bool,
 ) -> Imported:
     reading = _for_labels(job.task, request.reading)
@@ -76,17 +78,19 @@ def import_corrections(
                 "those items' cells as they are in the input, or delete those rows"
             )
         labels = _by_id(project.store, given, rows[ids > 0], ids[ids > 0], path)
-        return import_labels(project.store, labels, is_sheet=False, overwrite=overwrite)
+        name = read_name(project.store, reviewer)
+        return import_labels(project.store, labels, name, is_sheet=False, overwrite=overwrite)
 
 
 def _by_id(
     store: AnswerStore, given: Mapping[str, GivenLabels], rows: Ints, ids: Ints, path: Path
 ) -> FileLabels:
-    """A mark of `reviewed` replaces no later label."""
+    """A mark of `reviewed` replaces no later label, and settles no later disagreement."""
     labels = FileLabels()
     for name, each in given.items():
         stored = store.questions[name]
-        is_open = stored.true_labels(ids).classes == GAP
+        own = stored.true_labels(ids)
+        is_open = (own.classes == GAP) & ~own.is_disputed
         is_open &= ~np.isin(ids, ids[each.is_correction[rows]])
         is_taken = each.is_correction[rows] | (is_open & (each.classes[rows] != GAP))
         for row, item in zip(rows[is_taken].tolist(), ids[is_taken].tolist(), strict=True):

@@ -1,24 +1,30 @@
-"""Store the labels of an imported file, unless they disagree with those that are there."""
+"""Store the labels of an imported file, unless they would replace others unasked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import compress
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
-from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.draws import Stage, count_reached
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.labels import OFFERED, REVIEW, Review
+from aggregator.storage.reviews import Records, Reviewer
+from aggregator.storage.verdicts import labels_given, verdict
 
 _PROPERTY = "sheets"
 _MOST_LISTED = 100
 _ByItem = dict[int, dict[str, str]]
 """Labels by item, and then by question."""
+
+
+class _Conflict(NamedTuple):
+    item: int
+    question: str
+    old: str
+    new: str
 
 
 @dataclass
@@ -40,11 +46,16 @@ class FileLabels:
 
 @dataclass(frozen=True)
 class Imported:
+    reviewer: str
     n_labels: int
     n_changed: int
     n_outdated: int
     n_skipped: int
     """Rows that came back empty or not at all, although later rows of their sheet have labels."""
+    n_disputed: int
+    """Rows on which the file disagrees with another reviewer."""
+    n_awaited: int
+    """Rows that the reviewer held and left without a label. They hold up other people's labels."""
     is_of_search: bool
 
 
@@ -52,9 +63,9 @@ class Sheets(BaseModel):
     """What a journal remembers of its spreadsheets. Its field names are stored."""
 
     exports: list[list[int]] = []
-    """The items of each sheet, from the top."""
-    imported: dict[int, set[int]] = {}
-    """The classes, by their positions in the journal, that sheets last gave each item."""
+    """The items of each sheet of a draw, from the top."""
+    owners: list[tuple[str, set[int]]] = []
+    """For whom each sheet was made, if for anyone, and its items."""
     search: tuple[str, float | None] | None = None
     """The class and the recall that the latest sheet of a search was after."""
 
@@ -63,16 +74,18 @@ class Sheets(BaseModel):
         return store.properties.get(_PROPERTY, cls.model_validate_json) or cls()
 
     def write(self, store: AnswerStore) -> None:
-        if self != self.read(store):  # Importing a sheet again leaves the file as it is.
-            store.properties.set(_PROPERTY, self.model_dump_json())
+        store.properties.set(_PROPERTY, self.model_dump_json())
 
-    def note_import(self, store: AnswerStore, given: _ByItem) -> None:
-        for item, labels in given.items():
-            imported = self.imported.setdefault(item, set())
-            for question, label in labels.items():
-                classes = store.questions[question].classes
-                imported.difference_update(classes.own)
-                imported.add(classes.positions[label])
+    def owner_of(self, items: set[int]) -> str:
+        """Return the reviewer for whom the smallest sheet that has all these items was made."""
+        sizes = [(len(sheet), name) for name, sheet in self.owners if items <= sheet]
+        names = sorted({name for size, name in sizes if size == min(sizes)[0]})
+        if len(names) > 1:
+            raise ConfigError(
+                "these rows are on several people's sheets; say whose labels they are with "
+                "--reviewer"
+            )
+        return names[0] if names else ""
 
     def exported_with(self, items: set[int]) -> list[list[int]]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""
@@ -82,102 +95,139 @@ class Sheets(BaseModel):
 
 
 def import_labels(
-    store: AnswerStore, found: FileLabels, *, is_sheet: bool, overwrite: bool
+    store: AnswerStore, found: FileLabels, name: str, *, is_sheet: bool, overwrite: bool
 ) -> Imported:
-    """Unless they come from a sheet, the labels are corrections, which measure nothing."""
+    """Unless they come from a sheet, the labels are corrections, which overrule the reviewers."""
     given = {item: labels for item, labels in found.by_item.items() if labels}
-    reviews, sheets = store.labels.reviews(), Sheets.read(store)
-    differing, fresh = _differences(store, given, reviews, sheets)
-    if not overwrite:
-        _refuse_conflicts(store, fresh, found.places)
-    blank = dict.fromkeys(store.task.by_name)
-    rows: list[tuple[int, Mapping[str, str | None], bool]] = []
-    for item, labels in fresh.items():
-        review = reviews.get(item, Review({}, False, OFFERED))
+    reviewer, is_blind = Reviewer(name), is_sheet and bool(name)
+    with store.atomically():
+        records = store.reviews.records(given)
+        differing, fresh = _differences(given, records, name if is_blind else "")
+        if not is_sheet:  # A correction settles a disagreement, even if it takes one side.
+            disputed = given.keys() & store.reviews.disputed()
+            fresh |= {item: given[item] for item in disputed}
+        conflicts = _conflicts(fresh, records, name if is_sheet else None)
+        if not overwrite:
+            _refuse(conflicts, found.places, advises_name=is_sheet and not name)
+        skipped: set[int] = set()
         if is_sheet:
-            skips = {name: None for name in blank if name not in review.given}
-            rows.append((item, skips | labels, review.is_random))
+            skipped = _skipped(store, found)
+            store.labels.withdraw_offers(found.searched & fresh.keys())
+            said = {item: _gaps(records[item], name) | labels for item, labels in fresh.items()}
+            said |= {item: dict.fromkeys(store.task.by_name) for item in skipped}
+            overruling = {} if is_blind else {item: fresh[item] for item, *_ in conflicts}
+            store.reviews.give(reviewer, said)
         else:
-            rows.append((item, labels, review.is_random and bool(review.given)))
-    skipped: set[int] = set()
-    if is_sheet:
-        store.labels.withdraw_offers(found.searched & fresh.keys())
-        for export in sheets.exported_with(found.by_item.keys() - found.searched):
-            skipped.update(_passed_over(export, given, reviews))
-    else:
-        store.labels.withdraw_offers(fresh)
-    store.labels.write(REVIEW, rows + [(item, blank, reviews[item].is_random) for item in skipped])
-    sheets.note_import(store, given)
-    sheets.write(store)
-    n_outdated = len(differing) - len(fresh)
-    return Imported(len(given), len(fresh), n_outdated, len(skipped), bool(found.searched))
-
-
-def _passed_over(export: list[int], given: _ByItem, reviews: dict[int, Review]) -> list[int]:
-    is_open = [
-        item not in given and not (item in reviews and reviews[item].given) for item in export
-    ]
-    n_reached = count_reached(np.where(is_open, Stage.UNLABELLED, Stage.LABELLED))
-    passed = []
-    for place, item in compress(enumerate(export), is_open):
-        review = reviews.get(item)
-        # An earlier release shuffled its sheets, and didn't keep their order.
-        if (
-            review
-            and review.source == OFFERED
-            and (review.is_random or (review.is_drawn and place < n_reached))
-        ):
-            passed.append(item)
-    return passed
+            store.labels.withdraw_offers(overruling := fresh)
+        store.reviews.give(reviewer, overruling, overrules=True)
+        return Imported(
+            reviewer=name,
+            n_labels=len(given),
+            n_changed=len(fresh),
+            n_outdated=len(differing.keys() - fresh),
+            n_skipped=len(skipped),
+            n_disputed=len(fresh.keys() & store.reviews.disputed()),
+            n_awaited=_end_holds(store, reviewer, found) if is_blind else 0,
+            is_of_search=bool(found.searched),
+        )
 
 
 def has_new_labels(store: AnswerStore, found: FileLabels) -> bool:
-    _, fresh = _differences(store, found.by_item, store.labels.reviews(), Sheets.read(store))
+    _, fresh = _differences(found.by_item, store.reviews.records(found.by_item), "")
     return bool(fresh)
 
 
-def _differences(
-    store: AnswerStore, given: _ByItem, reviews: dict[int, Review], sheets: Sheets
-) -> tuple[_ByItem, _ByItem]:
-    """Return the labels that differ from the journal's, and those of them that are news.
+def _gaps(records: Records, name: str) -> dict[str, str | None]:
+    """In a row that has labels, an empty cell is a skip, unless it was filled in before."""
+    return {question: None for question, x in records.items() if name not in labels_given(x)}
 
-    A cell that is as it was at the last import must not undo a correction made since.
+
+def _skipped(store: AnswerStore, found: FileLabels) -> set[int]:
+    """Return the drawn rows that have no label, although later rows of their sheet have."""
+    reviews, skipped = store.labels.reviews(), set()
+    open_rows = {item: review for item, review in reviews.items() if not review.given}
+    drawn = found.by_item.keys() - found.searched
+    for export in Sheets.read(store).exported_with(drawn):
+        stages = np.full(len(export), Stage.KNOWN)
+        stages[[item in open_rows for item in export]] = Stage.UNLABELLED
+        stages[[bool(found.by_item.get(item)) for item in export]] = Stage.LABELLED
+        n_reached = count_reached(stages)
+        for place in np.flatnonzero(stages == Stage.UNLABELLED):
+            review = open_rows[export[place]]
+            # An earlier release shuffled its sheets, and didn't keep their order.
+            if not review.labels and (review.is_random or (review.is_drawn and place < n_reached)):
+                skipped.add(export[place])
+    return skipped
+
+
+def _end_holds(store: AnswerStore, reviewer: Reviewer, found: FileLabels) -> int:
+    """Free the sheet's rows. Count those without a label, if a colleague has later rows."""
+    holders, reviews = store.holds.current(), store.labels.reviews()
+    held = [item for item, names in holders.items() if reviewer in names]
+    if not found.by_item.keys() & held:  # It is an earlier sheet, and the latest is still out.
+        return 0
+    store.holds.release(reviewer)
+    if store.reviews.names() == [reviewer.name]:
+        return 0
+    return sum(item in reviews and not reviews[item].labels for item in held)
+
+
+def _differences(
+    given: _ByItem, records: Mapping[int, Records], name: str
+) -> tuple[_ByItem, _ByItem]:
+    """Return the labels that the reviewer doesn't have yet, and those of them that are news.
+
+    A cell that is as it was at the last import must not undo a correction made since. A file
+    without a name may be anybody's.
     """
-    questions = {name: each.classes.own for name, each in store.questions.items()}
     differing: _ByItem = {}
     fresh: _ByItem = {}
     for item, labels in given.items():
-        stored = reviews[item].given if item in reviews else {}
-        imported = sheets.imported.get(item, ())
-        for name, label in labels.items():
-            before = [questions[name][k].successor for k in imported if k in questions[name]]
-            if stored.get(name) != label:
-                differing.setdefault(item, {})[name] = label
-                if name not in stored or label not in before:
-                    fresh.setdefault(item, {})[name] = label
+        for question, label in labels.items():
+            record = records[item][question]
+            stands = labels_given(record)
+            imported = {x.reviewer: x.label for x in record if x.tab is None and x.label}
+            # A reviewer's label teaches, and one from a column may not.
+            own = [name] if name else [each for each in stands | imported if each is not None]
+            if label not in map(stands.get, own):
+                differing.setdefault(item, {})[question] = label
+                if not stands or label not in map(imported.get, own):
+                    fresh.setdefault(item, {})[question] = label
     return differing, fresh
 
 
-def _refuse_conflicts(store: AnswerStore, labels: _ByItem, places: Mapping[int, str]) -> None:
-    """List each label that would replace another, whether from a review or from a column."""
-    conflicts, items = [], np.array(list(labels), np.int64)
-    for name, stored in store.questions.items():
-        about = f"for {name}, " if name else ""
-        for item, k in zip(labels, stored.true_labels(items).classes.tolist(), strict=True):
-            if k == GAP or name not in labels[item]:
-                continue
-            old, new = stored.classes.current[k], labels[item][name]
-            if old != new:
-                conflicts.append(f"{places[item]}: {about}{old!r} is now {new!r}")
+def _conflicts(
+    labels: _ByItem, records: Mapping[int, Records], name: str | None
+) -> list[_Conflict]:
+    """List the labels that would replace others. `name` is a sheet's, and None for corrections."""
+    conflicts = []
+    for item, own in labels.items():
+        for question, new in own.items():
+            stands = labels_given(records[item][question])
+            old = stands.get(name) or stands.get(None)
+            if not name:  # Only a named sheet's labels can stand beside a colleague's.
+                old = old or verdict(records[item][question]).label
+            if old not in (None, new):
+                conflicts.append(_Conflict(item, question, str(old), new))
+    return conflicts
+
+
+def _refuse(conflicts: list[_Conflict], places: Mapping[int, str], *, advises_name: bool) -> None:
     if not conflicts:
         return
-    lines = conflicts[:_MOST_LISTED]
+    lines = [
+        f"{places[item]}: {f'for {question}, ' if question else ''}{old!r} is now {new!r}"
+        for item, question, old, new in conflicts[:_MOST_LISTED]
+    ]
     if n_more := len(conflicts) - len(lines):
         lines.append(f"and {n_more:,} more")
+    advice = "Settle those rows, or add --overwrite to take the new labels"
+    if advises_name:
+        advice += ". If they are a second person's, add --reviewer NAME to keep both"
     raise ConfigError(
         f"{len(conflicts):,} labels disagree with labels that were given before:\n  "
         + "\n  ".join(lines)
-        + "\nNothing was imported. Settle those rows, or add --overwrite to take the new labels"
+        + f"\nNothing was imported. {advice}"
     )
 
 

@@ -1,8 +1,9 @@
 """Open a journal or a recording together with the user's own file, since a store holds no items."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._errors import AggregatorError, ConfigError, InputError
+from aggregator.config.prompt import for_reviewers
 from aggregator.config.settings import Settings, load_settings
 from aggregator.config.task import Task
 from aggregator.encoders import make_encoder
@@ -63,6 +65,23 @@ class Project:
     after_a_run: Callable[[], dict[str, Rows]]
     """It returns the worklist's rows as the job's latest run has described them."""
 
+    def rows_of(self, items: Sequence[int]) -> dict[int, int]:
+        """Return the row of each of these items that the worklist has, in their order."""
+        rows = self._rows_by_id.take(np.array(items, np.int64), mode="clip").tolist()
+        return {item: row for item, row in zip(items, rows, strict=True) if row >= 0}
+
+    def rows_to_show(self, items: Sequence[int]) -> dict[int, int]:
+        """The same, for those whose items the table has."""
+        return {item: row for item, row in self.rows_of(items).items() if self.positions[row] >= 0}
+
+    @cached_property
+    def _rows_by_id(self) -> Ints:
+        """Its last entry stands for all later ids."""
+        ids = self.worklist.ids
+        rows = np.full(ids.max() + 2, -1)
+        rows[ids] = np.arange(len(ids))
+        return rows
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Match:
@@ -105,7 +124,8 @@ def open_project(request: Request, *, with_features: bool = False) -> Iterator[P
             )
 
         stored = StoredJob(store, job)
-        task = stored.task(settings.task if settings else None, max_error=request.max_error)
+        described = for_reviewers(settings.task, settings.providers) if settings else None
+        task = stored.task(described, max_error=request.max_error)
         named = [provider.name for provider in settings.providers] if settings else None
         rows = stored.rows(task, match.ids, match.fingerprints, named)
         features = None

@@ -1,40 +1,23 @@
-"""One sitting at the review page: what to show next, and what the labels so far say.
+"""One sitting at the review page: give each tab its next row, and store what its reviewer says.
 
 The journal is the only record of the labels, so every tab and process sees the same ones.
 """
 
-import logging
-import threading
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict
-from itertools import islice
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from aggregator._audit import Audit, class_figures, details, headline, is_measured, missed_classes
-from aggregator._display import percent
-from aggregator._errors import AggregatorError, InputError
-from aggregator.config.task import UNNAMED, YES
-from aggregator.ensemble.draws import FEWEST_LABELS
-from aggregator.fit.audit import measure
-from aggregator.fit.finding import Queue
-from aggregator.fit.overview import overall_audit
-from aggregator.job.stored import StoredJob
-from aggregator.job.worklist import Plan
-from aggregator.review.items import ShownItems
+from aggregator._errors import InputError
+from aggregator.review.cards import Card, Cards, Kind, Label, own_entries, version_of
+from aggregator.review.planner import Outlook, Planner
 from aggregator.review.project import Project
 from aggregator.review.search import Finder
+from aggregator.review.team import Pick, Team, overlap_of, sheets_out
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.labels import OFFERED, REVIEW, Review
-from aggregator.tables.class_reader import NO_CLASS
+from aggregator.storage.reviews import Action, Records, Reviewer
+from aggregator.storage.verdicts import labels_given
 
-Label = str | list[str] | dict[str, str] | None
-"""A class, the classes that hold, or a class for each question. None stands for a skip."""
-_PLANNED, _MOST_ANSWERS, _READ_AHEAD = 30, 30, 10_000
-
-_log = logging.getLogger("aggregator")
+_MOST_IN_HISTORY = 1000
 
 
 class Session:
@@ -45,254 +28,181 @@ class Session:
         retrain: Callable[[], None] | None = None,
         finder: Finder | None = None,
     ) -> None:
-        """`store` is a connection of its own, so that a label never waits for a refit's reading.
-
-        `retrain` lets the job's local model learn the latest labels, and answer its rows again.
-        With a `finder`, the sitting is a search, and shows no other rows.
-        """
-        self._retrain, self.finder = retrain, finder
-        self._queue: Queue | None = None
+        """`store` is a connection of its own, so that a label never waits for a refit's reading."""
+        self.project, self.store, self.finder = project, store, finder
+        self.cards, self._team = Cards(project, store), Team(project, store)
+        self.planner = Planner(project, store, self.cards.items, retrain, finder)
+        self._ids = project.worklist.ids
+        self._tabs = set[str | None]()
         self._n_passes = Counter[int]()
         """How often this sitting has dealt with each row."""
-        self.project, self.items = project, ShownItems(project.table, project.positions)
-        self._store, self._task, self._ids = store, project.task, project.worklist.ids
-        self._by_id = np.argsort(self._ids)
-        self._is_drawn: dict[int, bool] = {}
-        """How each row that has been shown was chosen."""
-        self._was_random = set[int]()
-        """Rows whose undone labels were part of a uniform sample."""
-        self._lock, self._planning = threading.Lock(), threading.RLock()
-        self._is_due, self._is_closed = threading.Event(), False
-        self._replan()
-        self._thread = threading.Thread(target=self._keep_planning, name="review", daemon=True)
-        self._thread.start()
 
     def close(self) -> None:
-        self._is_closed = True
-        self._is_due.set()
-        self._thread.join()
+        self.planner.close()
+        for tab in self._tabs:
+            self.store.holds.release(Reviewer(tab=tab))
 
-    def next_card(self, *, doubtful: bool) -> dict[str, Any] | None:
-        reviews, plan = self._reviews(), self._plan
-        choice = self._choose(plan, reviews, doubtful)
-        if choice is None and reviews != self._planned_for:
-            self._replan()
-            choice = self._choose(plan := self._plan, reviews, doubtful)
-        if choice is None:
+    def next_card(self, reviewer: Reviewer, *, doubtful: bool) -> Card | None:
+        self._check(reviewer)
+        kind = Kind.SEARCH if self.finder else Kind.DOUBTFUL if doubtful else Kind.DRAWN
+        pick = self._take_next(reviewer, kind, self.planner.outlook)
+        if (pick := pick or self._take_next(reviewer, kind, self.planner.current())) is None:
             return None
-        if self.finder and self._queue:
-            self._is_drawn[choice] = False
-            self.finder.offer(self._store, self._queue, [choice], seen=reviews)
-            return self.card(choice) | {"is_done": False}  # It may once have been skipped.
-        self._is_drawn[choice] = not doubtful
-        if not doubtful:
-            plan.offer(self._store, [choice])
-        return self.card(choice)
+        card = self.cards.blind(pick.row, reviewer, Kind.SECOND if pick.is_second else kind)
+        return card | {"is_done": False}  # It may once have been skipped.
 
-    def card(self, row: int) -> dict[str, Any]:
-        """In a draw or a search, the answers stay here until they can't sway the row's label."""
-        review = self._reviews().get(row)
-        is_random = self._kind_of(row, review)
-        has_label = review and review.given and self._is_done(review)
-        is_hidden = (is_random or self.finder) and not has_label
-        return {
-            "row": row,
-            "number": int(self.project.positions[row]) + 1,
-            "fields": self.items.shown(row),
-            "is_random": is_random,
-            "label": self._shown(review),
-            "is_done": self._is_done(review),
-            "answers": None if is_hidden else self._answers(row),
-        }
+    def own_card(self, row: int, reviewer: Reviewer) -> Card:
+        """Show a row of the reviewer's history. If a colleague has overruled them, show all."""
+        own = own_entries(self.cards.records(row), reviewer.name)
+        if not own or any(entry.overrules for entry in own.values()):
+            return self.lookup(row)
+        return self.cards.blind(row, reviewer, self._kind_of(row))
 
-    def give(self, row: int, label: Label, seen: Label) -> bool:
-        """Store a label, or a skip. Refuse if another tab has given one that was not `seen`."""
+    def lookup(self, row: int) -> Card:
+        card = self.cards.lookup(self._row_with_review(row), self.planner.outlook.plan.fits)
+        return card | {"number": int(self.project.positions[row]) + 1}
+
+    def give(self, row: int, reviewer: Reviewer, label: Label, kind: Kind, version: int) -> bool:
+        """Store a label, or a skip. Refuse if it would replace one that came after `version`."""
+        self._check(reviewer)
+        task, item = self.project.task, int(self._ids[row])
         try:
-            given = {} if label is None else self._task.read_label(label)
+            given = {} if label is None else task.read_label(label)
         except InputError:
             raise InputError("that label is not a class; reload the page") from None
-        with self._lock:
-            review = self._reviews().get(row)
-            if self._shown(review) not in (None, seen, label):
+        is_lookup = kind is Kind.LOOKUP
+        with self.store.atomically():
+            records = self.cards.records(row)
+            if version_of(records, reviewer, kind) != version and _differs(records, given):
                 return False
-            labels = {name: given.get(name) for name in self._task.by_name}
-            is_drawn, item = self._kind_of(row, review), int(self._ids[row])
-            if not is_drawn:
-                self._store.labels.withdraw_offers([item])
-            is_random = review.is_random if review else row in self._was_random
-            self._store.labels.write(REVIEW, [(item, labels, is_random)])
-            self._n_passes[row] += 1
-        self._is_due.set()
+            # Skipping a row that came up for a new question must not withdraw the earlier answers.
+            own = own_entries(records, reviewer.name)
+            kept = own if label is None and len(own) < len(records) else {}
+            asked = given if is_lookup else [name for name in records if name not in kept]
+            labels = {name: given.get(name) for name in asked}
+            if labels and kind not in (Kind.DRAWN, Kind.SECOND):
+                self.store.labels.withdraw_offers([item])
+            self.store.reviews.give(reviewer, {item: labels}, overrules=is_lookup)
+        self._n_passes[row] += not is_lookup
+        self.planner.replan_soon()
         return True
 
-    def take_back(self, row: int) -> None:
-        with self._lock:
-            self._is_drawn[row] = self._kind_of(row, review := self._reviews().get(row))
-            if review and review.is_random:
-                self._was_random.add(row)
-            del self._n_passes[row]
-            for question in self._store.questions:
-                self._store.labels.take_back(question, [int(self._ids[row])])
-        self._is_due.set()
+    def undo(self, reviewer: Reviewer) -> dict[str, Any] | None:
+        return self._replay(self.store.reviews.undo, reviewer)
 
-    def history(self) -> list[dict[str, Any]]:
-        """Return the rows that have been reviewed, the latest first."""
-        self.items.load(reviews := self._reviews())
-        return [
-            {
-                "row": row,
-                "number": int(self.project.positions[row]) + 1,
-                "label": self._shown(review),
-                "start": self.items.start_of(row),
-            }
-            for row, review in reversed(reviews.items())
-        ]
+    def redo(self, reviewer: Reviewer) -> dict[str, Any] | None:
+        return self._replay(self.store.reviews.redo, reviewer)
 
-    def progress(self) -> dict[str, Any]:
-        reviews, plan, audit = self._reviews(), self._plan, self._audit
-        if is_stale := reviews != self._planned_for:  # An import may have added labels, too.
-            self._is_due.set()
-        return {
-            "random": sum(r.is_drawn and bool(r.given) for r in reviews.values()),
-            "picked": sum(not r.is_drawn and bool(r.given) for r in reviews.values()),
-            "skipped": sum(r.is_drawn and not r.given for r in reviews.values()),
-            "doubtful": plan.n_doubtful,
-            "missed": missed_classes(audit),
-            "accuracy": audit.accuracy and asdict(audit.accuracy),
-            "findings": self._findings,
-            "shares": [[name, str(share)] for name, share in audit.class_shares.items()],
-            "recalls": [[name, "\n".join(x)] for name, x in class_figures(audit).items()],
-            "questions": [
-                [name, str(own.accuracy or "unchecked")]
-                for name, own in audit.questions.items()
-                if not self._task.is_multi_label
-            ],
-            "promise": _promise(plan, audit),
+    def history(self, reviewer: Reviewer) -> list[dict[str, Any]]:
+        actions = self.store.reviews.history(reviewer)[:_MOST_IN_HISTORY]
+        rows = self.project.rows_to_show([action.item for action in actions])
+        labels = [self.cards.as_label(x.labels) for x in actions if x.item in rows]
+        return self.cards.listed(list(rows.values()), labels, [""] * len(rows))
+
+    def progress(self, reviewer: Reviewer) -> dict[str, Any]:
+        if is_stale := self.planner.is_stale():
+            self.planner.replan_soon()
+        outlook, held = self.planner.outlook, self._team.held_by_others(reviewer)
+        by_item, disputed = self.store.labels.reviews(), self.store.reviews.disputed()
+        items = self.project.rows_of([item for item, review in by_item.items() if review.labels])
+        reviews = [by_item[item] for item in items.keys() - disputed]
+        own = [x for x in self.store.reviews.history(reviewer) if any(x.labels.values())]
+        return outlook.figures | {
+            "random": sum(r.is_drawn and bool(r.given) for r in reviews),
+            "picked": sum(not r.is_drawn and bool(r.given) for r in reviews),
+            "skipped": sum(r.is_drawn and not r.given for r in reviews),
+            "own": sum(action.item in items for action in own),
+            "disputed": len(items.keys() & disputed),
+            "team": [*outlook.figures["team"], *sheets_out(held)],
+            "held": len(held),
             "is_stale": is_stale,
-            "search": self._queue and _search_figures(self._queue),
         }
 
-    def write_output(self, write: Callable[[], str]) -> str:
-        """The job needs its journal to itself, and may change the answers in it."""
-        with self._planning:
-            message = write()
-            self.project.worklist.start_again(self.project.after_a_run())
-            self._replan()
-        return message
+    def _check(self, reviewer: Reviewer) -> None:
+        self.store.check_classes()
+        if not reviewer.name and overlap_of(self.store):
+            raise InputError("this review gives some rows to two people, so type your name first")
 
-    def _choose(self, plan: Plan, reviews: dict[int, Review], doubtful: bool) -> int | None:
-        if self.finder and (queue := self._queue):
-            done = {row for row, review in reviews.items() if self.finder.question in review.given}
-            # A skipped row comes up once more, when nothing else keeps the reader from stopping.
-            most = 2 if queue.needs_only_passed_rows else 1
-            done.update(row for row, count in list(self._n_passes.items()) if count >= most)
-            return next((row for row in map(int, queue.rows) if row not in done), None)
-        done = {row for row, review in reviews.items() if self._is_done(review)}
-        if not doubtful:
-            done = {row for row in done if reviews[row].given or reviews[row].is_drawn}
-        rows = plan.doubtful if doubtful else plan.drawn
-        return next((row for row in rows if row not in done), None)
+    def _take_next(self, reviewer: Reviewer, kind: Kind, outlook: Outlook) -> Pick | None:
+        """It is one transaction, so that no other process takes the same row."""
+        store = self.store
+        with store.atomically():
+            pick = next(self._team.pick(reviewer, self._open_rows(outlook, kind)), None)
+            self._hold(reviewer, [pick.row] if pick else [])
+            if pick is None or pick.is_second:
+                return pick
+            if self.finder and outlook.queue:
+                dealt_with = [item for item, x in store.labels.reviews().items() if x.labels]
+                seen = self.project.rows_of(dealt_with).values()
+                self.finder.offer(store, outlook.queue, [pick.row], seen)
+            elif kind is Kind.DRAWN:
+                outlook.plan.offer(store, [pick.row])
+        return pick
 
-    def _is_done(self, review: Review | None) -> bool:
-        """A row that was reviewed before a question was added comes up again."""
-        return review is not None and len(review.labels) == len(self._task.questions)
-
-    def _shown(self, review: Review | None) -> Label:
-        if not (given := review.given if review else {}) or self._task.is_single:
-            return given.get(UNNAMED)
-        in_order = {name: given[name] for name in self._task.by_name if name in given}
-        return [n for n in in_order if given[n] == YES] if self._task.is_multi_label else in_order
-
-    def _kind_of(self, row: int, review: Review | None) -> bool:
-        if review is None and row not in self._is_drawn:
-            raise InputError("that row was not offered for review; reload the page")
-        return review.is_drawn if review else self._is_drawn[row]
-
-    def _reviews(self) -> dict[int, Review]:
-        """Return the labels and skips by row, oldest first."""
-        self._store.check_classes()
-        given = {item: r for item, r in self._store.labels.reviews().items() if r.source != OFFERED}
-        ids = self._ids
-        places = np.searchsorted(ids, list(given), sorter=self._by_id).clip(max=len(ids) - 1)
-        rows = self._by_id[places].tolist()
-        return {row: given[item] for row, item in zip(rows, given, strict=True) if ids[row] == item}
-
-    def _answers(self, row: int) -> list[list[Any]]:
-        """Return what each provider said, how sure it was, and to which question."""
-        said: list[list[Any]] = []
-        for question, stored in self._store.questions.items():
-            (answers,), classes = stored.answers(self._ids[[row]]), stored.classes.current
-            for name, each in islice(answers.items(), _MOST_ANSWERS):
-                said.append([name, classes[each.argmax()], float(each.max()), question])
-        if not self._task.is_multi_label:
-            return said
-        holding: dict[str, list[str]] = {name: [] for name, *_ in said}
-        for name, label, _, question in said:
-            if label == YES:
-                holding[name].append(question)
-        return [[name, ", ".join(held) or NO_CLASS, None, ""] for name, held in holding.items()]
-
-    def _replan(self) -> None:
-        with self._planning:
-            reviews, worklist = self._reviews(), self.project.worklist
-            if self._retrain is not None:
-                try:
-                    self._retrain()
-                except AggregatorError as error:
-                    _log.error("The local model has not learnt the latest labels: %s", error)
-                worklist.start_again(worklist.by_question)
-            plan = worklist.plan(_PLANNED, will_draw=self.finder is None)
-            if self.finder:
-                queue = self.finder.queue(plan.fits)
-                self.items.load([*queue.rows[:_PLANNED], *reviews], queue.rows[:_READ_AHEAD])
-                self._queue = queue
+    def _open_rows(self, outlook: Outlook, kind: Kind) -> Iterator[int]:
+        """Yield the plan's rows, but for those that have been dealt with since it was made."""
+        reviews, disputed = self.store.labels.reviews(), set(self.store.reviews.disputed())
+        plan, queue = outlook.plan, outlook.queue
+        rows = queue.rows if queue else plan.doubtful if kind is Kind.DOUBTFUL else plan.drawn
+        for row in map(int, rows):
+            item = int(self._ids[row])
+            if (review := reviews.get(item)) is None:
+                is_done = False
+            elif self.finder and queue:
+                # A skipped row comes up once more, if only it keeps the reader from stopping.
+                is_passed = self._n_passes[row] >= (2 if queue.needs_only_passed_rows else 1)
+                is_done = self.finder.question in review.given or item in disputed or is_passed
             else:
-                soon = [*plan.drawn[:_PLANNED], *plan.doubtful[:_PLANNED], *reviews]
-                self.items.load(soon, plan.later)
-            audits = {name: measure(fit, tries_fewer=False) for name, fit in plan.fits.items()}
-            audit = overall_audit(self._task, audits, {})
-            caveats = StoredJob(self.project.store, self.project.job).caveats(worklist.by_question)
-            self._findings = [*_findings(audit), *caveats]
-            self._plan, self._audit, self._planned_for = plan, audit, reviews
+                # A row comes up again for a new question, or if it was skipped only as doubtful.
+                is_done = len(review.labels) == len(self.project.task.questions)
+                if kind is Kind.DRAWN:
+                    is_done &= bool(review.given) or review.is_drawn or item in disputed
+            if not is_done:
+                yield row
 
-    def _keep_planning(self) -> None:
-        while self._is_due.wait() and not self._is_closed:
-            self._is_due.clear()
-            try:
-                if self._reviews() != self._planned_for:
-                    self._replan()
-            except AggregatorError as error:
-                _log.error("The figures on the page are out of date: %s", error)
+    def _hold(self, reviewer: Reviewer, rows: list[int]) -> None:
+        self._tabs.add(reviewer.tab)
+        self._team.hold(reviewer, rows)
+
+    def _replay(
+        self, change: Callable[[Reviewer], Action | None], reviewer: Reviewer
+    ) -> dict[str, Any] | None:
+        with self.store.atomically():
+            self.store.check_classes()
+            if (action := change(reviewer)) is None:
+                return None
+            if (row := self.project.rows_to_show([action.item]).get(action.item)) is None:
+                raise InputError("that label is for a row that this review can't show, so it stays")
+            if not action.overrules:
+                self._hold(reviewer, [row])
+        del self._n_passes[row]
+        self.planner.replan_soon()
+        if action.overrules:
+            card = self.lookup(row)
+        else:
+            card = self.cards.blind(row, reviewer, self._kind_of(row))
+        return {"card": card, "label": self.cards.as_label(action.labels)}
+
+    def _kind_of(self, row: int) -> Kind:
+        review = self.store.labels.reviews().get(int(self._ids[row]))
+        if review and review.is_drawn:
+            return Kind.DRAWN
+        return Kind.SEARCH if self.finder else Kind.DOUBTFUL
+
+    def _row_with_review(self, row: int) -> int:
+        """Of the rows that hold one item, the one with a review speaks for all."""
+        fingerprints = self.project.worklist.fingerprints
+        reviews = self.store.labels.reviews()
+        reviewed = self.project.rows_to_show([item for item, x in reviews.items() if x.labels])
+        if row in reviewed.values():
+            return row
+        return next((x for x in reviewed.values() if fingerprints[x] == fingerprints[row]), row)
 
 
-def _findings(audit: Audit) -> list[str]:
-    if audit.labels < FEWEST_LABELS:
-        return [f"The accuracy appears after {FEWEST_LABELS} drawn rows."]
-    lines = [_sentence(audit.cannot_tell)] if audit.cannot_tell else headline(audit)
-    return [*lines, *details(audit)] if is_measured(audit) else lines
-
-
-def _search_figures(queue: Queue) -> dict[str, Any]:
-    search = queue.search
-    return {
-        "found": search.found,
-        "least_recall": search.least_recall,
-        "may_stop": search.may_stop,
-        "lines": str(search).splitlines(),
-    }
-
-
-def _promise(plan: Plan, audit: Audit) -> str | None:
-    if not (limits := {fit.settings.max_error or 0 for fit in plan.fits.values()} - {0}):
-        return None
-    if audit.cannot_accept:
-        return _sentence(audit.cannot_accept)
-    accepted = 1 if audit.accepted is None else audit.accepted
-    return (
-        f"There are enough labels for max_error = {' and '.join(f'{x:g}' for x in limits)}. "
-        f"{percent(accepted)} of the other rows need no review."
+def _differs(records: Records, given: dict[str, str]) -> bool:
+    """Say whether any label that stands is not among those given."""
+    return any(
+        label != given.get(name)
+        for name, record in records.items()
+        for label in labels_given(record).values()
     )
-
-
-def _sentence(message: str) -> str:
-    return f"{message[0].upper()}{message[1:]}."

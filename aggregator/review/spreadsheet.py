@@ -6,10 +6,11 @@ and not the sheet, remembers which rows were drawn or searched, and in what orde
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from aggregator._errors import ConfigError, InputError
@@ -28,8 +29,10 @@ from aggregator.review.importing import (
 )
 from aggregator.review.project import Project
 from aggregator.review.search import Finder
+from aggregator.review.team import Pick, Team, read_name
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
+from aggregator.storage.reviews import Reviewer
 from aggregator.tables import ReadOptions, open_table
 from aggregator.tables.delimited import write_delimited
 from aggregator.tables.label_columns import columns_of_labels
@@ -40,13 +43,6 @@ ID_COLUMN, LABEL_COLUMN = "review_id", "true_label"
 _MOST_EXPORTS = 20
 _DRAWN, _SEARCHED = "row", "find"
 _ID = re.compile(rf"({_DRAWN}|{_SEARCHED})(\d{{1,15}})_[0-9a-f]{{8}}")
-
-
-def columns_to_fill(task: Task) -> dict[str, tuple[str, ...]]:
-    """Return each empty column of a sheet, with the classes that it takes."""
-    if task.is_multi_label:
-        return {LABEL_COLUMN: tuple(task.by_name)}
-    return {_column_for(task, each): each.classes for each in task.questions}
 
 
 def sheet_target(
@@ -74,68 +70,80 @@ def sheet_target(
     )
 
 
-def export_rows(project: Project, target: Target, count: int) -> int:
+def export_rows(project: Project, target: Target, count: int, reviewer: Reviewer) -> int:
     """Return how many rows were written."""
     target.check()
+    plan = project.worklist.plan(count + len(project.store.holds.current()))
     # They stay in the order of the draw, so that any part from the top is a smaller draw.
-    picks = (plan := project.worklist.plan(count)).drawn[:count]
-    with _writing(project, target, picks, _DRAWN) as sheets:
-        plan.offer(project.store, picks)
-        items = project.worklist.ids[picks].tolist()
+    with _writing(project, target, reviewer, plan.drawn, count, _DRAWN) as (sheets, picks):
+        plan.offer(project.store, [row for row, is_second in picks if not is_second])
+        items = project.worklist.ids[[row for row, _ in picks]].tolist()
         sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
     return len(picks)
 
 
 def export_search(
-    project: Project, target: Target, count: int, finder: Finder
+    project: Project, target: Target, count: int, reviewer: Reviewer, finder: Finder
 ) -> tuple[int, Search]:
     """Return how many rows were written, and how far the search has got."""
     target.check()
     queue = finder.queue(project.worklist.refit())
-    picks = queue.rows[:count].tolist()
-    with _writing(project, target, picks, _SEARCHED) as sheets:
-        finder.offer(project.store, queue, picks)
+    disputed = set(project.rows_of(project.store.reviews.disputed()).values())
+    rows = (row for row in map(int, queue.rows) if row not in disputed)
+    with _writing(project, target, reviewer, rows, count, _SEARCHED) as (sheets, picks):
+        finder.offer(project.store, queue, [row for row, is_second in picks if not is_second])
         sheets.search = finder.goal.name, finder.goal.min_recall
     return len(picks), queue.search
 
 
 @contextmanager
-def _writing(project: Project, target: Target, picks: list[int], kind: str) -> Iterator[Sheets]:
-    """Write a sheet of these rows. The block notes them in the journal."""
-    store, ids, table = project.store, project.worklist.ids, project.table
-    blank = list(columns_to_fill(project.task))
-    items, positions = ids[picks].tolist(), project.positions[picks].tolist()
-    rows, shown = table.cells_of_rows(positions), own_columns(table.columns)
+def _writing(
+    project: Project, target: Target, reviewer: Reviewer, rows: Iterable[int], count: int, kind: str
+) -> Iterator[tuple[Sheets, list[Pick]]]:
+    """Write a sheet of the reviewer's share of the rows. The block notes them in the journal."""
+    store, table, team = project.store, project.table, Team(project, project.store)
+    picks = list(islice(team.pick(reviewer, rows), count))
+    picked, blank = [row for row, _ in picks], _columns_to_fill(project.task)
+    items, shown = project.worklist.ids[picked].tolist(), own_columns(table.columns)
+    cells_by_row = table.cells_of_rows(project.positions[picked].tolist())
     lines = [
         [_id_of(store, item, kind), *(cells[n] for n in shown), *(None for _ in blank)]
-        for item, cells in zip(items, rows, strict=True)
+        for item, cells in zip(items, cells_by_row, strict=True)
     ]
     own, _ = make_way([table.columns[n] for n in shown], [ID_COLUMN, *blank])
     with target.writing(store) as file:
         # Without a byte-order mark, Excel garbles whatever is not ASCII.
         write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
         sheets = Sheets.read(store)
-        yield sheets
+        yield sheets, picks
+        sheets.owners = [*sheets.owners, (reviewer.name, set(items))][-_MOST_EXPORTS:]
         sheets.write(store)
+        team.hold(reviewer, picked)
 
 
 def import_sheet(
-    store: AnswerStore, path: Path, reading: ReadOptions, *, overwrite: bool
+    store: AnswerStore, path: Path, reading: ReadOptions, *, reviewer: str, overwrite: bool
 ) -> Imported:
+    """Without a `reviewer`, the labels are those of the person for whom the sheet was made."""
     found = _read_sheet(store, path, reading)
     if not any(found.by_item.values()):
-        columns = ", ".join(columns_to_fill(store.task))
+        columns = ", ".join(_columns_to_fill(store.task))
         raise InputError(f"{path} has no label in its column {columns}; fill it in and save it")
-    return import_labels(store, found, is_sheet=True, overwrite=overwrite)
+    name = read_name(store, reviewer) or Sheets.read(store).owner_of(set(found.by_item))
+    return import_labels(store, found, name, is_sheet=True, overwrite=overwrite)
 
 
-def _column_for(task: Task, question: Question) -> str:
+def column_for(task: Task, question: Question) -> str:
     return f"true_{question.name}" if question.name and not task.is_multi_label else LABEL_COLUMN
+
+
+def _columns_to_fill(task: Task) -> list[str]:
+    return list(dict.fromkeys(column_for(task, each) for each in task.questions))
 
 
 def _read_sheet(store: AnswerStore, path: Path, reading: ReadOptions) -> FileLabels:
     labels, task = FileLabels(), task_with_old_names(store)
-    columns = columns_of_labels(task, partial(_column_for, task))
+    columns = columns_of_labels(task, partial(column_for, task))
     with open_table(path, replace(reading, columns=[columns[0].column], multiline=True)) as table:
         if not matches(ID_COLUMN, table.columns):
             raise InputError(

@@ -15,6 +15,7 @@ from aggregator.storage.atomic import replacing
 from aggregator.storage.classes import StoredTask
 from aggregator.storage.database import Access, Database
 from aggregator.storage.hashed_store import KEY_CHECK, Key, load_key
+from aggregator.storage.holds import StoredHolds
 from aggregator.storage.items import StoredItems
 from aggregator.storage.labels import StoredLabels
 from aggregator.storage.local_answers import StoredLocalAnswers
@@ -22,6 +23,7 @@ from aggregator.storage.outcomes import StoredOutcomes
 from aggregator.storage.predictions import StoredPredictions
 from aggregator.storage.providers import StoredProviders
 from aggregator.storage.question import StoredQuestion
+from aggregator.storage.reviews import StoredReviews
 from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import CLOSED_BEFORE_FORK, NotSQLiteError
 
@@ -73,6 +75,8 @@ class AnswerStore:
         self.local_answers = StoredLocalAnswers(database, self._stored)
         self.predictions = StoredPredictions(database)
         self.labels = StoredLabels(database, self._stored.classes)
+        self.reviews = StoredReviews(database, self._stored.classes)
+        self.holds = StoredHolds(database)
 
     @classmethod
     def reading(cls, path: Path) -> "closing[AnswerStore]":
@@ -136,9 +140,11 @@ class AnswerStore:
         with self.database.writing():
             for position in positions:
                 self.database.write("DELETE FROM truths WHERE class = ?", position)
+                self.database.write("DELETE FROM reviews WHERE class = ?", position)
                 # Positions are stored all over, so the class moves to a question that nobody asks.
                 move = "UPDATE classes SET question = -1 - position WHERE position = ?"
                 self.database.write(move, position)
+            self.reviews.follow_classes()
 
     def copy_to(self, path: Path) -> None:
         with self.database.lock, FORMAT.errors(path, "write"), replacing(path) as file:
@@ -190,6 +196,7 @@ class AnswerStore:
         has_changed = (stored.rows, stored.ids) != (before.rows, before.ids)
         if has_changed or stored.summary != before.summary:
             stored.write(database)
+            StoredReviews(database, stored.classes).follow_classes()
             self.has_changed_classes |= has_changed
         self._stored, self._was_opened = stored, True
 

@@ -69,6 +69,10 @@ class StoredClasses:
     def position(self, name: str | None) -> int | None:
         return None if name is None else self.positions[name]
 
+    def name_at(self, position: int | None) -> str | None:
+        """Return the current class that a stored position counts as."""
+        return None if position is None else self.own[position].successor
+
     @cached_property
     def asked_after(self) -> int:
         """The last outcome that was written before the question existed."""

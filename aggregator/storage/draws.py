@@ -47,10 +47,11 @@ def read_sample(
 def _sample(
     store: AnswerStore, ids: Ints, own: ItemLabels, known: Bools, draws: Draws, items: Ints
 ) -> Drawn:
-    is_labelled = own.classes != GAP
+    is_labelled = (own.classes != GAP) | own.is_disputed
     is_random = own.is_random & (is_labelled | own.is_skipped)
-    # A row that is still out on a sheet is as good as unseen.
-    is_settled = is_labelled | (own.is_drawn & (own.is_skipped | own.is_undone))
+    # A row that is still out on a sheet is as good as unseen. One in an idle tab must not keep the
+    # later labels from counting.
+    is_settled = is_labelled | (own.is_drawn & (own.is_skipped | own.was_shown))
     is_known = np.bincount(items, is_settled | known)[items] > 0
     uniform = uniform_chances(is_random, store.items.batches(ids) if is_random.any() else None)
     choice = Choice(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.ensemble.repeats import find_among
 from aggregator.storage.database import Database, int_rows
-from aggregator.storage.labels import REVIEW
+from aggregator.storage.labels import REVIEWED
 
 FINGERPRINT = np.dtype("S16")
 GONE = -1
@@ -65,7 +65,7 @@ class StoredItems:
 
     def reviewed(self) -> ItemColumns:
         """Return the items that a reviewer has labelled."""
-        tickets = f"SELECT ticket FROM truths WHERE source = '{REVIEW}' AND class NOT NULL"
+        tickets = f"SELECT ticket FROM truths WHERE {REVIEWED}"
         return ItemColumns(
             *self._database.columns(f"{_SELECT} WHERE ticket IN ({tickets})", _TYPES)
         )

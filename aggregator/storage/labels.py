@@ -11,31 +11,34 @@ from aggregator.ensemble.labels import TrueLabel
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import Database, int_rows
 
-# A row's source. One that is only offered for review, or is taken back, has no class.
+# A row's source. One that is only offered for review, is disputed or is taken back has no class.
 TRUTH_COLUMN, LABELS_COLUMN = "truth column", "labels column"
-TAUGHT, REVIEW, OFFERED, TAKEN_BACK = "teach", "review", "offered", "taken back"
+TAUGHT, REVIEW = "teach", "review"
+OFFERED, DISPUTED, TAKEN_BACK = "offered", "disputed", "taken back"
 
 # Conditions on a row.
-SKIPPED = f"(class IS NULL AND source IS '{REVIEW}')"
+IS_DISPUTED = f"(source IS '{DISPUTED}')"
+_PASSED_OVER = f"(class IS NULL AND source IS '{REVIEW}')"
+SKIPPED = f"({_PASSED_OVER} OR {IS_DISPUTED})"
+REVIEWED = f"(class NOT NULL AND source IS '{REVIEW}' OR {IS_DISPUTED})"
 FROM_A_COLUMN = f"coalesce(source IN ('{TRUTH_COLUMN}', '{LABELS_COLUMN}'), false)"
 TEACHES = f"(class IS NOT NULL AND source IS NOT '{TRUTH_COLUMN}')"
-# What each source may replace, besides an item that has no label. A person outranks a column.
+# What each column may replace. A person outranks a column.
+_IS_OPEN = f"(class IS NULL AND NOT {IS_DISPUTED})"
 _REPLACES = {
-    TRUTH_COLUMN: f"class IS NULL OR source = '{TRUTH_COLUMN}'",
-    LABELS_COLUMN: f"class IS NULL OR {FROM_A_COLUMN}",
-    REVIEW: "true",
+    TRUTH_COLUMN: f"{_IS_OPEN} OR source = '{TRUTH_COLUMN}'",
+    LABELS_COLUMN: f"{_IS_OPEN} OR {FROM_A_COLUMN}",
 }
 
 
 class Review(NamedTuple):
-    """What a reviewer said of one item, or that it was only offered to one."""
+    """What came of one item's review, or that it was only offered for one."""
 
     labels: dict[str, str | None]
-    """By question. None stands for a skip, and a question that was added since is missing."""
+    """For each question that was dealt with. None stands for a skip or a disagreement."""
     is_random: bool
     """The user says that it was picked at random, or an earlier release drew it."""
-    source: str
-    draw_weight: float = 0.0
+    draw_weight: float
     """It is above 0 if the item was offered as a drawn one."""
 
     @property
@@ -60,47 +63,48 @@ class StoredLabels:
     def reviewed_classes(self) -> list[tuple[str | None, str]]:
         """Return each question and class that a reviewer has given, even if it is asked no more."""
         return self._database.rows(
-            "SELECT DISTINCT questions.name, classes.name FROM truths "
-            "JOIN classes ON position = class JOIN questions ON id = truths.question "
-            f"WHERE source = '{REVIEW}'"
+            "SELECT DISTINCT questions.name, classes.name FROM reviews "
+            "JOIN truths USING (ticket, question) JOIN classes ON position = reviews.class "
+            "JOIN questions ON questions.id = truths.question WHERE undone IS NULL "
+            "AND reviewer NOT NULL "
+            f"AND (reviews.class = truths.class OR truths.source = '{DISPUTED}')"
         )
 
     def reviews(self) -> dict[int, Review]:
-        """Return them by item, oldest first."""
+        """Return them by item."""
         query = (
             "SELECT id, question, class, chosen_at_random, source, draw_weight FROM truths "
-            f"JOIN items USING (ticket) WHERE source IN ('{REVIEW}', '{OFFERED}', '{TAUGHT}') "
-            "ORDER BY time"
+            "JOIN items USING (ticket) "
+            f"WHERE source IN ('{OFFERED}', '{REVIEW}', '{DISPUTED}', '{TAUGHT}') "
+            f"OR source = '{TAKEN_BACK}' AND (chosen_at_random OR draw_weight) "
+            "ORDER BY class NOT NULL, time"
         )
         names = {classes.question: name for name, classes in self._classes.items()}
         reviews: dict[int, Review] = {}
         with self._database.reading() as connection:
             for item, question, k, is_random, source, weight in connection.execute(query):
-                earlier = reviews.get(item)
-                if question in names and not (source == OFFERED and earlier and earlier.given):
-                    name = names[question]
-                    labels = reviews.pop(item).labels if earlier else {}
-                    labels[name] = None if k is None else self._classes[name].own[k].successor
-                    reviews[item] = Review(labels, bool(is_random), source, weight)
+                if (name := names.get(question)) is not None:
+                    labels = reviews[item].labels if item in reviews else {}
+                    if source not in (OFFERED, TAKEN_BACK):
+                        labels[name] = self._classes[name].name_at(k)
+                    reviews[item] = Review(labels, bool(is_random), weight)
         return reviews
 
-    def write(
-        self, source: str, labels: Iterable[tuple[int, Mapping[str, str | None], bool]]
+    def write_column(
+        self, source: str, question: str, labels: Iterable[tuple[int, str]], *, is_random: bool
     ) -> None:
-        """Write each item's id, its labels by question, and whether it was random, in one step."""
-        now, classes = time.time(), self._classes
+        """Write what a column of the input says of these items."""
+        now, classes = time.time(), self._classes[question]
         self._database.write_each(
             "INSERT INTO truths (ticket, question, class, chosen_at_random, source, time) "
             "SELECT ticket, ?2, ?3, ?4, ?5, ?6 FROM items WHERE id = ?1 "
             "ON CONFLICT (ticket, question) DO UPDATE "
-            "SET class = ?3, chosen_at_random = ?4, source = ?5, time = ?6, "
-            "taken_back = iif(?3 IS NULL AND class IS NOT NULL, ?6, taken_back) "
+            "SET class = ?3, chosen_at_random = ?4, source = ?5, time = ?6 "
             f"WHERE ({_REPLACES[source]}) "
             "AND (class, chosen_at_random, source) IS NOT (?3, ?4, ?5)",
             (
-                (item, classes[name].question, classes[name].position(x), is_random, source, now)
-                for item, by_question, is_random in labels
-                for name, x in by_question.items()
+                (item, classes.question, classes.position(label), is_random, source, now)
+                for item, label in labels
             ),
         )
 
@@ -132,9 +136,8 @@ class StoredLabels:
         clearly higher one. It is then dated anew, so that any stream follows.
         """
         now = time.time()
-        is_open = (
-            f"(source IS '{TAKEN_BACK}' OR {SKIPPED} AND NOT (chosen_at_random OR draw_weight))"
-        )
+        was_picked = "NOT (chosen_at_random OR draw_weight)"
+        is_open = f"(source IS '{TAKEN_BACK}' OR {_PASSED_OVER} AND {was_picked})"
         self._database.write_each(
             "INSERT INTO truths (ticket, question, chosen_at_random, source, time, draw_weight, "
             f"draw) SELECT ticket, ?2, 0, '{OFFERED}', ?3, ?4, ?5 FROM items WHERE id = ?1 "
@@ -152,7 +155,7 @@ class StoredLabels:
     def withdraw_offers(self, items: Iterable[int]) -> None:
         """Call this before labelling picked items, which may once have been offered."""
         self._database.write_each(
-            "UPDATE truths SET draw_weight = 0, draw = 0 "
+            "UPDATE truths SET chosen_at_random = 0, draw_weight = 0, draw = 0 "
             "WHERE ticket = (SELECT ticket FROM items WHERE id = ?) "
             f"AND source IN ('{OFFERED}', '{TAKEN_BACK}')",
             ((item,) for item in items),
@@ -164,14 +167,14 @@ class StoredLabels:
             "INSERT INTO truths (ticket, question, chosen_at_random, source, time, draw_weight) "
             f"SELECT ticket, ?2, 0, '{REVIEW}', ?3, 1 FROM items WHERE ticket = ?1 "
             f"ON CONFLICT (ticket, question) DO UPDATE SET source = '{REVIEW}', time = ?3 "
-            "WHERE class IS NULL",
+            f"WHERE {_IS_OPEN}",
             ticket,
             self._classes[question].question,
             time.time(),
         )
 
     def take_back(self, question: str, items: Iterable[int]) -> None:
-        """Withdraw these items' labels or skips. The rows stay, so that a stream learns of it."""
+        """Withdraw what a column said of these items."""
         now, number = time.time(), self._classes[question].question
         self._database.write_each(
             f"UPDATE truths SET class = NULL, chosen_at_random = 0, source = '{TAKEN_BACK}', "
@@ -187,9 +190,12 @@ class StoredLabels:
     def move(self, items: Ints, heirs: Ints) -> None:
         """Give each item's review to its heir, unless a person has labelled that."""
         old, new = (f"(SELECT ticket FROM items WHERE id = ?{n})" for n in (1, 2))
+        moves = (
+            f"SET ticket = {new} WHERE ticket = {old} AND question NOT IN (SELECT question "
+            f"FROM truths WHERE ticket = {new} AND NOT {_IS_OPEN} AND NOT {FROM_A_COLUMN})"
+        )
+        self._database.write_each(f"UPDATE reviews {moves}", int_rows(items, heirs))
         self._database.write_each(
-            f"UPDATE OR REPLACE truths SET ticket = {new} WHERE ticket = {old} AND question NOT IN "
-            f"(SELECT question FROM truths WHERE ticket = {new} AND class IS NOT NULL "
-            f"AND NOT {FROM_A_COLUMN}) AND source IS NOT '{TAKEN_BACK}'",
+            f"UPDATE OR REPLACE truths {moves} AND source IS NOT '{TAKEN_BACK}'",
             int_rows(items, heirs),
         )

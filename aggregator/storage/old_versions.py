@@ -50,6 +50,17 @@ _FROM_1_TO_2 = [
     "UPDATE outcomes SET cached = 1 WHERE coalesce(vote, vector) NOT NULL AND seconds IS NULL",
     f"INSERT INTO properties SELECT '{_LAST_OF_VERSION_1}', max(id) FROM outcomes",
 ]
+REVIEW_TABLES = [
+    """CREATE TABLE reviews (
+        id INTEGER PRIMARY KEY, action INTEGER NOT NULL, ticket TEXT NOT NULL,
+        question INTEGER NOT NULL, reviewer TEXT, tab TEXT, class INTEGER, source TEXT,
+        overrules INTEGER NOT NULL DEFAULT 0, time REAL, undone REAL
+    )""",
+    "CREATE INDEX reviews_by_ticket ON reviews (ticket)",
+    """CREATE TABLE holds (
+        item INTEGER NOT NULL, reviewer TEXT NOT NULL, tab TEXT, until REAL NOT NULL
+    )""",
+]
 # Version 2 kept the local model's answers as a provider's, with a status of 1 where it was unsure.
 _OF_LOCAL_MODEL = "provider = (SELECT id FROM old_providers WHERE name = '(local model)')"
 _FROM_2_TO_3 = [
@@ -82,6 +93,17 @@ _FROM_2_TO_3 = [
     "ALTER TABLE items ADD COLUMN same_as INTEGER",
     "ALTER TABLE outcomes ADD COLUMN sent INTEGER NOT NULL DEFAULT 1",
     "UPDATE outcomes SET sent = 0 WHERE coalesce(vote, vector, failure) IS NULL",
+    *REVIEW_TABLES,
+    # Version 2 had no names. It listed what sheets had last said, which a page may have corrected.
+    """INSERT INTO reviews (action, ticket, question, reviewer, class, source, time)
+        SELECT 0, ticket, question, '', said.value, 'review', time
+        FROM json_each((SELECT value FROM properties WHERE key = 'sheets'), '$.imported') AS item,
+        json_each(item.value) AS said JOIN items ON items.id = item.key + 0
+        JOIN classes ON classes.position = said.value JOIN truths USING (ticket, question)
+        WHERE source = 'review'""",
+    """INSERT INTO reviews (action, ticket, question, reviewer, tab, class, source, time)
+        SELECT dense_rank() OVER (ORDER BY time, ticket), ticket, question, '', 'version 2', class,
+        source, time FROM truths WHERE source = 'review' ORDER BY time""",
 ]
 UPGRADES = [_FROM_1_TO_2, _FROM_2_TO_3]
 

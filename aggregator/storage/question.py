@@ -13,13 +13,14 @@ from aggregator.ensemble.labels import MOST_LABELS, LabelSet, TrueLabel
 from aggregator.ensemble.repeats import find_among
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import in_columns
-from aggregator.storage.labels import FROM_A_COLUMN, SKIPPED, TEACHES
+from aggregator.storage.labels import FROM_A_COLUMN, IS_DISPUTED, SKIPPED, TEACHES
 from aggregator.storage.outcome_arrays import read_outcomes
 
 if TYPE_CHECKING:
     from aggregator.storage.answer_store import AnswerStore
 
 _NO_PROVIDER = -1
+_IN_A_TAB = "id IN (SELECT item FROM holds WHERE tab NOT NULL)"
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,10 @@ class ItemLabels:
     teaches: Bools
     """A label from `--truth-column` only measures."""
     is_skipped: Bools
-    is_undone: Bools
-    """The item had a label or a skip, which was taken back."""
+    """A review left the item without a label, because it was passed over or is disputed."""
+    is_disputed: Bools
+    was_shown: Bools
+    """The item has no label, although a page has shown it, or it once had one."""
     is_reviewed: Bools
     """A person gave the label, and not a column."""
     draw_weights: Floats
@@ -130,11 +133,11 @@ class StoredQuestion:
     def true_labels(self, items: Ints) -> ItemLabels:
         query = (
             f"SELECT id, coalesce(class, {GAP}), chosen_at_random, {TEACHES}, "
-            f"{SKIPPED}, class IS NULL AND taken_back NOT NULL, "
+            f"{SKIPPED}, {IS_DISPUTED}, class IS NULL AND (taken_back NOT NULL OR {_IN_A_TAB}), "
             f"class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight, draw "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
-        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, np.float64, np.int64]
+        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, bool, np.float64, np.int64]
         with self.store.database.reading():
             found, classes, *flags = self.store.database.columns(
                 query, dtypes, self.classes.question

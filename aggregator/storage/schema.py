@@ -1,6 +1,6 @@
 """The SQLite form of a recording, and of a job's journal. See docs/reference/formats.md."""
 
-from aggregator.storage.old_versions import UPGRADES
+from aggregator.storage.old_versions import REVIEW_TABLES, UPGRADES
 from aggregator.storage.sqlite import Format
 
 FORMAT = Format(
@@ -40,6 +40,7 @@ FORMAT = Format(
             draw_weight REAL NOT NULL DEFAULT 0, draw INTEGER NOT NULL DEFAULT 0,
             PRIMARY KEY (ticket, question)
         )""",
+        *REVIEW_TABLES,
         "INSERT INTO properties VALUES ('created', 0 + strftime('%s'))",
     ],
     upgrades=UPGRADES,

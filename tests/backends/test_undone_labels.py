@@ -7,8 +7,8 @@ import pytest
 
 from aggregator import Aggregator, OnlineEnsemble
 from aggregator.config.task import UNNAMED, Task
+from aggregator.storage import reviews
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.labels import REVIEW
 from tests.client.fakes import collect, replaying, until
 from tests.simulation import class_names, simulate
 
@@ -26,13 +26,21 @@ class Reviewer:
     """Writes to the recording as the review page does. Items are numbered from 1."""
 
     def __init__(self, store):
-        self._labels = store.labels
+        self._store = store
 
     def give(self, items, label, is_random=True):
-        self._labels.write(REVIEW, [(item, {UNNAMED: label}, is_random) for item in items])
+        for item in items:
+            if is_random:
+                self._store.labels.offer({item: 1}, 1)
+            self._store.reviews.give(_tab_for(item), {item: {UNNAMED: label}})
 
     def undo(self, items):
-        self._labels.take_back(UNNAMED, items)
+        for item in items:
+            self._store.reviews.undo(_tab_for(item))
+
+
+def _tab_for(item):
+    return reviews.Reviewer(tab=str(item))
 
 
 @pytest.fixture
@@ -76,10 +84,11 @@ async def test_undone_labels_leave_the_stream_its_state_and_a_restart(reviewer):
 
 
 async def test_an_undo_just_before_closing_is_saved(reviewer):
+    async with start(record="answers.db") as agg:
+        await classify(agg)
+    reviewer.give([1, 2, 3], "c0")
     async with start(record="answers.db", state="state.npz") as agg:
-        for result in (await classify(agg))[:3]:
-            agg.teach(result, "c0")
-        agg._engine.store.flush()
+        assert counts(agg) == (3, 0)
         reviewer.undo([1])
     assert counts(OnlineEnsemble.load("state.npz")) == (2, 0)
 

@@ -196,7 +196,7 @@ def test_the_page_hides_answers_and_its_button_writes(combine, run):
 
     on_page(run, sit)
     (field,) = cards[0]["fields"]
-    assert (cards[0]["is_random"], cards[0]["answers"]) == (True, None)
+    assert (cards[0]["kind"], cards[0]["answers"]) == ("drawn", None)
     assert reviewed(pd.read_csv("out.csv")) == {field["text"]: "bird"}
     assert "would show the reviewer" in run("review", "out.csv", "--column", "a")[1]
 

@@ -13,14 +13,14 @@ def on_page(run, work, *flags, output="out.csv"):
     """
     from starlette.testclient import TestClient
 
+    from aggregator.review.planner import Planner
     from aggregator.review.session import Session
 
     results, progress = [], Session.progress
 
-    def after_a_refit(session):
-        if progress(session)["is_stale"]:
-            session._replan()
-        return progress(session)
+    def after_a_refit(session, reviewer):
+        session.planner.current()
+        return progress(session, reviewer)
 
     class Server:
         def __init__(self, app, deadline):
@@ -33,7 +33,7 @@ def on_page(run, work, *flags, output="out.csv"):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("aggregator.service.server.http_server", Server)
-        patch.setattr(Session, "_keep_planning", lambda session: None)
+        patch.setattr(Planner, "_keep_planning", lambda planner: None)
         patch.setattr(Session, "progress", after_a_refit)
         patch.setattr("sys.path", [*sys.path])
         code, printed = run("review", output, "--no-browser", *flags)
@@ -41,9 +41,15 @@ def on_page(run, work, *flags, output="out.csv"):
     return results[0], printed
 
 
-def give_labels(client, label_of, count):
+def give(client, card, label, **who):
+    """Label a card as the page does. `who` may give a `tab` and a `reviewer`."""
+    body = {"label": label, "kind": card["kind"], "version": card["version"]}
+    return client.put(f"rows/{card['row']}", json=body, params=who or None).json()
+
+
+def give_labels(client, label_of, count, **who):
     """`label_of` takes a row's position. Return the figures once they count every label."""
     for _ in range(count):
-        card = client.get("next").json()
-        client.put(f"rows/{card['row']}", json={"label": label_of(card["number"] - 1)})
-    return client.get("progress").json()
+        card = client.get("next", params=who).json()
+        give(client, card, label_of(card["number"] - 1), **who)
+    return client.get("progress", params=who).json()

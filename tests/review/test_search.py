@@ -8,7 +8,7 @@ import pytest
 from aggregator import Aggregator, Item, read_recording
 from tests import questions
 from tests.job import panel
-from tests.review.sitting import on_page
+from tests.review.sitting import give, on_page
 from tests.review.test_spreadsheet import JOURNAL, read, write
 
 N, FIND = 300, ("--find", "spam", "--min-recall", 0.9)
@@ -123,14 +123,14 @@ def test_a_skip_and_an_undo_on_the_page_and_a_restart(combine, run):
     def read_on(client, count):
         for _ in range(count):
             card = client.get("next").json()
-            client.put(f"rows/{card['row']}", json={"label": label_of(card["number"] - 1)})
+            give(client, card, label_of(card["number"] - 1))
         return card
 
     def first_sitting(client):
         skipped = [card["row"] for card in skip(client, 3)]
         card = read_on(client, 1)
-        assert (card["answers"], card["is_random"]) == (None, False)
-        client.delete(f"rows/{card['row']}")
+        assert (card["answers"], card["kind"]) == (None, "search")
+        client.post("undo")
         assert read_on(client, 1) == card
         read_on(client, 225)
         assert not client.get("progress").json()["search"]["may_stop"]
@@ -140,7 +140,7 @@ def test_a_skip_and_an_undo_on_the_page_and_a_restart(combine, run):
         cards = []
         for _ in range(count):
             cards.append(client.get("next").json())
-            client.put(f"rows/{cards[-1]['row']}", json={"label": None})
+            give(client, cards[-1], None)
         return cards
 
     def second_sitting(client):

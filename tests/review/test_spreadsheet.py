@@ -14,6 +14,7 @@ from tests.client.fakes import until
 from tests.job import panel
 from tests.job.panel import configure, read_output, write_input
 from tests.job.test_learning import TRUTH, accuracy
+from tests.review.sitting import give, on_page
 
 JOURNAL = "out.csv.journal.db"
 
@@ -104,12 +105,11 @@ def test_a_mistake_is_named_and_nothing_is_imported(exported, take_in, change, m
     assert (code, message in printed, read_recording(JOURNAL).truth) == (2, True, None)
 
 
-@pytest.mark.slow
-def test_an_old_sheet_undoes_no_later_correction(run, review, exported, take_in):
+def test_an_old_sheet_undoes_no_later_correction(run, exported, take_in):
     write(rows := [row | {"true_label": "c0"} for row in exported])
     take_in()
     row = int(rows[0]["id"])
-    httpx.put(f"{review('out.csv')[1]}rows/{row}", json={"label": "c1", "seen": "c0"})
+    on_page(run, lambda page: give(page, page.get(f"rows/{row}").json(), "c1"))
     assert "1 were corrected since" in take_in()[1]
     assert read_recording(JOURNAL).truth[row] == 1
     write([rows[0] | {"true_label": "c2"}])

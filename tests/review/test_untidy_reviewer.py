@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.job.panel import DATA, read_output, write_input, write_rows
-from tests.review.sitting import give_labels, on_page
+from tests.review.sitting import give, give_labels, on_page
 from tests.review.test_spreadsheet import read
 
 JOURNAL, CLASSES, LIMIT = "out.csv.journal.db", "abc", 0.12
@@ -73,7 +73,7 @@ def work_untidily(project):
     def review(page):
         card = page.get("next").json()
         page.put(f"rows/{card['row']}", json={"label": "a"})
-        page.delete(f"rows/{card['row']}")
+        page.post("undo")
         for _ in range(12):
             progress = give_labels(page, project.class_at, 25)
             if has_enough := "enough labels" in progress["promise"]:
@@ -157,7 +157,7 @@ def test_a_doubtful_row_that_was_skipped_is_still_drawn(run):
 
     def review(page):
         for _ in range(10):
-            page.put(f"rows/{page.get('next?doubtful=true').json()['row']}", json={"label": None})
+            give(page, page.get("next?doubtful=true").json(), None)
         return give_labels(page, project.class_at, 60)
 
     progress, _ = on_page(run, review)

@@ -7,13 +7,12 @@ import threading
 import httpx
 import pytest
 
-from aggregator.config.task import UNNAMED
 from aggregator.live.learner import Learner
 from aggregator.service import live_report
-from aggregator.storage.labels import REVIEW
 from tests.client.fakes import until
 from tests.report.making import Page
 from tests.service.conftest import config_text
+from tests.storage.making import review
 
 
 @pytest.mark.parametrize("settings", ["", 'record = "answers.db"'])
@@ -46,7 +45,7 @@ async def test_the_audit_counts_the_skips_of_a_review(start):
     await client.classify("one", "two", "three")
     store = client.aggregator._engine.store
     store.flush()
-    store.labels.write(REVIEW, [(item, {UNNAMED: None}, True) for item in (1, 2)])
+    review(store, [1, 2], None)
     await until(lambda: client.aggregator.audit().skipped == 2)
     assert (await client.get("/audit")).json()["skipped"] == 2
 

@@ -3,10 +3,11 @@ import time
 import numpy as np
 
 from aggregator._tickets import new_ticket
-from aggregator.config.task import Task
+from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.labels import TrueLabel
 from aggregator.storage import recorder as storage_recorder
 from aggregator.storage.answer_store import CallRecord
+from aggregator.storage.reviews import Reviewer
 
 CLASSES = ["a", "b", "c"]
 
@@ -68,3 +69,11 @@ def save(path, **changes):
     with path.open("wb") as file:
         np.savez_compressed(file, **{k: v for k, v in arrays.items() if v is not None})
     return path
+
+
+def review(store, items, label, *, is_drawn=True):
+    """Label or skip these items as the review page does, one action each."""
+    for item in items:
+        if is_drawn:
+            store.labels.offer({item: 1}, 1)
+        store.reviews.give(Reviewer(tab="tab"), {item: {UNNAMED: label}})

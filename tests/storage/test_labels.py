@@ -10,8 +10,8 @@ from aggregator import read_recording
 from aggregator._tickets import item_key
 from aggregator.config.task import UNNAMED
 from aggregator.ensemble.labels import TrueLabel
-from aggregator.storage.labels import REVIEW
-from tests.storage.making import CLASSES, Recorder, said
+from aggregator.storage.reviews import Reviewer
+from tests.storage.making import CLASSES, Recorder, review, said
 
 
 @pytest.fixture
@@ -29,13 +29,9 @@ def changes(store, after=0):
     return list(found), found.taken_back, found.skipped
 
 
-def review(store, item, label, is_random=True):
-    store.labels.write(REVIEW, [(item, {UNNAMED: label}, is_random)])
-
-
 def test_only_a_skip_of_a_random_item_is_a_change(store):
-    review(store, 2, None)
-    review(store, 3, None, is_random=False)
+    review(store, [2], None)
+    review(store, [3], None, is_drawn=False)
     (label,), taken_back, skipped = changes(store)
     assert (label.ticket, label.label, label.providers) == (store.tickets[0], "b", ("p",))
     assert not taken_back
@@ -63,11 +59,38 @@ def test_offering_the_item_again_hides_no_withdrawal(store):
     assert list(changes(store)[1]) == [item_key(store.tickets[0])]
 
 
-def test_a_skip_withdraws_the_label_that_it_replaces(store):
-    review(store, 1, None)
+def test_a_skip_withdraws_the_reviewers_own_label_and_no_other(store):
+    review(store, [2], "a")
+    review(store, [1, 2], None)
+    (label,), taken_back, skipped = changes(store)
+    assert label.ticket == store.tickets[0]
+    assert list(taken_back) == list(skipped) == [item_key(store.tickets[1])]
+
+
+def test_a_disagreement_withdraws_the_label_until_it_is_settled(store):
+    review(store, [2], "a")
+    store.reviews.give(Reviewer("second"), {2: {UNNAMED: "b"}})
     labels, taken_back, skipped = changes(store)
-    assert not labels
-    assert list(taken_back) == list(skipped) == [item_key(store.tickets[0])]
+    assert [label.ticket for label in labels] == store.tickets[:1]
+    assert list(taken_back) == list(skipped) == [item_key(store.tickets[1])]
+    store.reviews.give(Reviewer("third"), {2: {UNNAMED: "c"}}, overrules=True)
+    labels, taken_back, skipped = changes(store)
+    assert [label.label for label in labels] == ["b", "c"]
+    assert not taken_back
+    assert not skipped
+
+
+def test_an_undo_restores_a_taught_label_and_never_removes_a_later_one(store):
+    reviewer = Reviewer(tab="tab")
+    store.reviews.give(reviewer, {1: {UNNAMED: "a"}}, overrules=True)
+    store.reviews.undo(reviewer)
+    assert [label.label for label in changes(store)[0]] == ["b"]
+    store.reviews.redo(reviewer)
+    assert [label.label for label in changes(store)[0]] == ["a"]
+    store.set_truth(store.tickets[0], "c")
+    store.flush()
+    store.reviews.undo(reviewer)
+    assert [label.label for label in changes(store)[0]] == ["c"]
 
 
 def test_only_a_later_label_follows_a_withdrawal(store):
@@ -76,7 +99,7 @@ def test_only_a_later_label_follows_a_withdrawal(store):
     store.add_label(TrueLabel.of(store.tickets[0], before, "b", True, {}))
     store.flush()
     assert not changes(store)[0]
-    review(store, 1, "c")
+    review(store, [1], "c")
     (label,), taken_back, _ = changes(store)
     assert label.label == "c"
     assert not taken_back

@@ -9,7 +9,7 @@ import pytest
 from aggregator import StateError
 from aggregator.config.task import UNNAMED
 from aggregator.storage.answer_store import AnswerStore
-from aggregator.storage.labels import REVIEW
+from aggregator.storage.labels import LABELS_COLUMN, REVIEW
 from tests.job import panel
 from tests.storage.making import CLASSES, Recorder, noisy_answers, record
 
@@ -59,11 +59,11 @@ def test_a_provider_that_the_file_lacks_gave_no_answers(store):
 
 
 def test_a_callers_error_passes_through_and_undoes_the_writes(store):
-    labels = [(1, {UNNAMED: "a"}, True), (2, {UNNAMED: "no class"}, True)]
-    before = store.labels.reviews()
+    labels = [(1, "a"), (2, "no class")]
+    before = store.labels.given_by(LABELS_COLUMN, UNNAMED).tolist()
     with pytest.raises(KeyError, match="no class"):
-        store.labels.write(REVIEW, labels)
-    assert store.labels.reviews() == before
+        store.labels.write_column(LABELS_COLUMN, UNNAMED, labels, is_random=True)
+    assert store.labels.given_by(LABELS_COLUMN, UNNAMED).tolist() == before
     with pytest.raises(KeyError, match="no question"), AnswerStore.reading(store.path) as view:
         view.labels.given_by(REVIEW, "no question")
 
