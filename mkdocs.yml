@@ -23,6 +23,7 @@ nav:
       - how-to/classify-in-python.md
       - how-to/combine-a-table.md
       - how-to/add-true-labels.md
+      - how-to/review-as-a-team.md
       - how-to/measure-accuracy.md
       - how-to/find-a-rare-class.md
       - how-to/compare-groups.md

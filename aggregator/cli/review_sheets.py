@@ -68,10 +68,7 @@ def import_file(request: Request, path: Path, name: str, *, overwrite: bool) -> 
     if done.n_outdated:
         _say(f"{done.n_outdated:,} were corrected since the last import, and stay so.")
     if done.n_disputed:
-        _say(
-            f"In {done.n_disputed:,} rows, they disagree with another reviewer's. Both are kept, "
-            "and the review page lists those rows for you to settle."
-        )
+        _say(f"{done.n_disputed:,} of them disagree with another reviewer's, and both are kept.")
     if done.n_skipped:
         _say(
             f"{done.n_skipped:,} rows among the labelled ones have no label, and count as "

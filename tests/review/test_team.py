@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from aggregator import read_recording
+from tests import questions
 from tests.job.panel import DATA, configure, read_output, write_input, write_rows
 from tests.review.sitting import give, give_labels, on_page
 from tests.review.test_spreadsheet import read
@@ -217,7 +218,7 @@ def test_named_sheets_share_out_the_rows_and_come_back_in_any_order(export, hand
     slips = sorted(shared & {int(row["id"]) for row in read("first.csv")})[:3]
     code, printed = hand_in("first", lambda n: (wrong if n in slips else right)(n))
     assert code == 0
-    assert "In 3 rows, they disagree" in printed
+    assert "3 of them disagree" in printed
     assert not stored().keys() & slips
     assert f"by {len(stored())} random labels" in classify()[1]
     assert "0 are new or changed" in hand_in("second", right, "--overwrite")[1]
@@ -321,3 +322,52 @@ def test_the_task_is_described_on_the_page_and_with_the_sheet(run, classify):
     about = on_page(run, lambda page: page.get("about").json())[0]
     assert about["instruction"] == "Route it."
     assert about["questions"][0]["descriptions"] == {"c1": "Invoices go here."}
+
+
+def test_only_the_disputed_question_loses_its_label(run, classify):
+    questions.configure("both")
+    classify()
+
+    def work(page):
+        give(page, card := next_card(page, FIRST), {"tone": "c0", "stars": "1"}, **FIRST)
+        give(page, next_card(page, SECOND), {"tone": "c0", "stars": "2"}, **SECOND)
+        before = look_up(page, card["row"])
+        assert (before["label"], before["disputed"]) == ({"tone": "c0"}, ["stars"])
+        return give(page, before, {"stars": "3"}, **FIRST)["card"]
+
+    after, _ = on_page(run, work, "--overlap", 1)
+    assert (after["label"], after["disputed"]) == ({"tone": "c0", "stars": "3"}, [])
+
+
+def test_a_row_that_comes_up_for_a_new_question_keeps_its_earlier_answer(run, classify):
+    questions.configure("both")
+    classify()
+
+    def work(page):
+        row = next_card(page, FIRST)["row"]
+        give(page, look_up(page, row), {"tone": "c1"}, **FIRST)
+        card = next_card(page, FIRST)
+        assert (card["row"], card["label"]) == (row, {"tone": "c1"})
+        give(page, card, None, **FIRST)
+        assert look_up(page, row)["label"] == {"tone": "c1"}
+        page.post("undo", params=FIRST)
+        assert look_up(page, row)["label"] == {"tone": "c1"}
+
+    on_page(run, work)
+
+
+def test_the_lists_show_mistakes_and_a_slip_until_it_is_confirmed(run, job):
+    sure = int(np.argmax([float(row["confidence"]) for row in read_output()]))
+
+    def work(page):
+        give_labels(page, right, 80, **FIRST)
+        give(page, look_up(page, sure), wrong(sure), **FIRST)
+        assert sure in listed(page, show="suspect")
+        assert sure in listed(page, show="reviewed", label=wrong(sure), words=f"{sure} ITEM")
+        pairs = page.get("mistakes").json()
+        (pair,) = (x for x in pairs if sure in [entry["row"] for entry in x["rows"]])
+        assert (pair["truth"], pair["given"]) == (wrong(sure), right(sure))
+        give(page, look_up(page, sure), wrong(sure), **FIRST)
+        assert sure not in listed(page, show="suspect")
+
+    on_page(run, work)
