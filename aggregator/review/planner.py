@@ -102,14 +102,14 @@ class Planner:
                 project.worklist.start_again(project.worklist.by_question)
             count = _PLANNED + len(self._store.holds.current())
             plan = project.worklist.plan(count, will_draw=self._finder is None)
-            # These may be shown again, to go back or for a second opinion.
-            soon = [*project.rows_to_show([*self._store.labels.reviews()]).values()]
             if self._finder:
                 queue = self._finder.queue(plan.fits)
-                self._items.load([*soon, *queue.rows[:count]], queue.rows[:_READ_AHEAD])
+                soon, later = queue.rows[:count].tolist(), queue.rows[:_READ_AHEAD]
             else:
-                soon += [*plan.drawn[:count], *plan.doubtful[:_PLANNED]]
-                self._items.load(soon, plan.later)
+                soon, later = [*plan.drawn[:count], *plan.doubtful[:_PLANNED]], plan.later
+            # Reviewed rows may be shown again, to go back or for a second opinion.
+            reviewed = project.rows_to_show([*self._store.labels.reviews()]).values()
+            self._items.load(soon, [*later, *reviewed])
             audits = {name: measure(fit, tries_fewer=False) for name, fit in plan.fits.items()}
             audit = overall_audit(project.task, audits, {})
             self.outlook = Outlook(labels, plan, queue, self._figures(plan, queue, audit))
