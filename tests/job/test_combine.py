@@ -201,6 +201,17 @@ def test_the_page_hides_answers_and_its_button_writes(combine, run):
     assert "would show the reviewer" in run("review", "out.csv", "--column", "a")[1]
 
 
+def test_the_page_hides_columns_that_give_an_answer_away(combine, run):
+    frame = with_texts().rename(columns={"a": "gpt"}).drop(columns="answer_key")
+    frame["reasonGpt"] = "It barks, in " + frame.text
+    frame["unused"] = ["I can't say", *frame.b[1:]]
+    frame["old label"] = frame.c.map(str).map(len)
+    frame["text_b"] = frame.text
+    combine(frame, "--providers", "gpt,b,c,d")
+    card, _ = on_page(run, lambda page: page.get("next").json())
+    assert [field["name"] for field in card["fields"]] == ["text", "text_b"]
+
+
 @pytest.mark.parametrize("is_long", [False, True])
 def test_the_output_stands_in_for_a_lost_input(combine, label, is_long):
     frame, flags = (as_long(with_texts()), LONG) if is_long else (with_texts(), WIDE)

@@ -1,7 +1,7 @@
 """A table's items: which columns tell them apart, and which a reviewer or the output gets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from aggregator._errors import ConfigError, InputError
@@ -18,6 +18,7 @@ from aggregator.tables.names import NAMELESS, input_name, matches
 from aggregator.tables.values import as_text
 
 _DIGITS = re.compile(r"\d+")
+_SAMPLED_CELLS = 500
 
 
 def results_in(columns: Columns) -> list[str]:
@@ -72,13 +73,17 @@ class ItemRows:
         given = list(answers.long[1:]) if answers.long else self._columns_of(answers.providers)
         truths = [names[self._columns.position_of(name)] for name in truths]
         layout = Layout(item=item, key=[], answers=given, truths=truths, shown=[])
-        layout.shown = self._chosen(layout, shown) or self._worth_showing(layout, task)
+        chosen = self._chosen(layout, shown)
+        own = chosen or self._describing(layout, task)
+        layout.shown = chosen or [
+            name for name in own if name == item or not self._may_sway(name, answers, task)
+        ]
         if item is None:
-            layout.key = list(dict.fromkeys(layout.shown))
+            layout.key = list(dict.fromkeys(own))
         elif self.is_text(item):
             layout.key = [item]
         else:  # An id alone won't do, since the next table may give it to another item.
-            layout.key = list(dict.fromkeys([item, *layout.shown]))
+            layout.key = list(dict.fromkeys([item, *own]))
         return layout
 
     def for_review(self, layout: Layout, shown: Sequence[str]) -> Table:
@@ -112,8 +117,8 @@ class ItemRows:
                 )
         return names
 
-    def _worth_showing(self, layout: Layout, task: Task) -> list[str]:
-        """Return the columns that describe an item, and give no answer away."""
+    def _describing(self, layout: Layout, task: Task) -> list[str]:
+        """Return the columns that describe an item, and not its answers."""
         taken, names = {*layout.answers, *layout.truths, *self._results}, []
         for name, written in zip(self._columns.names, self._table.columns, strict=True):
             is_left_out = (
@@ -131,12 +136,37 @@ class ItemRows:
         return not len(differing_rows(codes, self._ids))
 
     def _is_telling(self, name: str, task: Task) -> bool:
-        """A column of nothing but classes holds someone's answers, and would sway a reviewer."""
+        """A column of nothing but classes holds someone's answers."""
         values = self._columns.coded(self.name_of(name)).values
-        try:
-            read = label_columns(task, [name], "")[0].read
-            for value in values:
-                read(value, "")
-        except InputError:
+        if not all(_are_classes(values, name, task)):
             return bool(TRUTH_NAME.fullmatch(name))
         return len(values) < self._columns.n_rows
+
+    def _may_sway(self, name: str, answers: TableAnswers, task: Task) -> bool:
+        """Say whether a column may give an answer away, although it helps to tell items apart."""
+        # A provider called "a" says nothing about a column "text_a".
+        providers = [_words(each) for each in answers.providers if len(each) > 2]
+        if not answers.long and any(provider in _words(name) for provider in providers):
+            return True
+        cells = [cell for cell in self.cells(name)[:_SAMPLED_CELLS] if as_text(cell).strip()]
+        if 2 * len(set(map(as_text, cells))) > len(cells):  # Answers repeat, and items don't.
+            return False
+        is_named_so = _words(name).endswith((" label ", " labels "))
+        return is_named_so or 2 * sum(_are_classes(cells, name, task)) > len(cells)
+
+
+def _are_classes(cells: Iterable[Any], column: str, task: Task) -> Iterator[bool]:
+    read = label_columns(task, [column], "")[0].read
+    for cell in cells:
+        try:
+            read(cell, "")
+        except InputError:
+            yield False
+        else:
+            yield True
+
+
+def _words(name: str) -> str:
+    """Return the name's words, as in "gptReason" or "raw_gpt", each with a space on both sides."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name)
+    return f" {' '.join(parted.casefold().split())} "
