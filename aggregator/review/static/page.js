@@ -1,220 +1,269 @@
-// Users' text is only ever set as text content, never as markup.
+// The course of a review: which row is shown, and what each command does to it.
 
-const MOST_KEYS = 10;
-const MOST_MATCHES = 12;
-const POLL_MILLISECONDS = 700;
+import { about, callOnce, change, get, hasQuestions, reviewer } from "./api.js";
+import { byId, counted, isolated, notify, numeral, paragraph, say, wording } from "./dom.js";
+import { Draft } from "./draft.js";
+import { ANSWER, MOVE, TICK, UNDO, act, awaitSight, notePress, run } from "./guard.js";
+import { answersTo, enlarge, showEvidence, showItem } from "./item.js";
+import { isInBox, setMinus, setUpKeys, showKeyHints } from "./keyboard.js";
+import { disagreements, markCurrent, ownLabels, setUpLists, showChange } from "./lists.js";
+import * as picker from "./picker.js";
+import { showProgress } from "./progress.js";
 
-const byId = (id) => document.getElementById(id);
-const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
-
-// As in the summary and the report, some is never rounded to none, or most to all.
-function percent(share) {
-  if (share > 1e-12 && share < 0.005) return "<1%";
-  if (share >= 0.995 && share < 1 - 1e-12) return ">99%";
-  return `${(100 * share).toFixed(0)}%`;
-}
-
-const about = await call("GET", "about");
-const isMultiLabel = about.is_multi_label;
-const hasQuestions = about.questions[0].name !== "";
+// Presses of Undo that follow each other this closely stay within one row's ticks, answers or search.
+const ERASING_MILLISECONDS = 1000;
 const isFinding = about.find !== null;
+const KINDS = {
+  drawn: "drawn at random",
+  doubtful: "picked for review",
+  search: `picked in the search for ${isolated(about.find)}`,
+  second: "for a second opinion",
+  lookup: "looked up",
+};
 
-let turn = 0; // The question that is being asked.
-let classes, hasSearch, keys; // Those of that question.
-let draft; // What has been chosen for this row, until all of it is saved at once.
 let card = null;
-let isBusy = false;
+let draft = null;
+let walk = null; // The list that is being worked through, and the place in it. Null in the queue.
 let isDoubtful = !isFinding && location.hash === "#doubtful";
-let highlighted = 0;
-let poll = null;
-let trail = null; // The earlier rows, in the order that they had when the user began to go back.
-const undoable = [];
+let erasedAt = -Infinity;
 
-async function call(method, path, body) {
-  const request = { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
-  const reply = await fetch(path, request).catch(() => {
-    throw new Error("The review has stopped, so this was not saved. Run it again, and open its new link.");
-  });
-  const content = await reply.json();
-  if (!reply.ok) throw new Error(`That failed: ${content.error}.`);
-  return content;
+const lacksName = () => about.needs_name && !reviewer();
+
+// Showing a row
+
+function placeOf({ number, kind, label, is_done, disputed }) {
+  const parts = [`Row ${numeral(number)}`, KINDS[kind]];
+  if (label !== null) parts.push(`labelled ${wording(label)}`);
+  else if (disputed.length) parts.push("unsettled");
+  else if (is_done) parts.push("skipped");
+  if (walk) parts.push(`${walk.list.title}, ${walk.place + 1} of ${walk.list.entries.length}`);
+  return parts.join(" · ");
 }
 
-function element(tag, text, properties = {}) {
-  return Object.assign(document.createElement(tag), { textContent: text, ...properties });
-}
-
-function say(text, isError = false) {
-  Object.assign(byId("message"), { textContent: text, className: isError ? "error" : "" });
-}
-
-// A key that is pressed while a label is being saved must not label an item that nobody has seen.
-async function act(work) {
-  if (isBusy) return;
-  isBusy = true;
-  try {
-    await work();
-  } catch (error) {
-    say(error.message, true);
-  }
-  isBusy = false;
-  document.body.dataset.row = card?.row ?? "none";
-  showProgress();
-}
-
-function wording(label) {
-  if (Array.isArray(label)) return label.join(", ") || "none";
-  return hasQuestions ? Object.values(label).join(", ") : label;
-}
-
-function isChosen(name) {
-  if (isMultiLabel) return draft.has(name);
-  return name === (hasQuestions ? draft.get(about.questions[turn].name) : card?.label);
-}
-
-function matches() {
-  if (!hasSearch) return classes;
-  const typed = plain(byId("search").value.trim());
-  const rank = (name) => (plain(name) === typed ? 0 : plain(name).startsWith(typed) ? 1 : 2);
-  const found = classes.filter((name) => plain(name).includes(typed));
-  // Whatever is ticked stays in view, since it is about to be saved.
-  const ticked = isMultiLabel && !typed ? found.filter(isChosen) : [];
-  return [...new Set([...found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES), ...ticked])];
-}
-
-function showClasses() {
-  const isTyping = hasSearch && byId("search").value !== "";
-  byId("classes").replaceChildren(...matches().map((name, k) => {
-    const button = element("button", "", { disabled: !card, onclick: () => act(() => choose(name)) });
-    if (!hasSearch) button.append(element("kbd", keys[k]), " ");
-    button.append(element("bdi", name));
-    button.setAttribute("aria-pressed", isChosen(name));
-    button.classList.toggle("highlighted", isTyping && k === highlighted);
-    return button;
-  }));
-}
-
-function fieldOf({ name, text }, position) {
-  const heading = name ? [element("h2", name, { dir: "auto" })] : [];
-  if (text !== null) return [...heading, element("p", text, { dir: "auto" })];
-  const image = element("img", "", { src: `rows/${card.row}/images/${position}` });
-  image.alt = "The item's image, which can't be shown";
-  return [...heading, image];
-}
-
-function answersOf({ answers }) {
-  const said = answers.filter((answer) => answer[3] === about.questions[turn].name)
-    .map(([provider, label, share]) => `\u2068${provider}\u2069: \u2068${label}\u2069${share ? ` ${percent(share)}` : ""}`);
-  return said.join(" · ") || "nothing";
-}
-
-function show(next) {
+function show(next, emptiness = "") {
   card = next;
+  draft = card && new Draft(card);
+  const isAside = walk !== null || card?.kind === "lookup";
+  byId("queue").hidden = !isAside;
+  byId("work").classList.toggle("aside", isAside);
+  byId("work").classList.toggle("empty", !card);
+  byId("place").textContent = card ? placeOf(card) : "";
+  markCurrent(card?.row);
+  showProgress();
   if (card) {
-    const kind = card.is_random ? "drawn at random" : isFinding ? `picked in the search for \u2068${about.find}\u2069` : "picked for review";
-    const given = card.is_done ? ` · ${card.label === null ? "skipped" : `labelled \u2068${wording(card.label)}\u2069`}` : "";
-    byId("place").textContent = `Row ${card.number.toLocaleString("en")} · ${kind}${given}`;
-    byId("item").replaceChildren(...card.fields.flatMap(fieldOf));
-  } else {
-    byId("place").textContent = "";
-    byId("item").replaceChildren(element("p", isDoubtful ? "No more rows need review." : "Every row has been reviewed."));
+    awaitSight(card.row, showItem(card));
+    return ask();
   }
-  byId("item").scrollTop = 0;
-  draft = isMultiLabel ? new Set(card?.label) : new Map(hasQuestions ? Object.entries(card?.label ?? {}) : []);
-  ask(0);
+  awaitSight("none");
+  byId("item").replaceChildren(paragraph(emptiness));
+  byId("answers").replaceChildren();
+  byId("skip").firstChild.textContent = "Look again";
 }
 
-function ask(next) {
-  turn = next;
-  const { name, instruction } = about.questions[turn];
-  classes = about.questions[turn].classes;
-  hasSearch = classes.length > MOST_KEYS;
-  // Classes such as the digits are their own keys.
-  const letters = classes.map((each) => each.toLowerCase());
-  const areKeys = new Set(letters.filter((key) => key.length === 1)).size === classes.length;
-  keys = areKeys ? letters : classes.map((_, k) => String((k + 1) % 10));
-  const count = `Question ${turn + 1} of ${about.questions.length}`;
-  const prompt = isMultiLabel ? "Tick every class that holds, or none." : hasQuestions ? `${count}: ${instruction ?? name}` : "";
-  byId("question").textContent = card ? prompt : "";
-  byId("answers").textContent = !card ? "" : card.answers
-    ? `The providers say: ${answersOf(card)}`
-    : `The providers' answers are hidden ${isFinding ? "in a search" : "for a drawn row"}, so that they can't sway you.`;
-  byId("search").hidden = !hasSearch;
-  byId("undo").lastChild.textContent = hasSearch ? "Ctrl Z" : "⌫";
-  for (const hint of document.querySelectorAll("header kbd")) {
-    hint.hidden = hasSearch || keys.includes(hint.textContent.toLowerCase());
-  }
-  byId("skip").firstChild.textContent = card?.is_done ? "Later" : "Skip";
-  byId("search").value = "";
-  highlighted = 0;
-  showClasses();
-  // A phone's keyboard would cover the item.
-  const target = hasSearch && matchMedia("(hover: hover)").matches ? "search" : "item";
-  byId(target).focus({ preventScroll: true });
+function ask() {
+  const { question, turn } = draft;
+  const instruction = question.instruction === about.instruction ? null : question.instruction;
+  const title = `Question ${turn + 1} of ${about.questions.length}: ${question.name}`;
+  const prompts = [hasQuestions && title, instruction, about.is_multi_label && "Tick every class that holds, or none."];
+  byId("question").textContent = prompts.filter(Boolean).join(hasQuestions ? " · " : " ");
+  showEvidence(card, question.name);
+  picker.showClasses(question, { choose, isChosen: (name) => draft?.ticks.has(name) || draft?.chosen === name });
+  showDraft();
+  showKeyHints();
+  focusWork();
 }
+
+function showDraft() {
+  const { label } = draft;
+  const hasParts = about.is_multi_label || hasQuestions;
+  byId("draft").textContent = hasParts && label ? `${hasQuestions ? "So far" : "Ticked"}: ${wording(label)}` : "";
+  byId("save").hidden = !canSave();
+  byId("save").firstChild.textContent = hasQuestions ? "Keep" : "Save";
+  byId("skip").firstChild.textContent = draft.isLookup ? "Next" : isRevisiting() ? "Later" : "Skip";
+  picker.showChosen();
+}
+
+// No button keeps the focus, where Enter would press it for the next row.
+function focusWork() {
+  // The rest of a name or a filter must not turn into labels.
+  if (isInBox(document.activeElement)) return;
+  // A phone's keyboard would cover the item.
+  const isTyped = card && !picker.keys && matchMedia("(hover: hover)").matches;
+  byId(isTyped ? "search" : "item").focus({ preventScroll: true });
+}
+
+function leaveBox() {
+  document.activeElement.blur();
+  focusWork();
+}
+
+// Moving between rows
 
 async function showNext() {
-  trail = null;
-  show(await call("GET", `next?doubtful=${isDoubtful}`));
-}
-
-async function choose(name) {
-  if (!card) return;
-  if (isMultiLabel) {
-    if (!draft.delete(name)) draft.add(name);
-    return ask(0);
+  if (lacksName()) {
+    walk = null;
+    show(null, "Type your name in the box above, and press Enter. Some rows go to two reviewers, so each label needs a name.");
+    return byId("reviewer").focus();
   }
-  if (!hasQuestions) return give(name);
-  if (name !== null) draft.set(about.questions[turn].name, name);
-  if (turn + 1 < about.questions.length) return ask(turn + 1);
-  return give(draft.size ? Object.fromEntries(draft) : null);
+  const next = await get("next", { doubtful: isDoubtful });
+  const held = next ? 0 : (await get("progress")).held;
+  const done = isDoubtful ? "No more rows need review." : "Every row has been reviewed.";
+  walk = null;
+  show(next, held ? `Other reviewers have the last ${counted(held, "row")}.` : done);
 }
 
-function skip() {
-  if (card?.is_done && !turn) return step(-1);
-  return isMultiLabel ? give(null) : choose(null);
+async function visit(list, place) {
+  const { row } = list.entries[place];
+  const next = await get(`rows/${row}`, { lookup: list.isLookup });
+  walk = { list, place };
+  show(next);
+}
+
+// A list of look-ups is worked through from its top. After that, the queue goes on.
+async function moveOn() {
+  if (!walk?.list.isLookup) return showNext();
+  const { list, place } = walk;
+  if (place + 1 === list.entries.length) await list.extend?.();
+  if (place + 1 < list.entries.length) return visit(list, place + 1);
+  // Whoever is pressing on through a list does not expect the queue, so the next press must not label a row of it.
+  walk = { list, place: list.entries.length };
+  show(null, "That was the last row of the list.");
+  byId("skip").firstChild.textContent = "Go on";
+}
+
+async function goBack() {
+  if (draft?.turn) {
+    draft.turn -= 1;
+    draft.isTouched = true;
+    return ask();
+  }
+  const list = walk?.list ?? (await ownLabels());
+  // One's own labels are listed from the latest.
+  const place = list.isLookup ? walk.place - 1 : list.entries.findIndex(({ row }) => row === card?.row) + 1;
+  if (!list.entries[place]) return notify("There is no earlier row.");
+  say("");
+  await visit(list, place);
+}
+
+function goForward() {
+  say("");
+  if (!card) return showNext();
+  return walk && !walk.list.isLookup && walk.place > 0 ? visit(walk.list, walk.place - 1) : moveOn();
+}
+
+function lookAt(event, work) {
+  return act(event, MOVE, async () => {
+    await work();
+    say("");
+    leaveBox();
+    byId("work").scrollIntoView({ block: "nearest" });
+  });
+}
+
+// Giving and taking back labels
+
+const canSave = () => about.is_multi_label || (hasQuestions && draft.chosen !== undefined);
+const isRevisiting = () => card.is_done && !draft.isLookup && !(hasQuestions && draft.isTouched);
+
+function choose(event, name) {
+  if (!card) return;
+  if (!about.is_multi_label) return act(event, ANSWER, () => answer(name));
+  return act(event, TICK, () => {
+    setMinus(false);
+    draft.tick(name);
+    // Someone who goes through the classes with Tab keeps their place.
+    if (event.detail || event.type === "keydown") {
+      picker.clearSearch();
+      focusWork();
+    }
+    showDraft();
+  });
+}
+
+function answer(name) {
+  setMinus(false);
+  picker.clearSearch();
+  if (draft.answer(name)) return ask();
+  return draft.isLookup && draft.label === null ? goForward() : give(draft.label);
 }
 
 async function give(label) {
-  if (!card) return;
-  const before = card;
-  const reply = await call("PUT", `rows/${card.row}`, { label, seen: card.label });
+  const { row, number, kind, version, answers } = card;
+  const what = `${label === null ? "the skip" : wording(label)} for row ${numeral(number)}`;
+  const reply = await change("PUT", `rows/${row}`, what, { label, kind, version });
+  showChange(reply.card);
   if (!reply.is_stored) {
     show(reply.card);
-    say(`Another tab labelled this row \u2068${wording(card.label)}\u2069. Choose again to change that, or press →.`, true);
-    return;
+    return say("Someone changed this row's label meanwhile, so yours was not saved. Choose again, or press → to move on.", true);
   }
-  undoable.push(before);
-  const revealed = before.answers === null && reply.card.answers && !hasQuestions ? ` The providers said: ${answersOf(reply.card)}` : "";
-  say(`The last row was ${label === null ? "skipped" : `saved as \u2068${wording(label)}\u2069`}.${revealed}`);
-  await showNext();
+  const revealed = answers === null && reply.card.answers && !hasQuestions ? ` The providers said: ${answersTo("", reply.card)}` : "";
+  say(`Row ${numeral(number)} was ${label === null ? "skipped" : `saved as ${wording(label)}`}.${revealed}`);
+  await moveOn().catch((error) => {
+    show(reply.card);
+    notify(`The next row can't be shown. ${error.message}`);
+  });
 }
 
-async function undo() {
-  const before = undoable.pop() ?? (await call("GET", "history"))[0];
-  if (!before) return say("There is nothing to undo.");
-  const path = `rows/${before.row}`;
-  if (before.is_done) {
-    const { label } = await call("GET", path);
-    show((await call("PUT", path, { label: before.label, seen: label })).card);
-  } else {
-    show(await call("DELETE", path));
-  }
-  trail = null;
-  say("Undone.");
+function skip(event) {
+  if (!card || isRevisiting() || (draft.isLookup && !hasQuestions)) return act(event, MOVE, goForward);
+  return act(event, ANSWER, () => (about.is_multi_label ? give(null) : answer(null)));
 }
 
-async function step(direction) {
-  trail ??= (await call("GET", "history")).map(({ row }) => row);
-  const place = trail.indexOf(card?.row) + direction;
-  if (place >= trail.length) return say("There is no earlier label.");
-  say("");
-  if (place < 0) await showNext();
-  else show(await call("GET", `rows/${trail[place]}`));
+function save(event) {
+  if (!card || !canSave()) return;
+  if (hasQuestions) return act(event, ANSWER, () => answer(draft.chosen));
+  return act(event, draft.isTouched ? TICK : ANSWER, () => give(draft.label));
 }
+
+function noteErasing(event) {
+  const wasErasing = event.timeStamp - erasedAt < ERASING_MILLISECONDS;
+  erasedAt = event.timeStamp;
+  return wasErasing;
+}
+
+function undo(event) {
+  if (draft?.canTakeBack) {
+    noteErasing(event);
+    return act(event, MOVE, () => {
+      draft.takeBack();
+      ask();
+    });
+  }
+  if (event.timeStamp - erasedAt < ERASING_MILLISECONDS) {
+    noteErasing(event);
+    return notify("This row has nothing more to take back. To undo the last saved label, wait a second and undo again.");
+  }
+  return act(event, UNDO, async () => {
+    const undone = await travel("undo");
+    if (!undone) return;
+    show(undone.card);
+    say(`Undone: ${undone.what}.`);
+    if (card.label !== null || card.disputed.length) return;
+    draft.reopen(undone.label);
+    ask();
+  });
+}
+
+async function redo() {
+  const redone = await travel("redo");
+  if (!redone) return;
+  say(`Redone: ${redone.what}.`);
+  await moveOn();
+}
+
+// Undo or redo on the server. The walk through a list goes on only if the row is in it.
+async function travel(direction) {
+  const reply = await change("POST", direction, `the ${direction}`);
+  if (!reply) return notify(`There is nothing to ${direction}.`);
+  const place = walk?.list.isLookup ? walk.list.entries.findIndex(({ row }) => row === reply.card.row) : -1;
+  walk = place < 0 ? null : { list: walk.list, place };
+  showChange(reply.card);
+  return { ...reply, what: `${reply.label === null ? "the skip" : wording(reply.label)} for row ${numeral(reply.card.number)}` };
+}
+
+// The other commands
 
 async function switchMode() {
-  if (isFinding) return;
   isDoubtful = !isDoubtful;
   history.replaceState(null, "", isDoubtful ? "#doubtful" : "#");
   byId("mode").setAttribute("aria-pressed", isDoubtful);
@@ -225,103 +274,73 @@ async function switchMode() {
 async function write() {
   if (byId("write").disabled || !about.can_write) return;
   byId("write").disabled = true;
+  focusWork();
   say("Writing the output…");
-  await call("POST", "output").then(say, (error) => say(error.message, true));
+  await callOnce("POST", "output").then(say, (error) => say(error.message, true));
   byId("write").disabled = false;
 }
 
-function showSearch({ found, least_recall, may_stop, lines }) {
-  byId("found").textContent = `${found.toLocaleString("en")} found${may_stop ? ". You may stop." : ""}`;
-  byId("recall").value = least_recall;
-  byId("finding").classList.toggle("done", may_stop);
-  byId("standing").replaceChildren(...lines.map((line) => element("p", line)));
+async function settle() {
+  const list = await disagreements();
+  if (list.entries.length) await visit(list, 0);
 }
 
-async function showProgress() {
-  clearTimeout(poll);
-  const progress = await call("GET", "progress").catch(() => null);
-  if (!progress) return;
-  const { accuracy, random, picked, skipped, doubtful } = progress;
-  const ends = accuracy?.low < accuracy?.high ? ` (${percent(accuracy.low)} to ${percent(accuracy.high)})` : "";
-  byId("missed").replaceChildren(...progress.missed.map((line) => element("p", line)));
-  byId("accuracy").textContent = accuracy ? percent(accuracy.value) + ends : "Unchecked";
-  byId("wholly").hidden = !accuracy || progress.recalls.length === 0;
-  const [range, mark] = byId("interval").children;
-  range.setAttribute("x", `${100 * (accuracy?.low ?? 0)}%`);
-  range.setAttribute("width", `${accuracy ? 100 * (accuracy.high - accuracy.low) : 0}%`);
-  for (const end of ["x1", "x2"]) mark.setAttribute(end, `${100 * (accuracy?.value ?? -1)}%`);
-  byId("counts").textContent = `${random + picked} labelled: ${random} drawn, ${picked} picked.`
-    + (skipped ? ` ${skipped} skipped.` : "");
-  byId("n-doubtful").textContent = doubtful === null ? "" : ` (${doubtful.toLocaleString("en")})`;
-  byId("promise").textContent = progress.promise ?? "";
-  byId("findings").replaceChildren(...progress.findings.slice(ends ? 1 : 0).map((line) => element("li", line)));
-  for (const id of ["recalls", "questions", "shares"]) {
-    byId(id).hidden = progress[id].length === 0;
-    byId(id).tBodies[0].replaceChildren(...progress[id].map(([name, figure]) => {
-      const row = element("tr", "");
-      row.append(element("th", name, { dir: "auto" }), element("td", figure));
-      return row;
-    }));
-  }
-  if (isFinding) showSearch(progress.search);
-  if (byId("history").open && !byId("history").contains(document.activeElement)) showHistory();
-  clearTimeout(poll);
-  if (progress.is_stale) poll = setTimeout(showProgress, POLL_MILLISECONDS);
-}
-
-async function showHistory() {
-  const rows = await call("GET", "history");
-  byId("history").lastElementChild.replaceChildren(...rows.map(({ row, number, label, start }) => {
-    const button = element("button", "", { onclick: () => act(async () => show(await call("GET", `rows/${row}`))) });
-    button.append(element("b", label === null ? "skipped" : wording(label), { dir: "auto" }), " ", element("bdi", start || `Row ${number}`));
-    const line = element("li", "");
-    line.append(button);
-    return line;
-  }));
-}
-
-const commands = {
-  back: () => act(() => (turn ? ask(turn - 1) : step(1))),
-  skip: () => act(skip),
-  save: () => act(() => give(classes.filter(isChosen))),
-  undo: () => act(() => (turn ? ask(turn - 1) : undo())),
-  mode: () => act(switchMode),
+const buttons = {
+  back: (event) => act(event, MOVE, goBack),
+  skip,
+  save,
+  undo,
+  redo: (event) => act(event, UNDO, redo),
+  queue: (event) => !byId("queue").hidden && lookAt(event, showNext),
+  settle: (event) => lookAt(event, settle),
+  mode: (event) => !isFinding && act(event, UNDO, switchMode),
   write,
+  describe() {
+    if (card) picker.toggleDescriptions();
+    focusWork();
+  },
 };
+for (const [id, command] of Object.entries(buttons)) byId(id).onclick = command;
 
-function commandFor(event) {
-  const search = byId("search");
-  if (isMultiLabel && event.key === "Enter" && !search.value && !event.target.closest("button, summary")) return commands.save;
-  if (event.target === search) {
-    const count = matches().length;
-    const move = { ArrowDown: 1, ArrowUp: count - 1 }[event.key];
-    if (move !== undefined && count) return () => { highlighted = (highlighted + move) % count; showClasses(); };
-    if (event.key === "Enter" && search.value && count) return () => act(() => choose(matches()[highlighted]));
-    // Backspace is for the text here, and letters are too.
-    return search.value ? null : { ArrowLeft: commands.back, ArrowRight: commands.skip }[event.key];
-  }
-  const k = hasSearch ? -1 : keys.indexOf(event.key.toLowerCase());
-  if (k >= 0) return () => act(() => choose(classes[k]));
-  const { back, skip, undo, mode } = commands;
-  return { arrowleft: back, arrowright: skip, s: skip, backspace: undo, u: undo, m: mode, w: write }[event.key.toLowerCase()];
-}
-
-document.addEventListener("keydown", (event) => {
-  if (event.isComposing || event.altKey) return;
-  const isChord = event.ctrlKey || event.metaKey;
-  const isUndo = event.key.toLowerCase() === "z" && !byId("search").value;
-  const command = isChord ? isUndo && commands.undo : commandFor(event);
-  if (!command) return;
-  event.preventDefault();
-  if (!event.repeat) command(); // A key that is held down must label only one row.
+setUpKeys({
+  ...buttons,
+  chooseAt: (event, place) => choose(event, draft?.question.classes[place]),
+  chooseHighlighted(event) {
+    if (picker.highlighted() === undefined) notify("No class is highlighted. Change the search, or press ↓.");
+    else choose(event, picker.highlighted());
+  },
+  untick: (event) => !noteErasing(event) && draft?.ticks.size && undo(event),
+  enlarge: () => enlarge(),
+  look() {
+    byId("look").firstElementChild.click();
+    if (byId("look").open) byId("filters").elements.words.focus();
+  },
+  noteErasing,
+  leaveBox,
 });
-for (const [id, command] of Object.entries(commands)) byId(id).onclick = command;
-byId("search").oninput = () => { highlighted = 0; showClasses(); };
-byId("history").ontoggle = showHistory;
-byId("save").hidden = !isMultiLabel;
+setUpLists((event, list, place) => lookAt(event, () => visit(list, place)));
+
+byId("go").onsubmit = (event) => {
+  event.preventDefault();
+  lookAt(event, async () => {
+    const next = await get(`numbers/${encodeURIComponent(byId("go").elements.number.value.replace(/[\s,]/g, ""))}`);
+    walk = { list: { title: "Your choice", entries: [next], isLookup: true }, place: 0 };
+    show(next);
+  });
+};
+byId("reviewer").onkeydown = (event) => {
+  if (event.key !== "Enter" || event.isComposing || event.keyCode === 229) return;
+  event.stopPropagation();
+  notePress(event);
+  leaveBox();
+};
+byId("reviewer").onchange = (event) => (card ? showProgress() : act(event, MOVE, showNext));
+
+byId("name").textContent = about.name;
+document.title = `Review ${about.name}`;
+byId("instruction").textContent = about.instruction ?? "";
 byId("write").hidden = !about.can_write;
 byId("finding").hidden = !isFinding;
 byId("measuring").hidden = byId("mode").hidden = isFinding;
-byId("name").textContent = about.name;
 byId("mode").setAttribute("aria-pressed", isDoubtful);
-await act(showNext);
+await run(showNext);
