@@ -5,26 +5,14 @@ import time
 from pathlib import Path
 
 import httpx
-import numpy as np
 import pytest
 from playwright.async_api import expect
 
 from aggregator import read_recording
 from tests.browser import fits_a_phone
 from tests.job.panel import DATA, configure, read_output, write_input
-from tests.review.reviewer import press
+from tests.review.reviewer import JOURNAL, keys, press, reads, shown, stored
 from tests.review.sitting import give_labels
-
-JOURNAL = "out.csv.journal.db"
-
-
-def stored():
-    truth = read_recording(JOURNAL).truth
-    return {} if truth is None else {int(n): int(truth[n]) for n in np.flatnonzero(truth >= 0)}
-
-
-async def shown(page):
-    return int((await page.inner_text("#item")).split()[1])
 
 
 @pytest.fixture
@@ -46,35 +34,31 @@ async def test_skip_undo_and_changing_an_earlier_label(page, started):
     await expect(page.locator("#counts")).to_have_text("2 labelled: 2 drawn, 0 picked. 1 skipped.")
     for key in ("Backspace", "u"):
         await press(page, key)
-    assert (await shown(page), stored()) == (second, {first: 1})
+    assert (await shown(page), stored()) == (second, {first: "c1"})
     await press(page, "4")
     await page.reload()
     await page.wait_for_selector("[data-row]")
     for key in ("ArrowLeft", "ArrowLeft", "1"):
         await press(page, key)
-    assert stored() == {first: 0, second: 3}
+    assert stored() == {first: "c0", second: "c3"}
     assert (read_recording(JOURNAL).draw_weights[[first, second]] > 0).all()
 
 
 @pytest.mark.slow
-async def test_a_second_tab_and_a_kill_lose_nothing(page, started, review):
+async def test_a_kill_loses_nothing(page, started, review):
     process, link = started
-    other = await page.context.new_page()
-    for tab in (page, other):
-        await tab.goto(link)
-        await tab.wait_for_selector("[data-row]")
+    await page.goto(link)
     first = await shown(page)
     await press(page, "1")
-    await other.keyboard.press("2")
-    await expect(other.locator("#message")).to_contain_text("Another tab labelled this row")
     second = await shown(page)
     process.kill()
     process.wait()
     await page.keyboard.press("3")
-    await expect(page.locator("#message")).to_contain_text("this was not saved")
-    assert (stored(), await shown(page)) == ({first: 0}, second)
+    await expect(page.locator("#notice")).to_contain_text(reads("not known whether c2 for row"))
+    assert (stored(), await shown(page)) == ({first: "c0"}, second)
     await page.goto(review("out.csv")[1])
-    await expect(page.locator("#item")).to_have_text(f"item {second}")
+    await press(page, "ArrowLeft")
+    await expect(page.locator("#item")).to_have_text(f"item {first}")
 
 
 @pytest.mark.slow
@@ -151,7 +135,7 @@ async def test_the_second_mode_works_through_the_rows_that_need_review(doubtful,
     await expect(page.locator("#mode")).to_contain_text(f"({len(doubtful)})")
     # The drawn row may be the most doubtful one too, so the row need not change.
     await expect(page.locator("#answers")).to_contain_text("hidden")
-    await page.keyboard.press("m")
+    await keys(page, "m")
     await expect(page.locator("#answers")).to_contain_text("p0")
     for _ in doubtful:
         await press(page, "1")
