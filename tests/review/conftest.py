@@ -53,7 +53,8 @@ def shared_review(_shared_reviews, classify, monkeypatch):  # noqa: F811
     def link_of(prepare, *flags):
         if prepare not in started:
             prepare()
-            classify()
+            code, printed = classify()
+            assert code == 0, printed
             started[prepare] = Path.cwd(), start("out.csv", *flags)[1]
         folder, link = started[prepare]
         monkeypatch.chdir(folder)

@@ -36,13 +36,17 @@ def both():
     configure("both")
 
 
+def answer(item):
+    return {name: classes[0] for name, (classes, _, _) in SCALES.items()}
+
+
 def scales():
     write_input(range(3))
     tables = [
         f'[[questions]]\nname = "{name}"\nclasses = {json.dumps(classes)}\n'
         for name, (classes, _, _) in SCALES.items()
     ]
-    provider = '[[providers]]\nname = "p"\nfunction = "builtins:len"'
+    provider = f'[[providers]]\nname = "p"\nfunction = "{__name__}:answer"'
     Path("providers.toml").write_text("".join(tables) + provider)
 
 

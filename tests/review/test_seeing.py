@@ -16,7 +16,11 @@ pytestmark = pytest.mark.slow
 
 CLASSES = [f"card_payment_problem_of_kind_{a}{b}" for a in "abcdefg" for b in "stuvwxyz"]
 CLASSES += ["topUpFailed", "lost-or-stolen", "constructor", "refund"]
-PROVIDER = '[[providers]]\nname = "p"\nfunction = "builtins:len"\nanswer = "label"'
+PROVIDER = f'[[providers]]\nname = "p"\nfunction = "{__name__}:answer"'
+
+
+def answer(item):
+    return {"refund": 1.0}
 
 
 def many_classes():
@@ -111,7 +115,7 @@ def images(run, review):
         image = Image.new("LA", (8, 8))
         image.paste((shade, 255), (2, 2, 6, 6))
         image.save(f"images/{shade}.png")
-    Path("providers.toml").write_text(f'classes = ["cat", "dog"]\n{PROVIDER}')
+    Path("providers.toml").write_text(f'classes = ["refund", "other"]\n{PROVIDER}')
     run("classify", "images", "--output", "out.csv")
     return review("out.csv")[1]
 
