@@ -76,7 +76,7 @@ def test_it_is_closed_to_others_and_keeps_a_random_rows_answers_back(started):
         ]:
             assert client.get(url, headers=headers).status_code == 403
         card = client.get(f"{link}next").json()
-        assert (card["is_random"], card["answers"]) == (True, None)
+        assert (card["kind"], card["answers"]) == ("drawn", None)
         for row, label in [(card["row"], "c9"), (10**9, "c0"), (-1, "c0")]:
             assert client.put(f"{link}rows/{row}", json={"label": label}).status_code == 409
     assert (root.startswith("http://127.0.0.1:"), stored()) == (True, {})
