@@ -53,6 +53,10 @@ async def go_to(page, position):
     await expect(page.locator("#place")).to_contain_text(f"Row {position + 1:,} · looked up")
 
 
+async def stop_the_clock(page):
+    await page.clock.pause_at(await page.evaluate("Date.now() / 1000") + 5)
+
+
 def reads(text):
     """Match text in which the page may have isolated names, for the sake of their direction."""
     return re.compile("[\u2068\u2069]*".join(map(re.escape, text)))

@@ -9,7 +9,17 @@ from playwright.async_api import expect
 from tests.browser import fits_a_phone
 from tests.job.panel import write_input
 from tests.questions import TAGS, configure
-from tests.review.reviewer import go_to, keys, press, reads, ready, shown, stored, visit
+from tests.review.reviewer import (
+    go_to,
+    keys,
+    press,
+    reads,
+    ready,
+    shown,
+    stop_the_clock,
+    stored,
+    visit,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -17,6 +27,7 @@ pytestmark = pytest.mark.slow
 SCALES = {
     "signed": (["-2", "-1", "0", "1", "2"], ["1"], "1"),
     "negative": (["-2", "-1", "0", "1", "2"], ["5", "-", "2"], "-2"),
+    "unsigned": (["-1", "0", "1"], ["-", "ArrowRight", "ArrowLeft", "1"], "1"),
     "eleven": ([str(n) for n in range(10, -1, -1)], ["1", "Enter"], "1"),
     "twelve": ([str(n) for n in range(1, 13)], ["1", "2", "Enter"], "12"),
     "halves": (["0.5", "1.0", "1.5"], ["1", "Enter"], "1.0"),
@@ -37,7 +48,9 @@ def both():
 
 
 def answer(item):
-    return {name: classes[0] for name, (classes, _, _) in SCALES.items()}
+    return {
+        name: dict.fromkeys(classes, 1 / len(classes)) for name, (classes, _, _) in SCALES.items()
+    }
 
 
 def scales():
@@ -92,7 +105,7 @@ async def test_undo_takes_back_ticks_before_it_reaches_a_saved_row(tags_link, pa
     first = await visit(page, tags_link)
     await keys(page, "1", "3", "Enter", "1", "2", "Backspace")
     await expect(page.locator("#draft")).to_have_text(reads("Ticked: hate"))
-    await page.clock.pause_at(await page.evaluate("Date.now() / 1000") + 5)
+    await stop_the_clock(page)
     for _ in range(4):
         await page.keyboard.press("Backspace")
         await page.clock.run_for(600)
@@ -102,6 +115,20 @@ async def test_undo_takes_back_ticks_before_it_reaches_a_saved_row(tags_link, pa
     await page.keyboard.press("Backspace")
     await expect(page.locator("#draft")).to_have_text(reads("Ticked: hate, violence"))
     assert (await shown(page), labels_of(first, *TAGS)) == (first, [None, None, None])
+
+
+async def test_a_second_enter_does_not_save_the_next_row_as_none(tags_link, page):
+    await page.clock.install()
+    first = await visit(page, tags_link)
+    await keys(page, "1")
+    await stop_the_clock(page)
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#item")).not_to_have_text(f"item {first}")
+    second = await shown(page)
+    await page.clock.run_for(400)
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#notice")).to_contain_text("double press")
+    assert (await shown(page), labels_of(second, *TAGS)) == (second, [None, None, None])
 
 
 async def test_questions_come_in_turn_and_one_may_be_skipped(both_link, page):
@@ -132,7 +159,7 @@ async def test_undo_reopens_the_last_question(both_link, page):
 async def test_a_bounced_key_does_not_answer_the_next_question(both_link, page):
     await page.clock.install()
     row = await visit(page, both_link)
-    await page.clock.pause_at(await page.evaluate("Date.now() / 1000") + 5)
+    await stop_the_clock(page)
     for key in "22":
         await page.keyboard.press(key)
     await expect(page.locator("#notice")).to_contain_text("double press")

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 CLASSES = [f"card_payment_problem_of_kind_{a}{b}" for a in "abcdefg" for b in "stuvwxyz"]
 CLASSES += ["topUpFailed", "lost-or-stolen", "constructor", "refund"]
-PROVIDER = f'[[providers]]\nname = "p"\nfunction = "{__name__}:answer"'
+PROVIDER = f'[[providers]]\nname = "p"\nfunction = "{__name__}:answer"\nanswer = "top-k"'
 
 
 def answer(item):
@@ -28,7 +28,7 @@ def many_classes():
         f'classes = {json.dumps(CLASSES)}\ninstruction = "Say what the <b>customer</b> wants."\n'
         f'descriptions = {{refund = "Money back after a failed top up"}}\n{PROVIDER}'
     )
-    texts = ['"' + "A line.\n" * 200 + 'The end."', *(f"item {n}" for n in range(1, 20))]
+    texts = ["A long text. " * 600, *(f"item {n}" for n in range(1, 20))]
     Path("in.csv").write_text("\n".join(["text", *texts]))
 
 
@@ -74,6 +74,15 @@ async def test_letters_after_a_click_on_the_item_are_a_search(page, link):
     assert await shown(page) == row
 
 
+async def test_commands_beside_a_search_leave_none_of_its_text(page, link):
+    await visit(page, link)
+    await page.keyboard.type("refu")
+    await page.click("#skip")
+    await expect(page.locator("#search")).to_have_value("")
+    await keys(page, "Alt+m")
+    await expect(page.locator("#mode")).to_have_attribute("aria-pressed", "true")
+
+
 async def test_a_long_item_scrolls_and_moves_no_control(page, link):
     await visit(page, link)
     more = page.locator("#item + .more")
@@ -99,7 +108,7 @@ def tagged_json(run, review):
 
 async def test_json_is_indented_and_multi_label_shows_every_class(page, tagged_json):
     await visit(page, tagged_json)
-    assert '{\n  "lines": [' in await page.inner_text("#item pre")
+    assert await page.inner_text("#item pre") == "[\n  1,\n  2\n]"
     await expect(page.locator("#classes button")).to_have_text(CLASSES)
     for typed in ("refund", "stolen"):
         await page.keyboard.type(typed)

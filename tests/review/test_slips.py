@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.job import panel
-from tests.review.reviewer import keys, press, reads, ready, shown, stored, visit
+from tests.review.reviewer import keys, press, reads, ready, shown, stop_the_clock, stored, visit
 
 pytestmark = pytest.mark.slow
 
@@ -31,10 +31,6 @@ def added(link):
 async def first(page, link, added):
     await page.clock.install()
     return await visit(page, link)
-
-
-async def stop_the_clock(page):
-    await page.clock.pause_at(await page.evaluate("Date.now() / 1000") + 5)
 
 
 async def leave(page, row):

@@ -100,7 +100,7 @@ async def test_filters_and_working_down_a_list(page, link):
     await ready(page)
     await expect(page.locator("#answers")).to_contain_text(reads("p1"))
     assert [await label_truly(page) for _ in rows] == rows
-    await expect(page.locator("#item")).to_have_text("That was the last row of the list.")
+    await expect(page.locator("#item")).to_contain_text("no more rows to look at")
     await press(page, "Escape")
     assert await shown(page) == queued
     await page.fill("#go input", "201")

@@ -39,10 +39,13 @@ export function notify(text) {
   byId("notice").textContent = text;
 }
 
-// Show the hint that follows a box whenever the box has more below.
-export function hintAtMore(box) {
+// Many systems hide their scroll bars, so a box says when it has more below.
+for (const box of document.querySelectorAll(".scroller > *")) {
+  const hint = element("span", { className: "more", ariaHidden: true, hidden: true }, "More below ↓");
+  if (box.id === "item") hint.append(element("kbd", {}, "PgDn"));
+  box.after(hint);
   const update = () => {
-    box.nextElementSibling.hidden = box.scrollHeight - box.scrollTop - box.clientHeight < 8;
+    hint.hidden = box.scrollHeight - box.scrollTop - box.clientHeight < 8;
   };
   for (const type of ["scroll", "load"]) box.addEventListener(type, update, true);
   new ResizeObserver(update).observe(box);

@@ -38,6 +38,13 @@ export class Draft {
     return this.answers.get(name) ?? (this.isLookup ? byQuestion(this.card.label).get(name) : undefined);
   }
 
+  // In a look-up, the classes that the reviewers or the job have given.
+  get likely() {
+    const labels = [...this.card.opinions.map(({ label }) => label), this.card.decided];
+    const names = labels.flatMap((label) => (about.is_multi_label ? label : byQuestion(label).get(this.question.name)));
+    return names.filter((name) => this.question.classes.includes(name));
+  }
+
   get canTakeBack() {
     return this.ticks.size > 0 || (this.turn > 0 && this.isTouched);
   }

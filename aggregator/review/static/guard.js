@@ -71,7 +71,7 @@ export async function run(work) {
   markReadiness();
 }
 
-export function act(event, kind, work) {
+export function attempt(event, kind, work) {
   const reason = objection(event, kind);
   notePress(event);
   if (!reason) return run(work);

@@ -1,10 +1,11 @@
 // The item, and what the providers and the reviewers have said of it.
 
 import { about, address } from "./api.js";
-import { byId, element, hintAtMore, isolated, paragraph, percent, wording } from "./dom.js";
+import { byId, element, isolated, paragraph, percent, wording } from "./dom.js";
 import { notePress } from "./guard.js";
 
 const TINY_PIXELS = 128;
+const LONG_TEXT = 400;
 const box = byId("item");
 const dialog = byId("enlarged");
 
@@ -16,7 +17,8 @@ function imageOf(row, position, file) {
   };
   const button = element("button", { title: "Enlarge the image", onclick: () => enlarge(image) }, image);
   image.onerror = () => button.replaceWith(paragraph("The item's image can't be shown.", "error"));
-  return element("figure", {}, button, element("figcaption", { dir: "auto" }, file ?? ""));
+  const caption = element("figcaption", {}, file ? `${isolated(file)} · ` : "", "Click to enlarge");
+  return element("figure", {}, button, caption);
 }
 
 function fieldOf(row, { name, text, is_json, file }, position) {
@@ -29,6 +31,7 @@ function fieldOf(row, { name, text, is_json, file }, position) {
 export function showItem({ row, fields }) {
   box.replaceChildren(...fields.flatMap((field, position) => fieldOf(row, field, position)));
   box.classList.toggle("mixed", fields.length > 1);
+  box.classList.toggle("long", box.textContent.length > LONG_TEXT);
   box.scrollTop = 0;
   return Promise.allSettled([...box.querySelectorAll("img")].map((image) => image.decode()));
 }
@@ -39,7 +42,8 @@ export function scrollItem(pages) {
 
 export function enlarge(image = box.querySelector("img")) {
   if (!image) return;
-  dialog.replaceChildren(element("button", { title: "Close the image" }, image.cloneNode()));
+  const hint = element("span", { className: "more" }, "Click to close", element("kbd", {}, "Esc"));
+  dialog.replaceChildren(element("button", {}, image.cloneNode(), hint));
   dialog.showModal();
 }
 
@@ -76,4 +80,3 @@ dialog.onclick = (event) => {
   notePress(event); // A second tap would land on whatever lies beneath.
   if (event.detail < 2) dialog.close();
 };
-hintAtMore(box);

@@ -2,7 +2,7 @@
 
 import { about } from "./api.js";
 import { keysOf } from "./classes.js";
-import { byId, notify } from "./dom.js";
+import { byId } from "./dom.js";
 import { scrollItem } from "./item.js";
 import * as picker from "./picker.js";
 
@@ -12,8 +12,7 @@ const CLASS_KEYS = new Set(about.questions.flatMap(({ classes }) => keysOf(class
 const search = byId("search");
 
 let commands;
-let hasMinus = false;
-let usedPointer = false;
+let hasTabbed = false;
 
 export const isInBox = (target) => target !== search && target.matches("input, select");
 
@@ -25,8 +24,7 @@ export function showKeyHints() {
 }
 
 export function setMinus(isPressed) {
-  hasMinus = isPressed;
-  notify(hasMinus ? "Minus… Press a digit for a negative grade, or Esc." : "");
+  byId("minus").hidden = !isPressed;
 }
 
 // On a layout without Latin letters or plain digits, a key counts by its place.
@@ -43,6 +41,7 @@ function chordFor(event, key) {
 }
 
 function classKeyFor(key) {
+  const hasMinus = !byId("minus").hidden;
   if (key === "-" && picker.keys.some((each) => /^-\d$/.test(each))) return () => setMinus(true);
   if (hasMinus && ["escape", "backspace"].includes(key)) return () => setMinus(false);
   const wanted = hasMinus && /^\d$/.test(key) ? `-${key}` : key;
@@ -79,12 +78,12 @@ function onKey(event) {
   // Safari ends a composition before the Enter that confirms it.
   if (event.isComposing || event.keyCode === 229 || event.altKey || !event.key) return;
   if (event.repeat && event.key === "Enter") return event.preventDefault();
-  if (event.key === "Tab") usedPointer = false;
+  if (event.key === "Tab") hasTabbed = true;
   if (byId("enlarged").open) return keyOf(event) === "z" && !event.repeat && byId("enlarged").close();
   if (isInBox(event.target)) return event.key === "Escape" && commands.leaveBox();
   // Someone who clicks the item and then types a class does not mean its letters as commands.
   const isText = /^(\S|Backspace)$/.test(event.key) && !event.ctrlKey && !event.metaKey;
-  if (isText && usedPointer && !picker.keys) search.focus();
+  if (isText && !hasTabbed && !picker.keys) search.focus();
   const command = commandFor(event);
   if (event.key === "Backspace" && search.value) commands.noteErasing(event);
   if (!command) return;
@@ -95,5 +94,5 @@ function onKey(event) {
 export function setUpKeys(given) {
   commands = given;
   document.addEventListener("keydown", onKey);
-  document.addEventListener("pointerdown", () => (usedPointer = true));
+  document.addEventListener("pointerdown", () => (hasTabbed = false));
 }

@@ -1,5 +1,5 @@
 // The lists of rows: those that match the filters, the commonest mistakes, and one's own labels.
-// A list is {title, entries, isLookup, extend}, where `extend` fetches more entries if there are any.
+// A list is {title, entries, isLookup}. One that `hasMore` entries can `extend` itself.
 
 import { about, callOnce, hasQuestions } from "./api.js";
 import { descriptionOf } from "./classes.js";
@@ -78,6 +78,7 @@ async function showFound() {
     }
     if (list !== found) return;
     lines.append(...linesOf(list, known));
+    list.hasMore = next !== null;
     byId("n-found").textContent = counted(list.entries.length, "row") + (next ? " so far" : "");
     byId("further").hidden = !next;
   }

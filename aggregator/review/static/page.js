@@ -3,7 +3,7 @@
 import { about, callOnce, change, get, hasQuestions, reviewer } from "./api.js";
 import { byId, counted, isolated, notify, numeral, paragraph, say, wording } from "./dom.js";
 import { Draft } from "./draft.js";
-import { ANSWER, MOVE, TICK, UNDO, act, awaitSight, notePress, run } from "./guard.js";
+import { ANSWER, MOVE, TICK, UNDO, attempt, awaitSight, notePress, run } from "./guard.js";
 import { answersTo, enlarge, showEvidence, showItem } from "./item.js";
 import { isInBox, setMinus, setUpKeys, showKeyHints } from "./keyboard.js";
 import { disagreements, markCurrent, ownLabels, setUpLists, showChange } from "./lists.js";
@@ -29,6 +29,15 @@ let erasedAt = -Infinity;
 
 const lacksName = () => about.needs_name && !reviewer();
 
+// Whatever has been typed belongs to this action, and must not be left over for the next.
+function act(event, kind, work) {
+  return attempt(event, kind, () => {
+    setMinus(false);
+    picker.clearSearch();
+    return work();
+  });
+}
+
 // Showing a row
 
 function placeOf({ number, kind, label, is_done, disputed }) {
@@ -36,7 +45,8 @@ function placeOf({ number, kind, label, is_done, disputed }) {
   if (label !== null) parts.push(`labelled ${wording(label)}`);
   else if (disputed.length) parts.push("unsettled");
   else if (is_done) parts.push("skipped");
-  if (walk) parts.push(`${walk.list.title}, ${walk.place + 1} of ${walk.list.entries.length}`);
+  const { title, entries, hasMore } = walk?.list ?? {};
+  if (title) parts.push(`${title}, ${walk.place + 1} of ${entries.length}${hasMore ? " or more" : ""}`);
   return parts.join(" · ");
 }
 
@@ -67,7 +77,8 @@ function ask() {
   const prompts = [hasQuestions && title, instruction, about.is_multi_label && "Tick every class that holds, or none."];
   byId("question").textContent = prompts.filter(Boolean).join(hasQuestions ? " · " : " ");
   showEvidence(card, question.name);
-  picker.showClasses(question, { choose, isChosen: (name) => draft?.ticks.has(name) || draft?.chosen === name });
+  const isChosen = (name) => draft?.ticks.has(name) || draft?.chosen === name;
+  picker.showClasses({ question, likely: draft.likely, isChosen, choose });
   showDraft();
   showKeyHints();
   focusWork();
@@ -97,6 +108,12 @@ function leaveBox() {
   focusWork();
 }
 
+// The press is noted, since a second Enter would now save the row.
+function returnToWork(event) {
+  notePress(event);
+  leaveBox();
+}
+
 // Moving between rows
 
 async function showNext() {
@@ -123,11 +140,11 @@ async function visit(list, place) {
 async function moveOn() {
   if (!walk?.list.isLookup) return showNext();
   const { list, place } = walk;
-  if (place + 1 === list.entries.length) await list.extend?.();
+  if (place + 1 === list.entries.length && list.hasMore) await list.extend();
   if (place + 1 < list.entries.length) return visit(list, place + 1);
   // Whoever is pressing on through a list does not expect the queue, so the next press must not label a row of it.
   walk = { list, place: list.entries.length };
-  show(null, "That was the last row of the list.");
+  show(null, "There are no more rows to look at here. Press → to go back to the queue.");
   byId("skip").firstChild.textContent = "Go on";
 }
 
@@ -162,6 +179,7 @@ function lookAt(event, work) {
 
 // Giving and taking back labels
 
+const actionOf = (label, { number }) => `${label === null ? "the skip" : wording(label)} for row ${numeral(number)}`;
 const canSave = () => about.is_multi_label || (hasQuestions && draft.chosen !== undefined);
 const isRevisiting = () => card.is_done && !draft.isLookup && !(hasQuestions && draft.isTouched);
 
@@ -169,28 +187,21 @@ function choose(event, name) {
   if (!card) return;
   if (!about.is_multi_label) return act(event, ANSWER, () => answer(name));
   return act(event, TICK, () => {
-    setMinus(false);
     draft.tick(name);
     // Someone who goes through the classes with Tab keeps their place.
-    if (event.detail || event.type === "keydown") {
-      picker.clearSearch();
-      focusWork();
-    }
+    if (event.detail || !byId("classes").contains(document.activeElement)) focusWork();
     showDraft();
   });
 }
 
 function answer(name) {
-  setMinus(false);
-  picker.clearSearch();
   if (draft.answer(name)) return ask();
   return draft.isLookup && draft.label === null ? goForward() : give(draft.label);
 }
 
 async function give(label) {
   const { row, number, kind, version, answers } = card;
-  const what = `${label === null ? "the skip" : wording(label)} for row ${numeral(number)}`;
-  const reply = await change("PUT", `rows/${row}`, what, { label, kind, version });
+  const reply = await change("PUT", `rows/${row}`, actionOf(label, card), { label, kind, version });
   showChange(reply.card);
   if (!reply.is_stored) {
     show(reply.card);
@@ -258,7 +269,7 @@ async function travel(direction) {
   const place = walk?.list.isLookup ? walk.list.entries.findIndex(({ row }) => row === reply.card.row) : -1;
   walk = place < 0 ? null : { list: walk.list, place };
   showChange(reply.card);
-  return { ...reply, what: `${reply.label === null ? "the skip" : wording(reply.label)} for row ${numeral(reply.card.number)}` };
+  return { ...reply, what: actionOf(reply.label, reply.card) };
 }
 
 // The other commands
@@ -271,10 +282,10 @@ async function switchMode() {
   await showNext();
 }
 
-async function write() {
+async function write(event) {
   if (byId("write").disabled || !about.can_write) return;
   byId("write").disabled = true;
-  focusWork();
+  returnToWork(event);
   say("Writing the output…");
   await callOnce("POST", "output").then(say, (error) => say(error.message, true));
   byId("write").disabled = false;
@@ -295,9 +306,9 @@ const buttons = {
   settle: (event) => lookAt(event, settle),
   mode: (event) => !isFinding && act(event, UNDO, switchMode),
   write,
-  describe() {
+  describe(event) {
     if (card) picker.toggleDescriptions();
-    focusWork();
+    returnToWork(event);
   },
 };
 for (const [id, command] of Object.entries(buttons)) byId(id).onclick = command;
@@ -324,15 +335,14 @@ byId("go").onsubmit = (event) => {
   event.preventDefault();
   lookAt(event, async () => {
     const next = await get(`numbers/${encodeURIComponent(byId("go").elements.number.value.replace(/[\s,]/g, ""))}`);
-    walk = { list: { title: "Your choice", entries: [next], isLookup: true }, place: 0 };
+    walk = { list: { entries: [next], isLookup: true }, place: 0 };
     show(next);
   });
 };
 byId("reviewer").onkeydown = (event) => {
   if (event.key !== "Enter" || event.isComposing || event.keyCode === 229) return;
   event.stopPropagation();
-  notePress(event);
-  leaveBox();
+  returnToWork(event);
 };
 byId("reviewer").onchange = (event) => (card ? showProgress() : act(event, MOVE, showNext));
 

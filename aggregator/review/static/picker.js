@@ -1,35 +1,32 @@
 // The classes of the question that is being asked, and their search box.
 
-import { about } from "./api.js";
 import { descriptionOf, keysOf, search } from "./classes.js";
-import { byId, counted, element, hintAtMore } from "./dom.js";
+import { byId, counted, element } from "./dom.js";
 
 const FEW_CLASSES = 6;
 const box = byId("classes");
 const input = byId("search");
 
 export let keys = null;
-let question, isChosen, choose;
+let question, likely, isChosen, choose;
 let names = [];
 let place = -1; // Of the highlighted class.
 let wantsDescriptions = null; // Until the user says, it depends on the room.
 
 export const highlighted = () => names[place];
 
-export function showClasses(asked, handlers) {
-  const isNew = asked !== question;
-  question = asked;
-  ({ isChosen, choose } = handlers);
+// The search box keeps its text, since what was typed while a row loaded is the start of a search.
+export function showClasses(given) {
+  ({ question, likely, isChosen, choose } = given);
   keys = keysOf(question.classes);
   byId("searching").hidden = keys !== null;
   byId("describe").hidden = Object.keys(question.descriptions).length === 0;
   box.classList.toggle("many", question.classes.length > 12 && question.classes.some((name) => name.length > 4));
-  // What was typed while a row loaded is the start of a search, and the rest must not be taken for all of it.
-  if (isNew) input.value = "";
   filter();
 }
 
 export function clearSearch() {
+  if (!input.value && place < 0) return;
   input.value = "";
   filter();
 }
@@ -54,12 +51,13 @@ function showsDescriptions() {
 
 function filter() {
   const isTyping = input.value.trim() !== "";
-  const found = isTyping ? search(input.value, question) : { names: question.classes, isClear: false };
+  const all = keys ? question.classes : [...new Set([...likely, ...question.classes])];
+  const found = isTyping ? search(input.value, question) : { names: all, isClear: false };
   // The box keeps its height while it has fewer classes, so that the search box stays where it is.
   box.style.height = isTyping ? `${box.offsetHeight}px` : "";
   names = found.names;
   showButtons();
-  if (isTyping || !about.is_multi_label) box.scrollTop = 0;
+  box.scrollTop = 0;
   highlight(found.isClear ? 0 : -1);
 }
 
@@ -70,6 +68,7 @@ function showButtons() {
   box.replaceChildren(...names.map((name, k) => {
     const description = descriptionOf(name, question);
     const button = element("button", { title: description, onclick: (event) => choose(event, name) });
+    button.classList.toggle("likely", likely.includes(name));
     if (keys) button.append(element("kbd", {}, keys[k]), " ");
     // A long name breaks best between its words.
     button.append(element("bdi", {}, ...name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")])));
@@ -88,4 +87,3 @@ function highlight(next) {
 }
 
 input.oninput = filter;
-hintAtMore(box);
