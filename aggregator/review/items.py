@@ -35,12 +35,8 @@ class ShownItems:
         image = fields[position].image if 0 <= position < len(fields) else None
         return None if image is None else for_browser(image)
 
-    def start_of(self, row: int) -> str:
-        """Return enough of the item to find it by in a list."""
-        return self.starts_of([row])[0]
-
     def starts_of(self, rows: Iterable[int]) -> list[str]:
-        """Do so for many rows, in at most one pass over the file."""
+        """Return enough of each item to find it by in a list, in at most one pass over the file."""
         positions = self._places(rows)
         starts = {position: self._starts.get(position) for position in positions}
         for position, start in starts.items():

@@ -198,8 +198,8 @@ def test_images_in_parquet_have_their_names(items_of):
         ("text", "é", None),
     ]
     assert [n for n in range(-1, 7) if items.picture(0, n)] == [0, 1, 2]
-    assert items_of("in.parquet", [0], ["named"])[0].start_of(0) == "cats/1.png"
-    assert items_of("in.parquet", [0], ["bare"])[0].start_of(0).startswith("(an image of")
+    assert items_of("in.parquet", [0], ["named"])[0].starts_of([0])[0] == "cats/1.png"
+    assert items_of("in.parquet", [0], ["bare"])[0].starts_of([0])[0].startswith("(an image of")
 
 
 def test_a_card_leaves_out_the_folder_which_may_name_the_class(items_of):
@@ -207,7 +207,7 @@ def test_a_card_leaves_out_the_folder_which_may_name_the_class(items_of):
     Path("in/cats/1.png").write_bytes(encoded(np.zeros((3, 5), np.uint8)))
     items, _ = items_of("in", [0])
     assert items.shown(0) == [{"name": "", "text": None, "is_json": False, "file": "1.png"}]
-    assert items.start_of(0) == "cats/1.png"
+    assert items.starts_of([0])[0] == "cats/1.png"
     assert items.picture(0, 0)[1] == "image/png"
     Path("in/cats/1.png").unlink()
     assert items.picture(0, 0) is None
@@ -220,7 +220,7 @@ def test_a_start_skips_a_template_that_the_items_share(items_of):
     items, _ = items_of("in.txt", range(31))
     assert items.starts_of([25, 30]) == ["…answer25 is right", "no template"]
     assert items.shown(25)[0]["text"].startswith(template)
-    assert items_of("in.txt", [3])[0].start_of(0).startswith("You are")
+    assert items_of("in.txt", [3])[0].starts_of([0])[0].startswith("You are")
 
 
 def test_a_list_takes_one_pass_that_stops_early(items_of):
@@ -240,7 +240,7 @@ def test_memory_is_bounded_and_a_list_of_large_items_still_takes_one_pass(items_
     items, passes = items_of("in.txt", range(50))
     tracemalloc.start()
     items.load(range(50))
-    starts = [items.start_of(row) for row in range(50)]
+    starts = [items.starts_of([row])[0] for row in range(50)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [int(start.split()[0]) for start in starts] == list(range(50))
@@ -273,4 +273,4 @@ def test_combine_shows_the_text_and_no_answer(run, form):
     with opened() as project:
         items = ShownItems(project.table, project.positions)
         assert [field["name"] for field in items.shown(7)] == ["id", "text"]
-        assert items.start_of(7).startswith("the text of 7 · 000")
+        assert items.starts_of([7])[0].startswith("the text of 7 · 000")

@@ -201,7 +201,7 @@ def test_many_threads_may_look_at_once(any_items, run, monkeypatch, kind):
             wanted = Filter(provider="p", words=names[row].upper())
             assert find_rows(project, fits, wanted, None, 0) == ([row], None)
             (field,) = items.shown(row)
-            assert items.start_of(row) == names[row]
+            assert items.starts_of([row])[0] == names[row]
             return field["text"] or field["file"]
 
         with ThreadPoolExecutor(6) as pool:

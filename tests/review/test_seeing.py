@@ -79,8 +79,21 @@ async def test_commands_beside_a_search_leave_none_of_its_text(page, link):
     await page.keyboard.type("refu")
     await page.click("#skip")
     await expect(page.locator("#search")).to_have_value("")
-    await keys(page, "Alt+m")
+    await ready(page)
+    # Playwright sends no text with Alt, and an access key needs it.
+    browser = await page.context.new_cdp_session(page)
+    alt_m = {"type": "keyDown", "modifiers": 1, "key": "m", "text": "m", "unmodifiedText": "m"}
+    await browser.send("Input.dispatchKeyEvent", alt_m)
     await expect(page.locator("#mode")).to_have_attribute("aria-pressed", "true")
+
+
+async def test_many_classes_leave_the_buttons_in_a_low_window(page, link):
+    await page.set_viewport_size({"width": 1000, "height": 540})
+    await visit(page, link)
+    await go_to(page, 1)
+    await expect(page.locator("#classes + .more")).to_be_visible()
+    for name in "#item", "#skip", "#status":
+        await expect(page.locator(name)).to_be_in_viewport(ratio=0.99)
 
 
 async def test_a_long_item_scrolls_and_moves_no_control(page, link):
