@@ -65,6 +65,11 @@ def import_file(request: Request, path: Path, name: str, *, overwrite: bool) -> 
             done = import_sheet(store, path, reading, reviewer=name, overwrite=overwrite)
     whose = f" by {done.reviewer!r}" if done.reviewer else ""
     _say(f"Read {done.n_labels:,} labels{whose}, of which {done.n_changed:,} are new or changed.")
+    if done.earlier_reviewer:
+        _say(
+            f"This sheet had been imported as that of {done.earlier_reviewer!r}, so its labels "
+            f"have moved to {done.reviewer!r}."
+        )
     if done.n_outdated:
         _say(f"{done.n_outdated:,} were corrected since the last import, and stay so.")
     if done.n_disputed:

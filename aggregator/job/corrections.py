@@ -37,6 +37,8 @@ class GivenLabels:
     classes: Ints
     is_correction: Bools
     """The others are labels that are marked as `reviewed`."""
+    is_confirmed: Bools
+    """A person wrote the mark. The job marks only rows that are certain and need no review."""
     is_unclear: Bools
     """The row's numbers don't show whether the job itself wrote this label."""
 
@@ -97,6 +99,7 @@ def _finder_for(
         label=label[-1],
         confidence=confidence[-1],
         reviewed=max(matches(f"{prefix}reviewed", columns), default=None),
+        needs_review=max(matches(f"{prefix}needs_review", columns), default=None),
         shares=dict(sorted(shares.items())),
         others=[
             n
@@ -118,6 +121,7 @@ class _CorrectionFinder:
         label: int,
         confidence: int,
         reviewed: int | None,
+        needs_review: int | None,
         shares: dict[int, int],
         others: list[int],
         is_multi_label: bool,
@@ -131,14 +135,15 @@ class _CorrectionFinder:
         self._read, self._label, self._reviewed, self._shares = read, label, reviewed, shares
         self._is_multi_label, self._is_ordinal = is_multi_label, is_ordinal
         self._labels, self._margins, self._marks = array("h"), array("d"), array("b")
+        self._needs_review, self._confirmations = needs_review, array("b")
         self._n_digits = self._n_confidence_digits = 0
 
     def add(self, cells: Sequence[Any], place: str) -> None:
         label = self._read(cells[self._label], place)
         self._labels.append(label)
         self._margins.append(_AS_WRITTEN if label == GAP else self._margin(cells, label, place))
-        mark = "" if self._reviewed is None else as_text(cells[self._reviewed])
-        self._marks.append(fold(mark) in _TRUE)
+        self._marks.append(is_marked := _is_true(cells, self._reviewed))
+        self._confirmations.append(is_marked and self._was_in_doubt(cells))
 
     def given(self) -> GivenLabels:
         margins, is_marked = np.array(self._margins), np.array(self._marks, bool)
@@ -151,7 +156,11 @@ class _CorrectionFinder:
         is_unclear &= ~is_marked
         is_correction = differs & ~is_unclear
         classes = np.where(is_correction | is_marked, np.array(self._labels, np.int64), GAP)
-        return GivenLabels(classes, is_correction, is_unclear)
+        return GivenLabels(classes, is_correction, np.array(self._confirmations, bool), is_unclear)
+
+    def _was_in_doubt(self, cells: Sequence[Any]) -> bool:
+        confidence = _number(as_text(cells[self._confidence]).strip())
+        return _is_true(cells, self._needs_review) or (confidence is not None and confidence < 1)
 
     def _margin(self, cells: Sequence[Any], label: int, place: str) -> float:
         """Return how far the probabilities are from this label, `_AS_WRITTEN` or `_UNCLEAR`."""
@@ -213,6 +222,10 @@ class _CorrectionFinder:
         if is_near[shares.argmin()] and not any(match(*pair).any() for pair in pairs):
             return is_near, is_near
         return is_near | (shares > confidence), is_near
+
+
+def _is_true(cells: Sequence[Any], position: int | None) -> bool:
+    return position is not None and fold(as_text(cells[position])) in _TRUE
 
 
 def _number(text: str) -> Decimal | None:

@@ -85,12 +85,12 @@ def import_corrections(
 def _by_id(
     store: AnswerStore, given: Mapping[str, GivenLabels], rows: Ints, ids: Ints, path: Path
 ) -> FileLabels:
-    """A mark of `reviewed` replaces no later label, and settles no later disagreement."""
+    """A mark of `reviewed` replaces no label. Only a person's mark settles a disagreement."""
     labels = FileLabels()
     for name, each in given.items():
         stored = store.questions[name]
         own = stored.true_labels(ids)
-        is_open = (own.classes == GAP) & ~own.is_disputed
+        is_open = (own.classes == GAP) & (~own.is_disputed | each.is_confirmed[rows])
         is_open &= ~np.isin(ids, ids[each.is_correction[rows]])
         is_taken = each.is_correction[rows] | (is_open & (each.classes[rows] != GAP))
         for row, item in zip(rows[is_taken].tolist(), ids[is_taken].tolist(), strict=True):

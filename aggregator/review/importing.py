@@ -57,6 +57,10 @@ class Imported:
     n_awaited: int
     """Rows that the reviewer held and left without a label. They hold up other people's labels."""
     is_of_search: bool
+    action: int | None
+    """The number under which a sheet's new labels were stored, if it had any."""
+    earlier_reviewer: str = ""
+    """The name that the same sheet was imported under before, if that was another."""
 
 
 class Sheets(BaseModel):
@@ -66,6 +70,8 @@ class Sheets(BaseModel):
     """The items of each sheet of a draw, from the top."""
     owners: list[tuple[str, set[int]]] = []
     """For whom each sheet was made, if for anyone, and its items."""
+    imports: dict[str, tuple[str, list[int]]] = {}
+    """By path, whose sheet was last imported from there, and the actions that stored it."""
     search: tuple[str, float | None] | None = None
     """The class and the recall that the latest sheet of a search was after."""
 
@@ -109,14 +115,14 @@ def import_labels(
         conflicts = _conflicts(fresh, records, name if is_sheet else None)
         if not overwrite:
             _refuse(conflicts, found.places, advises_name=is_sheet and not name)
-        skipped: set[int] = set()
+        skipped, action = set[int](), None
         if is_sheet:
             skipped = _skipped(store, found)
             store.labels.withdraw_offers(found.searched & fresh.keys())
             said = {item: _gaps(records[item], name) | labels for item, labels in fresh.items()}
             said |= {item: dict.fromkeys(store.task.by_name) for item in skipped}
             overruling = {} if is_blind else {item: fresh[item] for item, *_ in conflicts}
-            store.reviews.give(reviewer, said)
+            action = store.reviews.give(reviewer, said) if said else None
         else:
             store.labels.withdraw_offers(overruling := fresh)
         store.reviews.give(reviewer, overruling, overrules=True)
@@ -129,6 +135,7 @@ def import_labels(
             n_disputed=len(fresh.keys() & store.reviews.disputed()),
             n_awaited=_end_holds(store, reviewer, found) if is_blind else 0,
             is_of_search=bool(found.searched),
+            action=action,
         )
 
 
@@ -167,7 +174,7 @@ def _end_holds(store: AnswerStore, reviewer: Reviewer, found: FileLabels) -> int
     if not found.by_item.keys() & held:  # It is an earlier sheet, and the latest is still out.
         return 0
     store.holds.release(reviewer)
-    if store.reviews.names() == [reviewer.name]:
+    if store.reviews.names() == [reviewer.name] and any(found.by_item.values()):
         return 0
     return sum(item in reviews and not reviews[item].labels for item in held)
 

@@ -124,13 +124,39 @@ def _writing(
 def import_sheet(
     store: AnswerStore, path: Path, reading: ReadOptions, *, reviewer: str, overwrite: bool
 ) -> Imported:
-    """Without a `reviewer`, the labels are those of the person for whom the sheet was made."""
-    found = _read_sheet(store, path, reading)
-    if not any(found.by_item.values()):
-        columns = ", ".join(_columns_to_fill(store.task))
-        raise InputError(f"{path} has no label in its column {columns}; fill it in and save it")
-    name = read_name(store, reviewer) or Sheets.read(store).owner_of(set(found.by_item))
-    return import_labels(store, found, name, is_sheet=True, overwrite=overwrite)
+    """Without a `reviewer`, the labels are those of the sheet's last import, or of its owner.
+
+    One sheet never counts for two people, so importing it under another name moves its labels.
+    """
+    found, key = _read_sheet(store, path, reading), path.resolve().as_uri()
+    with store.atomically():
+        sheets = Sheets.read(store)
+        earlier_name, actions = sheets.imports.get(key, ("", []))
+        if not _has_labels_of(store, actions, found):
+            earlier_name, actions = "", []
+        name = read_name(store, reviewer) or earlier_name or sheets.owner_of(set(found.by_item))
+        if is_moved := earlier_name not in ("", name):
+            store.reviews.reassign(actions, name)
+        done = import_labels(store, found, name, is_sheet=True, overwrite=overwrite)
+        # An empty sheet that held rows gives them back.
+        if not done.n_labels and not done.n_awaited:
+            columns = ", ".join(_columns_to_fill(store.task))
+            raise InputError(f"{path} has no label in its column {columns}; fill it in and save it")
+        if name:
+            sheets.imports[key] = name, actions if done.action is None else [*actions, done.action]
+            sheets.write(store)
+    return replace(done, earlier_reviewer=earlier_name) if is_moved else done
+
+
+def _has_labels_of(store: AnswerStore, actions: list[int], found: FileLabels) -> bool:
+    """Say whether the file still has every label that these imports took from it."""
+    kept = [
+        found.by_item.get(item, {}).get(question) == record[-1].label
+        for item, records in store.reviews.of_actions(actions).items()
+        for question, record in records.items()
+        if record[-1].label is not None
+    ]
+    return bool(kept) and all(kept)
 
 
 def column_for(task: Task, question: Question) -> str:

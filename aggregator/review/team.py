@@ -107,7 +107,8 @@ def sheets_out(held: Mapping[int, list[Reviewer]]) -> list[str]:
     counts = Counter(each.name for holders in held.values() for each in holders if each.tab is None)
     return [
         f"{count:,} rows are out on the sheet of {name!r}. Labels for the rows that follow them "
-        "teach at once, and measure when that sheet has been imported."
+        "teach at once, and measure when that sheet has been imported. To free its rows, "
+        "import it empty."
         for name, count in counts.items()
     ]
 

@@ -17,6 +17,7 @@ ByQuestion = Mapping[str, str | None]
 """An item's labels. None stands for a skip."""
 
 _AMONG = "items.id IN (SELECT value FROM json_each(?))"
+_IN_ACTIONS = "action IN (SELECT value FROM json_each(?))"
 # Without a name, only the tab tells whose an action is.
 _OWN = "tab NOT NULL AND (reviewer = ?1 AND ?1 != '' OR reviewer = '' AND tab = ?2)"
 _ADD = """INSERT INTO reviews
@@ -76,17 +77,29 @@ class StoredReviews:
 
     def give(
         self, reviewer: Reviewer, labels: Mapping[int, ByQuestion], *, overrules: bool = False
-    ) -> None:
-        """Store each item's labels, as one action."""
+    ) -> int:
+        """Store each item's labels as one action, and return its number."""
         with self._database.writing():
             self._catch_up(labels)
-            action = 1 + self._database.value("SELECT coalesce(max(action), 0) FROM reviews")
+            action: int = 1 + self._database.value("SELECT coalesce(max(action), 0) FROM reviews")
             self._add(
                 (item, name, Entry(action, reviewer.name, reviewer.tab, label, REVIEW, overrules))
                 for item, own in labels.items()
                 for name, label in own.items()
             )
             self._decide(labels)
+        return action
+
+    def of_actions(self, actions: Collection[int]) -> dict[int, Records]:
+        """Return only what was said in these actions."""
+        return self._read(_IN_ACTIONS, json.dumps(list(actions)))
+
+    def reassign(self, actions: Collection[int], name: str) -> None:
+        with self._database.writing():
+            self._catch_up(items := self.of_actions(actions))
+            query = f"UPDATE reviews SET reviewer = ? WHERE {_IN_ACTIONS}"
+            self._database.write(query, name, json.dumps(list(actions)))
+            self._decide(items)
 
     def undo(self, reviewer: Reviewer) -> Action | None:
         """Take back the reviewer's last action in this tab, or else in another."""

@@ -258,6 +258,28 @@ def test_a_copy_of_a_sheet_needs_a_name_to_stand_beside_the_first(export, hand_i
     assert stored()[rows[0]] == right(rows[0])
 
 
+def test_a_sheet_under_the_wrong_name_moves_and_never_counts_twice(export, hand_in, run):
+    shared = set(export("first", 40, "--overlap", 0.5)) & set(export("second", 40))
+    hand_in("first", right, "--reviewer", "second", count=20)
+    assert "30 labels by 'second'" in hand_in("first", right, count=30)[1]
+    assert "have moved to 'first'" in hand_in("first", right, "--reviewer", "first")[1]
+    code, printed = hand_in("second", lambda n: (wrong if n == min(shared) else right)(n))
+    assert code == 0
+    assert f"agreed on {len(shared) - 1} of the {len(shared)} items" in printed
+
+
+def test_an_empty_sheet_gives_its_rows_back(export, hand_in, classify):
+    first = export("first", 30)
+    export("second", 30)
+    hand_in("second", right)
+    assert "import any sheet that is still out" in classify()[1]
+    assert "The last 30 rows have no label" in hand_in("first", right, count=0)[1]
+    assert hand_in("first", right, count=0)[0] == 2
+    assert export("second", 30) == first
+    hand_in("second", right, "--reviewer", "second")
+    assert "by 60 random labels" in classify()[1]
+
+
 def test_equal_sheets_of_two_people_must_be_named(export, hand_in):
     assert export("first", 10, "--overlap", 1) == export("second", 10)
     code, printed = hand_in("first", right)
@@ -282,6 +304,22 @@ def test_a_correction_in_the_output_settles_a_disagreement(disputed, classify, r
     write_rows("edited.csv", rows)
     assert run("review", "out.csv", "--import", "edited.csv")[0] == 0
     assert stored() == {disputed: label}
+
+
+def test_only_a_persons_mark_in_the_output_settles_a_disagreement(export, hand_in, classify, run):
+    (row,) = export("first", 1)
+    hand_in("first", lambda _: "c0")
+    classify()
+    write_rows("stale.csv", read_output())
+    hand_in("first", lambda _: "c1", "--reviewer", "second")
+    run("review", "out.csv", "--import", "stale.csv")
+    assert not stored()
+    classify()
+    rows = [each | {"reviewed": ""} for each in read_output()]
+    rows[row] |= {"reviewed": "true", "needs_review": "false"}
+    write_rows("edited.csv", rows)
+    assert run("review", "out.csv", "--import", "edited.csv")[0] == 0
+    assert stored() == {row: rows[row]["label"]}
 
 
 def test_merging_the_two_classes_ends_a_disagreement(disputed, classify):
