@@ -83,15 +83,14 @@ class Sheets(BaseModel):
         store.properties.set(_PROPERTY, self.model_dump_json())
 
     def owner_of(self, items: set[int]) -> str:
-        """Return the reviewer for whom the smallest sheet that has all these items was made."""
-        sizes = [(len(sheet), name) for name, sheet in self.owners if items <= sheet]
-        names = sorted({name for size, name in sizes if size == min(sizes)[0]})
+        """Return the reviewer for whom a sheet that has all these items was made."""
+        names = {name for name, sheet in self.owners if items <= sheet}
         if len(names) > 1:
             raise ConfigError(
                 "these rows are on several people's sheets; say whose labels they are with "
                 "--reviewer"
             )
-        return names[0] if names else ""
+        return names.pop() if names else ""
 
     def exported_with(self, items: set[int]) -> list[list[int]]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""

@@ -58,14 +58,21 @@ def verdict(record: Sequence[Entry]) -> Verdict:
 
 
 def independent(record: Sequence[Entry]) -> dict[str, str]:
-    """Return the labels that named reviewers gave before anybody overruled."""
-    said: dict[str, str | None] = {}
+    """Return the labels that named reviewers gave before anybody overruled.
+
+    Once there are two, their reviewers may learn that they disagree, so no change counts.
+    """
+    said: dict[str, str] = {}
     for entry in record:
         if entry.overrules and entry.reviewer is not None:
             break
-        if entry.reviewer:
+        if not entry.reviewer or (entry.reviewer in said and len(said) > 1):
+            continue
+        if entry.label is None:
+            said.pop(entry.reviewer, None)
+        else:
             said[entry.reviewer] = entry.label
-    return {name: label for name, label in said.items() if label is not None}
+    return said
 
 
 def caught_up(record: list[Entry], stored: Verdict) -> list[Entry]:

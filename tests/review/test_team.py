@@ -280,8 +280,19 @@ def test_an_empty_sheet_gives_its_rows_back(export, hand_in, classify):
     assert "by 60 random labels" in classify()[1]
 
 
-def test_equal_sheets_of_two_people_must_be_named(export, hand_in):
-    assert export("first", 10, "--overlap", 1) == export("second", 10)
+def test_giving_way_settles_a_disagreement_but_is_no_agreement(export, hand_in):
+    rows = export("first", 20, "--overlap", 1)
+    export("second", 20)
+    hand_in("first", right, "--reviewer", "first")
+    hand_in("second", lambda n: (wrong if n in rows[:5] else right)(n), "--reviewer", "second")
+    printed = hand_in("second", right, "--reviewer", "second", "--overwrite")[1]
+    assert "agreed on 15 of the 20 items" in printed
+    assert stored() == {n: right(n) for n in rows}
+
+
+@pytest.mark.parametrize("count", [10, 30])
+def test_rows_that_are_on_two_peoples_sheets_must_be_named(export, hand_in, count):
+    assert export("first", 10, "--overlap", 1) == export("second", count)[:10]
     code, printed = hand_in("first", right)
     assert code == 2
     assert "say whose labels they are" in printed
