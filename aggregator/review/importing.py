@@ -83,8 +83,9 @@ class Sheets(BaseModel):
         store.properties.set(_PROPERTY, self.model_dump_json())
 
     def owner_of(self, items: set[int]) -> str:
-        """Return the reviewer for whom a sheet that has all these items was made."""
-        names = {name for name, sheet in self.owners if items <= sheet}
+        """Return the reviewer whose sheet had just these items, or else had them among others."""
+        names = {name for name, sheet in self.owners if items == sheet}
+        names = names or {name for name, sheet in self.owners if items < sheet}
         if len(names) > 1:
             raise ConfigError(
                 "these rows are on several people's sheets; say whose labels they are with "

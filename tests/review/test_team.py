@@ -290,9 +290,11 @@ def test_giving_way_settles_a_disagreement_but_is_no_agreement(export, hand_in):
     assert stored() == {n: right(n) for n in rows}
 
 
-@pytest.mark.parametrize("count", [10, 30])
+@pytest.mark.parametrize("count", [20, 30])
 def test_rows_that_are_on_two_peoples_sheets_must_be_named(export, hand_in, count):
-    assert export("first", 10, "--overlap", 1) == export("second", count)[:10]
+    assert export("first", count, "--overlap", 1)[:20] == export("second", 20)
+    if count > 20:
+        write_rows("first.csv", read("first.csv")[:10])
     code, printed = hand_in("first", right)
     assert code == 2
     assert "say whose labels they are" in printed
