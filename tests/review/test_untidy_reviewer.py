@@ -80,9 +80,7 @@ def work_untidily(project):
                 break
         for _ in range(80 if has_enough else 0):
             if card := page.get("next?doubtful=true").json():
-                page.put(
-                    f"rows/{card['row']}", json={"label": project.class_at(card["number"] - 1)}
-                )
+                give(page, card, project.class_at(card["number"] - 1))
         return has_enough, give_labels(page, project.class_at, 0)["promise"]
 
     (had_enough, promise), _ = on_page(project.run, review)
