@@ -65,11 +65,8 @@ def import_file(request: Request, path: Path, name: str, *, overwrite: bool) -> 
             done = import_sheet(store, path, reading, reviewer=name, overwrite=overwrite)
     whose = f" by {done.reviewer!r}" if done.reviewer else ""
     _say(f"Read {done.n_labels:,} labels{whose}, of which {done.n_changed:,} are new or changed.")
-    if done.earlier_reviewer:
-        _say(
-            f"This sheet had been imported as that of {done.earlier_reviewer!r}, so its labels "
-            f"have moved to {done.reviewer!r}."
-        )
+    if done.repeated:
+        _say(_repeats(done, has_moved=overwrite))
     if done.n_outdated:
         _say(f"{done.n_outdated:,} were corrected since the last import, and stay so.")
     if done.n_disputed:
@@ -109,6 +106,18 @@ def report_standing(
     except AggregatorError as error:
         message = f"The labels are saved, but their figures can't be given: {error}"
         typer.echo(printable(message), err=True)
+
+
+def _repeats(done: Imported, *, has_moved: bool) -> str:
+    n_rows = len({item for each in done.repeated for item in each.labels})
+    others = " and ".join(sorted({repr(each.reviewer) for each in done.repeated}))
+    earlier = f"{n_rows:,} rows of this sheet had been imported as labelled by {others}."
+    if has_moved:
+        return f"{earlier} Those labels have moved to {done.reviewer!r}."
+    return (
+        f"{earlier} They stay so, since one sheet never counts for two people. If that name was "
+        "wrong, add --overwrite to move them."
+    )
 
 
 def _show_search(search: Search, finder: Finder) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from aggregator._audit import Audit, Estimate
+from aggregator._audit import Audit
 from aggregator._tickets import item_key
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.ensemble.repeats import find_among
@@ -46,9 +46,10 @@ class Measurement:
     reviewed: ReviewedItems | None = None
 
 
-def wholly_right(questions: Sequence[CheckedItems]) -> Estimate:
+def with_wholly_right(audit: Audit, questions: Sequence[CheckedItems]) -> Audit:
     """Estimate how many of the decided rows have the right label for every question.
 
+    An item that lacks a true label for any of them counts as skipped.
     The questions share one draw, so the weights of any of them will do. Take those of the question
     that the fewest labels reach, or else of the most doubtful, since its weights explain the most.
     """
@@ -61,7 +62,13 @@ def wholly_right(questions: Sequence[CheckedItems]) -> Estimate:
         is_labelled &= places != GAP
         is_right &= np.append(known.labels == known.truth, False)[places]
     checks = replace(lead.checks, truth=np.where(is_labelled, 1, GAP), labels=is_right.astype(int))
-    return accuracy_of(checks, max(each.z for each in questions))
+    n_partial = int(np.sum(lead.checks.is_labelled & ~is_labelled & (checks.weights > 0)))
+    return replace(
+        audit,
+        accuracy=accuracy_of(checks, max(each.z for each in questions)),
+        labels=audit.labels - n_partial,
+        skipped=audit.skipped + n_partial,
+    )
 
 
 def _reach_and_confidence(items: CheckedItems) -> tuple[int, float]:

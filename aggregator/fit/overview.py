@@ -12,7 +12,7 @@ from aggregator.config.task import UNNAMED, YES, Task
 from aggregator.fit.alternatives import LIKELY_LOSS
 from aggregator.fit.audit import with_reviewers
 from aggregator.fit.fit import Fit
-from aggregator.fit.measurement import Measurement, wholly_right
+from aggregator.fit.measurement import Measurement, with_wholly_right
 from aggregator.fit.reviewers import reviewers_of
 
 
@@ -119,11 +119,10 @@ def overall_audit(
     )
     if len(measured) < len(every):
         return audit
+    audit = replace(audit, cheapest=_cheapest(task, every, prices))
     if task.is_multi_label:
-        accuracy = wholly_right([each.items for each in measurements.values() if each.items])
-    else:
-        accuracy = _mean(audit.accuracy for audit in every)
-    return replace(audit, accuracy=accuracy, cheapest=_cheapest(task, every, prices))
+        return with_wholly_right(audit, [x.items for x in measurements.values() if x.items])
+    return replace(audit, accuracy=_mean(each.accuracy for each in every))
 
 
 def _of_group(measurements: Mapping[str, Measurement], group: str) -> dict[str, Measurement]:

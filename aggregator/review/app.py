@@ -68,6 +68,7 @@ class ReviewApp:
             ("GET", "rows/{row}/images/{field}", self.image),
             ("POST", "undo", self.undo),
             ("POST", "redo", self.redo),
+            ("POST", "rename", self.rename),
             ("POST", "output", self.write),
             ("GET", "{name:path}", self.static),
         ]:
@@ -141,6 +142,16 @@ class ReviewApp:
 
     def redo(self, request: Request) -> Response:
         return self._once(request, self._session.redo)
+
+    def rename(self, request: Request, earlier: str = "") -> Response:
+        """Move the labels that this tab gave under an earlier name to its present one."""
+        store = self._session.store
+
+        def change(reviewer: Reviewer) -> None:
+            before = Reviewer(read_name(store, earlier), reviewer.tab)
+            store.reviews.reassign(store.reviews.actions_in_tab(before), reviewer.name)
+
+        return self._once(request, change)
 
     def image(self, row: int, field: int) -> Response:
         if not (picture := self._session.cards.items.picture(self._checked(row), field)):

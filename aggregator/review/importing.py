@@ -1,6 +1,6 @@
 """Store the labels of an imported file, unless they would replace others unasked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -27,6 +27,12 @@ class _Conflict(NamedTuple):
     new: str
 
 
+class EarlierImport(NamedTuple):
+    action: int
+    reviewer: str
+    labels: _ByItem
+
+
 @dataclass
 class FileLabels:
     """The labels in a file, and where each item's are. An item with empty cells is listed too."""
@@ -42,6 +48,14 @@ class FileLabels:
             first = self.places.setdefault(item, place)
             if own.setdefault(question, label) != label:
                 raise InputError(f"{first} and {place} give one item two labels; keep one")
+
+    def has_all(self, labels: _ByItem) -> bool:
+        return all(own.items() <= self.by_item.get(x, {}).items() for x, own in labels.items())
+
+    def leave_out(self, imports: Iterable[EarlierImport]) -> None:
+        for each in imports:
+            for item, own in each.labels.items():
+                self.by_item[item] = {q: x for q, x in self.by_item[item].items() if q not in own}
 
 
 @dataclass(frozen=True)
@@ -59,8 +73,8 @@ class Imported:
     is_of_search: bool
     action: int | None
     """The number under which a sheet's new labels were stored, if it had any."""
-    earlier_reviewer: str = ""
-    """The name that the same sheet was imported under before, if that was another."""
+    repeated: Sequence[EarlierImport] = ()
+    """Other people's imports whose labels the sheet has too."""
 
 
 class Sheets(BaseModel):
@@ -70,8 +84,8 @@ class Sheets(BaseModel):
     """The items of each sheet of a draw, from the top."""
     owners: list[tuple[str, set[int]]] = []
     """For whom each sheet was made, if for anyone, and its items."""
-    imports: dict[str, tuple[str, list[int]]] = {}
-    """By path, whose sheet was last imported from there, and the actions that stored it."""
+    imports: dict[int, str] = {}
+    """Where each named sheet was imported from, by the action that stored its labels."""
     search: tuple[str, float | None] | None = None
     """The class and the recall that the latest sheet of a search was after."""
 
@@ -92,6 +106,10 @@ class Sheets(BaseModel):
                 "--reviewer"
             )
         return names.pop() if names else ""
+
+    def were_given(self, name: str, items: Iterable[int]) -> bool:
+        """Say whether all these items were on sheets that were made for this person."""
+        return not set(items).difference(*(sheet for each, sheet in self.owners if each == name))
 
     def exported_with(self, items: set[int]) -> list[list[int]]:
         """Exports overlap, so prefer the smallest one that these items could have come from."""
@@ -137,6 +155,23 @@ def import_labels(
             is_of_search=bool(found.searched),
             action=action,
         )
+
+
+def repeated_imports(
+    store: AnswerStore, sheets: Sheets, found: FileLabels, name: str, place: str
+) -> list[EarlierImport]:
+    """Return other people's imports of this same sheet, which must not count as agreement.
+
+    Two people who agree on every row have separate files, each made for its reviewer.
+    """
+    repeated = []
+    for action, earlier_place in sheets.imports.items() if name else ():
+        other, labels = store.reviews.labels_of(action)
+        if labels and other != name and found.has_all(labels):
+            is_shared = sheets.were_given(name, labels) and sheets.were_given(other, labels)
+            if not is_shared or earlier_place == place:
+                repeated.append(EarlierImport(action, other, labels))
+    return repeated
 
 
 def has_new_labels(store: AnswerStore, found: FileLabels) -> bool:

@@ -25,6 +25,7 @@ from aggregator.review.importing import (
     Sheets,
     has_new_labels,
     import_labels,
+    repeated_imports,
     task_with_old_names,
 )
 from aggregator.review.project import Project
@@ -124,39 +125,28 @@ def _writing(
 def import_sheet(
     store: AnswerStore, path: Path, reading: ReadOptions, *, reviewer: str, overwrite: bool
 ) -> Imported:
-    """Without a `reviewer`, the labels are those of the sheet's last import, or of its owner.
+    """Without a `reviewer`, the labels are those of the person for whom the sheet was made.
 
-    One sheet never counts for two people, so importing it under another name moves its labels.
+    Labels that were imported as another person's stay theirs, or with `overwrite` move.
     """
-    found, key = _read_sheet(store, path, reading), path.resolve().as_uri()
+    found, place = _read_sheet(store, path, reading), path.resolve().as_uri()
     with store.atomically():
         sheets = Sheets.read(store)
-        earlier_name, actions = sheets.imports.get(key, ("", []))
-        if not _has_labels_of(store, actions, found):
-            earlier_name, actions = "", []
-        name = read_name(store, reviewer) or earlier_name or sheets.owner_of(set(found.by_item))
-        if is_moved := earlier_name not in ("", name):
-            store.reviews.reassign(actions, name)
+        name = read_name(store, reviewer) or sheets.owner_of(set(found.by_item))
+        repeated = repeated_imports(store, sheets, found, name, place)
+        if overwrite:
+            store.reviews.reassign([each.action for each in repeated], name)
+        else:
+            found.leave_out(repeated)
         done = import_labels(store, found, name, is_sheet=True, overwrite=overwrite)
         # An empty sheet that held rows gives them back.
-        if not done.n_labels and not done.n_awaited:
+        if not (done.n_labels or done.n_awaited or repeated):
             columns = ", ".join(_columns_to_fill(store.task))
             raise InputError(f"{path} has no label in its column {columns}; fill it in and save it")
-        if name:
-            sheets.imports[key] = name, actions if done.action is None else [*actions, done.action]
+        if name and done.action is not None:
+            sheets.imports[done.action] = place
             sheets.write(store)
-    return replace(done, earlier_reviewer=earlier_name) if is_moved else done
-
-
-def _has_labels_of(store: AnswerStore, actions: list[int], found: FileLabels) -> bool:
-    """Say whether the file still has every label that these imports took from it."""
-    kept = [
-        found.by_item.get(item, {}).get(question) == record[-1].label
-        for item, records in store.reviews.of_actions(actions).items()
-        for question, record in records.items()
-        if record[-1].label is not None
-    ]
-    return bool(kept) and all(kept)
+    return replace(done, repeated=repeated)
 
 
 def column_for(task: Task, question: Question) -> str:

@@ -90,15 +90,27 @@ class StoredReviews:
             self._decide(labels)
         return action
 
-    def of_actions(self, actions: Collection[int]) -> dict[int, Records]:
-        """Return only what was said in these actions."""
-        return self._read(_IN_ACTIONS, json.dumps(list(actions)))
+    def labels_of(self, action: int) -> tuple[str, dict[int, dict[str, str]]]:
+        """Return whose action it is, and the labels that it gave, by item and question."""
+        name, labels = "", dict[int, dict[str, str]]()
+        for item, records in self._read("action = ?", action).items():
+            for question, (*_, entry) in records.items():
+                if entry.reviewer and entry.label is not None:
+                    name = entry.reviewer
+                    labels.setdefault(item, {})[question] = entry.label
+        return name, labels
+
+    def actions_in_tab(self, reviewer: Reviewer) -> list[int]:
+        query = "SELECT DISTINCT action FROM reviews WHERE reviewer = ? AND tab = ?"
+        return [action for (action,) in self._database.rows(query, *reviewer)]
 
     def reassign(self, actions: Collection[int], name: str) -> None:
+        """Make these actions another reviewer's."""
+        listed = json.dumps(list(actions))
         with self._database.writing():
-            self._catch_up(items := self.of_actions(actions))
+            self._catch_up(items := self._read(_IN_ACTIONS, listed))
             query = f"UPDATE reviews SET reviewer = ? WHERE {_IN_ACTIONS}"
-            self._database.write(query, name, json.dumps(list(actions)))
+            self._database.write(query, name, listed)
             self._decide(items)
 
     def undo(self, reviewer: Reviewer) -> Action | None:
@@ -133,8 +145,10 @@ class StoredReviews:
         return [action for _, action in sorted(ranked, reverse=True)]
 
     def revision(self) -> object:
-        """Return a value that changes whenever anyone gives, undoes or redoes a label."""
-        return self._database.rows("SELECT max(id), total(undone) FROM reviews")
+        """Return a value that changes whenever anyone gives, undoes or reassigns a label."""
+        return self._database.rows(
+            "SELECT reviewer, count(*), max(id), total(undone) FROM reviews GROUP BY reviewer"
+        )
 
     def disputed(self) -> list[int]:
         """Return the items on which reviewers disagree, the oldest disagreement first."""

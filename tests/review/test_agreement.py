@@ -37,8 +37,12 @@ def review_twice(run, count, n_differing, agreeing, differing, overlap=1):
 
 
 def review_one_question(run, count, n_differing, overlap=1):
-    cells = (lambda n, label=label: {"true_label": label(n)} for label in (right, wrong))
-    return review_twice(run, count, n_differing, *cells, overlap)
+    fillers = (lambda n, label=label: {"true_label": label(n)} for label in (right, wrong))
+    return review_twice(run, count, n_differing, *fillers, overlap)
+
+
+def cells(tags):
+    return {"true_label": "; ".join(sorted(tags)) or "none"}
 
 
 def audit(run):
@@ -124,9 +128,6 @@ def test_each_question_has_its_own_alpha(run):
 
 @pytest.mark.slow
 def test_a_row_that_is_disputed_in_one_class_is_not_taken_as_labelled(run):
-    def cells(tags):
-        return {"true_label": "; ".join(sorted(tags)) or "none"}
-
     questions.configure("tags")
     write_input(range(300))
     printed(run, *CLASSIFY)
@@ -141,6 +142,22 @@ def test_a_row_that_is_disputed_in_one_class_is_not_taken_as_labelled(run):
     assert audit(run)["reviewers"]["alpha"] is None
     assert to_review() == both[:4]
     assert {(rows[n]["draw"], float(rows[n]["draw_weight"])) for n in both[:4]} == {("skipped", 0)}
+
+
+def test_rows_that_are_disputed_in_different_classes_all_count_as_skipped(run):
+    questions.configure("tags")
+    write_input(range(300))
+    printed(run, *CLASSIFY)
+    tags = questions.tags_of
+    review_twice(
+        run,
+        60,
+        16,
+        lambda n: cells(tags(n)),
+        lambda n: cells({*tags(n)} ^ {["spam", "hate"][n % 2]}),
+    )
+    figures = audit(run)
+    assert (figures["labels"], figures["skipped"]) == (44, 16)
 
 
 def test_nothing_is_said_of_reviewers_who_gave_no_name(run, classify):

@@ -1,5 +1,6 @@
 """Several reviewers, on the page's server and in sheets."""
 
+import json
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -258,14 +259,39 @@ def test_a_copy_of_a_sheet_needs_a_name_to_stand_beside_the_first(export, hand_i
     assert stored()[rows[0]] == right(rows[0])
 
 
-def test_a_sheet_under_the_wrong_name_moves_and_never_counts_twice(export, hand_in, run):
-    shared = set(export("first", 40, "--overlap", 0.5)) & set(export("second", 40))
-    hand_in("first", right, "--reviewer", "second", count=20)
-    assert "30 labels by 'second'" in hand_in("first", right, count=30)[1]
-    assert "have moved to 'first'" in hand_in("first", right, "--reviewer", "first")[1]
-    code, printed = hand_in("second", lambda n: (wrong if n == min(shared) else right)(n))
-    assert code == 0
-    assert f"agreed on {len(shared) - 1} of the {len(shared)} items" in printed
+def labels_by_reviewer(run):
+    audit = json.loads(run("evaluate", JOURNAL, "--json", "--method", "sml")[1])["audit"]
+    return audit["reviewers"]["labels"]
+
+
+def test_a_sheet_that_is_handed_over_keeps_the_first_persons_labels(export, hand_in, run):
+    export("first", 60, "--overlap", 0.5)
+    hand_in("first", right, count=40)
+    printed = hand_in("first", right, "--reviewer", "second")[1]
+    assert "40 rows of this sheet had been imported as labelled by 'first'" in printed
+    assert labels_by_reviewer(run) == {"first": 40, "second": 20}
+
+
+@pytest.mark.parametrize(("overlap", "copy"), [(0.5, "sorted.csv"), (1, "first.csv")])
+def test_a_sheet_under_the_wrong_name_never_counts_twice(export, hand_in, run, overlap, copy):
+    shared = set(export("first", 40, "--overlap", overlap)) & set(export("second", 40))
+    hand_in("first", right, "--reviewer", "second")
+    write_rows(copy, read("first.csv")[::-1])
+    again = "review", "out.csv", "--import", copy, "--reviewer", "first"
+    assert "add --overwrite to move them" in run(*again)[1]
+    assert labels_by_reviewer(run) == {"second": 40}
+    assert "have moved to 'first'" in run(*again, "--overwrite")[1]
+    slip = min(shared)
+    printed = hand_in(
+        "second", lambda n: (wrong if n == slip else right)(n), "--reviewer", "second"
+    )
+    assert f"agreed on {len(shared) - 1} of the {len(shared)} items" in printed[1]
+
+
+def test_two_people_who_agree_on_every_row_both_count(export, hand_in):
+    assert export("first", 20, "--overlap", 1) == export("second", 20)
+    hand_in("first", right, "--reviewer", "first")
+    assert "agreed on 20 of the 20 items" in hand_in("second", right, "--reviewer", "second")[1]
 
 
 def test_an_empty_sheet_gives_its_rows_back(export, hand_in, classify):

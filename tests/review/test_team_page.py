@@ -58,6 +58,18 @@ async def test_sixty_presses_in_two_tabs_make_sixty_labels(page, link):
     assert set(mine).isdisjoint(theirs)
 
 
+@pytest.mark.parametrize(("name", "is_same_person"), [("third", True), ("fourth", False)])
+async def test_a_corrected_name_can_take_the_tabs_labels(page, link, name, is_same_person):
+    row = await visit(page, link, f"{name} typo")
+    await label_truly(page)
+    page.once("dialog", lambda dialog: dialog.accept() if is_same_person else dialog.dismiss())
+    await page.fill("#reviewer", name)
+    await keys(page, "Enter")
+    await go_to(page, row)
+    giver = name if is_same_person else f"{name} typo"
+    await expect(page.locator("#answers")).to_contain_text(reads(f"{giver} gave"))
+
+
 async def test_a_duplicated_tab_is_another_tab(page, link):
     first = await visit(page, link)
     await press(page, "1")

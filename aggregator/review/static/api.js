@@ -1,9 +1,10 @@
 // Calls to the server, each of which says which tab and which reviewer it comes from.
 
-import { byId, notify } from "./dom.js";
+import { byId, isolated, notify } from "./dom.js";
 
 const RETRY_MILLISECONDS = 1000;
 const NAME_KEY = `reviewer ${location.pathname}`;
+const LABELLED_AS_KEY = `labelled as ${location.pathname}`;
 const RESTART = "If the review has stopped, run it again and open its new link.";
 
 // A duplicated tab inherits the id of its original, which still holds the id's lock.
@@ -61,9 +62,22 @@ async function callUntilAnswered(method, url, body, doubt = "") {
 export const get = (path, query) => callUntilAnswered("GET", address(path, query));
 
 // The server acts on each `request` only once, so sending it again tells what happened.
-export function change(method, path, what, body) {
-  const url = address(path, { request: crypto.randomUUID() });
+export function change(method, path, what, body, query = {}) {
+  const url = address(path, { ...query, request: crypto.randomUUID() });
   return callUntilAnswered(method, url, body, `, so it is not known whether ${what} was saved`);
+}
+
+export const noteLabel = () => sessionStorage.setItem(LABELLED_AS_KEY, reviewer());
+
+// A corrected name must not become a second reviewer, who would then agree with the first.
+export async function offerToMoveLabels() {
+  const earlier = sessionStorage.getItem(LABELLED_AS_KEY);
+  if (earlier === null || !reviewer() || earlier.toLowerCase() === reviewer().toLowerCase()) return;
+  const given = earlier ? `as ${isolated(earlier)}` : "without a name";
+  const question = `This tab has given labels ${given}. If they are yours, press OK to move them to ${isolated(reviewer())}.`;
+  if (!confirm(question)) return sessionStorage.removeItem(LABELLED_AS_KEY);
+  await change("POST", "rename", "the new name", undefined, { earlier });
+  noteLabel();
 }
 
 export const about = await get("about");

@@ -1,6 +1,6 @@
 // The course of a review: which row is shown, and what each command does to it.
 
-import { about, callOnce, change, get, hasQuestions, reviewer } from "./api.js";
+import { about, callOnce, change, get, hasQuestions, noteLabel, offerToMoveLabels, reviewer } from "./api.js";
 import { byId, counted, isolated, notify, numeral, paragraph, say, wording } from "./dom.js";
 import { Draft } from "./draft.js";
 import { ANSWER, MOVE, TICK, UNDO, attempt, awaitSight, notePress, run } from "./guard.js";
@@ -42,8 +42,8 @@ function act(event, kind, work) {
 
 function placeOf({ number, kind, label, is_done, disputed }) {
   const parts = [`Row ${numeral(number)}`, KINDS[kind]];
-  if (label !== null) parts.push(`labelled ${wording(label)}`);
-  else if (disputed.length) parts.push("unsettled");
+  if (disputed.length) parts.push("unsettled");
+  else if (label !== null) parts.push(`labelled ${wording(label)}`);
   else if (is_done) parts.push("skipped");
   const { title, entries, hasMore } = walk?.list ?? {};
   if (title) parts.push(`${title}, ${walk.place + 1} of ${entries.length}${hasMore ? " or more" : ""}`);
@@ -207,6 +207,7 @@ async function give(label) {
     show(reply.card);
     return say("Someone changed this row's label meanwhile, so yours was not saved. Choose again, or press → to move on.", true);
   }
+  noteLabel();
   const revealed = answers === null && reply.card.answers && !hasQuestions ? ` The providers said: ${answersTo("", reply.card)}` : "";
   say(`Row ${numeral(number)} was ${label === null ? "skipped" : `saved as ${wording(label)}`}.${revealed}`);
   await moveOn().catch((error) => {
@@ -344,7 +345,10 @@ byId("reviewer").onkeydown = (event) => {
   event.stopPropagation();
   returnToWork(event);
 };
-byId("reviewer").onchange = (event) => (card ? showProgress() : act(event, MOVE, showNext));
+byId("reviewer").onchange = async (event) => {
+  await offerToMoveLabels().catch((error) => say(error.message, true));
+  return card ? showProgress() : act(event, MOVE, showNext);
+};
 
 byId("name").textContent = about.name;
 document.title = `Review ${about.name}`;
