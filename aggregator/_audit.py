@@ -1,11 +1,13 @@
 """How right the labels are, and what could be done about it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from aggregator._display import OPTIONAL, Rows, as_html, as_text, percent, printable
 
 FEWEST_COMPARED = 10
 _MOST_NAMED, _MOST_ALPHAS = 3, 8
+CostBasis = Literal["cost", "known cost", "calls"]
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,12 @@ class Alternative:
     """The providers that would still be asked."""
     labels_changed: float
     """The share of labels that would change."""
-    cost_saved: float
-    """The share of the cost that would be saved. Without prices, every call costs the same."""
+    cost_saved: float | None = None
+    """The share that would be saved. It is None if a dropped provider's price is unknown."""
+    cost_basis: CostBasis = "cost"
+    """What that is a share of: the `"cost"`, the `"known cost"` if some prices are unknown, or the
+    `"calls"` if no provider has a price above 0.
+    """
     accuracy_change: Estimate | None
     """How the accuracy would change. This needs random labels."""
     error_change: Estimate | None = field(default=None, metadata=OPTIONAL)
@@ -254,11 +260,12 @@ def details(audit: Audit, *, only_figures: bool = False) -> list[str]:
     if not only_figures:
         lines += cautions(audit)
     if audit.lead is not None:
-        best, lead = repr(audit.best_provider), _points(audit.lead)
+        best, lead = repr(audit.best_provider), in_points(audit.lead)
         lines.append(f"The lead over the best provider, {best}, is {lead} points.")
-    if audit.cheapest and audit.cheapest.cost_saved > 0:
-        names = ", ".join(map(repr, audit.cheapest.providers))
-        lines.append(f"Asking only {names} is as good, and saves {audit.cheapest.cost_saved:.0%}.")
+    if (cheapest := audit.cheapest) and cheapest.cost_saved:
+        names = ", ".join(map(repr, cheapest.providers))
+        saving = f"{percent(cheapest.cost_saved)} of the {cheapest.cost_basis}"
+        lines.append(f"Asking only {names} is as good, and saves {saving}.")
     return lines if only_figures else [*lines, *_about_intervals(audit)]
 
 
@@ -379,14 +386,16 @@ def _within_groups(audit: Audit) -> Rows:
 
 
 def _by_provider(audit: Audit) -> Rows:
-    dropped = ["if dropped: labels changed", "points", "cost saved", "recall at risk"]
+    basis = next((drop.cost_basis for drop in audit.without.values()), "cost")
+    dropped = ["if dropped: labels changed", "points", f"{basis} saved", "recall at risk"]
     rows = [["provider", "accuracy", *dropped]]
     for name in audit.provider_accuracy or audit.without:
         row = [printable(name), str(audit.provider_accuracy.get(name) or ""), "", "", "", ""]
         if drop := audit.without.get(name):
-            points = _points(drop.accuracy_change) if drop.accuracy_change else ""
+            points = in_points(drop.accuracy_change) if drop.accuracy_change else ""
             at_risk = some_of(drop.recall_at_risk) if drop.recall_at_risk else ""
-            row[2:] = f"{drop.labels_changed:.1%}", points, f"{drop.cost_saved:.0%}", at_risk
+            saved = "unknown" if drop.cost_saved is None else percent(drop.cost_saved)
+            row[2:] = f"{drop.labels_changed:.1%}", points, saved, at_risk
         rows.append(row)
     return rows
 
@@ -395,7 +404,7 @@ def _by_question(audit: Audit) -> Rows:
     rows = [["question", "accuracy", "mean absolute error", "best provider", "lead over it"]]
     for name, own in audit.questions.items():
         error = _number(own.mean_absolute_error) if own.mean_absolute_error else ""
-        best = [printable(own.best_provider or ""), _points(own.lead) if own.lead else ""]
+        best = [printable(own.best_provider or ""), in_points(own.lead) if own.lead else ""]
         rows.append([printable(name), str(own.accuracy or "unchecked"), error, *best])
     return rows
 
@@ -406,5 +415,5 @@ def _number(figure: Estimate) -> str:
     return f"{figure.value:.2f} ({figure.low:.2f} to {figure.high:.2f})"
 
 
-def _points(change: Estimate) -> str:
+def in_points(change: Estimate) -> str:
     return f"{100 * change.value:+.1f} ({100 * change.low:+.1f} to {100 * change.high:+.1f})"

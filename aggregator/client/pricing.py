@@ -51,13 +51,18 @@ class Pricing:
             self._most_output = _limit_in(request) or limit or ROOM_TO_THINK
 
     @property
-    def per_call(self) -> float | None:
-        """The price for comparing providers. If by the token, it is the mean so far, or a guess."""
+    def known(self) -> float | None:
+        """The price of a call. If by the token, it is the mean so far, and unknown before that."""
         if not isinstance(self.price, TokenPrice):
             return self.price
-        if self._n_settled:
-            return float(self._settled / self._n_settled)
-        return float(self.likely(_USUAL_ITEM_TOKENS))
+        return float(self._settled / self._n_settled) if self._n_settled else None
+
+    @property
+    def per_call(self) -> float | None:
+        """The price for choosing whom to ask first, for which a guess will do."""
+        if isinstance(self.price, TokenPrice) and not self._n_settled:
+            return float(self.likely(_USUAL_ITEM_TOKENS))
+        return self.known
 
     def charge_for(self, item: Any) -> Charge:
         if not isinstance(self.price, TokenPrice):

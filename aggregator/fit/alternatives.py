@@ -11,8 +11,8 @@ from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fit_data import Sample
 from aggregator.ensemble.fitting import fit_model, left_out
 from aggregator.ensemble.grades import grades_of, usual_step
+from aggregator.fit.costs import Costs
 from aggregator.fit.intervals import Weighting, mean_difference, mean_error, proportion, quantile
-from aggregator.fit.measures import votes_in
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -27,34 +27,54 @@ _RECALL_LOSS, _FEWEST_OF_A_CLASS = 0.05, 5
 
 
 def with_alternatives(audit: Audit, fit: "Fit") -> Audit:
-    data = fit.data
-    if (stored := data.predictions) is not None:
-        return replace(audit, without=dict(stored.without), cheapest=stored.cheapest)
-    # An item that frugal mode thinned out can't show what the other providers would have said.
-    random = fit.roles.random
-    fair = random[~(data.is_selective | data.is_local)[random]]
-    # The skipped items may be just those on which a provider is needed.
-    can_tell = len(fair) >= FEWEST_LABELS and fit.roles.n_skipped <= _MOST_SKIPPED * len(random)
-    search = _SubsetSearch(fit, fair, audit.level if can_tell else None)
+    if (stored := fit.data.predictions) is not None:
+        with_saving = Costs.of_fit(fit).with_saving
+        without = {name: with_saving(each) for name, each in stored.without.items()}
+        return replace(
+            audit, without=without, cheapest=stored.cheapest and with_saving(stored.cheapest)
+        )
+    if fit.data.panel.removed.issuperset(fit.data.panel.names):
+        return audit
+    search = SubsetSearch(fit, audit.level)
     without = search.without_each()
-    return replace(audit, without=without, cheapest=search.cheapest(without) if can_tell else None)
+    cheapest = None if search.cannot_tell else search.cheapest(without)
+    return replace(audit, without=without, cheapest=cheapest)
 
 
-def _costs(fit: "Fit") -> Floats:
-    """Return what each provider's calls cost in all, in some unit. An unknown price is the mean."""
-    data, prices = fit.data, fit.data.panel.prices
-    known = prices[np.isfinite(prices)]
-    prices = np.nan_to_num(prices, nan=known.mean()) if known.any() else np.ones(len(prices))
-    n_calls = fit.evidence.unlabelled.counts.answers_given
-    random = fit.roles.random[~data.is_local[fit.roles.random]]
-    if data.is_selective[random].any():  # The counts are only of the items that went to everyone.
-        n_calls = np.bincount(votes_in(data, random).providers, minlength=len(prices)).astype(float)
-    costs: Floats = prices / prices.max() * (n_calls if n_calls.any() else 1)
-    return costs
+def _fair_rows(fit: "Fit") -> Ints:
+    """An item that frugal mode thinned out can't show what the other providers would have said."""
+    data, random = fit.data, fit.roles.random
+    fair = random[~(data.is_selective | data.is_local)[random]]
+    if data.panel.removed and len(fair):
+        is_current = [name not in data.panel.removed for name in data.panel.names]
+        fair = fair[data.answers.rows(fair).answered[:, is_current].any(axis=1)]
+    return fair
+
+
+def _why_not_compared(fit: "Fit", n_fair: int) -> str | None:
+    if n_fair < FEWEST_LABELS:
+        return (
+            f"comparing sets of providers takes {FEWEST_LABELS} random labels of items that went "
+            f"to every provider, and there are {n_fair}"
+        )
+    # The skipped items may be just those on which a provider is needed.
+    if fit.roles.n_skipped > _MOST_SKIPPED * len(fit.roles.random):
+        return "too many drawn rows were skipped to compare sets of providers; label those rows"
+    return None
+
+
+def accuracy_change(changes: Bools, gains: Floats, weighting: Weighting, z: float) -> Estimate:
+    """`changes` marks the sampled items whose labels change. `gains` are of the labelled items."""
+    # Accuracy can move no more than the labels do, which is known from far more items.
+    changed = proportion(changes.sum(), len(changes), z) or Estimate(1, 1, 1)
+    measured = astuple(mean_difference(gains, weighting, z))
+    value, low, high = np.clip(measured, -changed.high, changed.high).tolist()
+    value = float(np.clip(value, -changed.value, changed.value))
+    return Estimate(value, min(low, value), max(high, value))
 
 
 @dataclass(frozen=True)
-class _Labelling:
+class Labelling:
     """The labels that one set of providers gives, with `GAP` where none of them answered."""
 
     labels: Ints
@@ -63,14 +83,16 @@ class _Labelling:
     """Those of the items that have a random true label."""
 
 
-class _SubsetSearch:
+class SubsetSearch:
     """Each set of providers is fitted afresh, on a part of the items and labels."""
 
-    def __init__(self, fit: "Fit", fair: Ints, level: float | None) -> None:
-        """The `fair` rows measure. `level` is None if they are too few to compare accuracies."""
+    def __init__(self, fit: "Fit", level: float) -> None:
         roles, data, rng = fit.roles, fit.evidence.unlabelled, np.random.default_rng(0)
-        self._method, self._names, self._level = fit.method, fit.data.panel.names, level
-        self._costs, self._classes = _costs(fit), fit.data.classes
+        fair = _fair_rows(fit)
+        self.cannot_tell = _why_not_compared(fit, len(fair))
+        self._method, self.names = fit.method, fit.data.panel.names
+        self._level = None if self.cannot_tell else level
+        self._costs, self._classes = Costs.of_fit(fit), fit.data.classes
         self._grades = grades_of(fit.data.classes) if fit.method.ordinal else None
         rows = np.sort(rng.permutation(len(data.sample.importance))[:_MOST_ITEMS])
         sample = Sample(data.sample.answers.of_items(rows), data.sample.importance[rows])
@@ -79,7 +101,7 @@ class _SubsetSearch:
 
         # With very many providers, one fit on half the labels serves for all the sets.
         self._refits = (
-            len(self._names) <= _MOST_TO_REFIT and data.covers.size <= _MOST_CELLS_TO_REFIT
+            len(self.names) <= _MOST_TO_REFIT and data.covers.size <= _MOST_CELLS_TO_REFIT
         )
         weights = np.zeros(len(roles.weights))
         weights[fair] = roles.weights[fair]
@@ -94,47 +116,54 @@ class _SubsetSearch:
         self._is_left_out = labelled.is_random & self._refits
         held_out = roles.as_many_as_fit(np.setdiff1d(fair, taught))
         self._scored = [labelled.of_items(self._is_left_out), roles.labelled_answers(held_out)]
-        scored = np.append(taught[self._is_left_out], held_out)
-        self._weighting = Weighting.of_sample(weights[scored])
-        self._truth = np.concatenate([part.truth for part in self._scored])
+        self.rows = np.append(taught[self._is_left_out], held_out)
+        """Those whose true labels score a set."""
+        self.weighting = Weighting.of_sample(weights[self.rows])
+        self.truth = np.concatenate([part.truth for part in self._scored])
         self._model = fit_model(self._method, self._data)
-        self._everyone = np.ones(len(self._names), bool)
-        self._all = self._labelling(self._everyone)
+        self._everyone = np.array([name not in fit.data.panel.removed for name in self.names])
+        self.of_all = self.labelling(self._everyone)
         self._occurs = np.isin(np.arange(len(self._classes)), sample.answers.votes)
-        self._occurs[self._truth] = True
+        self._occurs[self.truth] = True
+
+    def sampled(self) -> tuple[Ints | None, Floats]:
+        """Return the sampled items' rows, and the probabilities that all the providers give."""
+        answers = self._data.sample.answers
+        prediction = self._method.predict(self._model, answers, self._data.covers)
+        return answers.positions, prediction.probabilities
 
     def without_each(self) -> dict[str, Alternative]:
-        masks = ~np.eye(len(self._names), dtype=bool)
-        pairs = zip(self._names, masks, strict=True)
+        masks = self._everyone & ~np.eye(len(self.names), dtype=bool)
         return {
-            name: self._compared(mask, self._labelling(mask)) for name, mask in pairs if mask.any()
+            self.names[j]: self.compared(masks[j], self.labelling(masks[j]))
+            for j in np.flatnonzero(self._everyone & masks.any(axis=1))
         }
 
     def cheapest(self, without: dict[str, Alternative]) -> Alternative:
         """Drop providers while the rest are as good, the least missed for their cost first."""
-        is_kept, best = self._everyone, self._compared(self._everyone, self._all)
-        losses = [0.01 - _change(without[name]) for name in self._names if name in without]
-        for j in np.argsort(np.array(losses) / (self._costs[: len(losses)] + 1e-12), kind="stable"):
-            fewer = is_kept & (np.arange(len(is_kept)) != j)
-            if not fewer.any() or _change(without[self._names[j]]) < -_WORST_LOSS:
+        is_kept, best = self._everyone, self.compared(self._everyone, self.of_all)
+        spent, unpriced = self._costs.spent, self._costs.unpriced
+
+        def loss_for_cost(name: str) -> float:
+            return (0.01 - _change(without[name])) / (spent[name] + 1e-12)
+
+        for name in sorted((name for name in without if name in spent), key=loss_for_cost):
+            fewer = is_kept & (np.arange(len(is_kept)) != self.names.index(name))
+            if not fewer.any() or _change(without[name]) < -_WORST_LOSS:
                 continue
-            if trial := self._if_as_good(fewer, self._labelling(fewer)):
+            if trial := self._if_as_good(fewer, self.labelling(fewer)):
                 is_kept, best = fewer, trial
-        singles = filter(None, map(self._alone, range(len(is_kept))))
-        return max([best, *singles], key=lambda each: (round(each.cost_saved, 9), _change(each)))
+        lone = [name for name in without if not set(unpriced) - {name}]
+        found = [best, *filter(None, map(self._alone, lone))]
+        return max(found, key=lambda each: (round(each.cost_saved or 0, 9), _change(each)))
 
-    def _alone(self, provider: int) -> Alternative | None:
-        """Judge one provider alone. If subsets aren't refitted, its own votes are the labels."""
-        is_kept = np.arange(len(self._names)) == provider
-        if self._refits:
-            return self._if_as_good(is_kept, self._labelling(is_kept))
-        votes = np.concatenate([part.answers.votes[:, provider] for part in self._scored])
-        sampled = self._data.sample.answers.votes[:, provider]
-        return self._if_as_good(is_kept, _Labelling(sampled, votes))
+    def _alone(self, name: str) -> Alternative | None:
+        is_kept = np.arange(len(self.names)) == self.names.index(name)
+        return self._if_as_good(is_kept, self.labelling(is_kept))
 
-    def _if_as_good(self, is_kept: Bools, subset: _Labelling) -> Alternative | None:
+    def _if_as_good(self, is_kept: Bools, subset: Labelling) -> Alternative | None:
         """Return the subset if it is as good. The interval allows for the many subsets tried."""
-        found = self._compared(is_kept, subset, n_tried=len(is_kept))
+        found = self.compared(is_kept, subset, n_tried=len(is_kept))
         change = found.accuracy_change
         if change is None or change.value < -LIKELY_LOSS or change.low < -_WORST_LOSS:
             return None
@@ -144,49 +173,44 @@ class _SubsetSearch:
                 return None
         return None if found.recall_at_risk else found
 
-    def _recall_at_risk(self, subset: _Labelling, z: float | None) -> list[str]:
+    def _recall_at_risk(self, subset: Labelling, z: float | None) -> list[str]:
         """A class keeps its recall if the rows that have it keep it, or if its labels show that."""
-        before, n_classes = self._all.labels, len(self._classes)
+        before, n_classes = self.of_all.labels, len(self._classes)
         n_rows = np.bincount(before[before != GAP], minlength=n_classes)
         n_kept = np.bincount(
             before[(before != GAP) & (before == subset.labels)], minlength=n_classes
         )
         is_safe = (n_rows >= _FEWEST_OF_A_CLASS) & (n_rows - n_kept <= _RECALL_LOSS * n_rows)
-        gains = (subset.given == self._truth).astype(float) - (self._all.given == self._truth)
+        gains = (subset.given == self.truth).astype(float) - (self.of_all.given == self.truth)
         at_risk = []
         for k in np.flatnonzero(self._occurs & ~is_safe).tolist():
-            is_own = self._truth == k
+            is_own = self.truth == k
             if z and is_own.any():
-                change = mean_difference(gains[is_own], self._weighting.of(is_own), z)
+                change = mean_difference(gains[is_own], self.weighting.of(is_own), z)
                 if change.low >= -_RECALL_LOSS:
                     continue
             at_risk.append(self._classes[k])
         return at_risk
 
-    def _compared(self, is_kept: Bools, subset: _Labelling, n_tried: int = 1) -> Alternative:
-        z = self._level and quantile(1 - (1 - self._level) / n_tried)
-        changes = subset.labels != self._all.labels
-        is_right, was_right = subset.given == self._truth, self._all.given == self._truth
-        differences = is_right.astype(float) - was_right
-        changed, change = proportion(changes.sum(), len(changes), z or 1), None
-        if z and len(differences):
-            # Accuracy can move no more than the labels do, which is known from far more items.
-            most = changed.high if changed else 1
-            value, low, high = np.clip(
-                astuple(mean_difference(differences, self._weighting, z)), -most, most
-            ).tolist()
-            value = float(np.clip(value, -changed.value, changed.value)) if changed else value
-            change = Estimate(value, min(low, value), max(high, value))
-        return Alternative(
-            providers=[name for name, kept in zip(self._names, is_kept, strict=True) if kept],
-            labels_changed=changed.value if changed else 0.0,
-            cost_saved=float(self._costs[~is_kept].sum() / (self._costs.sum() or 1)),
+    def compared(self, is_kept: Bools, subset: Labelling, n_tried: int = 1) -> Alternative:
+        z = self._level and quantile_among(self._level, n_tried)
+        changes = subset.labels != self.of_all.labels
+        gains = (subset.given == self.truth).astype(float) - (self.of_all.given == self.truth)
+        change = error = None
+        if z and len(gains):
+            change = accuracy_change(changes, gains, self.weighting, z)
+            error = self._error_change(subset, z)
+        is_everyone = (is_kept == self._everyone).all()
+        found = Alternative(
+            providers=[name for name, kept in zip(self.names, is_kept, strict=True) if kept],
+            labels_changed=float(changes.mean()) if len(changes) else 0.0,
             accuracy_change=change,
-            error_change=self._error_change(subset, z) if z and len(differences) else None,
-            recall_at_risk=[] if is_kept.all() else self._recall_at_risk(subset, z),
+            error_change=error,
+            recall_at_risk=[] if is_everyone else self._recall_at_risk(subset, z),
         )
+        return self._costs.with_saving(found)
 
-    def _error_change(self, subset: _Labelling, z: float) -> Estimate | None:
+    def _error_change(self, subset: Labelling, z: float) -> Estimate | None:
         if (grades := self._grades) is None:
             return None
 
@@ -195,16 +219,21 @@ class _SubsetSearch:
             apart = np.abs(grades[first] - grades[second])
             return np.where((first == GAP) != (second == GAP), np.ptp(grades), apart)
 
-        truth, step = self._truth, usual_step(grades)
-        rises = distances(subset.given, truth) - distances(self._all.given, truth)
+        truth, step = self.truth, usual_step(grades)
+        rises = distances(subset.given, truth) - distances(self.of_all.given, truth)
         # The error can move no further than the labels do.
-        moves = distances(subset.labels, self._all.labels)
+        moves = distances(subset.labels, self.of_all.labels)
         most = mean_error(moves, Weighting.of_sample(np.ones(len(moves))), z, step).high
-        rise = mean_error(rises, self._weighting, z, step, least=-np.inf)
+        rise = mean_error(rises, self.weighting, z, step, least=-np.inf)
         bounded = np.clip(astuple(rise), -most, most)
         return Estimate(*bounded.tolist())
 
-    def _labelling(self, is_kept: Bools) -> _Labelling:
+    def labelling(self, is_kept: Bools) -> Labelling:
+        """If the sets aren't refitted, a lone provider's own votes are its labels."""
+        if not self._refits and is_kept.sum() == 1:
+            parts = [self._data.sample.answers, *(part.answers for part in self._scored)]
+            sampled, *scored = (each.votes[:, is_kept.argmax()] for each in parts)
+            return Labelling(sampled, np.concatenate(scored))
         method, data, model, columns = (
             self._method,
             self._data,
@@ -226,7 +255,12 @@ class _SubsetSearch:
             taught.answers, left_out(method, model, data).labels[self._is_left_out]
         )
         given = np.concatenate([of_taught, labels_of(held_out.answers)])
-        return _Labelling(labels_of(self._data.sample.answers), given)
+        return Labelling(labels_of(self._data.sample.answers), given)
+
+
+def quantile_among(level: float, n_tried: int) -> float:
+    """Bonferroni's: with it, the intervals of all the sets that were tried hold together."""
+    return quantile(1 - (1 - level) / n_tried)
 
 
 def _change(alternative: Alternative) -> float:

@@ -32,6 +32,8 @@ class Panel:
     """A starting weight that the user gave, or NaN."""
     is_required: Bools
     """An item gets no label without this provider's answer."""
+    removed: frozenset[str] = frozenset()
+    """These are no longer configured. Their answers count, but dropping them saves nothing."""
 
     @classmethod
     def of(cls, names: Iterable[str], n_classes: int, **known: Any) -> Self:

@@ -27,14 +27,15 @@ class CheckedItems:
 
     @classmethod
     def of(cls, fit: "Fit", checks: Checks, z: float) -> Self:
-        """A table's item is known by a row that holds it, and a stream's by its ticket."""
-        if (history := fit.data.history) is None:
-            keys = find_among(checks.rows, fit.data.labels.holders)
-        else:
-            tickets = np.array([hash(item_key(ticket)) for ticket in history.tickets], np.int64)
-            keys = np.append(np.zeros(len(fit.data.is_own) - len(tickets), np.int64), tickets)
-            keys = keys[checks.rows]
-        return cls(checks, keys, z)
+        return cls(checks, item_keys(fit, checks.rows), z)
+
+
+def item_keys(fit: "Fit", rows: Ints) -> Ints:
+    """A table's labelled item is known by a row that holds it, and a stream's by its ticket."""
+    if (history := fit.data.history) is None:
+        return find_among(rows, fit.data.labels.holders)
+    tickets = np.array([hash(item_key(ticket)) for ticket in history.tickets], np.int64)
+    return np.append(np.zeros(len(fit.data.is_own) - len(tickets), np.int64), tickets)[rows]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from aggregator._results import ProviderScore, Scorecard
 from aggregator.config.task import UNNAMED, YES, Task
 from aggregator.fit.alternatives import LIKELY_LOSS
 from aggregator.fit.audit import with_reviewers
+from aggregator.fit.costs import Costs, prices_by_name
 from aggregator.fit.fit import Fit
 from aggregator.fit.measurement import Measurement, with_wholly_right
 from aggregator.fit.reviewers import reviewers_of
@@ -18,10 +19,6 @@ from aggregator.fit.reviewers import reviewers_of
 
 def weights_by_name(fit: Fit) -> dict[str, float]:
     return dict(zip(fit.data.panel.names, fit.weights.tolist(), strict=True))
-
-
-def prices_by_name(fit: Fit) -> dict[str, float]:
-    return dict(zip(fit.data.panel.names, fit.data.panel.prices.tolist(), strict=True))
 
 
 def audit_of(task: Task, fits: Mapping[str, Fit]) -> Audit:
@@ -122,7 +119,7 @@ def overall_audit(
     audit = replace(audit, cheapest=_cheapest(task, every, prices))
     if task.is_multi_label:
         return with_wholly_right(audit, [x.items for x in measurements.values() if x.items])
-    return replace(audit, accuracy=_mean(each.accuracy for each in every))
+    return replace(audit, accuracy=mean_of(each.accuracy for each in every))
 
 
 def _of_group(measurements: Mapping[str, Measurement], group: str) -> dict[str, Measurement]:
@@ -147,7 +144,7 @@ def first_problem(task: Task, problems: Mapping[str, str | None]) -> str | None:
     return next((task.by_name[name].about(problem) for name, problem in found.items()), None)
 
 
-def _mean(estimates: Iterable[Estimate | None]) -> Estimate:
+def mean_of(estimates: Iterable[Estimate | None]) -> Estimate:
     """The mean of the intervals is wide enough even if the questions' errors go together."""
     return Estimate(*np.mean([astuple(each) for each in estimates if each], axis=0).tolist())
 
@@ -157,27 +154,23 @@ def _cheapest(
 ) -> Alternative | None:
     if len(found := [audit.cheapest for audit in audits if audit.cheapest]) < len(audits):
         return None
-    needed = {name for each in found for name in each.providers}
+    costs = Costs.of(prices)
+    needed = {name for each in found for name in each.providers}.union(costs.unpriced)
     # A question's own set was tried, but not that set with the providers of the other questions.
     if any(own.providers != found[0].providers for own in found):
         drops = [pair for audit in audits for pair in audit.without.items()]
         needed |= {name for name, drop in drops if drop.recall_at_risk}
     # A mistake in any class spoils a multi-label row, so the classes' changes add up.
     scale = len(found) if task.is_multi_label else 1
-    change = Estimate(*(scale * x for x in astuple(_mean(x.accuracy_change for x in found))))
+    change = Estimate(*(scale * x for x in astuple(mean_of(x.accuracy_change for x in found))))
     if change.value < -LIKELY_LOSS:
         return None
-    known = [price for price in prices.values() if price is not None and np.isfinite(price)]
-    usual = fmean(known) if any(known) else 1
-    costs = {
-        name: price if price in known and any(known) else usual for name, price in prices.items()
-    }
-    return Alternative(
+    cheapest = Alternative(
         providers=[name for name in prices if name in needed],
         labels_changed=min(scale * fmean(each.labels_changed for each in found), 1),
-        cost_saved=sum(costs[name] or 0 for name in costs.keys() - needed) / (usual * len(costs)),
         accuracy_change=change,
     )
+    return costs.with_saving(cheapest)
 
 
 def _mean_score(name: str, weight: float, cards: Mapping[str, Scorecard]) -> ProviderScore:

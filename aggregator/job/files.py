@@ -23,6 +23,7 @@ from aggregator.job.columns import OutputColumns
 from aggregator.job.description import FigureOptions, JobDescription
 from aggregator.job.features import FeatureSource
 from aggregator.job.fetch import Watcher
+from aggregator.job.frontier import store_frontier
 from aggregator.job.journal import Journal, journal_beside, journals_in
 from aggregator.job.output import JobSummary, write_output
 from aggregator.job.rows import Rows
@@ -280,6 +281,7 @@ class FileJob(ABC):
         job.write(store)
         self._feature_source.write(store)
         store_fits(store, rows, fits)
+        store_frontier(store, task, fits)
         if (target := self._state_target) is not None:
             with state_lock(target.path):
                 states = states_to_save(task, rows, fits, target)

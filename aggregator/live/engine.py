@@ -283,7 +283,7 @@ class Engine:
 
     @property
     def prices(self) -> dict[str, float | None]:
-        return {name: each.pricing.per_call for name, each in self.fetcher.registry.handles.items()}
+        return {name: each.pricing.known for name, each in self.fetcher.registry.handles.items()}
 
     def _with_health(self, card: Scorecard) -> Scorecard:
         scores = dict(card.providers)
@@ -329,12 +329,12 @@ class Engine:
     def describe_providers(self) -> None:
         if self.local is not None:
             self.local.stream.set_providers(self.fetcher.registry.handles)
+        if self.store is None:
+            return
         for name, handle in self.fetcher.registry.handles.items():
-            if self.store is not None:
-                provider = handle.provider
-                self.store.describe(
-                    name, handle.aligner.covers, provider.family, flat_price(provider)
-                )
+            provider = handle.provider
+            self.store.describe(name, handle.aligner.covers, provider.family, flat_price(provider))
+        self.store.set_configured(self.fetcher.registry.handles)
 
     def close_files(self) -> None:
         if self.local is not None:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
+from aggregator.fit.frontier import Level
 from aggregator.report.data import Grid, WeightHistory
 
 COLOURS, SHADES = 6, 8
+_WIDE_RANGE = 20
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,22 @@ class LineChart:
     """The heaviest first."""
     x_ticks: dict[int, float]
     y_ticks: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class LevelChart:
+    points: list[Point]
+    x_ticks: dict[str, float]
+    y_ticks: dict[str, float]
+    is_log: bool
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,46 @@ def line_chart(history: WeightHistory, most: int) -> LineChart:
         lines=[line(name) for name in names],
         x_ticks={item: round(100 * item / end, 1) for item in range(0, end + 1, stride)},
         y_ticks={f"{tick * step:.3g}": height(tick * step) for tick in range(first, last + 1)},
+    )
+
+
+def level_chart(levels: Sequence[Level]) -> LevelChart:
+    """Plot accuracy by cost. On a log scale, a set that is free stands apart at the left."""
+    costs = [level.cost_per_thousand for level in levels]
+    least, most = min(filter(None, costs)), max(costs)
+    is_log = most > _WIDE_RANGE * least
+    if is_log:
+        start, end = math.floor(math.log10(least)), math.log10(most)
+        powers = range(start, math.floor(end) + 1, math.ceil((end - start) / 4))
+        ticks = [0.0] * (0 in costs) + [10.0**power for power in powers]
+        left = start - (end - start) / 5 * (0 in costs)
+    else:
+        stride = _round_step(most / 4)
+        ticks = [stride * tick for tick in range(math.floor(most / stride) + 1)]
+
+    def across(cost: float) -> float:
+        share = cost / most
+        if is_log and cost:
+            share = (math.log10(cost) - left) / (end - left)
+        return round(3 + 94 * share, 1)
+
+    low = min(level.accuracy.low for level in levels)
+    high = max(level.accuracy.high for level in levels)
+    step = _round_step(max((high - low) / 5, 0.01))
+    first = min(math.floor(low / step), round(1 / step) - 1)
+    last = max(math.ceil(high / step), first + 1)
+
+    def height(share: float) -> float:
+        return round(100 * (last - share / step) / (last - first), 1)
+
+    return LevelChart(
+        points=[
+            Point(across(level.cost_per_thousand), *map(height, astuple(level.accuracy)))
+            for level in levels
+        ],
+        x_ticks={f"{tick:,g}": across(tick) for tick in ticks},
+        y_ticks={f"{tick * step:.0%}": height(tick * step) for tick in range(first, last + 1)},
+        is_log=is_log,
     )
 
 

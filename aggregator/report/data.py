@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from aggregator._audit import Audit
 from aggregator._results import DriftAlert, Failure, Scorecard
+from aggregator.fit.frontier import Frontier, QuestionSearch
 from aggregator.fit.measurement import Measurement
 from aggregator.report.comparison import MethodReport, ProviderReport
 from aggregator.report.frugal import FrugalReport
@@ -107,6 +108,9 @@ class Report:
     measurement: Measurement | None = None
     """One question's audit, in the form that the overall audit is made from."""
     job_measurement: Measurement | None = None
+    search: QuestionSearch | None = None
+    """One question's side of the search for the `frontier`, which covers all the questions."""
+    frontier: Frontier | None = None
     weights: dict[str, float] = field(default_factory=dict)
     prices: dict[str, float] = field(default_factory=dict)
     scorecard: Scorecard | None = None

@@ -15,9 +15,11 @@ from aggregator.ensemble.counts import PairCounts
 from aggregator.ensemble.methods import METHODS
 from aggregator.ensemble.near_copies import agreements
 from aggregator.fit.agreement import FEWEST_ANSWERS, ratio
+from aggregator.fit.costs import prices_by_name
 from aggregator.fit.fit import Fit
+from aggregator.fit.frontier import QuestionSearch, frontier_of
 from aggregator.fit.measurement import Measurement
-from aggregator.fit.overview import overall_audit, overall_weights, prices_by_name, weights_by_name
+from aggregator.fit.overview import overall_audit, overall_weights, weights_by_name
 from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, known
 from aggregator.report.comparison import compare_methods, score_providers
 from aggregator.report.data import Band, Calls, Grid, HitRate, Report
@@ -104,6 +106,8 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         audit=audit or fit.own_audit,
         measurement=None if audit else fit.measurement,
         is_as_served=audit is not None or bool((data.labels.served != GAP).any()),
+        search=QuestionSearch.of(fit) if data.predictions is None else None,
+        frontier=subject.frontier,
         weights=weights_by_name(fit),
         prices=prices_by_name(fit),
         n_taught=len(fit.roles.taught) if fit.model.correction else 0,
@@ -126,9 +130,17 @@ def _shown_rows(fit: Fit) -> Ints:
 
 
 def overall_report(task: Task, reports: dict[str, Report], served: Audit | None = None) -> Report:
+    """Sum up the questions' reports, and add what only all of them together can say."""
+    report = reports[UNNAMED] if task.is_single else _of_several(task, reports, served)
+    frontier = next((each.frontier for each in reports.values() if each.frontier), None)
+    if frontier is None and report.audit:
+        searches = {name: each.search for name, each in reports.items()}
+        frontier = frontier_of(task, searches, report.audit, is_audited=served is None)
+    return replace(report, search=None, frontier=frontier)
+
+
+def _of_several(task: Task, reports: dict[str, Report], served: Audit | None) -> Report:
     """A call answers several questions, so its cost and its time are counted only once."""
-    if task.is_single:
-        return reports[UNNAMED]
     first = next((each for each in reports.values() if each.method), next(iter(reports.values())))
     calls: dict[str, Calls] = {}
     for report in reports.values():
@@ -163,7 +175,12 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
         job_audit=overall(of_job) if job_method else None,
         weights=overall_weights(report.weights for report in reports.values()),
         questions={
-            name: replace(report, audit=audit.questions.get(name) if audit else None)
+            name: replace(
+                report,
+                audit=audit.questions.get(name) if audit else None,
+                search=None,
+                frontier=None,
+            )
             for name, report in reports.items()
         },
     )

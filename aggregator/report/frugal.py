@@ -74,7 +74,7 @@ def replay_frugally(fitted: Fit, change_rate: float, seed: int = 0) -> FrugalRep
             ours[n] = _conclude(frugal, vectors, learns=not route.is_selective)
             (planner.note_selective if route.is_selective else planner.check)(UNNAMED, vectors)
         planner.plan_if_due()
-    counts, is_priced = np.array(list(calls.values())), not np.isnan(prices).all()
+    counts, is_priced = np.array(list(calls.values())), not np.isnan(prices).any()
     return FrugalReport(
         method=settings.method,
         items=n_items,
@@ -83,8 +83,8 @@ def replay_frugally(fitted: Fit, change_rate: float, seed: int = 0) -> FrugalRep
         change_rate=float(np.mean(ours.argmax(axis=1) != theirs.argmax(axis=1))),
         accuracy=score(ours, truth, weights=weights).accuracy,
         accuracy_asking_all=score(theirs, truth, weights=weights).accuracy,
-        cost=float(np.nansum(counts * prices)) if is_priced else None,
-        cost_asking_all=float(np.nansum(prices) * n_items) if is_priced else None,
+        cost=float(counts @ prices) if is_priced else None,
+        cost_asking_all=float(prices.sum() * n_items) if is_priced else None,
         mean_rounds=n_rounds / n_items,
     )
 

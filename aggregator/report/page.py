@@ -56,6 +56,9 @@ def _render(template: str, report: Report, id_prefix: str, **more: object) -> st
         found=found,
         shown=shown,
         weights=report.history and charts.line_chart(report.history, MOST_PROVIDERS),
+        levels=report.frontier
+        and report.frontier.sets
+        and charts.level_chart(report.frontier.sets),
         agreement=charts.heat_map(report.agreement, shown, shown),
         strengths=charts.heat_map(report.strengths, shown),
     )

@@ -14,7 +14,9 @@ from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.audit import check_level
 from aggregator.fit.dataset import USUAL_LEVEL
 from aggregator.fit.fit import Fit, fit
+from aggregator.fit.frontier import Frontier
 from aggregator.job.description import JobDescription
+from aggregator.job.frontier import stored_frontier
 from aggregator.job.rows import Rows
 from aggregator.job.stored import StoredJob
 from aggregator.storage.dataset import dataset_of
@@ -38,6 +40,8 @@ class Subject:
     of_job: Fit | None = None
     """The fit behind the job's output, if a flag has asked for another method."""
     caveats: list[str] = field(default_factory=list)
+    frontier: Frontier | None = None
+    """What a job that used features worked out, for all its questions together."""
 
     @classmethod
     def of_recording(
@@ -79,14 +83,19 @@ def open_subjects(
         task, items = stored.task(described, max_error=max_error), store.items.current()
         rows = stored.rows(task, items.ids, items.identities)
         rows = {name: replace(each, level=level or each.level) for name, each in rows.items()}
+        frontier = stored_frontier(store, rows) if question is None else None
         if question is not None:
             check_question(question, list(task.by_name), path)
             task, rows = Task.of(task.by_name[question].classes), {UNNAMED: rows[question]}
-        yield task, (_subject(stored, each, items, methods) for each in rows.values())
+        yield task, (_subject(stored, each, items, methods, frontier) for each in rows.values())
 
 
 def _subject(
-    stored: StoredJob, rows: Rows, items: ItemColumns, methods: list[str] | None
+    stored: StoredJob,
+    rows: Rows,
+    items: ItemColumns,
+    methods: list[str] | None,
+    frontier: Frontier | None,
 ) -> Subject:
     recording, is_job = recording_of(rows.stored, items), stored.store.is_journal
     if not _has_answers(recording):
@@ -96,9 +105,13 @@ def _subject(
     if tuple(rows.providers) != recording.providers:
         answers = answers[:, [recording.providers.index(name) for name in rows.providers]]
     rows = replace(rows, held_answers=AnswerTable(answers, len(recording.classes)))
-    own, caveats = rows.fit(), stored.caveats({rows.question.name: rows})
+    data, caveats = rows.dataset(), stored.caveats({rows.question.name: rows})
+    panel = replace(data.panel, removed=stored.store.providers.removed() & {*rows.providers})
+    own = fit(replace(data, panel=panel), rows.question.learning)
     if not methods or own.settings.method in methods:
-        return Subject(recording=recording, fit=own, is_job=is_job, caveats=caveats)
+        return Subject(
+            recording=recording, fit=own, is_job=is_job, caveats=caveats, frontier=frontier
+        )
     settings = own.settings.changed(method=methods[0])
     if own.data.predictions is not None:
         caveats.append(_WITHOUT_FEATURES.format(methods[0]))

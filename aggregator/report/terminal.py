@@ -6,9 +6,12 @@ from typing import Any
 from rich.console import Console
 from rich.table import Column, Table
 
-from aggregator._display import as_json, percent, printable
+from aggregator._audit import in_points
+from aggregator._display import as_json, as_text, percent, printable
+from aggregator.fit.frontier import Frontier
 from aggregator.report.data import Report
 from aggregator.report.frugal import FrugalReport
+from aggregator.report.text import amount
 from aggregator.routing.planner import WARM_UP
 
 _ROOM_FOR_NAMES = 10
@@ -16,6 +19,8 @@ _ROOM_FOR_NAMES = 10
 
 def report_as_json(report: Report) -> dict[str, Any]:
     figures = {"method": report.method, "weights": report.weights, "audit": as_json(report.audit)}
+    if report.frontier:
+        figures["frontier"] = as_json(report.frontier)
     if report.questions:
         return {"questions": {n: report_as_json(x) for n, x in report.questions.items()}, **figures}
     content = {
@@ -63,6 +68,33 @@ def _show_audits(report: Report, title: str, console: Console) -> None:
         console.print(own, soft_wrap=True)
         what = f"\nWhat {report.method} would give instead"
     console.print(f"{what}\n{report.audit}", soft_wrap=True)
+    if report.frontier:
+        console.print(f"\n{_levels(report.frontier)}", soft_wrap=True)
+
+
+def _levels(frontier: Frontier) -> str:
+    if frontier.cannot_tell:
+        return f"Cost against accuracy: {frontier.cannot_tell}."
+    basis = frontier.cost_basis
+    rows = [[f"{basis} for 1,000 rows", "accuracy", "points against all", "providers"]]
+    for each in frontier.sets:
+        cost, change = each.cost_per_thousand, each.accuracy_change
+        rows.append(
+            [
+                f"{cost:,.0f}" if basis == "calls" else amount(cost),
+                str(each.accuracy),
+                in_points(change) if change and each is not frontier.sets[-1] else "",
+                ", ".join(map(printable, each.providers)),
+            ]
+        )
+    notes = [f"The intervals allow for having picked among {frontier.sets_tried:,} sets."]
+    if names := ", ".join(map(repr, frontier.unpriced)):
+        notes.append(f"No price is known for {names}. Every set keeps those, and no cost has them.")
+    if names := ", ".join(map(repr, frontier.removed)):
+        notes.append(f"No set has the providers that are no longer configured: {names}.")
+    if not frontier.is_as_audited:
+        notes.append("These figures are for asking every member, with the model as it is now.")
+    return as_text("The sets of providers that are worth having", rows, *notes)
 
 
 def _show_replay(replay: FrugalReport, console: Console) -> None:

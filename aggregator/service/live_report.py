@@ -75,8 +75,10 @@ class LiveFigures:
         audit, scorecard = await self.audit(), await self.scorecard()
         subjects = None
         if engine.store is None:
-            latest = engine.latest_answers()
-            fits = await self._on_copies(lambda each: each.fit(latest=latest[each.question]))
+            latest, prices = engine.latest_answers(), engine.prices
+            fits = await self._on_copies(
+                lambda each: each.fit(latest=latest[each.question], prices=prices)
+            )
             subjects = [_unrecorded(fit) for fit in fits.values()]
         report = await asyncio.to_thread(self._report, subjects, audit, scorecard)
         # A page that reloads itself must not keep a core busy with a long recording.

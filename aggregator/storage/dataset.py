@@ -61,13 +61,16 @@ def _labels(recording: Recording) -> Labels:
 
 
 def _prices(recording: Recording) -> Floats:
-    """Where no price is stated, an answer costs what it did on average, with any failed calls."""
+    """Where no price is stated, an answer costs what it did on average, with any failed calls.
+
+    An answer that cost nothing may have come from a cache, and so says nothing of the price.
+    """
     prices = np.full(len(recording.providers), np.nan)
     if recording.cost is not None:
         is_known = (recording.cost >= 0) & (recording.cost < np.float64(ABSURD))
-        totals = np.where(is_known, recording.cost, 0).sum(axis=0)
-        n_answers = np.maximum((recording.votes != GAP).sum(axis=0), 1)
-        prices = np.where(is_known.any(axis=0), totals / n_answers, np.nan)
+        paid = np.where(is_known, recording.cost, 0)
+        n_answers = ((recording.votes != GAP) & (paid > 0)).sum(axis=0)
+        prices = np.where(n_answers, paid.sum(axis=0) / np.maximum(n_answers, 1), np.nan)
     if recording.prices is not None:
         stated = recording.prices.astype(np.float64)
         prices = np.where((stated >= 0) & (stated < ABSURD), stated, prices)

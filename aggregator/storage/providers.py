@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from aggregator.config.versions import Version, differences
 from aggregator.storage.database import Database
 
+CONFIGURED = "configured providers"
+
 
 @dataclass(frozen=True)
 class StoredProviders:
@@ -20,6 +22,11 @@ class StoredProviders:
         """Return the names of the replaced versions too."""
         rows = self._database.rows("SELECT DISTINCT coalesce(name, former_name) FROM providers")
         return [name for (name,) in rows]
+
+    def removed(self) -> frozenset[str]:
+        """Return those that the latest stream to record here no longer had."""
+        configured = self._database.properties.get(CONFIGURED, lambda text: set(json.loads(text)))
+        return frozenset(() if configured is None else set(self.every_name()) - configured)
 
     def versions(self) -> dict[str, Version]:
         """Return them by name. Only a journal has any."""

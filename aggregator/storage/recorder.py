@@ -1,9 +1,10 @@
 """A stream's store. Its rows wait in memory to be written together, and outlast a failed write."""
 
+import json
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ from aggregator.storage.answer_store import (
     AnswerStore,
     CallRecord,
 )
+from aggregator.storage.providers import CONFIGURED
 
 _log = logging.getLogger("aggregator")
 _GATHER_SECONDS, _RETRY_SECONDS = 0.05, 1.0
@@ -68,6 +70,7 @@ class Recorder(AnswerStore):
 
     def __init__(self, path: Path, task: Task) -> None:
         self._descriptions: dict[str, tuple[Any, ...]] = {}
+        self._configured: str | None = None
         self._lock = threading.Lock()  # Guards the next two, and is never held over a write.
         self._waiting = _WaitingRows()
         self._writer: threading.Thread | None = None
@@ -80,6 +83,11 @@ class Recorder(AnswerStore):
         with self._lock:
             known = self._stored.by_position(covers).tobytes()
             self._descriptions[name] = name, known, family, price
+            self._waiting.size += _BYTES_A_ROW
+
+    def set_configured(self, names: Iterable[str]) -> None:
+        with self._lock:
+            self._configured = json.dumps(list(names))
             self._waiting.size += _BYTES_A_ROW
 
     def add_item(
@@ -181,6 +189,8 @@ class Recorder(AnswerStore):
         with database.writing():
             # Every time, since earlier rows may have been lost, or the file made anew.
             database.with_values(DESCRIBE, list(self._descriptions.values()))
+            if self._configured is not None:
+                self.properties.set(CONFIGURED, self._configured)
             database.with_values(_ADD_ITEMS, rows.items)
             database.with_values(_ADD_LOCAL_ANSWERS, rows.local_answers)
             database.with_values(_ADD_CALLS, rows.calls)

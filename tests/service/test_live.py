@@ -17,7 +17,7 @@ from tests.storage.making import review
 
 @pytest.mark.parametrize("settings", ["", 'record = "answers.db"'])
 async def test_the_audit_is_of_what_was_served(start, settings):
-    client = await start(config_text(settings))
+    client = await start(config_text(settings, each="price = 0.01"))
     assert "unchecked" in (await client.get("/audit")).json()["cannot_tell"]
     results = await client.classify(*(f"item {n}" for n in range(100)))
     # All were served as "yes". The model that has learnt from these labels says "no".
@@ -36,7 +36,10 @@ async def test_the_audit_is_of_what_was_served(start, settings):
     assert usual["accuracy"]["value"] == pytest.approx(0.3)
     assert wide["accuracy"]["low"] < usual["accuracy"]["low"]
     assert client.aggregator.audit().accuracy.value == pytest.approx(0.7)
-    assert "served are right 30.0%" in (await client.get("/report")).text
+    page = (await client.get("/report")).text
+    assert "served are right 30.0%" in page
+    assert "with the model as it is now" in Page(page).sections["levels"]
+    assert "Cost for 1,000 rows" in Page(page).sections["levels"]
     assert (await client.get("/audit?level=95")).status_code == 422
 
 
