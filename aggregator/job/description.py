@@ -91,8 +91,8 @@ class JobDescription(BaseModel):
     def write(self, store: AnswerStore) -> None:
         folder, fields = store.path.resolve().parent, dict(self)
         stored = self.model_dump(mode="json", exclude={*_PATHS, "learn_from"})
-        stored |= {name: fields[name] and _relative(fields[name], folder) for name in _PATHS}
-        stored["learn_from"] = [_relative(path, folder) for path in self.learn_from]
+        stored |= {name: fields[name] and relative_path(fields[name], folder) for name in _PATHS}
+        stored["learn_from"] = [relative_path(path, folder) for path in self.learn_from]
         store.properties.set(_PROPERTY, json.dumps(stored))
 
     @classmethod
@@ -101,8 +101,8 @@ class JobDescription(BaseModel):
 
         def decode(text: str) -> JobDescription:
             folder, stored = journal.resolve().parent, json.loads(text)
-            stored |= {name: stored[name] and _shown(folder / stored[name]) for name in _PATHS}
-            stored["learn_from"] = [_shown(folder / path) for path in stored["learn_from"]]
+            stored |= {name: stored[name] and shown_path(folder / stored[name]) for name in _PATHS}
+            stored["learn_from"] = [shown_path(folder / path) for path in stored["learn_from"]]
             return cls.model_validate(stored)
 
         job: Self | None = read_property(journal, _PROPERTY, decode)
@@ -118,11 +118,11 @@ def files_of(recording: Path) -> dict[str, Path]:
     return {what: path for what, path in files.items() if path}
 
 
-def _relative(path: Path, folder: Path) -> str:
+def relative_path(path: Path, folder: Path) -> str:
     whole = path.parent.resolve() / path.name  # A link keeps its own name, and so its suffix.
     return os.path.relpath(whole, folder) if whole.drive == folder.drive else str(whole)
 
 
-def _shown(path: Path) -> Path:
+def shown_path(path: Path) -> Path:
     whole = Path(os.path.normpath(path))
     return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole

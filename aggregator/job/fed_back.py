@@ -60,10 +60,15 @@ def is_for_task(journal: Path, task: Task) -> bool:
 def copy_journal(original: Path, copy: Path) -> None:
     """Copy a journal, with the key that lies beside it."""
     with AnswerStore.reading(original) as store:
-        try:
-            if (key := Path(f"{original}.key")).exists():
-                with replacing(Path(f"{copy}.key")) as file:
-                    file.write(key.read_bytes())
-        except OSError as error:
-            raise StateError(f"cannot copy {key} to {copy}.key: {error.strerror}") from None
+        copy_key(original, copy)
         store.copy_to(copy)
+
+
+def copy_key(original: Path, copy: Path) -> None:
+    """Copy any key that lies beside one journal, so that it lies beside the other."""
+    try:
+        if (key := Path(f"{original}.key")).exists():
+            with replacing(Path(f"{copy}.key")) as file:
+                file.write(key.read_bytes())
+    except OSError as error:
+        raise StateError(f"cannot copy {key} to {copy}.key: {error.strerror}") from None

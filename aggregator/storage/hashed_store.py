@@ -1,5 +1,6 @@
 """A SQLite file whose rows are named by keyed hashes, worked on from a thread of its own."""
 
+import hashlib
 import hmac
 import os
 import secrets
@@ -31,6 +32,24 @@ class Key:
     def hash(self, message: bytes) -> bytes:
         return hmac.digest(self._secret, message, "sha256")
 
+    @property
+    def check(self) -> bytes:
+        """It tells keys apart, and gives nothing away."""
+        return self.hash(KEY_CHECK.encode())
+
+    def lock(self, other: "Key") -> bytes:
+        """Encrypt another key, so that only this one can `unlock` it, given the other's `check`."""
+        return self._masked(other._secret, other.check)  # noqa: SLF001
+
+    def unlock(self, locked: bytes, check: bytes) -> "Key | None":
+        key = Key(self._masked(locked, check))
+        return key if key.check == check else None
+
+    def _masked(self, secret: bytes, check: bytes) -> bytes:
+        # Fingerprints are made by another function, so none of them can reveal the mask.
+        mask = hashlib.shake_256(check + self._secret).digest(len(secret))
+        return bytes(a ^ b for a, b in zip(secret, mask, strict=True))
+
 
 def load_key(database: Database, path: Path | None, is_new: bool) -> Key:
     """Read the key of a store. For a new store, make the key if need be, and bind the two."""
@@ -38,8 +57,8 @@ def load_key(database: Database, path: Path | None, is_new: bool) -> Key:
     path = path or store.with_name(f"{store.name}.key")
     key = read_key(path, store, may_create=is_new)
     if is_new:
-        database.properties.set(KEY_CHECK, key.hash(KEY_CHECK.encode()))
-    elif database.properties.get(KEY_CHECK) != key.hash(KEY_CHECK.encode()):
+        database.properties.set(KEY_CHECK, key.check)
+    elif database.properties.get(KEY_CHECK) != key.check:
         raise StateError(
             f"{path} is not the key of {store}; name the right key file with `key_file`"
         )

@@ -155,6 +155,19 @@ class StoredOutcomes:
                     )
         return np.asarray(is_settled[:, holders].all(axis=0))
 
+    def latest(self, holders: Ints) -> list[Ints]:
+        """Return five columns, with a row for each item and version of a provider that was asked.
+
+        They are the item's place, the version's id, and its latest answer, abstention and failure.
+        """
+        kinds = _ANSWERED, _ABSTAINED, "failure NOT NULL"
+        latest = ", ".join(f"max(iif({kind}, outcomes.id, 0))" for kind in kinds)
+        query = (
+            f"SELECT key, provider, {latest} FROM json_each(?) "
+            "CROSS JOIN outcomes ON item = value GROUP BY key, provider"
+        )
+        return self._database.columns(query, [np.int64] * 5, str(holders.tolist()))
+
     def delete_up_to(self, last: int) -> None:
         self._database.write("DELETE FROM outcomes WHERE id <= ?", last)
 
