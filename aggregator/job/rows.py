@@ -153,7 +153,7 @@ class Rows:
             self.stored, self.ids, self.fingerprints, own, earlier.inherited != GAP
         )
         is_disputed = self.spread(np.zeros(len(self), np.int64), own.is_disputed) != GAP
-        is_disputed &= kept == GAP
+        is_disputed = (is_disputed | earlier.is_disputed) & (kept == GAP)
         holders = self._holders(truth, kept, sample.weights > 0)
         return Labels.of(
             truth,
@@ -215,11 +215,17 @@ class Rows:
             own = LazyAnswers(read_stored(np.arange(len(self))).__getitem__, (len(self), *shape))
         if not len(self.earlier.truth):
             return own
+        own_rows = find_among(np.arange(len(self.earlier.truth)), self.earlier.places)
 
         def read_both(rows: Ints) -> Floats:
             is_own, cells = rows < len(self), np.empty((len(rows), *shape))
             cells[is_own] = own.probabilities(rows[is_own])
             cells[~is_own] = self.earlier.answers[rows[~is_own] - len(self)]
+            # Our own row of the same item fills the gaps, such as those of a new provider.
+            twins = np.where(is_own, -1, own_rows[(rows - len(self)).clip(0)])
+            if len(shared := np.flatnonzero(twins >= 0)):
+                ours = own.probabilities(twins[shared])
+                cells[shared] = np.where(np.isnan(cells[shared]), ours, cells[shared])
             return cells
 
         return LazyAnswers(read_both, (len(self) + len(self.earlier.truth), *shape))

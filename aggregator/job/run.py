@@ -13,19 +13,14 @@ from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
 from aggregator.config.prompt import for_reviewers
 from aggregator.config.settings import Settings, load_settings
-from aggregator.config.versions import version_of
 from aggregator.fit.dataset import Groups
 from aggregator.fit.groups import groups_of
+from aggregator.job.chain.finding import Chain
+from aggregator.job.chain.reuse import reuse_calls
 from aggregator.job.columns import added_columns
 from aggregator.job.cost import CostEstimate, estimate
 from aggregator.job.description import JobDescription
-from aggregator.job.earlier import (
-    EarlierAnswers,
-    EarlierFile,
-    hashes_of,
-    open_earlier,
-    read_earlier,
-)
+from aggregator.job.earlier import EarlierAnswers, read_earlier
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, on_disk
 from aggregator.job.fed_back import (
@@ -150,7 +145,7 @@ class Job(FileJob):
         """Do what the next run would do to the local model's answers, and write no output."""
         encoding, file = local_parts(self.settings, self._local_model_file)
         with self._open_table() as table, self._open_journal() as journal:
-            scanned = scan(table, journal.key.hash, hashes_of(self._earlier))
+            scanned = scan(table, journal.key.hash, self._earlier.hashes)
             changes = journal.match(scanned)
             if changes is None or changes.added or changes.removed:
                 return
@@ -246,8 +241,8 @@ class Job(FileJob):
     def _sensitivity(self) -> int:
         if self.sensitivity is not None:
             return self.sensitivity
-        source = Path(self.source)
-        if found := remembered_sensitivity(self.journal, source, self.learn_from, self.settings):
+        source, earlier = Path(self.source), self._earlier.files
+        if found := remembered_sensitivity(self.journal, source, earlier, self.settings):
             self.watcher.notice(
                 f"The rows keep the --sensitivity of {found} that an earlier run gave them. "
                 "To change that, give the flag another value."
@@ -271,6 +266,7 @@ class Job(FileJob):
             with open_journal(self._journal_to_read, self.settings, is_trial=True):
                 pass  # A journal that has lost its key must not be copied.
             copy_journal(self._journal_to_read, self.journal)
+        self._earlier.share_key(self.journal)
         with open_journal(self.journal, self.settings, is_trial=False) as journal:
             yield journal
 
@@ -280,25 +276,15 @@ class Job(FileJob):
         return self.keep_answers or bool(last and last.keeps_answers and not self.ask_again)
 
     @cached_property
-    def _earlier(self) -> list[EarlierFile]:
-        settings = self.settings
-        compared = () if self._keeps_earlier_answers else settings.providers
-        versions = {
-            each.name: version_of(each, settings.task, settings.redaction) for each in compared
-        }
-        files = open_earlier(self._earlier_paths(), settings.task, versions, settings.key_file)
-        for file in files:
-            if file.outdated:
-                self.watcher.notice(
-                    f"The answers of {', '.join(map(repr, file.outdated))} in {file.path} were "
-                    "given under other settings, so they are left out. To use them, add "
-                    "--keep-answers."
-                )
-        return files
+    def _earlier(self) -> Chain:
+        paths, settings, keep = self._earlier_paths(), self.settings, self._keeps_earlier_answers
+        notice = self.watcher.notice
+        return Chain(paths, self._journal_to_read, settings.task, notice, settings, keep=keep)
 
     def _read_earlier(self) -> dict[str, EarlierAnswers]:
         providers, task = self.settings.providers, self.settings.task
-        return read_earlier(self._earlier, task, providers_by_question(providers, task))
+        names = providers_by_question(providers, task)
+        return read_earlier(self._earlier.files, task, names, self.watcher.notice)
 
     @contextmanager
     def _open_table(self) -> Iterator[Table]:
@@ -336,12 +322,15 @@ class Job(FileJob):
         """Tell the journal of the rows and the providers."""
         settings = self.settings
         truths, labels = self._label_columns(settings.task)
-        scanned = scan(table, journal.key.hash, hashes_of(self._earlier), truths + labels)
+        scanned = scan(table, journal.key.hash, self._earlier.hashes, truths + labels)
         self._adopt_rows(journal, scanned)
         is_stale = self._outdated(journal) or journal.store.has_changed_classes
         if is_stale or (asks and not settings.local_model):
             LocalJournal(journal).forget()
         adopt_versions(journal, settings, keep=self.keep_answers, ask_again=self.ask_again)
+        history = partial(self._history, journal, scanned)
+        reuse_calls(self._earlier.files, scanned, history, self.watcher.notice)
+        self._earlier.hand_on(journal, scanned)
         return scanned
 
     def _say_what_is_new(self, journal: Journal) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from aggregator._errors import ConfigError
 from aggregator.config.settings import Settings
+from aggregator.job.chain.file import EarlierFile
 from aggregator.job.description import JobDescription
 from aggregator.job.journal import journal_beside, journals_in
 from aggregator.storage.answer_store import AnswerStore
@@ -14,17 +15,21 @@ from aggregator.storage.old_versions import find_left_out
 
 
 def remembered_sensitivity(
-    journal: Path, source: Path, learn_from: Iterable[Path], settings: Settings
+    journal: Path, source: Path, earlier: Iterable[EarlierFile], settings: Settings
 ) -> int:
     """Return the highest of the job's own, and those of the jobs whose items it may hold."""
-    own, related = JobDescription.read(journal), [journal, journal_beside(source), *learn_from]
+    files = [file for file in earlier if file.teaches]
+    inherited = max((file.sensitivity or 0 for file in files), default=0)
+    own, related = JobDescription.read(journal), [journal, journal_beside(source)]
     if own is None or own.sensitivity is None:
         for path in journals_in([journal.parent, source.parent]):
             job = JobDescription.read(path)
             if job and job.source and job.source.resolve() == source.resolve():
                 related.append(path)
-        return max(_of_journal(path, settings) for path in related)
-    return max(job.sensitivity or 0 for job in map(JobDescription.read, related) if job)
+        related += [file.path for file in files if not file.is_copy]
+        return max(inherited, *(_of_journal(path, settings) for path in related))
+    jobs = filter(None, map(JobDescription.read, related))
+    return max(inherited, *(job.sensitivity or 0 for job in jobs))
 
 
 def raise_sensitivity(journal: Path, sensitivity: int) -> None:

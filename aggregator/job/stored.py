@@ -80,6 +80,7 @@ def _store_groups(rows: Rows) -> None:
 def _store_earlier(rows: Rows) -> None:
     content = io.BytesIO()
     is_found = (rows.earlier.places >= 0) | (rows.earlier.inherited >= 0)
+    is_found |= rows.earlier.is_disputed
     arrays = vars(rows.earlier.for_rows(np.flatnonzero(is_found))) | {"ids": rows.ids[is_found]}
     del arrays["fingerprints"]
     _FORMAT.dump(content, {"shape": _shape(rows)}, arrays)
@@ -196,6 +197,7 @@ class StoredJob:
             if header["shape"] != _shape(rows):
                 return None
             arrays = {key: stored[key] for key in stored if key not in ("header", "ids")}
+            arrays.setdefault("is_disputed", np.zeros(len(stored["ids"]), bool))
             fingerprints = np.zeros(len(arrays["truth"]), SHORT_FINGERPRINT)
             earlier = EarlierRows(**arrays, fingerprints=fingerprints)
             return earlier.for_rows(find_among(rows.ids, stored["ids"]))

@@ -17,6 +17,7 @@ from aggregator.config.task import Task
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.repeats import find_among
+from aggregator.job.chain.copies import has_copy
 from aggregator.job.combine.items import ItemRows
 from aggregator.job.combine.reading import open_answers, read_columns
 from aggregator.job.combine.recognition import recognise
@@ -104,7 +105,7 @@ def open_project(request: Request, *, with_features: bool = False) -> Iterator[P
     with ExitStack() as stack:
         store = stack.enter_context(closing(AnswerStore.for_review(request.journal)))
         job, settings = JobDescription.read(request.journal), request.settings
-        job, notes = _as_it_stands(job, request.output) if job else (None, [])
+        job, notes = _as_it_stands(job, request) if job else (None, [])
         source, reading = _source(request, job, store.is_journal)
         if job and job.combined:
             match = _match_answers(request, job, store, source, reading)
@@ -237,9 +238,10 @@ def _match_ids(
     )
 
 
-def _as_it_stands(job: JobDescription, output: Path | None) -> tuple[JobDescription, list[str]]:
+def _as_it_stands(job: JobDescription, request: Request) -> tuple[JobDescription, list[str]]:
     """Leave out of the description what no longer holds, and say so."""
-    lost = [path for path in job.learn_from if not path.is_file()]
+    journal, output = request.journal, request.output
+    lost = [path for path in job.learn_from if not (path.is_file() or has_copy(journal, path))]
     notes = [
         f"The job learnt from {path}, which is gone. Writing the output leaves it out."
         for path in lost

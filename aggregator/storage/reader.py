@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from aggregator._errors import StateError
 from aggregator._validation import suggest
 from aggregator.config.task import UNNAMED, Task
-from aggregator.config.versions import Version
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.repeats import find_repeats, first_of_each
 from aggregator.storage.answer_store import AnswerStore
@@ -52,13 +51,6 @@ def read_task(path: str | PathLike[str]) -> Task | None:
     with suppress(NotSQLiteError), AnswerStore.reading(_checked(path)) as store:
         return store.task
     return None
-
-
-def read_versions(path: Path) -> dict[str, Version]:
-    """Return the versions of a journal's providers. Other recordings have none."""
-    with suppress(NotSQLiteError), AnswerStore.reading(_checked(path)) as store:
-        return store.providers.versions()
-    return {}
 
 
 def read_with_fingerprints(

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.job import panel
+from tests.job.chain import Jobs
 
 
 @pytest.fixture
@@ -15,3 +16,8 @@ def classify(run):
         return run("classify", "in.csv", "--column", "text", "--output", output, *more)
 
     return classify
+
+
+@pytest.fixture
+def jobs(classify, run):
+    return Jobs(run)

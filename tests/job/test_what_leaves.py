@@ -38,10 +38,12 @@ def test_a_job_remembers_its_sensitivity_until_told_otherwise(classify, run):
     assert "In all, 30 calls" in classify("--dry-run")[1]
     assert classify()[0] == 0
     assert asked() == {"p0", "p1", "p2"}
+    write_input(range(80))
     classify("--learn-from", JOURNAL, output="taught.csv")
     assert asked() == {"p0", "p1", "p2"}
     assert run("classify", "out.csv", "--column", "text", "--output", "fed.csv")[0] == 0
     assert "p3" not in asked()
+    write_input(range(70))
     classify("--sensitivity", 0)
     assert asked() == {"p3"}
 
@@ -51,6 +53,7 @@ def test_a_job_under_way_takes_the_sensitivity_of_a_file_that_it_starts_to_learn
     classify()
     write_input(range(70))
     classify("--sensitivity", 1, output="secret.csv")
+    write_input(range(80))
     assert classify("--learn-from", "secret.csv.journal.db")[0] == 0
     assert asked() == {"p0", "p1", "p2"}
 

@@ -172,6 +172,19 @@ def test_an_earlier_files_labels_measure_nothing_with_or_without_features(world,
 
 
 @pytest.mark.slow
+def test_a_later_job_reuses_the_providers_answers_but_not_the_local_models(world, classify):
+    configure()
+    classify()
+    kept = at_home()
+    n_paid = 3 * (len(read_output()) - len(kept))
+    configure("")
+    printed = classify("--learn-from", "out.csv.journal.db", output="next.csv")
+    assert kept
+    assert f"{n_paid:,} answers from earlier jobs are reused" in printed
+    assert f"This run made {3 * len(kept):,} calls" in printed
+
+
+@pytest.mark.slow
 def test_a_required_provider_that_disagrees_has_the_others_asked(world, classify):
     configure(first="required = true")
     classify()

@@ -151,7 +151,8 @@ def test_a_review_follows_what_has_changed_since_the_job(classify, run, review):
     link = review("out.csv")[1]
     configure(head='renamed_classes = { c0 = "zero" }', classes=["zero", "c1", "c2", "c3"])
     printed = run("review", "out.csv", "--export", "todo.csv", "--config", "providers.toml")[1]
-    assert ("which is gone" in printed, "one of: zero" in printed) == (True, True)
+    assert "which is gone" not in printed  # The journal has a copy.
+    assert "one of: zero" in printed
     assert "classes of" in httpx.get(f"{link}next").text
 
 

@@ -5,32 +5,44 @@ two tables hold the same items only if their answers agree more often than chanc
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError
+from aggregator.ensemble.answers import GAP, Bools
 from aggregator.ensemble.repeats import find_among
+from aggregator.job.chain.file import EarlierFile
 from aggregator.job.combine.items import ItemRows
 from aggregator.job.combine.reading import FileAnswers
 from aggregator.job.combine.recognition import names_under
 from aggregator.job.description import Layout
-from aggregator.job.earlier import EarlierFile
 from aggregator.job.scan import Scan
+from aggregator.storage.excerpts import names_of
 from aggregator.storage.reader import read_task, read_with_fingerprints
 from aggregator.tables.names import listed
 
 _LEAST_KAPPA, _FEWEST_DISAGREEMENTS = 0.3, 2
-_NAME = np.dtype("S8")
+
+
+class _Votes(NamedTuple):
+    """An earlier file's, for the rows of our table that it shares."""
+
+    question: str
+    is_shared: Bools
+    votes: NDArray[Any]
+    classes: Sequence[str]
 
 
 def refuse_reused_ids(
     journal: Path, scanned: Scan, items: ItemRows, layout: Layout, read: FileAnswers
 ) -> None:
-    if _is_by_id(items, layout) and _are_unrelated(journal, scanned.fingerprints, read):
+    votes = _votes_in_journal(journal, scanned.fingerprints, read)
+    if is_by_id(items, layout) and _are_unrelated(votes, read):
         raise ConfigError(
             f"This table's items have the same {listed(layout.key)} as those in {journal}, but "
             "unrelated answers, so the reviews there would land on other items. Name another "
@@ -46,40 +58,64 @@ def names_in_earlier(
     notice: Callable[[str], None],
 ) -> list[NDArray[np.bytes_]]:
     """Return the fingerprints by which these files know the items, unless only their ids agree."""
-    found = []
+    found, made = [], set()
     for file in files:
         theirs = _as_in(file, items, layout)
-        names = list(names_under(items, theirs, file.hash)) if file.hash else []
-        if names and _is_by_id(items, theirs) and _are_unrelated(file.path, names[0], read):
+        if not (file.key and file.teaches) or (file.key_check, *theirs.key) in made:
+            continue
+        names = list(names_under(items, theirs, file.key.hash))
+        votes = _votes_in_excerpt(file, names[0], read)
+        if not (is_by_id(items, theirs) and _are_unrelated(votes, read)):
+            found += names
+            made.add((file.key_check, *theirs.key))
+        elif file.is_named:
             notice(
                 f"The items of {file.path} have this table's ids but unrelated answers. They count "
                 "as other items, so their true labels teach, but are not copied."
             )
-        else:
-            found += names
     return found
 
 
 def _as_in(file: EarlierFile, items: ItemRows, layout: Layout) -> Layout:
     """Recognise the items by the columns that the file's own job used, if the table has them."""
-    key = file.job.combined.layout.key if file.job and file.job.combined else layout.key
+    key = layout.key if file.key_columns is None else file.key_columns
     return layout.model_copy(update={"key": key}) if all(map(items.has, key)) else layout
 
 
-def _is_by_id(items: ItemRows, layout: Layout) -> bool:
+def is_by_id(items: ItemRows, layout: Layout) -> bool:
     return bool(layout.key) and not any(items.has(x) and items.is_text(x) for x in layout.key)
 
 
-def _are_unrelated(path: Path, fingerprints: NDArray[np.bytes_], read: FileAnswers) -> bool:
-    """Compare the commonest answers for the shared items, by Cohen's kappa."""
-    n_wrong, n_by_chance, task = 0, 0.0, read_task(path)
+def _votes_in_journal(
+    path: Path, fingerprints: NDArray[np.bytes_], read: FileAnswers
+) -> Iterator[_Votes]:
+    task = read_task(path)
     for question in read.by_question.keys() & (task.by_name if task else ()):
         recording, known = read_with_fingerprints(path, question)
-        places = find_among(fingerprints.astype(_NAME), known.astype(_NAME))
-        table, is_shared = read.by_question[question], places >= 0
-        votes = recording.votes[places[is_shared]]
-        theirs = _commonest(np.indices(votes.shape)[0], votes, len(votes), recording.classes)
-        ours = _commonest(table.answers.items, table.answers.votes, len(places), table.classes)
+        places = find_among(names_of(fingerprints), names_of(known))
+        yield _Votes(question, places >= 0, recording.votes[places[places >= 0]], recording.classes)
+
+
+def _votes_in_excerpt(
+    file: EarlierFile, fingerprints: NDArray[np.bytes_], read: FileAnswers
+) -> Iterator[_Votes]:
+    names = names_of(fingerprints)
+    for digest, question in product(file.excerpt.parts, read.by_question):
+        if (place := file.place_of(question)) is not None:
+            with file.part(digest) as part:
+                places = find_among(names, part["names"])
+                answers = part[f"answers {place}"][places[places >= 0]]
+            votes = np.where(answers.any(axis=2), answers.argmax(axis=2), GAP)
+            yield _Votes(question, places >= 0, votes, file.class_names(place))
+
+
+def _are_unrelated(earlier: Iterable[_Votes], read: FileAnswers) -> bool:
+    """Compare the commonest answers for the shared items, by Cohen's kappa."""
+    n_wrong, n_by_chance = 0, 0.0
+    for question, is_shared, votes, classes in earlier:
+        table = read.by_question[question]
+        theirs = _commonest(np.indices(votes.shape)[0], votes, len(votes), classes)
+        ours = _commonest(table.answers.items, table.answers.votes, len(is_shared), table.classes)
         pairs = [pair for pair in zip(ours[is_shared], theirs, strict=True) if all(pair)]
         new, old = Counter(a for a, _ in pairs), Counter(b for _, b in pairs)
         n_wrong += sum(a != b for a, b in pairs)

@@ -18,14 +18,15 @@ from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.dataset import Panel
 from aggregator.fit.fit import Fit
 from aggregator.fit.groups import groups_of
+from aggregator.job.chain.finding import Chain
 from aggregator.job.combine import journal as journals
 from aggregator.job.combine.descriptions import read_descriptions
 from aggregator.job.combine.items import ItemRows, results_in
 from aggregator.job.combine.reading import FileAnswers, open_answers, read_answers, read_columns
 from aggregator.job.combine.recognition import recognise
-from aggregator.job.combine.reused_ids import names_in_earlier, refuse_reused_ids
+from aggregator.job.combine.reused_ids import is_by_id, names_in_earlier, refuse_reused_ids
 from aggregator.job.description import AnswerOptions, Combined, JobDescription, Layout
-from aggregator.job.earlier import open_earlier, read_earlier
+from aggregator.job.earlier import read_earlier
 from aggregator.job.features import FeatureSource, features_of_cells
 from aggregator.job.fed_back import copy_journal, labels_in_output
 from aggregator.job.files import FileJob
@@ -94,19 +95,22 @@ class CombineJob(FileJob):
         features, groups = self._features(read, items, layout), None
         if (by := self.figures.by) is not None:
             groups = groups_of(map(as_text, items.cells(items.constant(by))), f"--by {by!r}")
-        files = open_earlier(self._earlier_paths(), task, {}, None)
+        chain = Chain(self._earlier_paths(), original, task, self.watcher.notice)
         in_output = labels_in_output(table, task, self.watcher.notice)
-        earlier = read_earlier(files, task, dict.fromkeys(task.by_name, providers))
+        by_question = dict.fromkeys(task.by_name, providers)
+        earlier = read_earlier(chain.files, task, by_question, self.watcher.notice)
         self.watcher.notice(*map(_as_sentence, read.first.notes))
         # Nothing was written so far, so a table that is refused leaves everything as it was.
         if original != self.journal:
             copy_journal(original, self.journal)
+        if not is_by_id(items, layout):  # Under one key, a reused id would pass for the same item.
+            chain.share_key(self.journal)
         with journals.open_for(task, self.journal) as journal:
             before = last.combined.layout if last and last.combined else None
             scanned, fingerprints = recognise(items, layout, journal, before)
             if reviewed:
                 refuse_reused_ids(self.journal, scanned, items, before or layout, read)
-            in_earlier = names_in_earlier(files, items, layout, read, self.watcher.notice)
+            in_earlier = names_in_earlier(chain.files, items, layout, read, self.watcher.notice)
             how = listed(layout.key) or "their answers and positions alone, so add a column of ids"
             self._adopt_rows(journal, scanned, f" Items are recognised by {how}.")
             is_new = scanned.fingerprints != fingerprints
@@ -114,6 +118,7 @@ class CombineJob(FileJob):
             scanned = replace(
                 scanned, fingerprints=fingerprints, labels=known, under_other_keys=in_earlier
             )
+            chain.hand_on(journal, scanned)
             if truths:
                 journal.store.labels.delete_truth_column()
             job = self._store_job(
@@ -137,7 +142,7 @@ class CombineJob(FileJob):
             rows = Rows.by_question(
                 journal.store,
                 task,
-                dict.fromkeys(task.by_name, providers),
+                by_question,
                 journal.ids,
                 fingerprints,
                 {name: each.match(scanned) for name, each in earlier.items()},
