@@ -25,6 +25,14 @@ def classify(
         str | None, typer.Option(help="The method to use in place of the configuration's.")
     ] = None,
     max_error: MaxError = None,
+    pilot: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Ask about only N random rows, and say what the whole file would take.",
+        ),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Count the calls and their price, and stop.")
     ] = False,
@@ -77,6 +85,7 @@ def classify(
     job = Job(
         config=config,
         overrides={name: value for name, value in overrides.items() if value is not None},
+        pilot=pilot,
         ask_again=ask_again,
         keep_answers=keep_answers,
         sensitivity=sensitivity,

@@ -104,8 +104,7 @@ def estimate_lines(estimate: CostEstimate, settings: Settings) -> Iterator[str]:
         yield f"{estimate.why_outdated} These figures are for --ask-again."
     if estimate.unpriced:
         yield f"There is no `price` for {', '.join(estimate.unpriced)}."
-    limits = (settings.max_calls, estimate.total_calls), (settings.max_cost, estimate.cost)
-    if any(need > (math.inf if limit is None else limit) + 1e-9 for limit, need in limits):
+    if estimate.is_over_budget(settings):
         yield "That is more than the budget, at which a run will stop."
 
 
@@ -113,6 +112,8 @@ def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     n_rows, n_labelled = outcome.n_rows, outcome.n_labelled
     what = "a label" if outcome.task.is_single else "every question answered"
     wrote = f"Wrote {job.output}: {n_labelled:,} of {n_rows:,} rows have {what}."
+    if outcome.forecast is not None:
+        wrote += f" They are a pilot for the file's {outcome.forecast.n_rows:,} rows."
     yield " ".join([wrote, *_missing(outcome)])
     yield from _labels(outcome)
     yield from _review(outcome)
@@ -123,7 +124,11 @@ def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
         yield f"  Your column {old!r} is now {new!r}."
     if outcome.progress is not None:
         yield from _this_run(outcome.progress)
+    if outcome.forecast is not None:
+        yield from outcome.forecast.lines()
     yield from _next_steps(outcome, job)
+    if outcome.forecast is not None:
+        yield "To classify the whole file, run the same command without --pilot."
 
 
 def _labels(outcome: JobSummary) -> Iterator[str]:

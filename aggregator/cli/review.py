@@ -39,6 +39,10 @@ from aggregator.tables import ReadOptions
 
 _DISPLAYS = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
 _AFTERWARDS = "Run the same `aggregator {}` command again to use the labels."
+_AFTER_A_PILOT = (
+    "Run the same `aggregator classify` command again to see the figures, or run it without "
+    "--pilot to classify the whole file."
+)
 
 
 @with_reading_flags
@@ -199,7 +203,7 @@ def _job_again(project: Project, request: Request, config: Path | None) -> FileJ
             described.combined, features=features.columns, encoder=request.encoder, **shared
         )
     path = config or described.config or DEFAULT_CONFIG
-    return Job(config=path, uses_features=features.is_used, **shared)
+    return Job(config=path, uses_features=features.is_used, pilot=described.pilot, **shared)
 
 
 def _write_output(last: FileJob, store: AnswerStore) -> str:
@@ -261,5 +265,7 @@ def _keep_settings(request: Request, overlap: float | None) -> None:
 
 
 def _say_what_next(job: JobDescription | None) -> None:
-    if job:
+    if job and job.pilot:
+        typer.echo(_AFTER_A_PILOT)
+    elif job:
         typer.echo(_AFTERWARDS.format("combine" if job.combined else "classify"))

@@ -7,6 +7,9 @@ reviewer stops. This is sequential Poisson sampling (Ohlsson, 1998).
 
 Since the numbers never change, a later draw starts with the labels of the earlier ones. A row's
 chance is the highest that any draw gave it.
+
+A pilot is a draw that gives all the rows one size, before the providers are asked. They are then
+asked in its order, so the rows that have answers are always a random sample of the table.
 """
 
 from dataclasses import dataclass, replace
@@ -67,6 +70,10 @@ class Draws:
     """Each draw's number. They count from 1, and stay when an older draw is forgotten."""
     n_labels: int = 0
     """How many drawn labels there were when all the sizes were last worked out."""
+    pilot: int = 0
+    """While a pilot's table is unfinished, the serial of the pilot's first draw."""
+    limit: float = 1
+    """The providers have been asked about the rows whose numbers are below this."""
 
     @classmethod
     def none(cls, n_rows: int) -> Self:
@@ -91,6 +98,20 @@ class Draws:
             forgotten = outgrown[len(outgrown) // 2]
             del draws[forgotten], serials[forgotten]
         return replace(new, numbers=numbers, sizes=(*draws, sizes), serials=tuple(serials))
+
+    @property
+    def is_asked(self) -> Bools:
+        """In a pilot, mark the rows that stand for all those of its draw."""
+        return (self.numbers < self.limit) & (self.sizes[-1] > 0)
+
+    def without_pilot(self) -> Self:
+        """Take back a pilot's draws, and the numbers that only they had given."""
+        n_kept = self.serials.index(self.pilot) if self.pilot in self.serials else 0
+        sizes, is_covered = self.sizes[:n_kept], np.zeros(len(self.numbers), bool)
+        for each in sizes:
+            is_covered |= each > 0
+        numbers = np.where(is_covered, self.numbers, np.float32(1))
+        return type(self)(numbers, sizes, self.serials[:n_kept])
 
     def order(self) -> Ints:
         """Return the latest draw's rows, in the order in which it picks them."""
@@ -170,8 +191,13 @@ class Choice:
         rows is.
         """
         chances = self._chances(is_labelled, is_known | (self.offers > 0))
-        is_drawn = self.is_random | (self.draws.numbers < chances)
-        missed = (1 - chances) * (1 - self.uniform)
+        is_random, uniform = self.is_random, self.uniform
+        if self.draws.pilot:  # A label measures only if the pilot has asked about its row.
+            limit, is_asked = self.draws.limit, self.draws.is_asked
+            chances = np.minimum(chances, limit)
+            is_random, uniform = is_random & is_asked, uniform * limit
+        is_drawn = is_random | (self.draws.numbers < chances)
+        missed = (1 - chances) * (1 - uniform)
         if items is not None:
             is_drawn = np.bincount(items, is_drawn)[items] > 0
             missed = np.exp(np.bincount(items, np.log(missed.clip(1e-300)))[items])

@@ -88,7 +88,9 @@ def _with_figures(
     fit, z = estimator.fit, quantile(audit.level)
     rows = np.flatnonzero(is_wanted)
     n_left = int(np.sum(fit.data.labels.holders[rows] == GAP))
-    if not fit.data.is_whole and n_left:  # A stream's labelled items are no part of its sample.
+    if fit.data.is_pilot:  # Further copies of its items would count the common ones twice over.
+        rows = fit.roles.piloted(rows)
+    elif not fit.data.is_whole and n_left:  # A stream's labelled items are no part of its sample.
         rows = rows[fit.data.labels.holders[rows] == GAP]
     can_halve = 3 * audit.labels <= n_left or not fit.data.is_whole
     audit = replace(
@@ -173,7 +175,7 @@ def why_labels_cannot_measure(fit: "Fit") -> str | None:
         return f"{_UNCHECKED} the labels look like corrections; {_DRAW}"
     if n_given < FEWEST_LABELS or len(fit.roles.random) >= FEWEST_LABELS:
         return None
-    if fit.data.is_whole and labels.n_offered >= FEWEST_LABELS:
+    if fit.data.is_table and labels.n_offered >= FEWEST_LABELS:
         return (
             f"{_UNCHECKED} only {len(fit.roles.random)} of the {n_given:,} true labels are at the "
             "start of their draw; import any sheet that is still out, label the drawn rows from "

@@ -142,7 +142,7 @@ def checks_of_table(fit: "Fit", is_checked: Bools) -> Checks:
     fitted = _fitted_to_rows(joined.of(np.argsort(joined.rows)), fit, is_checked)
     if not labels.n_skipped:
         return fitted
-    return _scaled(_with_skips(fitted, labels.n_skipped), float(fit.roles.is_measured.sum()))
+    return _scaled(_with_skips(fitted, labels.n_skipped), fit.roles.n_described)
 
 
 def _of_rows(fit: "Fit", rows: Ints, **known: Any) -> Checks:
@@ -172,6 +172,8 @@ def _fitted_to_rows(checks: Checks, fit: "Fit", is_checked: Bools) -> Checks:
     """Make the drawn items stand for just the rows that there are."""
     if not (checks.weights > 1).any():
         return checks
+    if fit.data.is_pilot:  # The confidence of most rows is not known yet.
+        return _scaled(checks, fit.roles.n_described)
     has_picks = (checks.weights == 0).any()
     is_uneven = fit.data.labels.are_drawn
     n_rows = float(len(measured := np.flatnonzero(fit.roles.is_measured)))

@@ -195,7 +195,9 @@ class Dataset:
     is_repeat: Bools
     """Another row holds the same item, and is the one to learn from."""
     is_whole: bool = True
-    """The rows are all the items that there are, and not a sample of a stream."""
+    """The rows are all the items that there are, and not a stream's or a pilot's sample."""
+    is_pilot: bool = False
+    """Most rows have yet to be asked about. The figures say what to expect of them all."""
     is_crowd: bool = False
     """The answers are pooled into one for each item, before the method sees them."""
     min_answers: int = 1
@@ -226,6 +228,10 @@ class Dataset:
     @property
     def is_local(self) -> Bools:
         return self.local.is_local if self.local else np.zeros(len(self.is_own), bool)
+
+    @property
+    def is_table(self) -> bool:
+        return self.is_whole or self.is_pilot
 
     @property
     def is_learnt(self) -> Bools:

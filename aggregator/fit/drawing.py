@@ -60,6 +60,8 @@ def next_draw(
     """Return a draw from the rows that can be shown, or None if the latest one still serves."""
     draws = fits[0].data.labels.draws
     assert draws is not None
+    if fits[0].data.is_pilot:
+        return None
     n_rows, is_new = len(draws.numbers), draws.numbers == 1
     has_label, is_counted = np.zeros(n_rows, bool), is_new.copy()
     for fit in fits:

@@ -227,7 +227,7 @@ class Fit:
     @cached_property
     def checks(self) -> Checks:
         """The items that measure the decisions as they are now."""
-        if self.data.is_whole and len(self.roles.random):
+        if self.data.is_table and len(self.roles.random):
             return checks_of_table(self, self.data.labels.holders != GAP)
         return checks_of_stream(self, self.roles.random)
 
@@ -278,7 +278,7 @@ class Fit:
         if data.local is not None:
             threshold[data.local.is_local[rows]] = self.local_threshold
             threshold[data.local.is_unsure[rows]] = ALWAYS_REVIEW
-        if self.settings.max_error is not None and data.is_whole:
+        if self.settings.max_error is not None and data.is_table:
             threshold[~self.roles.is_measured[rows] & data.is_own[rows]] = ALWAYS_REVIEW
         return threshold
 

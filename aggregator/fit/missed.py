@@ -30,6 +30,8 @@ def with_missed(audit: Audit, checks: Checks, fit: "Fit", rows: Ints, *, is_serv
     if audit.is_all_reviewed:
         return audit
     classes, kept = fit.data.classes, fit.data.labels.kept[rows]
+    if fit.data.is_pilot:  # Its rows stand for others, which keep no label.
+        kept = np.full(len(rows), GAP)
     n_kept = np.bincount(kept[kept != GAP], minlength=len(classes))
     n_given, most_given = _count_given(fit, rows[kept == GAP], quantile(audit.level))
     # The more classes there are, the longer a run of misses that one of them has by bad luck.

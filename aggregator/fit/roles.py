@@ -86,6 +86,21 @@ class LabelRoles:
         return data.is_own & self.has_label & is_spoken_for
 
     @cached_property
+    def n_described(self) -> int:
+        """How many rows the figures speak for. A pilot's also speak for those not yet asked."""
+        n_measured, draws = int(self.is_measured.sum()), self._data.labels.draws
+        if not (self._data.is_pilot and draws):
+            return n_measured
+        return max(int(np.count_nonzero(draws.sizes[-1])), n_measured)
+
+    def piloted(self, rows: Ints) -> Ints:
+        """Return those of these rows that a pilot picked, or all of them if it picked none."""
+        draws = self._data.labels.draws
+        assert draws is not None
+        picked: Ints = rows[draws.is_asked[rows]]
+        return picked if len(picked) else rows
+
+    @cached_property
     def is_unmeasured(self) -> Bools:
         """Mark the rows that the random labels of a table don't speak for, if it has any."""
         if not (self._data.is_whole and len(self._ever_random)):

@@ -47,7 +47,7 @@ class ShareEstimator:
     def weights(self, rows: Ints) -> Floats:
         """Return how many rows each row's true label stands for, or NaN if it is unmeasured."""
         checks = self.checks
-        weights = np.append(checks.is_labelled * checks.weights / checks.fractions, 0)
+        weights = np.append(checks.is_labelled * self._weights_among_rows(checks), 0)
         return np.where(
             self.fit.roles.is_measured[rows], weights[checks.places_of(self.fit, rows)], np.nan
         )
@@ -57,7 +57,7 @@ class ShareEstimator:
         places = self.checks.places_of(self.fit, rows)
         values, is_checked = self._predicted(rows), places != GAP
         own = self.checks.of(places[is_checked])
-        values[is_checked] += (own.weights / own.fractions)[:, None] * self._errors(own)
+        values[is_checked] += self._weights_among_rows(own)[:, None] * self._errors(own)
         values[~self.fit.roles.is_measured[rows]] = np.nan
         return values
 
@@ -84,6 +84,12 @@ class ShareEstimator:
             low, high = np.clip(low, 0, share.value), np.clip(high, share.value, 1)
             estimates[name] = Estimate(share.value, float(low), float(high))
         return estimates
+
+    def _weights_among_rows(self, checks: Checks) -> Floats:
+        """A pilot's columns describe only the rows that it has written."""
+        roles = self.fit.roles
+        weights: Floats = checks.item_weights * (roles.is_measured.sum() / roles.n_described)
+        return weights
 
     def _predicted(self, rows: Ints) -> Floats:
         holders = self.fit.data.labels.holders[rows]

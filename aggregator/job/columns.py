@@ -74,6 +74,7 @@ class OutputColumns:
         *,
         has_local: bool = False,
         has_details: bool = False,
+        is_written: Bools | None = None,
     ) -> None:
         self._task, self._rows, self._fits, self._scanned = task, rows, fits, scanned
         n_rows, first = len(scanned.problems), next(iter(fits.values())).data
@@ -84,7 +85,9 @@ class OutputColumns:
             self.is_reviewed &= ~is_disputed
         self.is_local = first.is_local[:n_rows]
         n_cells = sum(fit.evidence.panel.covers.size for fit in fits.values())
-        self._chunks = np.array_split(np.arange(n_rows), 1 + n_rows * n_cells // _CELLS_AT_ONCE)
+        self.is_written = np.ones(n_rows, bool) if is_written is None else is_written
+        written = np.flatnonzero(self.is_written)
+        self._chunks = np.array_split(written, 1 + len(written) * n_cells // _CELLS_AT_ONCE)
         is_lacking = (
             fit.lacks_weight(each).any() for fit in fits.values() for each in self._chunks
         )

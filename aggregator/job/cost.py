@@ -1,6 +1,7 @@
 """Estimate what a job's open calls would cost."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from aggregator.client.asking import asking
 from aggregator.client.pricing import Pricing
 from aggregator.config.provider import TokenPrice
 from aggregator.config.settings import Settings
-from aggregator.ensemble.answers import Bools
+from aggregator.ensemble.answers import Bools, Floats
 from aggregator.job.scan import item_of
 from aggregator.protocols.prompting import Prompted
 from aggregator.protocols.tokens import tokens_in
@@ -33,6 +34,10 @@ class CostEstimate:
         changes = (f"for {name!r}, {' and '.join(x)}" for name, x in self.outdated.items())
         return f"These settings have changed since the answers were given: {'; '.join(changes)}."
 
+    def is_over_budget(self, settings: Settings) -> bool:
+        limits = (settings.max_calls, self.total_calls), (settings.max_cost, self.cost)
+        return any(limit is not None and need > limit + 1e-9 for limit, need in limits)
+
     def __str__(self) -> str:
         calls = f"{self.total_calls:,} calls"
         if len(self.unpriced) == sum(map(bool, self.calls.values())):
@@ -45,13 +50,26 @@ class CostEstimate:
         )
 
 
+class Paid(NamedTuple):
+    """What the calls so far have really cost."""
+
+    means: Floats
+    """By provider, for one answer. It is NaN where nothing is known."""
+    is_answered: Bools
+    """By row and provider."""
+
+
 def money(amount: float) -> str:
     is_round = amount >= 1 or round(amount, 2) == round(amount, 9)
     return f"{amount:,.2f}" if is_round else f"{amount:.3g}"
 
 
 def estimate(
-    settings: Settings, is_open: Bools, table: Table, outdated: dict[str, list[str]]
+    settings: Settings,
+    is_open: Bools,
+    table: Table,
+    outdated: dict[str, list[str]],
+    paid: Paid | None = None,
 ) -> CostEstimate:
     tokens = None  # Each row's likely and greatest count.
     if any(isinstance(provider.price, TokenPrice) for provider in settings.providers):
@@ -67,6 +85,10 @@ def estimate(
         pricing = Pricing(provider, protocol, labels)
         likely, most = (0, 0) if tokens is None else is_open[:, j] @ tokens / max(counts[j], 1)
         prices[j], highest[j] = pricing.likely(likely), pricing.most(most)
+        if paid is not None and np.isfinite(paid.means[j]) and paid.is_answered[:, j].any():
+            # The rows that are left may be longer or shorter than those that were paid for.
+            before = 0 if tokens is None else tokens[paid.is_answered[:, j], 0].mean()
+            prices[j] = highest[j] = prices[j] + paid.means[j] - float(pricing.likely(before))
     # Under a cap, the worst case is each row's dearest providers.
     dearest_first = np.argsort(-prices, kind="stable")
     is_made = is_open[:, dearest_first]

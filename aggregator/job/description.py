@@ -84,6 +84,8 @@ class JobDescription(BaseModel):
     figures: FigureOptions = FigureOptions()
     keeps_answers: bool = False
     """The files to learn from count whole, whatever settings their answers were given under."""
+    pilot: int | None = None
+    """The output has only the rows of a pilot of this size."""
 
     def with_settings_of(self, other: Self) -> Self:
         return self.model_copy(update={name: getattr(other, name) for name in _DECIDING})

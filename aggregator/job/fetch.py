@@ -46,7 +46,7 @@ class JobFetcher:
         self._settings, self._watcher = settings, watcher
         self._max_wait, self._is_strict = max_wait, is_strict
         self._engine = build_engine(settings, keeps_learning=False)
-        self._handles = self._engine.fetcher.registry.handles
+        self.handles = self._engine.fetcher.registry.handles
         self.progress = Progress(self._engine.backend.budget)
 
     def close(self) -> None:
@@ -78,18 +78,18 @@ class JobFetcher:
             raise writer.trouble
         if not (passes.is_choosing or progress.is_over_budget or is_local.any()):
             # Every row has now gone to everyone, even those that an earlier run thinned out.
-            for row in np.flatnonzero(writer.is_selective).tolist():
+            for row in np.flatnonzero(writer.is_selective & history.is_wanted).tolist():
                 writer.mark_selective(row, False)
             writer.write()
 
     def _prepare(self, statuses: NDArray[np.int8]) -> None:
         settings = self._settings
         deadline = settings.deadline if "deadline" in settings.model_fields_set else None
-        for handle, column in zip(self._handles.values(), statuses.T, strict=True):
+        for handle, column in zip(self.handles.values(), statuses.T, strict=True):
             timeout = min(filter(None, [deadline, handle.provider.timeout]), default=None)
             has_answered = bool((column >= CallStatus.DECLINED).any())
             handle.health.job = JobLimits(self._max_wait, timeout, has_answered)
-        remote = [handle for handle in self._handles.values() if handle.provider.url]
+        remote = [handle for handle in self.handles.values() if handle.provider.url]
         wanted = sum(handle.concurrency for handle in remote)
         if (room := room_for_connections(wanted)) < wanted:
             self._watcher.notice(
@@ -101,9 +101,7 @@ class JobFetcher:
 
     async def _keep_telling(self, backlog: Backlog) -> None:
         while True:
-            reasons = (
-                (name, _why_waiting(handle.health)) for name, handle in self._handles.items()
-            )
+            reasons = ((name, _why_waiting(handle.health)) for name, handle in self.handles.items())
             self.progress.waiting_for = {
                 name: why for name, why in reasons if why and backlog.is_waiting_for(name)
             }

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from aggregator._errors import ConfigError
 from aggregator.config.learning import LearningSettings
 from aggregator.config.task import Task
-from aggregator.ensemble.answers import Ints
+from aggregator.ensemble.answers import Bools, Ints
 from aggregator.fit.audit import check_level
 from aggregator.fit.fit import Fit
 from aggregator.job.column_labels import store_column_labels
@@ -268,12 +268,19 @@ class FileJob(ABC):
         why_unasked: str,
         *,
         has_local: bool = False,
+        is_written: Bools | None = None,
     ) -> JobSummary:
         """Write the output and any state, and sum the job up."""
         store, task = journal.store, job.task
         self._say_what_features_did(task, fits)
         columns = OutputColumns(
-            task, rows, fits, scanned, has_local=has_local, has_details=self.figures.details
+            task,
+            rows,
+            fits,
+            scanned,
+            has_local=has_local,
+            has_details=self.figures.details,
+            is_written=is_written,
         )
         renamed = write_output(
             self._output_target, store, self.writing, table, columns, why_unasked

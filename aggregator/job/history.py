@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,16 +43,21 @@ class CallHistory:
         self,
         journal: Journal,
         settings: Settings,
-        has_item: Bools,
+        is_wanted: Bools,
         sensitivity: int,
         *,
         ask_again: bool,
+        numbers: NDArray[np.floating[Any]] | None = None,
     ) -> None:
+        """With random `numbers`, the rows are asked about in the order of those."""
+        self.numbers = numbers
         self.journal, self.settings, self.sensitivity = journal, settings, sensitivity
         self._outcomes, self._holders = journal.store.outcomes, journal.holders
         self.first_rows = journal.first_rows()
-        self.is_asked: Bools = has_item & (self.first_rows == np.arange(len(has_item)))
-        """By row. The others have no item, or repeat one of these."""
+        self.is_wanted = is_wanted
+        """By row. The others have no item, or this run leaves them out."""
+        self.is_asked: Bools = is_wanted & (self.first_rows == np.arange(len(is_wanted)))
+        """The wanted rows, less those that repeat one of these."""
         names = [provider.name for provider in settings.providers]
         self.viewers = list(dict.fromkeys([*names, *journal.store.providers.every_name()]))
         """The providers, and after them those that the journal had before."""

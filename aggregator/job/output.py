@@ -1,6 +1,7 @@
 """Write a job's output, and sum up what it holds."""
 
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 from aggregator._audit import reviewer_agreement
@@ -18,6 +19,7 @@ from aggregator.fit.overview import (
 from aggregator.job.columns import OutputColumns
 from aggregator.job.fed_back import own_columns
 from aggregator.job.history import Gaps
+from aggregator.job.pilot import Forecast
 from aggregator.job.scan import Scan
 from aggregator.job.writer import Progress
 from aggregator.storage.answer_store import AnswerStore
@@ -37,10 +39,10 @@ class JobSummary:
         renamed: dict[str, str],
     ) -> None:
         self.task, self.columns, self.renamed = task, columns, renamed
-        self.n_rows = len(scanned.problems)
+        self.n_rows = int(columns.is_written.sum())
         self.n_labelled = self.n_rows - columns.n_unlabelled
         """Rows in which every question has a label."""
-        self.unsent = scanned.count_reasons(~columns.is_reviewed)
+        self.unsent = scanned.count_reasons(~columns.is_reviewed & columns.is_written)
         """Rows that had nothing to send, by reason."""
         self.weights = overall_weights(map(weights_by_name, fits.values()))
         self.fallback = first_problem(task, {name: fit.fallback for name, fit in fits.items()})
@@ -56,6 +58,7 @@ class JobSummary:
         self.gaps = Gaps()
         self.progress: Progress | None = None
         self.local_problem: str | None = None
+        self.forecast: Forecast | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -76,9 +79,8 @@ def write_output(
 
     def rows() -> Iterator[list[Any]]:
         table.check_unchanged()
-        for row, added in zip(
-            table.rows(with_items=False), columns.rows(why_unasked), strict=False
-        ):
+        written = compress(table.rows(with_items=False), columns.is_written)
+        for row, added in zip(written, columns.rows(why_unasked), strict=False):
             yield [*row.cells, *added]
         table.check_unchanged()
 

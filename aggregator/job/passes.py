@@ -4,7 +4,8 @@ A pass reads the file once. It leaves a row's call for the next pass if the prov
 the others, or if the call failed in a way that may pass.
 
 Where the job chooses whom to ask, it takes the rows in random order. What it has learnt so far then
-holds for the rows to come, however the file is sorted.
+holds for the rows to come, however the file is sorted. A job that began as a pilot keeps to the
+pilot's order.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -48,6 +49,7 @@ class Passes:
         self._n_fitting = min(max(fitting, 4), _MOST_ROWS_UNDER_WAY)
         self._n_to_shuffle = max(int(_BYTES_UNDER_WAY / (scanned.mean_size + _BYTES_A_ROW)), 1)
         self._rng = np.random.default_rng(0)
+        self._numbers = self._history.numbers
         # A budget buys whole rows, and the other settings decide on all of a row's answers at once.
         self.backlog = Backlog(
             {name: handle.capacity for name, handle in handles.items()},
@@ -117,7 +119,7 @@ class Passes:
         rows = np.flatnonzero(is_open.any(axis=1))
         counts = (n_failures[rows] * is_open[rows]).max(axis=1, initial=0)
         was_given_up = (is_open & (statuses == CallStatus.FAILED) & (n_failures == 0)).any()
-        if self.is_choosing:
+        if self.is_choosing or self._numbers is not None:
             untried = self._shuffled(rows[counts == 0])
         else:
             untried = np.array_split(rows[counts == 0], _STRETCHES if was_given_up else 1)[::-1]
@@ -130,11 +132,16 @@ class Passes:
         """
         size = self._n_to_shuffle
         n_groups = min(len(rows) // size + 1, _STRETCHES)
-        groups = list(map(np.sort, np.array_split(self._rng.permutation(rows), n_groups)))
+        groups = list(map(np.sort, np.array_split(self._in_random_order(rows), n_groups)))
         for group in groups:
             for start in range(0, len(group), size):
-                self._rng.shuffle(group[start : start + size])
+                group[start : start + size] = self._in_random_order(group[start : start + size])
         return groups
+
+    def _in_random_order(self, rows: Ints) -> Ints:
+        if self._numbers is None:
+            return self._rng.permutation(rows)
+        return rows[np.argsort(self._numbers[rows], kind="stable")]
 
     async def _items(self, rows: Ints) -> AsyncIterator[tuple[int, Any]]:
         """Yield these rows with their items, in the order given."""

@@ -107,6 +107,8 @@ class Rows:
             paid = self.stored.store.outcomes.mean_costs(self.providers)
             prices = np.where(np.isnan(prices), paid, prices)
         is_here = np.isin(np.arange(len(earlier.truth)), earlier.places)
+        labels, is_table = self.labels(), self.is_whole and self.stored.store.is_journal
+        is_pilot = is_table and bool(labels.draws and labels.draws.pilot)
         return Dataset(
             classes=classes,
             panel=Panel.of(
@@ -118,11 +120,12 @@ class Rows:
                 is_required=np.array([name in self.required for name in self.providers]),
             ),
             answers=self._answers(),
-            labels=self.labels(),
+            labels=labels,
             is_own=self._padded(np.ones(len(self), bool), False),
             is_selective=np.append(self.is_selective, earlier.is_selective),
             is_repeat=np.append(self.is_repeat, is_here),
-            is_whole=self.is_whole and self.stored.store.is_journal,
+            is_whole=is_table and not is_pilot,
+            is_pilot=is_pilot,
             is_crowd=self.is_crowd,
             min_answers=self.question.min_answers,
             gaps=self._gaps(),

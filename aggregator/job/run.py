@@ -38,6 +38,7 @@ from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
 from aggregator.job.local.trainer import Trainer
 from aggregator.job.output import JobSummary
+from aggregator.job.pilot import Pilot
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
@@ -62,6 +63,8 @@ class Job(FileJob):
     max_wait: float | None = None
     is_strict: bool = False
     uses_features: bool = False
+    pilot: int | None = None
+    """Ask only about this many random items."""
 
     @cached_property
     def settings(self) -> Settings:
@@ -88,7 +91,9 @@ class Job(FileJob):
         encodes = settings.local_model is not None or self.uses_features
         parts = local_parts(settings, self._local_model_file) if encodes else None
         fetcher = (
-            JobFetcher(settings, self.watcher, max_wait=self.max_wait, is_strict=self.is_strict)
+            JobFetcher(
+                self._for_calls, self.watcher, max_wait=self.max_wait, is_strict=self.is_strict
+            )
             if makes_calls
             else None
         )
@@ -113,6 +118,7 @@ class Job(FileJob):
                 key_file=settings.key_file,
                 sensitivity=self._sensitivity,
                 keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
+                pilot=self.pilot,
             )
             if journal.store.has_changed_classes:
                 self._say_what_is_new(journal)
@@ -122,8 +128,14 @@ class Job(FileJob):
                 encoder = RowEncoder(table, scanned, journal.key.hash, parts[0])
                 if self.uses_features:  # An encoder that fails must do so before any call.
                     features = on_disk(encoder.every_row(), self.output.parent)
-                local = self._local_rounds(journal, encoder, parts[1], read_rows, makes_calls)
-            gaps = self._ask(fetcher, table, scanned, journal, local)
+                if not self.pilot:
+                    local = self._local_rounds(journal, encoder, parts[1], read_rows, makes_calls)
+            pilot = self._pilot(journal, scanned)
+            try:
+                gaps = self._ask(fetcher, table, scanned, journal, local, pilot)
+            finally:
+                if pilot is not None:
+                    self.watcher.notice(*pilot.note_progress(self._history(journal, scanned)))
             rows = read_rows(features=features, groups=groups, level=self.figures.level)
             fits = {name: each.fit() for name, each in rows.items()}
             progress = fetcher.progress if fetcher else None
@@ -136,10 +148,25 @@ class Job(FileJob):
                 table,
                 self._why_unasked(progress),
                 has_local=bool(local),
+                is_written=pilot.rows_to_write(fits) if pilot else None,
             )
+            if pilot is not None and self.pilot:
+                history = self._history(journal, scanned)
+                summary.forecast = pilot.forecast(settings, history, table, fetcher)
             summary.gaps, summary.progress = gaps, progress
             summary.local_problem = local.trainer.problem if local else None
             return summary
+
+    @property
+    def _for_calls(self) -> Settings:
+        """A pilot asks everyone, since it is too small to learn whom to leave out."""
+        return self.settings.changed(frugal=False) if self.pilot else self.settings
+
+    def _pilot(self, journal: Journal, scanned: Scan) -> Pilot | None:
+        """Return the pilot that this run makes, or the one that it carries on."""
+        if not self.pilot:
+            return Pilot.stored(journal, scanned)
+        return Pilot.draw(scanned, self._history(journal, scanned), self.pilot)
 
     def retrain_local_model(self) -> None:
         """Do what the next run would do to the local model's answers, and write no output."""
@@ -230,7 +257,7 @@ class Job(FileJob):
             raise ConfigError("give only one of --ask-again and --keep-answers")
         self._check_files()
         model_file = self._local_model_file
-        has_model = model_file is not None and model_file.exists()
+        has_model = model_file is not None and model_file.exists() and not self.pilot
         if not (has_model or self.settings.has_provider_for(self._sensitivity)):
             raise ConfigError(
                 f"no provider's `trust` is as high as --sensitivity {self._sensitivity}"
@@ -298,8 +325,9 @@ class Job(FileJob):
         with open_journal(path, self.settings, is_trial=True) as journal:
             outdated = self._outdated(journal)
             scanned = self._adopt(table, journal, asks=True)
-            kept = LocalJournal(journal)
-            is_open = self._history(journal, scanned).open_calls(kept.is_local & ~kept.is_unsure)
+            kept, pilot = LocalJournal(journal), self._pilot(journal, scanned)
+            history = self._history(journal, scanned, pilot)
+            is_open = history.open_calls(kept.is_local & ~kept.is_unsure)
         return estimate(self.settings, is_open, table, outdated)
 
     def _outdated(self, journal: Journal) -> dict[str, list[str]]:
@@ -348,9 +376,14 @@ class Job(FileJob):
             ):
                 self.watcher.notice(f"{name!r} is new, so its providers are asked about every row.")
 
-    def _history(self, journal: Journal, scanned: Scan) -> CallHistory:
+    def _history(self, journal: Journal, scanned: Scan, pilot: Pilot | None = None) -> CallHistory:
         return CallHistory(
-            journal, self.settings, scanned.has_item, self._sensitivity, ask_again=self.ask_again
+            journal,
+            self._for_calls,
+            pilot.is_wanted if pilot else scanned.has_item,
+            self._sensitivity,
+            ask_again=self.ask_again,
+            numbers=pilot.numbers if pilot else None,
         )
 
     def _ask(
@@ -360,12 +393,13 @@ class Job(FileJob):
         scanned: Scan,
         journal: Journal,
         local: LocalRounds | None,
+        pilot: Pilot | None,
     ) -> Gaps:
-        history = self._history(journal, scanned)
+        history = self._history(journal, scanned, pilot)
         if fetcher is not None:
             asyncio.run(fetcher.ask(table, scanned, history, local))
             if (history.statuses == CallStatus.FAILED).any():  # Two failures may add up to an end.
-                history = self._history(journal, scanned)
+                history = self._history(journal, scanned, pilot)
         elif local is not None:
             asyncio.run(local.run(None))
         return history.gaps(LocalJournal(journal).is_local)

@@ -28,6 +28,7 @@ from aggregator.job.features import FeatureSource
 from aggregator.job.rows import Rows
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.array_file import ArrayFormat
+from aggregator.storage.draws import read_draws
 
 _EARLIER, _PREDICTED = "earlier rows of {}", "predictions of {}"
 _FORMAT = ArrayFormat(name="smee-aggregator earlier rows", what="journal", is_compressed=True)
@@ -159,6 +160,11 @@ class StoredJob:
     def caveats(self, by_question: Mapping[str, Rows]) -> list[str]:
         """Say in what way these rows' figures may differ from those of the job's next run."""
         caveats, uses_features = [], FeatureSource.of(self.store).is_used
+        if (draws := read_draws(self.store, next(iter(by_question.values())).ids)).pilot:
+            caveats.append(
+                f"So far the providers have been asked about {draws.is_asked.sum():,} random rows. "
+                f"The figures say what to expect of all {np.count_nonzero(draws.sizes[-1]):,}."
+            )
         for rows in by_question.values():
             if self.job and self.job.learn_from and self._earlier(rows) is None:
                 caveats.append(_LACKS_EARLIER)

@@ -105,6 +105,8 @@ class Worklist:
             new = next_draw([*fits.values()], self._can_show, self.seed, keeps_sizes=n_waiting > 0)
             draws = add_draw(rows.stored.store, self.ids, new) if new else draws
         whole_order = draws.order()
+        if draws.pilot:
+            whole_order, is_done = whole_order[: draws.is_asked.sum()], is_done | ~draws.is_asked
         drawn = whole_order[(self._can_show & ~is_settled)[whole_order]]
         drawn = drawn[np.sort(np.unique(rows.fingerprints[drawn], return_index=True)[1])]
         still_open = self._sample_order[~is_done[self._sample_order]]

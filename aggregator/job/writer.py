@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -36,6 +37,23 @@ class StoppedError(AggregatorError):
 
 
 @dataclass
+class Pace:
+    """How fast one provider's calls ended."""
+
+    n_calls: int = 0
+    seconds: float = 0
+    """The calls' own times, added up."""
+    first_end: float = 0
+    last_end: float = 0
+
+    def note(self, seconds: float) -> None:
+        self.last_end = time.monotonic()
+        self.first_end = self.first_end or self.last_end
+        self.n_calls += 1
+        self.seconds += seconds
+
+
+@dataclass
 class Progress:
     """This run's progress."""
 
@@ -50,6 +68,7 @@ class Progress:
     """The providers whose trouble outlasted the wait."""
     waiting_for: dict[str, str] = field(default_factory=dict)
     """The providers that hold the job up just now, each with why."""
+    paces: defaultdict[str, Pace] = field(default_factory=lambda: defaultdict(Pace))
 
     @property
     def is_over_budget(self) -> bool:
@@ -209,6 +228,8 @@ class RowProgress(FetchProgress):
         self._names.remove(name)
         self._backlog.call_ended(name)
         record = record_of(call, writer.providers[name])
+        if record.seconds is not None:
+            writer.progress.paces[name].note(record.seconds)
         if call.partial and not is_abstention(call.partial.cause):
             writer.note_failure(row, name, call.partial.cause)
         elif call.vector is not None:

@@ -32,7 +32,7 @@ def read_sample(
 ) -> StoredSample:
     """`known` marks the rows that have a label from elsewhere, such as an earlier file."""
     store, is_labelled = stored.store, own.classes != GAP
-    draws = _read(store, ids.max(initial=0)).of_rows(ids)
+    draws = read_draws(store, ids)
     if not store.is_journal:  # A stream has no end, so each label carries its own weight.
         weights = weights_in_stream(own.draw_weights * is_labelled, own.is_random & is_labelled)
         n_skipped = int(np.sum(own.is_skipped & own.is_drawn))
@@ -41,7 +41,10 @@ def read_sample(
         return StoredSample(np.zeros(len(ids)), np.zeros(len(ids), bool), 0, draws)
     _, items = np.unique(fingerprints, return_inverse=True)
     sample = _sample(store, ids, own, known, draws, items)
-    return StoredSample(sample.weights, sample.chances > 0, _count_removed(stored), draws)
+    is_covered = sample.chances > 0
+    if draws.pilot:
+        is_covered &= np.bincount(items, draws.is_asked)[items] > 0
+    return StoredSample(sample.weights, is_covered, _count_removed(stored), draws)
 
 
 def _sample(
@@ -77,13 +80,39 @@ def _count_removed(stored: StoredQuestion) -> int:
 def add_draw(store: AnswerStore, ids: Ints, new: Draws) -> Draws:
     """Store a draw that describes these items. Return all the draws, as they describe them."""
     with store.atomically():
-        draws, content = _read(store, ids.max(initial=0)).followed_by(new, ids), io.BytesIO()
+        draws = _read(store, ids.max(initial=0)).followed_by(new, ids)
         if not store.is_journal:
             draws = replace(draws, sizes=draws.sizes[-1:], serials=draws.serials[-1:])
-        arrays = {"numbers": draws.numbers, "sizes": np.array(draws.sizes)}
-        _FORMAT.dump(content, {"serials": draws.serials, "labels": draws.n_labels}, arrays)
-        store.properties.set(_PROPERTY, content.getvalue())
+        _write(store, draws)
     return draws.of_rows(ids)
+
+
+def read_draws(store: AnswerStore, ids: Ints) -> Draws:
+    return _read(store, ids.max(initial=0)).of_rows(ids)
+
+
+def set_pilot_limit(store: AnswerStore, limit: float) -> None:
+    """Say how far the providers have been asked. At 1, the pilot is over."""
+    with store.atomically():
+        draws = _read(store, 0)
+        _write(store, replace(draws, limit=limit, pilot=draws.pilot if limit < 1 else 0))
+
+
+def take_back_pilot(store: AnswerStore) -> None:
+    """The labels of its rows stay, but count as picked."""
+    with store.atomically():
+        draws = _read(store, 0)
+        store.labels.forget_draws(draws.pilot)
+        _write(store, draws.without_pilot())
+
+
+def _write(store: AnswerStore, draws: Draws) -> None:
+    header = {"serials": draws.serials, "labels": draws.n_labels}
+    header |= {"pilot": draws.pilot, "limit": draws.limit}
+    content = io.BytesIO()
+    if draws.sizes:
+        _FORMAT.dump(content, header, {"numbers": draws.numbers, "sizes": np.array(draws.sizes)})
+    store.properties.set(_PROPERTY, content.getvalue() or None)
 
 
 def _read(store: AnswerStore, last_id: int) -> Draws:
@@ -94,6 +123,7 @@ def _read(store: AnswerStore, last_id: int) -> Draws:
         numbers = read_array(arrays, "numbers", None, dtype=np.float32)
         sizes = read_array(arrays, "sizes", None, len(numbers), dtype=np.float16)
         draws = Draws(numbers, tuple(sizes), tuple(header["serials"]), int(header["labels"]))
+        draws = replace(draws, pilot=int(header.get("pilot", 0)), limit=header.get("limit", 1))
         require(len(draws.serials) == len(sizes))
     ids = np.arange(max(last_id + 1, len(numbers)))
     return draws.of_rows(np.where(ids < len(numbers), ids, -1))

@@ -161,6 +161,10 @@ class StoredLabels:
             ((item,) for item in items),
         )
 
+    def forget_draws(self, first: int) -> None:
+        """Count the labels of this draw, and of later ones, as picked."""
+        self._database.write("UPDATE truths SET draw_weight = 0, draw = 0 WHERE draw >= ?", first)
+
     def write_skip(self, ticket: str, question: str) -> None:
         """Note that a stream's drawn item was passed over, unless it has a label."""
         self._database.write(

@@ -69,6 +69,10 @@ class StoredOutcomes:
         costs = dict(self._database.rows(query))
         return np.array([costs.get(name) for name in names], float)
 
+    def total_cost(self, names: Sequence[str]) -> float:
+        query = f"SELECT total(cost) {_OF_PROVIDER}"
+        return float(sum(self._database.value(query, name) for name in names))
+
     def count_answers(self, holders: Ints) -> Ints:
         """Return how many providers have answered each item."""
         pairs = f"SELECT DISTINCT item, provider FROM outcomes WHERE {_ANSWERED}"
