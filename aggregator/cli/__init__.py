@@ -28,6 +28,10 @@ COMMANDS = {
     ),
     "combine": ("combine", "Combine the answers that a file already holds, with no configuration."),
     "review": ("review", "Give true labels for a few rows, on a page or in a spreadsheet."),
+    "compare": (
+        "compare",
+        "Try a new prompt or provider on the reviewed rows, and say whether it is better.",
+    ),
     "serve": (
         "serve",
         "Run the aggregator as an HTTP service. "

@@ -8,7 +8,7 @@ import typer
 
 from aggregator._errors import StateError
 from aggregator.cli.job_display import JobDisplay, estimate_lines, summary
-from aggregator.cli.job_flags import learning_flag, with_job_flags
+from aggregator.cli.job_flags import MaxWait, learning_flag, with_job_flags
 from aggregator.cli.output import INTERRUPTED, SOME_FAILED, print_lines
 from aggregator.cli.samples import DEFAULT_CONFIG, ConfigFile, MaxError
 from aggregator.job.run import Job
@@ -56,15 +56,7 @@ def classify(
         bool,
         typer.Option("--keep-answers", help="Use the answers given before a provider changed."),
     ] = False,
-    max_wait: Annotated[
-        float | None,
-        typer.Option(
-            min=0,
-            metavar="SECONDS",
-            help="How long to wait for a provider that keeps failing. By default 180, "
-            "or 30 if it has never answered.",
-        ),
-    ] = None,
+    max_wait: MaxWait = None,
     strict: Annotated[
         bool,
         typer.Option(

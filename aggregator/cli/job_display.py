@@ -28,6 +28,7 @@ from aggregator.config.task import YES
 from aggregator.fit.audit import FEWEST_OF_A_GROUP
 from aggregator.job.cost import CostEstimate, money
 from aggregator.job.files import FileJob
+from aggregator.job.history import Gaps
 from aggregator.job.output import JobSummary
 from aggregator.job.writer import Progress
 
@@ -114,7 +115,7 @@ def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     wrote = f"Wrote {job.output}: {n_labelled:,} of {n_rows:,} rows have {what}."
     if outcome.forecast is not None:
         wrote += f" They are a pilot for the file's {outcome.forecast.n_rows:,} rows."
-    yield " ".join([wrote, *_missing(outcome)])
+    yield " ".join([wrote, *missing_answers(outcome.gaps, outcome.progress)])
     yield from _labels(outcome)
     yield from _review(outcome)
     yield from _audit(outcome)
@@ -123,7 +124,7 @@ def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     for old, new in outcome.renamed.items():
         yield f"  Your column {old!r} is now {new!r}."
     if outcome.progress is not None:
-        yield from _this_run(outcome.progress)
+        yield from this_run(outcome.progress)
     if outcome.forecast is not None:
         yield from outcome.forecast.lines()
     yield from _next_steps(outcome, job)
@@ -163,7 +164,7 @@ def _gaps(outcome: JobSummary) -> Iterator[str]:
         )
 
 
-def _this_run(progress: Progress) -> Iterator[str]:
+def this_run(progress: Progress) -> Iterator[str]:
     yield f"This run made {_spent(progress)}."
     for key, count in progress.failures.most_common(_MOST_LISTED):
         yield f"  {key[0]} failed {count:,} times with {progress.examples[key]}"
@@ -175,12 +176,12 @@ def _this_run(progress: Progress) -> Iterator[str]:
         yield "The budget is spent. The same command carries on, with a fresh one."
 
 
-def _missing(outcome: JobSummary) -> Iterator[str]:
-    if not (missing := outcome.gaps.missing):
+def missing_answers(gaps: Gaps, progress: Progress | None) -> Iterator[str]:
+    if not (missing := gaps.missing):
         return
     counts = [f"{n:,} from {name}" for name, n in missing.items()]
     yield f"But answers are missing: {_listed(counts)}."
-    if (progress := outcome.progress) is None:
+    if progress is None:
         yield "To get them, run `aggregator classify` without --no-calls."
         return
     causes = {

@@ -17,6 +17,15 @@ from aggregator.job.journal import journal_beside
 from aggregator.tables import ReadOptions, WriteOptions
 
 _BY_NAME = "It may be repeated as QUESTION=COLUMN, or for a multi-label task as CLASS=COLUMN."
+MaxWait = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        metavar="SECONDS",
+        help="How long to wait for a provider that keeps failing. By default 180, "
+        "or 30 if it has never answered.",
+    ),
+]
 
 
 def learning_flag(*names: str, help: str) -> Any:

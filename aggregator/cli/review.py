@@ -28,13 +28,13 @@ from aggregator.job.combine.run import CombineJob
 from aggregator.job.description import JobDescription
 from aggregator.job.features import FeatureSource
 from aggregator.job.files import FileJob
-from aggregator.job.journal import is_of_combine, journal_beside
+from aggregator.job.journal import find_store, is_of_combine
 from aggregator.job.run import Job
 from aggregator.review.project import Project, Request, open_project
 from aggregator.review.search import Finder, read_goal
 from aggregator.review.session import Session
 from aggregator.review.team import check_overlap, keep_overlap, read_name
-from aggregator.storage.answer_store import AnswerStore, is_store
+from aggregator.storage.answer_store import AnswerStore
 from aggregator.tables import ReadOptions
 
 _DISPLAYS = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
@@ -105,9 +105,7 @@ def review(
     ] = False,
 ) -> None:
     """Give true labels for a few rows, on a page or in a spreadsheet."""
-    store = journal or _find_store(output)
-    if not store.is_file():
-        raise ConfigError(f"there is no journal at {store}; name it with --journal")
+    store = find_store(output, journal)
     if config and is_of_combine(store):
         raise ConfigError(f"{store} has no configuration; give settings to `aggregator combine`")
     if settings := load_settings(config) if config else None:
@@ -166,12 +164,6 @@ def _change_classes(path: Path, task: Task) -> None:
                 "configuration first, or leave out --config"
             )
     AnswerStore(path, task).close()
-
-
-def _find_store(given: Path) -> Path:
-    if given.is_file() and not journal_beside(given).exists() and is_store(given):
-        return given
-    return journal_beside(given)
 
 
 def _job_again(project: Project, request: Request, config: Path | None) -> FileJob | None:

@@ -25,6 +25,11 @@ def with_task_text(provider: Provider, task: Task) -> Provider:
     return provider.model_copy(update={"options": options})
 
 
+def example_texts(provider: Provider) -> list[str]:
+    protocol = protocol_of(provider)
+    return [each.text for each in protocol.examples] if isinstance(protocol, Prompted) else []
+
+
 def for_reviewers(task: Task, providers: Iterable[Provider]) -> Task:
     """Fill the task's gaps with the text on which its language models agree.
 

@@ -252,13 +252,20 @@ def load_settings(path: Path, **overrides: Any) -> Settings:
 
 def read_settings(path: Path, **overrides: Any) -> Settings:
     """Like `load_settings`, but its errors don't name the file."""
-    table = _read_config(path) | overrides
-    check_setting_names(table, SETTING_NAMES)
+    table = read_table(path) | overrides
+    check_setting_names(overrides, SETTING_NAMES)
     if "classes" not in table and "questions" not in table:
         advice = 'add classes = ["...", "..."] on the first line'
         raise ConfigError(f"`classes` is missing; {advice}")
-    _check_placement(table)
     return Settings(**table)
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """Return only what a file states, which may be a part of a configuration."""
+    table = _read_config(path)
+    check_setting_names(table, SETTING_NAMES)
+    _check_placement(table)
+    return table
 
 
 def _check_placement(table: Mapping[str, Any]) -> None:

@@ -13,7 +13,8 @@ from aggregator.storage.answer_store import AnswerStore, read_property
 from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"
-_PATHS = ("source", "output", "config", "key_file")
+LIMITS = ("max_providers", "max_calls", "max_cost")
+_PATHS = ("source", "output", "config", "key_file", "ledger")
 _DECIDING = ("overrides", "from_review", "task", "providers", "required", "learn_from", "figures")
 
 
@@ -86,6 +87,9 @@ class JobDescription(BaseModel):
     """The files to learn from count whole, whatever settings their answers were given under."""
     pilot: int | None = None
     """The output has only the rows of a pilot of this size."""
+    limits: dict[str, int | float] = {}
+    """Those of `LIMITS` that the job had. They and its `ledger` also bind a comparison."""
+    ledger: Path | None = None
 
     def with_settings_of(self, other: Self) -> Self:
         return self.model_copy(update={name: getattr(other, name) for name in _DECIDING})
@@ -103,7 +107,7 @@ class JobDescription(BaseModel):
 
         def decode(text: str) -> JobDescription:
             folder, stored = journal.resolve().parent, json.loads(text)
-            stored |= {name: stored[name] and shown_path(folder / stored[name]) for name in _PATHS}
+            stored |= {name: stored.get(name) and shown_path(folder / stored[name]) for name in _PATHS}
             stored["learn_from"] = [shown_path(folder / path) for path in stored["learn_from"]]
             return cls.model_validate(stored)
 
@@ -117,6 +121,7 @@ def files_of(recording: Path) -> dict[str, Path]:
     if job := JobDescription.read(recording):
         files |= {"the job's input": job.source, "the job's output": job.output}
         files |= {"the job's key": job.key_file, "the job's configuration": job.config}
+        files |= {"the job's ledger": job.ledger}
     return {what: path for what, path in files.items() if path}
 
 

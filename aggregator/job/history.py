@@ -1,5 +1,6 @@
 """How far each row of a journal has got with each provider, and which calls are left."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -48,9 +49,13 @@ class CallHistory:
         *,
         ask_again: bool,
         numbers: NDArray[np.floating[Any]] | None = None,
+        candidates: Mapping[str, str] | None = None,
     ) -> None:
-        """With random `numbers`, the rows are asked about in the order of those."""
-        self.numbers = numbers
+        """With random `numbers`, the rows are asked about in the order of those.
+
+        If there are `candidates`, only they are asked. Each maps to the name that it is stored by.
+        """
+        self.numbers, self.candidates = numbers, candidates
         self.journal, self.settings, self.sensitivity = journal, settings, sensitivity
         self._outcomes, self._holders = journal.store.outcomes, journal.holders
         self.first_rows = journal.first_rows()
@@ -59,6 +64,7 @@ class CallHistory:
         self.is_asked: Bools = is_wanted & (self.first_rows == np.arange(len(is_wanted)))
         """The wanted rows, less those that repeat one of these."""
         names = [provider.name for provider in settings.providers]
+        self.stored_names = {name: name for name in names} | dict(candidates or {})
         self.viewers = list(dict.fromkeys([*names, *journal.store.providers.every_name()]))
         """The providers, and after them those that the journal had before."""
         self.statuses = np.zeros((len(journal.ids), len(names)), np.int8)
@@ -87,6 +93,8 @@ class CallHistory:
         is_required = np.array([provider.required for provider in settings.providers])
         is_open: Bools = (statuses < CallStatus.DECLINED) & self.is_asked[:, None] & is_cleared
         is_open[is_local] &= is_required
+        if self.candidates is not None:
+            is_open &= np.array([name in self.candidates for name in self.stored_names])
         if settings.frugal or settings.enough_answers or settings.max_providers:
             # A row that skipped some is finished, unless there is news for it.
             is_answered = statuses == CallStatus.ANSWERED
@@ -112,18 +120,26 @@ class CallHistory:
             is_open &= self.has_seen[:, : statuses.shape[1]] | has_room[:, None]
         return is_open
 
-    def gaps(self, is_local: Bools) -> Gaps:
-        """An answer that a row didn't need is no gap."""
-        gaps = Gaps()
-        is_owed = self.open_calls(is_local) & (self.statuses != CallStatus.SKIPPED)
-        for j, provider in enumerate(self.settings.providers):
+    def missing_calls(self, is_local: Bools) -> Bools:
+        """Mark the answers that another run could get."""
+        is_missing = self._owed_calls(is_local)
+        for j, name in enumerate(self.stored_names.values()):
             # A provider that turns down every item more likely has a wrong setting.
-            is_refused = is_owed[:, j] & (self.statuses[:, j] == CallStatus.ANSWERED).any()
-            if is_refused.any():
-                is_refused &= self._outcomes.last_failed(self._holders, provider.name, _TURNED_DOWN)
+            if is_missing[:, j].any() and (self.statuses[:, j] == CallStatus.ANSWERED).any():
+                is_missing[:, j] &= ~self._outcomes.last_failed(self._holders, name, _TURNED_DOWN)
+        return is_missing
+
+    def _owed_calls(self, is_local: Bools) -> Bools:
+        """An answer that a row didn't need is no gap."""
+        is_owed: Bools = self.open_calls(is_local) & (self.statuses != CallStatus.SKIPPED)
+        return is_owed
+
+    def gaps(self, is_local: Bools) -> Gaps:
+        gaps, is_owed, is_missing = Gaps(), self._owed_calls(is_local), self.missing_calls(is_local)
+        for j, provider in enumerate(self.settings.providers):
             for counts, is_marked in (
-                (gaps.missing, is_owed[:, j] & ~is_refused),
-                (gaps.turned_down, is_refused),
+                (gaps.missing, is_missing[:, j]),
+                (gaps.turned_down, is_owed[:, j] & ~is_missing[:, j]),
                 (gaps.unreadable, self.is_asked & self.is_unreadable[:, j]),
             ):
                 if is_marked.any():
@@ -131,7 +147,7 @@ class CallHistory:
         return gaps
 
     def _read(self, provider: Provider, ask_again: bool) -> tuple[NDArray[np.int8], Bools]:
-        store, holders, name = self.journal.store, self._holders, provider.name
+        store, holders, name = self.journal.store, self._holders, self.stored_names[provider.name]
         asked, outdated = [], 0
         for question, covers in asking(provider, self.settings.task).covers.items():
             asked.append(classes := store.questions[question].classes)

@@ -17,7 +17,7 @@ from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import Ints
 from aggregator.ensemble.repeats import find_among
 from aggregator.job.scan import Scan
-from aggregator.storage.answer_store import AnswerStore, read_property
+from aggregator.storage.answer_store import AnswerStore, is_store, read_property
 from aggregator.storage.atomic import locked
 from aggregator.storage.items import GONE, STREAMED
 
@@ -64,6 +64,16 @@ class Changes:
 
 def journal_beside(output: Path) -> Path:
     return Path(f"{output}.journal.db")
+
+
+def find_store(given: Path, journal: Path | None) -> Path:
+    """Return the journal that a user means by a job's output. A store stands for itself."""
+    if journal is None:
+        is_itself = given.is_file() and not journal_beside(given).exists() and is_store(given)
+        journal = given if is_itself else journal_beside(given)
+    if not journal.is_file():
+        raise ConfigError(f"there is no journal at {journal}; name it with --journal")
+    return journal
 
 
 def journals_in(folders: Iterable[Path]) -> list[Path]:

@@ -156,11 +156,10 @@ class Pilot:
 
 
 def _numbers(scanned: Scan, history: CallHistory) -> NDArray[np.float32]:
-    """A fingerprint is a keyed hash. The local model takes its random rows in the same order."""
-    words = np.frombuffer(scanned.fingerprints.tobytes(), ">u4")
-    hashed = words.reshape(len(history.is_asked), -1)[:, 0] / 2**32
+    """The local model takes its random rows in the same order, so it needs few more."""
+    hashed = scanned.random_numbers
     # Each copy of an item has its own chance, so that a common item is likelier to be picked.
-    rng = np.random.default_rng(int(words[0]))
+    rng = np.random.default_rng(int(hashed.sum() * 2**32))
     numbers = np.where(history.is_asked, hashed, rng.random(len(hashed))).clip(1e-12, 1 - 1e-7)
     return np.where(scanned.has_item, numbers, 1).astype(np.float32)
 

@@ -19,7 +19,7 @@ from aggregator.job.chain.finding import Chain
 from aggregator.job.chain.reuse import reuse_calls
 from aggregator.job.columns import added_columns
 from aggregator.job.cost import CostEstimate, estimate
-from aggregator.job.description import JobDescription
+from aggregator.job.description import LIMITS, JobDescription
 from aggregator.job.earlier import EarlierAnswers, read_earlier
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, on_disk
@@ -42,11 +42,12 @@ from aggregator.job.pilot import Pilot
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
-from aggregator.job.versions import adopt_versions, outdated_answers
+from aggregator.job.versions import adopt_versions, are_mostly_replaced, outdated_answers
 from aggregator.job.writer import Progress
 from aggregator.live.local_first import local_parts
 from aggregator.local.file import ModelFile
 from aggregator.local.policy import LocalPolicy
+from aggregator.storage.draws import is_in_pilot
 from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table, open_table
 from aggregator.tables.delimited import unescaped
@@ -102,8 +103,8 @@ class Job(FileJob):
             self._open_table() as table,
             self._open_journal() as journal,
         ):
-            if not self.ask_again and self._outdated(journal):
-                self._refuse_outdated_answers(table)
+            if self._outdated(journal):
+                self._refuse_to_pay_again(journal, table)
             groups = self._groups(table)
             scanned = self._adopt(table, journal, asks=makes_calls)
             has_same_items = not has_other_item_columns(Path(self.source), self.reading)
@@ -119,6 +120,8 @@ class Job(FileJob):
                 sensitivity=self._sensitivity,
                 keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
                 pilot=self.pilot,
+                limits=settings.model_dump(include=set(LIMITS), exclude_none=True),
+                ledger=settings.ledger,
             )
             if journal.store.has_changed_classes:
                 self._say_what_is_new(journal)
@@ -333,7 +336,17 @@ class Job(FileJob):
     def _outdated(self, journal: Journal) -> dict[str, list[str]]:
         return {} if self.keep_answers else outdated_answers(journal, self.settings)
 
-    def _refuse_outdated_answers(self, table: Table) -> None:
+    def _refuse_to_pay_again(self, journal: Journal, table: Table) -> None:
+        outdated, store = self._outdated(journal), journal.store
+        is_whole = self.output.exists() and not is_in_pilot(store)
+        if self.pilot and is_whole and self.pilot < len(store.items.current().ids):
+            raise ConfigError(
+                f"the settings of {next(iter(outdated))!r} have changed, so a pilot would put its "
+                f"answers aside and cut {self.output} down. To try the change on the reviewed "
+                "rows, run `aggregator compare`. For a new pilot, name another --output"
+            )
+        if self.ask_again or are_mostly_replaced(journal, self.settings, outdated):
+            return
         found = self._estimate(table)
         message = (
             f"{found.why_outdated} Nothing was sent. To replace those answers, add --ask-again, "

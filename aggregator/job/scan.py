@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from aggregator._errors import InputError
 from aggregator._items import as_bytes, snapshot
-from aggregator.ensemble.answers import Bools, Ints
+from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.live.concurrency import as_async
 from aggregator.storage.items import FINGERPRINT
 from aggregator.tables import Row, Table
@@ -46,6 +46,13 @@ class Scan:
     def has_item(self) -> Bools:
         has_item: Bools = self.problems == 0
         return has_item
+
+    @property
+    def random_numbers(self) -> Floats:
+        """One for each item, below 1. A fingerprint is a keyed hash, so they follow its order."""
+        words = np.frombuffer(self.fingerprints.tobytes(), ">u4")
+        numbers: Floats = words[:: FINGERPRINT.itemsize // 4] / 2**32
+        return numbers
 
     def fingerprint_of(self, row: int) -> bytes:
         known: bytes = self.fingerprints.item(row)

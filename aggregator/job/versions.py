@@ -1,6 +1,7 @@
 """Keep each answer in a journal with the version of the provider that gave it."""
 
 import json
+from collections.abc import Collection
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.config.versions import differences, digest, version_of
 from aggregator.job.journal import Journal
+from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.old_versions import had_other_settings
 
 _UNKNOWN = "its settings"
@@ -29,13 +31,10 @@ def adopt_versions(journal: Journal, settings: Settings, *, keep: bool, ask_agai
     store = journal.store
     for provider in settings.providers:
         name, version = provider.name, version_of(provider, settings.task, settings.redaction)
-        if _changes(journal, provider, settings) and not keep:
+        is_new = not store.outcomes.was_asked(name)  # It may have answered as a candidate.
+        if is_new or (_changes(journal, provider, settings) and not keep):
             store.providers.switch_version(name, version)
-        covers = asking(provider, settings.task).aligner.covers
-        if store.outcomes.has_answered(name):  # It knows every class that it has ever covered.
-            before = [each.describe([name]).covers[0] for each in store.questions.values()]
-            covers = covers | np.concatenate(before)
-        store.describe(name, covers, provider.family, flat_price(provider))
+        describe_provider(store, name, provider, settings)
         store.providers.set_version(name, version)
         # A new host or limit changes no answer, but it may make an unreadable reply readable.
         options = with_task_text(provider, settings.task).options
@@ -43,6 +42,27 @@ def adopt_versions(journal: Journal, settings: Settings, *, keep: bool, ask_agai
         now = journal.key.hash(digest(everything).encode()).hex()
         if ask_again or last_change(journal, name)[0] != now:
             store.properties.set(_LAST_CHANGE + name, json.dumps([now, store.outcomes.last()]))
+
+
+def describe_provider(
+    store: AnswerStore, stored_name: str, provider: Provider, settings: Settings
+) -> None:
+    covers = asking(provider, settings.task).aligner.covers
+    if store.outcomes.has_answered(stored_name):  # It knows every class that it has ever covered.
+        before = [each.describe([stored_name]).covers[0] for each in store.questions.values()]
+        covers = covers | np.concatenate(before)
+    store.describe(stored_name, covers, provider.family, flat_price(provider))
+
+
+def are_mostly_replaced(journal: Journal, settings: Settings, names: Collection[str]) -> bool:
+    """Say whether a comparison has already paid for most of these providers' new answers."""
+    store = journal.store
+    for provider in (each for each in settings.providers if each.name in names):
+        version = version_of(provider, settings.task, settings.redaction)
+        alias, count = store.providers.alias(provider.name, version), store.outcomes.count_answered
+        if alias is None or 2 * count(alias) < count(provider.name):
+            return False
+    return True
 
 
 def last_change(journal: Journal, name: str) -> tuple[str, int]:

@@ -14,6 +14,7 @@ from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
 from aggregator.fit.fit import Fit
 from aggregator.job.rows import Rows
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.comparisons import read_trials
 from aggregator.storage.draws import add_draw
 
 _FEWEST_DRAWN, _FEWEST_SAMPLED = 500, 1000
@@ -101,8 +102,10 @@ class Worklist:
             labels.n_offered - int(np.sum(labels.is_random & (labels.classes != GAP))), 0
         )
         if will_draw:
-            # New sizes would push back the rows for which those labels wait.
-            new = next_draw([*fits.values()], self._can_show, self.seed, keeps_sizes=n_waiting > 0)
+            # New sizes would push back the rows for which those labels wait. After a comparison,
+            # they would make the later labels no fair sample by themselves.
+            keeps_sizes = n_waiting > 0 or bool(read_trials(rows.stored.store))
+            new = next_draw([*fits.values()], self._can_show, self.seed, keeps_sizes=keeps_sizes)
             draws = add_draw(rows.stored.store, self.ids, new) if new else draws
         whole_order = draws.order()
         if draws.pilot:

@@ -104,7 +104,7 @@ class JournalWriter:
         for name, j in self.columns.items():
             if (statuses[:, j] == CallStatus.FAILED).any():
                 counts = journal.store.outcomes.count_failures(
-                    journal.holders, name, MAY_BE_THE_ITEMS
+                    journal.holders, history.stored_names[name], MAY_BE_THE_ITEMS
                 )
                 self.n_failures[:, j] = counts.clip(max=_MOST_COUNTED)
         self.trouble: AggregatorError | None = None
@@ -116,7 +116,7 @@ class JournalWriter:
         self._unwritten_marks: dict[int, bool] = {}
 
     def answers_of(self, rows: Ints) -> Iterator[dict[str, Floats]]:
-        names = list(self.providers)
+        names, stored = list(self.providers), list(self.history.stored_names.values())
         for start in range(0, len(rows), _ROWS_READ_BACK):
             some = rows[start : start + _ROWS_READ_BACK]
             is_kept = self.statuses[some] == CallStatus.ANSWERED  # The others are asked again.
@@ -124,12 +124,15 @@ class JournalWriter:
                 yield from ({} for _ in some)
                 continue
             ids, questions = self.journal.ids[some], self.journal.store.questions.values()
-            vectors = np.concatenate([each.read(ids, names)["probs"] for each in questions], axis=2)
+            vectors = np.concatenate(
+                [each.read(ids, stored)["probs"] for each in questions], axis=2
+            )
             for item, kept in zip(np.nan_to_num(vectors), is_kept.tolist(), strict=True):
                 yield dict(compress(zip(names, item, strict=True), kept))
 
     def mark_selective(self, row: int, is_selective: bool) -> None:
-        if is_selective != self.is_selective.item(row):
+        """A candidate's calls say nothing of how the job's own providers were chosen."""
+        if is_selective != self.is_selective.item(row) and self.history.candidates is None:
             self.is_selective[row] = is_selective
             self._unwritten_marks[self.journal.holders.item(row)] = is_selective
 
@@ -164,7 +167,8 @@ class JournalWriter:
             was_seen = has_seen.item(cell)
             if call.sent and not was_seen and call is not _UNDER_WAY:
                 has_seen[cell] = True
-            self._unwritten.append((item, name, call._replace(sent=True) if was_seen else call))
+            record = call._replace(sent=True) if was_seen else call
+            self._unwritten.append((item, self.history.stored_names[name], record))
         if not self._is_flush_due:
             self._is_flush_due = True
             asyncio.get_running_loop().call_soon(self.flush)

@@ -44,9 +44,9 @@ class Request:
     output: Path | None
     source: Path | None
     reading: ReadOptions
-    id_column: str | None
-    settings: Settings | None
-    max_error: float | None
+    id_column: str | None = None
+    settings: Settings | None = None
+    max_error: float | None = None
     encoder: str | None = None
 
 
@@ -106,7 +106,7 @@ def open_project(request: Request, *, with_features: bool = False) -> Iterator[P
         store = stack.enter_context(closing(AnswerStore.for_review(request.journal)))
         job, settings = JobDescription.read(request.journal), request.settings
         job, notes = _as_it_stands(job, request) if job else (None, [])
-        source, reading = _source(request, job, store.is_journal)
+        source, reading = source_of(request, job, is_journal=store.is_journal)
         if job and job.combined:
             match = _match_answers(request, job, store, source, reading)
         else:
@@ -254,8 +254,8 @@ def _as_it_stands(job: JobDescription, request: Request) -> tuple[JobDescription
     return job.model_copy(update=changes), notes
 
 
-def _source(
-    request: Request, job: JobDescription | None, is_journal: bool
+def source_of(
+    request: Request, job: JobDescription | None, *, is_journal: bool
 ) -> tuple[Path, ReadOptions]:
     """Prefer the file that the user named, then the job's input, and then its output."""
     given = {k: v for k, v in vars(request.reading).items() if v != getattr(ReadOptions, k)}

@@ -91,6 +91,10 @@ def read_draws(store: AnswerStore, ids: Ints) -> Draws:
     return _read(store, ids.max(initial=0)).of_rows(ids)
 
 
+def is_in_pilot(store: AnswerStore) -> bool:
+    return bool(_read(store, 0).pilot)
+
+
 def set_pilot_limit(store: AnswerStore, limit: float) -> None:
     """Say how far the providers have been asked. At 1, the pilot is over."""
     with store.atomically():

@@ -69,6 +69,11 @@ class StoredOutcomes:
         costs = dict(self._database.rows(query))
         return np.array([costs.get(name) for name in names], float)
 
+    def count_answered(self, name: str) -> int:
+        """Return how many items the provider has answered."""
+        query = f"SELECT count(DISTINCT item) {_OF_PROVIDER} AND {_ANSWERED}"
+        return int(self._database.value(query, name))
+
     def total_cost(self, names: Sequence[str]) -> float:
         query = f"SELECT total(cost) {_OF_PROVIDER}"
         return float(sum(self._database.value(query, name) for name in names))

@@ -71,8 +71,10 @@ class StoredQuestion:
     classes: StoredClasses
 
     def providers(self) -> list[str]:
-        """Return those that answer it, or once did."""
-        names = list(self._provider_ids())
+        """Return those that answer it, or once did. A candidate is none of them."""
+        query = "SELECT name FROM providers WHERE name NOT NULL AND former_name NOT NULL"
+        candidates = {name for (name,) in self.store.database.rows(query)}
+        names = [name for name in self._provider_ids() if name not in candidates]
         covers = self.describe(names).covers
         return [name for name, known in zip(names, covers, strict=True) if known.any()]
 

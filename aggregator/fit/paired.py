@@ -1,0 +1,140 @@
+"""Compare two labellings of the same reviewed items, one item against itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from aggregator._audit import Estimate
+from aggregator.config.task import YES, Task
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.draws import FEWEST_LABELS
+from aggregator.fit.intervals import Weighting, mean_difference, quantile, with_unknown
+
+Labelling = Mapping[str, Ints]
+"""By question, each item's class or `GAP`."""
+SMALLEST_WORTH_TELLING = 0.02
+_POWER = 0.8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """How the second labelling differs from the first."""
+
+    labels: int
+    """How many random labels judge both."""
+    accuracy: tuple[float, float] | None = None
+    """It is None, as is the `change`, if the labels are too few."""
+    change: Estimate | None = None
+    verdict: Literal["better", "worse"] | None = None
+    more_labels: int | None = None
+    """Without a verdict, about how many more would give one, if any number would."""
+    recall: dict[str, tuple[float, float, int]]
+    """For each class, both recalls and the number of labels behind them."""
+    better: list[int]
+    worse: list[int]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The reviewed items. Each array has an entry for each."""
+
+    task: Task
+    truth: Labelling
+    weights: Floats
+    """How many items each stands for. It is 0 for one that was not drawn."""
+    skipped: float
+    """The same for all the drawn items that have no label, added up."""
+
+    def accuracy(self, labels: Labelling) -> float:
+        """A provider's, on the drawn items that it answered. It is -1 if those are too few."""
+        scores = self._scores(labels, self._valid([labels], needs_answers=True))
+        is_used = ~np.isnan(scores) & (self.weights > 0)
+        if is_used.sum() < FEWEST_LABELS:
+            return -1
+        return Weighting.of_sample(self.weights[is_used]).mean(scores[is_used])
+
+    def compare(
+        self,
+        before: Labelling,
+        after: Labelling,
+        risk: float,
+        *,
+        is_unasked: Bools | None = None,
+    ) -> Difference:
+        """`risk` is how often the interval may miss.
+
+        Two providers are compared where both have an answer. For two combinations, give the items
+        that the second `is_unasked` about. On any other item, no label counts as a wrong one.
+        """
+        valid = self._valid([before, after], needs_answers=is_unasked is None)
+        if is_unasked is None:
+            answered = self._valid([before], needs_answers=True)
+            is_unasked = np.any([answered[q] & ~valid[q] for q in valid], axis=0)
+        valid = {name: each & ~is_unasked for name, each in valid.items()}
+        old, new = self._scores(before, valid), self._scores(after, valid)
+        is_used = ~np.isnan(old) & (self.weights > 0)
+        found = Difference(
+            labels=int(is_used.sum()),
+            recall=self._recalls(before, after, valid),
+            better=np.flatnonzero(new > old).tolist(),
+            worse=np.flatnonzero(new < old).tolist(),
+        )
+        if found.labels < FEWEST_LABELS:
+            return found
+        weighting, gains = Weighting.of_sample(self.weights[is_used]), (new - old)[is_used]
+        # A skipped item, or one that the candidate didn't answer, may have gone either way.
+        missing = self.skipped + self.weights[is_unasked].sum()
+        unknown, z = missing / (missing + weighting.total), quantile(1 - risk)
+        change = with_unknown(mean_difference(gains, weighting, z), unknown, least=-1)
+        assert change is not None
+        accuracy = weighting.mean(old[is_used]), weighting.mean(new[is_used])
+        found = replace(found, accuracy=accuracy, change=change)
+        if change.low <= 0 <= change.high:
+            return replace(found, more_labels=_more_labels(gains, weighting, z, unknown))
+        return replace(found, verdict="better" if change.low > 0 else "worse")
+
+    def _valid(self, sides: list[Labelling], *, needs_answers: bool) -> dict[str, Bools]:
+        """Mark, for each question that all the sides answer, the items on which it counts."""
+        valid = {q: x != GAP for q, x in self.truth.items() if all(q in side for side in sides)}
+        for side in sides if needs_answers else ():
+            valid = {name: each & (side[name] != GAP) for name, each in valid.items()}
+        return valid
+
+    def _scores(self, labels: Labelling, valid: Mapping[str, Bools]) -> Floats:
+        """Return how right each item is, as the audit counts it, or NaN if it can't be judged."""
+        n_valid, n_right = np.zeros((2, len(self.weights)))
+        for name, is_valid in valid.items():
+            n_valid += is_valid
+            n_right += is_valid & (labels[name] == self.truth[name])
+        if self.task.is_multi_label:
+            return np.where(n_valid == max(len(valid), 1), n_right == n_valid, np.nan)
+        return np.where(n_valid > 0, n_right / n_valid.clip(1), np.nan)
+
+    def _recalls(
+        self, before: Labelling, after: Labelling, valid: Mapping[str, Bools]
+    ) -> dict[str, tuple[float, float, int]]:
+        recalls = {}
+        for question, is_valid in valid.items():
+            for k, name in enumerate(self.task.by_name[question].classes):
+                own = is_valid & (self.truth[question] == k) & (self.weights > 0)
+                if not own.any() or (self.task.is_multi_label and name != YES):
+                    continue
+                mean = Weighting.of_sample(self.weights[own]).mean
+                old, new = (mean(side[question][own] == k) for side in (before, after))
+                title = f"{question}: {name}" if question else name
+                recalls[question if self.task.is_multi_label else title] = old, new, int(own.sum())
+        return recalls
+
+
+def _more_labels(gains: Floats, weighting: Weighting, z: float, unknown: float) -> int | None:
+    """Return how many would show the difference four times in five, if it is as it seems."""
+    size = max(abs(weighting.mean(gains)), SMALLEST_WORTH_TELLING) - unknown / (1 - unknown)
+    if size <= 0:
+        return None
+    # With `times` as many labels, the squared width is a / times + b / times².
+    a = (z + quantile(2 * _POWER - 1)) ** 2 * weighting.variance_of_mean(gains)
+    b = z**4 * weighting.step**2 / 2
+    times = (a + np.sqrt(a**2 + 4 * b * size**2)) / (2 * size**2)
+    return max(int(float(f"{(times - 1) * len(gains):.2g}")), 10)
