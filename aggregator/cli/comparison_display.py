@@ -20,7 +20,7 @@ from aggregator.tables.names import listed_rows
 from aggregator.tables.values import as_text
 from aggregator.tables.writing import make_way
 
-_MOST_CLASSES, _MOST_EXAMPLES, _EXAMPLE_WIDTH, _FRESH_ROWS = 12, 3, 70, 100
+_MOST_CLASSES, _MOST_EXAMPLES, _EXAMPLE_WIDTH, _FRESH_ROWS = 8, 3, 70, 100
 _EXPORTED = ("comparison", "change", "data_row", "true_label", "before", "after")
 
 
@@ -37,8 +37,11 @@ def comparison_lines(
         yield from (f"  {line}" for line in _figures(contrast, compare, found))
     yield ""
     yield from _examples(compare, found.contrasts[-1])
-    if export is not None:
+    if export is None:
+        yield "To see every row that got better or worse, add --export changes.csv."
+    else:
         yield f"Wrote {export}, with every row that got better or worse."
+    yield ""
     yield from _cautions(compare, found)
     yield from this_run(found.progress)
     yield "No output was changed. If you adopt a candidate, its answers are not paid for again."
@@ -76,9 +79,16 @@ def _figures(contrast: Contrast, compare: Compare, found: Comparison) -> Iterato
         yield "Cost for 1,000 rows: unknown, since a `price` is missing."
     else:
         yield f"Cost for 1,000 rows: from {before} to {after}."
-    for word, items in (("better", difference.better), ("worse", difference.worse)):
+    if found.contrasts[2:] and contrast is not found.contrasts[-1]:
+        yield f"{len(difference.better):,} rows got better, and {len(difference.worse):,} worse."
+        return
+    for word, items in _changes(difference):
         rows = listed_rows(sorted(compare.positions[items].tolist()))
         yield f"{len(items):,} got {word}" + (f": data rows {rows}." if items else ".")
+
+
+def _changes(difference: Difference) -> list[tuple[str, list[int]]]:
+    return [("better", difference.better), ("worse", difference.worse)]
 
 
 def _recalls(difference: Difference) -> Iterator[str]:
@@ -86,14 +96,15 @@ def _recalls(difference: Difference) -> Iterator[str]:
     if len(recalls) > _MOST_CLASSES:
         recalls.sort(key=lambda pair: -abs(pair[1][1] - pair[1][0]) * pair[1][2])
     for name, (old, new, count) in recalls[:_MOST_CLASSES]:
-        yield f"Recall of {name}: from {percent(old)} to {percent(new)}, by {count:,} labels."
+        labels = f"{count:,} label{'s' * (count != 1)}"
+        yield f"Recall of {name}: from {percent(old)} to {percent(new)}, by {labels}."
     if (n_more := len(recalls) - _MOST_CLASSES) > 0:
-        yield f"The recall of {n_more:,} more classes moved less. They are in --json."
+        yield f"The recall of {n_more:,} more classes moved no further. They are in --json."
 
 
 def _examples(compare: Compare, contrast: Contrast) -> Iterator[str]:
     task, table, difference = compare.reviewed.task, compare.table, contrast.difference
-    for word, items in (("better", difference.better), ("worse", difference.worse)):
+    for word, items in _changes(difference):
         if shown := items[:_MOST_EXAMPLES]:
             yield f"Some rows on which the combination got {word}:"
         cells_by_row = table.cells_of_rows(compare.positions[shown].tolist()) if shown else []
@@ -146,7 +157,7 @@ def changed_rows(compare: Compare, found: Comparison) -> tuple[list[str], list[l
     cells, rows = table.cells_of_rows(positions), []
     for contrast in found.contrasts:
         difference = contrast.difference
-        for word, items in (("better", difference.better), ("worse", difference.worse)):
+        for word, items in _changes(difference):
             for item in sorted(items, key=positions.__getitem__):
                 labels = (_label(task, each, item) for each in (truth, *contrast.labellings))
                 start = contrast.subject, word, positions[item] + 1

@@ -67,7 +67,7 @@ def contrasts(
         parts = [f"with {_listed(added, incumbents)}"] if added else []
         parts += [f"without {', '.join(dropped)}"] if dropped else []
         return Contrast(
-            subject=f"The combination {' and '.join(parts)}",
+            subject=f"The combination {', and '.join(parts)}",
             rival="the present one",
             is_combination=True,
             difference=judge.compare(today, labels, risk, is_unasked=unasked),
@@ -84,4 +84,5 @@ def contrasts(
 
 
 def _listed(names: Sequence[str], incumbents: Sequence[str]) -> str:
-    return ", ".join(f"the new {name}" if name in incumbents else name for name in names)
+    *firsts, last = (f"the new {name}" if name in incumbents else name for name in names)
+    return f"{', '.join(firsts)} and {last}" if firsts else last

@@ -175,6 +175,9 @@ def why_labels_cannot_measure(fit: "Fit") -> str | None:
         return f"{_UNCHECKED} the labels look like corrections; {_DRAW}"
     if n_given < FEWEST_LABELS or len(fit.roles.random) >= FEWEST_LABELS:
         return None
+    is_unanswered = ~fit.roles.has_label & fit.data.is_pilot
+    if n_unanswered := int(np.sum((labels.classes != GAP) & labels.is_random & is_unanswered)):
+        return f"{_UNCHECKED} {n_unanswered:,} drawn rows have too few answers; run the job again"
     if fit.data.is_table and labels.n_offered >= FEWEST_LABELS:
         return (
             f"{_UNCHECKED} only {len(fit.roles.random)} of the {n_given:,} true labels are at the "

@@ -7,6 +7,7 @@ reviewers, so its true labels go on measuring once the other rows have their ans
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -47,14 +48,19 @@ class Forecast:
     """What the answers so far have cost, over all runs."""
     seconds: dict[str, float]
     """By provider. One that has had no call to time is left out."""
+    silent: list[str]
+    """The providers that are due more calls, and have answered none yet."""
 
     def lines(self) -> Iterator[str]:
         rest, settings = self.rest, self.settings
         if not rest.total_calls:
             yield "No other row needs a call."
             return
+        if self.silent:
+            yield f"There is no forecast for the whole file until {self.silent[0]} has answered."
+            return
         saves = _chooses_rows(settings) or settings.cache
-        yield f"The other rows would take {'at most ' if saves else ''}{rest.total_calls:,} calls."
+        yield f"The rest of the file takes {'at most ' if saves else ''}{rest.total_calls:,} calls."
         if len(rest.unpriced) < sum(map(bool, rest.calls.values())):
             yield (
                 f"  They would cost about {money(rest.cost)}, which makes "
@@ -70,8 +76,8 @@ class Forecast:
             yield f"  They would take {_duration(self.seconds[slowest])}, {pace}."
         if _chooses_rows(settings):
             yield (
-                "  With `frugal`, `local_model` or `max_providers`, they are decided in another "
-                "way than these. This pilot's true labels will teach them, but won't measure them."
+                "  With `frugal`, `local_model` or `max_providers`, those rows are decided in "
+                "another way. The pilot's true labels will teach them, but won't measure them."
             )
 
 
@@ -152,7 +158,8 @@ class Pilot:
             store.properties.set(_PACES, json.dumps(paces))
         seconds = {name: n * paces[name] for name, n in rest.calls.items() if n and name in paces}
         spent = store.outcomes.total_cost(names)
-        return Forecast(settings, len(self.is_wanted), rest, spent, seconds)
+        silent = list(compress(names, is_open.any(axis=0) & ~is_answered.any(axis=0)))
+        return Forecast(settings, len(self.is_wanted), rest, spent, seconds, silent)
 
 
 def _numbers(scanned: Scan, history: CallHistory) -> NDArray[np.float32]:
