@@ -168,7 +168,7 @@ def _change_classes(path: Path, task: Task) -> None:
 
 def _job_again(project: Project, request: Request, config: Path | None) -> FileJob | None:
     """Return the job as its last run described it, if its input is still at hand."""
-    if (described := project.job) is None:
+    if (described := project.job) is None or described.output is None:
         return None
     source, reading = described.source, described.reading
     if source is None or not source.exists():
@@ -257,7 +257,9 @@ def _keep_settings(request: Request, overlap: float | None) -> None:
 
 
 def _say_what_next(job: JobDescription | None) -> None:
-    if job and job.pilot:
+    if job and job.output is None:
+        typer.echo("Call `classify_table` again with this journal to use the labels.")
+    elif job and job.pilot:
         typer.echo(_AFTER_A_PILOT)
     elif job:
         typer.echo(_AFTERWARDS.format("combine" if job.combined else "classify"))

@@ -99,24 +99,46 @@ def labels_of(classes: Ints, chosen: Bools | Draw, names: Sequence[Hashable]) ->
     """Describe the labels of a table in memory, whose items have these names."""
     is_labelled = classes != GAP
     if isinstance(chosen, Draw):
-        choice = chosen._outcome(names, is_labelled)  # noqa: SLF001
-    else:
-        choice = Choice.of_user(chosen & is_labelled)
+        return _labels_by(classes, chosen._outcome(names, is_labelled))  # noqa: SLF001
+    return _labels_by(classes, Choice.of_user(chosen & is_labelled))
+
+
+def _labels_by(classes: Ints, choice: Choice) -> Labels:
+    is_labelled = classes != GAP
     sample = choice.sample(is_labelled, is_labelled)
     return Labels.of(
         classes,
         weights=sample.weights,
         is_covered=sample.chances > 0,
-        n_offered=int(is_labelled.sum()) if isinstance(chosen, Draw) else 0,
+        n_offered=int(is_labelled.sum()) if choice.draws.sizes else 0,
         draws=choice.draws,
         choice=choice,
     )
 
 
-def draw_from(fit: "Fit", count: int, seed: int, names: Sequence[Hashable]) -> Draw:
-    count, labels = check_count(count, "count", MOST_LABELS), fit.data.labels
+def with_more_labels(
+    labels: Labels, new: Ints, draw: Draw | None, names: Sequence[Hashable], *, is_random: bool
+) -> Labels:
+    """Add to a table's labels. `draw` is its latest, and `is_random` describes the `new` ones."""
+    assert labels.choice is not None
+    classes, choice = np.where(new == GAP, labels.classes, new), labels.choice
+    if draw is not None:
+        choice = draw._outcome(names, classes != GAP)  # noqa: SLF001
+    if is_random and (is_new := (new != GAP) & (choice.offers == 0)).any():
+        own = Choice.of_user(labels.choice.is_random | is_new)
+    else:
+        own = labels.choice
+    return _labels_by(classes, replace(choice, is_random=own.is_random, uniform=own.uniform))
+
+
+def check_seed(seed: object) -> None:
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number that is not negative, not {seed!r}")
+
+
+def draw_from(fit: "Fit", count: int, seed: int, names: Sequence[Hashable]) -> Draw:
+    count, labels = check_count(count, "count", MOST_LABELS), fit.data.labels
+    check_seed(seed)
     places_by_name(names)
     assert labels.choice is not None
     draws = labels.choice.draws

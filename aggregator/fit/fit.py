@@ -142,10 +142,7 @@ class Fit:
 
         `by` gives each item's group, and fills `Audit.groups`.
         """
-        renamed = self._renamed(providers, classes, prices)
-        groups = None if by is None else read_groups(by, self.data.answers.n_items)
-        renamed.data = replace(renamed.data, level=level, groups=groups)
-        return measure(renamed).audit
+        return self._renamed(providers, classes).measured(prices, level, by).audit
 
     def draw(self, count: int = 100, *, seed: int = 0) -> Draw:
         """Draw items to label, as the review page does. Their labels both measure and teach.
@@ -218,6 +215,12 @@ class Fit:
     @cached_property
     def measurement(self) -> Measurement:
         return measure(self)
+
+    def measured(self, prices: ArrayLike | None, level: float, by: ArrayLike | None) -> Measurement:
+        described = self._renamed(None, None, prices)
+        groups = None if by is None else read_groups(by, int(self.data.is_own.sum()))
+        described.data = replace(described.data, level=level, groups=groups)
+        return measure(described)
 
     @cached_property
     def tally(self) -> ProviderTally:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from aggregator._errors import ConfigError, InputError
 from aggregator._results import Scorecard
 from aggregator._validation import suggest
 from aggregator.config.learning import USUAL_METHOD, LearningSettings
-from aggregator.config.task import UNNAMED
+from aggregator.config.task import UNNAMED, Task
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.arguments import read_families
@@ -27,9 +27,17 @@ from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.labels import LabelSet
 from aggregator.fit.dataset import Dataset, Panel
 from aggregator.fit.details import DetailReader
-from aggregator.fit.drawing import Draw, draw_from, labels_of
+from aggregator.fit.drawing import Draw, draw_from, labels_of, with_more_labels
 from aggregator.fit.finding import Goal, Search, find_in
 from aggregator.fit.fit import Fit, fit
+from aggregator.fit.overview import (
+    first_problem,
+    overall_audit,
+    overall_scorecard,
+    overall_weights,
+    prices_by_name,
+    weights_by_name,
+)
 from aggregator.frames.decisions import decide_by_state, result_columns
 from aggregator.frames.native import Frame
 from aggregator.storage.state import load_states, only_state, save_states, state_lock
@@ -46,26 +54,29 @@ _log = logging.getLogger("aggregator")
 
 
 class TableFit:
-    """The outcome of `combine_table`."""
+    """The outcome of `combine_table` or `classify_table`."""
 
-    def __init__(self, frame: Any, source: Frame, table: TableAnswers, fitted: Fit) -> None:
-        self._source, self._table, self._fit = source, table, fitted
-        self.frame: Any = frame
-        """A frame of the kind that you gave, with each item's label and probabilities."""
-        self.classes: tuple[Any, ...] = table.values
-        """The classes, in the type that the table's labels have."""
-        self.weights: dict[str, float] = dict(
-            zip(table.providers, fitted.weights.tolist(), strict=True)
-        )
-        """Each provider's weight, by its name. Their absolute values sum to 1."""
-        crowd = fitted.evidence.crowd
-        self.fallback: str | None = crowd.note if crowd else fitted.fallback
-        """What was used in place of the method and why, if anything was."""
+    frame: Any
+    """A frame of the kind that you gave, with each item's label and probabilities."""
+    classes: tuple[Any, ...]
+    """The classes, in the type that the table's labels have."""
+    weights: dict[str, float]
+    """Each provider's weight, by its name. Their absolute values sum to 1."""
+    fallback: str | None
+    """What was used in place of the method and why, if anything was."""
+
+    def __init__(self, source: Frame, table: TableAnswers, fitted: Fit, has_details: bool) -> None:
+        self._source, self._has_details = source, has_details
+        self._table: TableAnswers | None = table
+        self._task, self.classes = Task.of(table.classes), table.values
+        self._draw: Draw | None = None
+        self._decide(fitted)
 
     def scorecard(self) -> Scorecard:
         """Rank the providers, and say how far to believe it."""
-        card = self._fit.scorecard()
-        return replace(card, warnings=[*self._table.notes, *card.warnings])
+        card = overall_scorecard(self._task, {q: x.scorecard() for q, x in self._fits.items()})
+        notes = self._table.notes if self._table else []
+        return replace(card, warnings=[*notes, *card.warnings])
 
     def audit(
         self, *, prices: Mapping[Any, float] | None = None, level: float = 0.9, by: Any = None
@@ -74,22 +85,41 @@ class TableFit:
 
         `by` gives each item's group, as a column's name or by item, and fills `Audit.groups`.
         """
-        source, table, groups = self._source, self._table, None
-        if isinstance(by, str):
-            groups = truth.values_in_column(table, source.columns, by)
-        elif by is not None:
-            cells, items = source.by_item(by, table, "by")
+        groups: Any = None
+        if by is not None:
+            cells, items = self._cells_by_item(by, "by")
             given = dict(zip(items.tolist(), cells, strict=True))
-            groups = [given.get(item) for item in range(table.answers.n_items)]
-        by_provider = _by_provider(prices, "prices", table, np.nan)
-        return self._fit.audit(prices=by_provider, level=level, by=groups)
+            groups = [given.get(item) for item in range(len(self._ids))]
+        known = {name: x for fit in self._fits.values() for name, x in prices_by_name(fit).items()}
+        known = _by_provider(prices, "prices", known)
+        measurements = {
+            question: fit.measured([known[name] for name in fit.data.panel.names], level, groups)
+            for question, fit in self._fits.items()
+        }
+        return overall_audit(self._task, measurements, known)
 
     def draw(self, count: int = 100, *, seed: int = 0) -> Draw:
         """Draw items to label, as the review page does. Their labels both measure and teach.
 
-        If this fit was given a draw, the new one carries it on, and takes its place.
+        Give the labels to `teach`. A later draw carries this one on, and takes its place.
         """
-        return draw_from(self._fit, count, seed, self._source.ids(self._table))
+        self._draw = draw_from(self._fits[UNNAMED], count, seed, self._ids)
+        return self._draw
+
+    def teach(self, labels: Any, *, chosen_at_random: bool = False) -> Self:
+        """Add true labels, and decide every item again. This changes the fit, and returns it.
+
+        A label measures if its item came from `draw`. A later label replaces an earlier one.
+
+        Args:
+            labels: A mapping or pandas series by item, a list with an entry for every item, or the
+                name of a column of the frame. An empty entry gives no label.
+            chosen_at_random: Give True if you picked these items at random from all the items.
+        """
+        if not isinstance(chosen_at_random, bool | np.bool_):
+            raise InputError("chosen_at_random must be True or False; the fit knows its own draw")
+        self._learn(labels, is_random=bool(chosen_at_random))
+        return self
 
     def find(
         self,
@@ -101,14 +131,15 @@ class TableFit:
     ) -> Search:
         """Return the items most likely to be of this class, and how far the search has got.
 
-        Label them, fit again with all the labels, and give the last search as `after`.
+        Label them, `teach` the labels, and give the last search as `after`.
         """
-        classes = self._table.classes
-        k = ClassReader(classes).find(label)
-        if k is None or k == GAP:
-            raise InputError(f"{label!r} is not a class; {suggest(label, classes)}")
-        goal = Goal(classes[k], k, min_recall)
-        return find_in(self._fit, goal, count, after, self._source.ids(self._table))
+        names = tuple(outputs := self._task.outputs)
+        place = ClassReader(names).find(label)
+        if place is None or place == GAP:
+            raise InputError(f"{label!r} is not a class; {suggest(label, names)}")
+        question, name = outputs[names[place]]
+        goal = Goal(names[place], self._task.by_name[question].classes.index(name), min_recall)
+        return find_in(self._fits[question], goal, count, after, self._ids)
 
     def predict(
         self,
@@ -118,14 +149,18 @@ class TableFit:
         long: Iterable[Any] | None = None,
     ) -> Any:
         """Decide new rows, and learn nothing from them. The columns are as before, unless named."""
-        if providers is None and long is None:
+        if not self._task.is_single:
+            raise ConfigError(
+                "predict takes one question's answers; use classify_table for new rows"
+            )
+        if providers is None and long is None and self._table:
             long = self._table.long
-        return _predict(self._state, frame, providers, long, self.classes)
+        return _predict(self._states[UNNAMED], frame, providers, long, self.classes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a state file atomically. Only state for the same classes is ever overwritten."""
         with state_lock(Path(path)):
-            save_states({UNNAMED: self._state}, Path(path))
+            save_states(self._states, Path(path), None if self._table else self._task)
 
     @staticmethod
     def predict_saved(
@@ -139,18 +174,57 @@ class TableFit:
         state = only_state(load_states(Path(path)), Path(path), "predict_saved")
         return _predict(state, frame, providers, long, None)
 
-    @cached_property
-    def _state(self) -> ModelState:
-        # An item's id may be its text, so no ticket is made from it.
-        tickets = [secrets.token_hex(8) for _ in self._fit.roles.teachable]
-        return state_of(self._fit, taught_labels(self._fit, tickets, time.time()), LabelSet())
-
     def __repr__(self) -> str:
-        answers = self._table.answers
         return (
-            f"TableFit({answers.n_items:,} items, {answers.n_providers:,} providers, "
-            f"{answers.n_classes:,} classes)"
+            f"TableFit({len(self._ids):,} items, {len(self.weights):,} providers, "
+            f"{len(self._task.outputs):,} classes)"
         )
+
+    @cached_property
+    def _ids(self) -> Sequence[Any]:
+        return self._source.ids(self._table)
+
+    @cached_property
+    def _states(self) -> dict[str, ModelState]:
+        states = {}
+        for name, fitted in self._fits.items():
+            # An item's id may be its text, so no ticket is made from it.
+            tickets = [secrets.token_hex(8) for _ in fitted.roles.teachable]
+            states[name] = state_of(fitted, taught_labels(fitted, tickets, time.time()), LabelSet())
+        return states
+
+    def _cells_by_item(self, given: Any, what: str) -> tuple[Sequence[Any], Ints]:
+        """Return the cells of a column, a mapping or a series, and the item of each."""
+        columns = self._source.columns
+        if not isinstance(given, str):
+            return self._source.by_item(given, self._table, what)
+        table = self._table
+        cells = truth.values_in_column(table, columns, given) if table else columns.cells(given)
+        return cells, np.arange(len(cells))
+
+    def _learn(self, labels: Any, *, is_random: bool) -> None:
+        assert self._table is not None
+        fitted, new = self._fits[UNNAMED], _truth(labels, self._source, self._table)
+        known = with_more_labels(
+            fitted.data.labels, new, self._draw, self._ids, is_random=is_random
+        )
+        self._decide(fitted.with_labels(known))
+
+    def _decide(self, fitted: Fit) -> None:
+        assert self._table is not None
+        columns = result_columns(fitted.decisions, self._table.classes, fitted.settings)
+        columns |= _detail_columns(fitted) if self._has_details else {}
+        frame = self._source.output(self._table, self.classes, fitted.labels, columns)
+        self._describe({UNNAMED: fitted}, frame)
+
+    def _describe(self, fits: dict[str, Fit], frame: Any) -> None:
+        self._fits, self.frame = fits, frame
+        self.weights = overall_weights(map(weights_by_name, fits.values()))
+        notes = {
+            q: x.evidence.crowd.note if x.evidence.crowd else x.fallback for q, x in fits.items()
+        }
+        self.fallback = first_problem(self._task, notes)
+        vars(self).pop("_states", None)
 
 
 def combine_table(
@@ -214,9 +288,8 @@ def combine_table(
     answers = table.answers
     if named:
         features = _encoded(source.columns, named, table, labels)
-    by_provider = read_families(
-        _by_provider(families, "families", table, None), answers.n_providers
-    )
+    given = _by_provider(families, "families", dict.fromkeys(table.providers))
+    by_provider = read_families(list(given.values()), answers.n_providers)
     data = Dataset.of(
         answers,
         table.classes,
@@ -225,11 +298,9 @@ def combine_table(
         is_crowd=_is_crowd(table, pool),
         features=None if features is None else read_features(features, answers.n_items),
     )
-    fitted = fit(data, learning)
-    others = result_columns(fitted.decisions, table.classes, learning)
-    more = _detail_columns(fitted) if details else {}
-    output = source.output(table, table.values, fitted.labels, others | more)
-    return TableFit(output, source, table, fitted)
+    found = TableFit(source, table, fit(data, learning), details)
+    found._draw = chosen if isinstance(chosen, Draw) else None  # noqa: SLF001
+    return found
 
 
 def _detail_columns(fitted: Fit) -> dict[str, Any]:
@@ -257,16 +328,16 @@ def _is_crowd(table: TableAnswers, pool: bool | None) -> bool:
 
 
 def _by_provider(
-    given: Mapping[Any, Any] | None, what: str, table: TableAnswers, default: Any
-) -> list[Any]:
+    given: Mapping[Any, Any] | None, what: str, defaults: Mapping[str, Any]
+) -> dict[str, Any]:
     if not isinstance(given, Mapping | None):
         raise InputError(f"{what} must be a mapping by provider, not a {type(given).__name__}")
-    found = dict.fromkeys(table.providers, default)
+    found = dict(defaults)
     for key, value in (given or {}).items():
         if (name := key if key in found else name_of(key)) not in found:
             raise InputError(f"{what}: there is no provider {name!r}; {suggest(name, found)}")
         found[name] = value
-    return list(found.values())
+    return found
 
 
 def _predict(

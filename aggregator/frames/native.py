@@ -14,6 +14,9 @@ from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.truth import find_items
 from aggregator.tables.names import fold, unused
 
+_TYPES: dict[type, Any] = {str: nw.String, float: nw.Float64, bool: nw.Boolean}
+_TYPES[list] = nw.List(nw.String)
+
 
 class Frame:
     def __init__(self, native: Any) -> None:
@@ -46,14 +49,14 @@ class Frame:
         ]
         return orders[0] if orders and all(order == orders[0] for order in orders) else None
 
-    def ids(self, table: TableAnswers) -> Sequence[Any]:
-        """Return what the caller knows each item by."""
-        if table.items is not None:
+    def ids(self, table: TableAnswers | None) -> Sequence[Any]:
+        """Return what the caller knows each item by. Without a `table`, each row is an item."""
+        if table and table.items is not None:
             return table.items.values
         index = nw.maybe_get_index(self._frame)
         return range(len(self._frame)) if index is None else list(index)
 
-    def by_item(self, given: Any, table: TableAnswers, what: str) -> tuple[list[Any], Ints]:
+    def by_item(self, given: Any, table: TableAnswers | None, what: str) -> tuple[list[Any], Ints]:
         """Return the cells of a mapping, a series or a list, and the item that each is about."""
         series, n_items = (
             nw.from_native(given, allow_series=True, pass_through=True),
@@ -73,7 +76,11 @@ class Frame:
                 f"{what} must be a column's name, or a mapping or series by item, "
                 f"not a {type(given).__name__}"
             )
-        if table.items is not None and _is_same_index(keys, nw.maybe_get_index(self._frame)):
+        if (
+            table
+            and table.items is not None
+            and _is_same_index(keys, nw.maybe_get_index(self._frame))
+        ):
             raise InputError(
                 f"{what} has an entry for each row, and not for each item; "
                 "put it in the frame, and give the column's name"
@@ -116,7 +123,22 @@ class Frame:
             result = result.with_columns(nw.maybe_reset_index(ids).alias(name)).select(
                 name, *result.columns
             )
-        elif (index := nw.maybe_get_index(self._frame)) is not None:
+            return (result.lazy() if self._is_lazy else result).to_native()
+        return self._like_the_callers(result)
+
+    def of_cells(self, columns: Mapping[str, tuple[type, list[Any]]]) -> Any:
+        """Return a frame of this kind with these columns, each given as its type and its cells."""
+        backend, series = self._frame.implementation, {}
+        for name, (kind, cells) in columns.items():
+            # pandas would turn a missing text into the word None, and has no type for lists.
+            is_inferred = backend.is_pandas_like() and kind in (str, list)
+            series[name] = nw.new_series(
+                name, cells, None if is_inferred else _TYPES[kind], backend=backend
+            )
+        return self._like_the_callers(nw.from_dict(series, backend=backend))
+
+    def _like_the_callers(self, result: Any) -> Any:
+        if (index := nw.maybe_get_index(self._frame)) is not None:
             return result.to_native().set_axis(index)
         return (result.lazy() if self._is_lazy else result).to_native()
 

@@ -62,9 +62,10 @@ class JobDescription(BaseModel):
     """Its field names are stored. So are its paths, relative to the journal, which may be moved."""
 
     source: Path | None
-    """None for standard input."""
+    """None for standard input, or a data frame."""
     reading: ReadOptions
-    output: Path
+    output: Path | None
+    """None for a data frame."""
     writing: WriteOptions
     config: Path | None
     overrides: dict[str, Any]

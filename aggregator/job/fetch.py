@@ -18,6 +18,7 @@ from aggregator.job.passes import Passes
 from aggregator.job.scan import Scan
 from aggregator.job.writer import JournalWriter, Progress
 from aggregator.live.assembly import build_engine
+from aggregator.live.engine import Engine
 from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table
 
@@ -42,10 +43,11 @@ class JobFetcher:
         *,
         max_wait: float | None,
         is_strict: bool,
+        lender: Engine | None = None,
     ) -> None:
         self._settings, self._watcher = settings, watcher
         self._max_wait, self._is_strict = max_wait, is_strict
-        self._engine = build_engine(settings, keeps_learning=False)
+        self._engine = build_engine(settings, keeps_learning=False, lender=lender)
         self.handles = self._engine.fetcher.registry.handles
         self.progress = Progress(self._engine.backend.budget)
 

@@ -81,7 +81,7 @@ class FileJob(ABC):
             return
         for journal in journals_in([self.output.parent]):
             last = JobDescription.read(journal)
-            if last is None or last.output.exists():
+            if last is None or last.output is None or last.output.exists():
                 continue
             if replace(self._output_target, journals=[journal]).is_replaceable():
                 raise ConfigError(
@@ -107,7 +107,7 @@ class FileJob(ABC):
     def _output_target(self) -> Target:
         last = JobDescription.read(self.journal)
         is_ours = journal_beside(self.output).resolve() == self.journal.resolve() or (
-            last is not None and last.output.resolve() == self.output.resolve()
+            last and last.output and last.output.resolve() == self.output.resolve()
         )
         state = {"the state": self.save_state} if self.save_state else {}
         return Target(
@@ -208,6 +208,12 @@ class FileJob(ABC):
             )
         return used
 
+    @property
+    def _places(self) -> dict[str, Path | None]:
+        """The paths that the journal keeps."""
+        source = None if self.source == "-" else Path(self.source)
+        return {"source": source, "output": self.output, "config": None}
+
     def _store_job(
         self,
         journal: Journal,
@@ -221,16 +227,14 @@ class FileJob(ABC):
         An earlier run's output keeps the settings that decided it, until `_finish` replaces it.
         """
         job = JobDescription(
-            source=None if self.source == "-" else Path(self.source),
             reading=self.reading,
-            output=self.output,
             writing=self.writing,
             overrides=self.overrides,
             from_review=self._from_review,
             learn_from=self._earlier_paths(),
             task=task,
             figures=self.figures,
-            **details,
+            **self._places | details,
         )
         if (last := JobDescription.read(self.journal)) and self.output.exists():
             job.with_settings_of(last).write(journal.store)
@@ -272,7 +276,6 @@ class FileJob(ABC):
     ) -> JobSummary:
         """Write the output and any state, and sum the job up."""
         store, task = journal.store, job.task
-        self._say_what_features_did(task, fits)
         columns = OutputColumns(
             task,
             rows,
@@ -285,16 +288,26 @@ class FileJob(ABC):
         renamed = write_output(
             self._output_target, store, self.writing, table, columns, why_unasked
         )
-        job.write(store)
-        self._feature_source.write(store)
-        store_fits(store, rows, fits)
-        store_frontier(store, task, fits)
+        self._store_outcome(journal, job, rows, fits)
         if (target := self._state_target) is not None:
             with state_lock(target.path):
                 states = states_to_save(task, rows, fits, target)
                 with target.writing(store) as file:
                     dump_states(states, file)
         return JobSummary(task, fits, scanned, columns, renamed)
+
+    def _store_outcome(
+        self,
+        journal: Journal,
+        job: JobDescription,
+        rows: Mapping[str, Rows],
+        fits: Mapping[str, Fit],
+    ) -> None:
+        self._say_what_features_did(job.task, fits)
+        job.write(journal.store)
+        self._feature_source.write(journal.store)
+        store_fits(journal.store, rows, fits)
+        store_frontier(journal.store, job.task, fits)
 
     def _say_what_features_did(self, task: Task, fits: Mapping[str, Fit]) -> None:
         found = {name: fit.model.neighbours for name, fit in fits.items()}

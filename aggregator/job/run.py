@@ -1,11 +1,12 @@
 """One run of a job, from the input to the output."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,7 @@ from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
 from aggregator.job.versions import adopt_versions, are_mostly_replaced, outdated_answers
 from aggregator.job.writer import Progress
+from aggregator.live.engine import Engine
 from aggregator.live.local_first import local_parts
 from aggregator.local.file import ModelFile
 from aggregator.local.policy import LocalPolicy
@@ -66,6 +68,8 @@ class Job(FileJob):
     uses_features: bool = False
     pilot: int | None = None
     """Ask only about this many random items."""
+    lender: Engine | None = None
+    """In a user's program, the aggregator whose limits the job shares."""
 
     @cached_property
     def settings(self) -> Settings:
@@ -91,13 +95,7 @@ class Job(FileJob):
         earlier = self._read_earlier()
         encodes = settings.local_model is not None or self.uses_features
         parts = local_parts(settings, self._local_model_file) if encodes else None
-        fetcher = (
-            JobFetcher(
-                self._for_calls, self.watcher, max_wait=self.max_wait, is_strict=self.is_strict
-            )
-            if makes_calls
-            else None
-        )
+        fetcher = self._fetcher() if makes_calls else None
         with (
             closing(fetcher) if fetcher else nullcontext(),
             self._open_table() as table,
@@ -113,7 +111,6 @@ class Job(FileJob):
                 for_reviewers(task, settings.providers),
                 scanned,
                 labels_in_output(table, task, self.watcher.notice) if has_same_items else {},
-                config=self.config,
                 providers=[provider.name for provider in settings.providers],
                 required=self._required,
                 key_file=settings.key_file,
@@ -159,6 +156,22 @@ class Job(FileJob):
             summary.gaps, summary.progress = gaps, progress
             summary.local_problem = local.trainer.problem if local else None
             return summary
+
+    def _fetcher(self) -> JobFetcher:
+        return JobFetcher(
+            self._for_calls,
+            self.watcher,
+            max_wait=self.max_wait,
+            is_strict=self.is_strict,
+            lender=self.lender,
+        )
+
+    def _make_calls(self, calls: Coroutine[Any, Any, None]) -> None:
+        asyncio.run(calls)
+
+    @property
+    def _places(self) -> dict[str, Path | None]:
+        return super()._places | {"config": self.config}
 
     @property
     def _for_calls(self) -> Settings:
@@ -410,7 +423,7 @@ class Job(FileJob):
     ) -> Gaps:
         history = self._history(journal, scanned, pilot)
         if fetcher is not None:
-            asyncio.run(fetcher.ask(table, scanned, history, local))
+            self._make_calls(fetcher.ask(table, scanned, history, local))
             if (history.statuses == CallStatus.FAILED).any():  # Two failures may add up to an end.
                 history = self._history(journal, scanned, pilot)
         elif local is not None:

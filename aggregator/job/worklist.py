@@ -64,12 +64,17 @@ class Worklist:
     `can_show` marks the rows whose items are at hand. By default, all of them are.
     """
 
-    def __init__(self, by_question: Mapping[str, Rows], can_show: Bools | None = None) -> None:
+    def __init__(
+        self,
+        by_question: Mapping[str, Rows],
+        can_show: Bools | None = None,
+        seed: int | None = None,
+    ) -> None:
         self.by_question, rows = by_question, next(iter(by_question.values()))
         self.ids, self.fingerprints = rows.ids, rows.fingerprints
         self._fits: dict[str, Fit] = {}
         store = rows.stored.store
-        self.seed = _seed_of(store)
+        self.seed = _seed_of(store) if seed is None else seed
         self._can_show = np.ones(len(rows), bool) if can_show is None else can_show
         shown = np.flatnonzero(self._can_show)
         distinct = shown[first_of_each(rows.fingerprints[shown], prefer=[~rows.is_repeat[shown]])]

@@ -36,6 +36,7 @@ from aggregator.privacy.redaction import Redactor
 from aggregator.stream.by_name import read_answers
 
 if TYPE_CHECKING:
+    from aggregator.frames.fit import TableFit
     from aggregator.live.blocking import BlockingAggregator
 
 _DEFAULTS = Settings.model_construct()
@@ -104,6 +105,7 @@ class Aggregator:
             Settings(**given), redactor=redactor, on_drift=on_drift, transport=transport
         )
         self._task = self._engine.settings.task
+        self._unfinished_tables: dict[int, Any] = {}
 
     @classmethod
     def from_config(cls, path: str | PathLike[str], **overrides: Any) -> Self:
@@ -146,6 +148,50 @@ class Aggregator:
         `BudgetError`, after the last result that anything was spent on.
         """
         return self._engine.classify_many(items)
+
+    async def classify_table(
+        self,
+        frame: Any,
+        column: str | Sequence[str],
+        *,
+        journal: str | PathLike[str] | None = None,
+        pilot: int | None = None,
+        learn_from: Iterable[str | PathLike[str]] = (),
+        sensitivity: int | None = None,
+        max_wait: float | None = None,
+        ask_again: bool = False,
+        keep_answers: bool = False,
+        features: bool = False,
+        details: bool = False,
+    ) -> "TableFit":
+        """Classify a column of a pandas, Polars or Arrow frame, as `aggregator classify` would.
+
+        It waits out a provider's trouble, and then decides from all the rows at once. Its calls
+        count against this aggregator's budget, but it neither uses nor changes what the aggregator
+        has learnt. The other arguments are the command's flags of the same names.
+
+        Args:
+            column: The name of the items' column, or a list of names for items with several fields.
+            journal: A file that keeps the answers and true labels, so that a later call carries on.
+                Without one, they last only as long as the result does.
+        """
+        from aggregator.frames.classify import classify_table  # It is built on this package.
+
+        return await classify_table(
+            self._engine,
+            self._unfinished_tables,
+            frame,
+            column,
+            journal=journal,
+            pilot=pilot,
+            learn_from=learn_from,
+            sensitivity=sensitivity,
+            max_wait=max_wait,
+            ask_again=ask_again,
+            keep_answers=keep_answers,
+            uses_features=features,
+            details=details,
+        )
 
     def scorecard(self) -> Scorecard:
         """Rank the current providers, and say how far to believe it."""

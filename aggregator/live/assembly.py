@@ -11,6 +11,7 @@ from aggregator.backends.file import FileBackend
 from aggregator.backends.redis.backend import RedisBackend
 from aggregator.backends.redis.limits import RedisLimitsBackend
 from aggregator.client.asking import providers_by_question
+from aggregator.client.limiter import Limiter
 from aggregator.config.prompt import for_reviewers
 from aggregator.config.redis_address import RedisAddress
 from aggregator.config.settings import Settings
@@ -31,17 +32,23 @@ def build_engine(
     redactor: Redactor | None = None,
     on_drift: OnDrift | None = None,
     transport: httpx.AsyncBaseTransport | None = None,
+    lender: Engine | None = None,
 ) -> Engine:
-    """Unless it `keeps_learning`, it leaves `record` alone, and `state` but for Redis's limits."""
+    """Unless it `keeps_learning`, it leaves `record` alone, and `state` but for Redis's limits.
+
+    A job in a user's program shares the transport, limits and privacy filter of its `lender`.
+    """
     if not isinstance(transport, httpx.AsyncBaseTransport | None):
         raise ConfigError(
             f"transport must be an httpx.AsyncBaseTransport, not a {type(transport).__name__}"
         )
-    backend = _backend(settings, keeps_learning)
+    backend = _Borrowed(settings, lender) if lender else _backend(settings, keeps_learning)
     learners = {name: Learner(model, on_drift, name) for name, model in backend.models.items()}
-    fetcher = Fetcher(settings, backend.models, redactor)
+    fetcher = Fetcher(settings, backend.models, redactor, lender.fetcher if lender else None)
     providers_by_question(settings.providers, settings.task)
-    engine = Engine(settings, backend, learners, fetcher, None, transport)
+    engine = Engine(
+        settings, backend, learners, fetcher, None, lender.transport if lender else transport
+    )
     if keeps_learning and settings.local_model is not None:
         parts, names = local_parts(settings, settings.local_model_file), fetcher.registry.handles
         stream = LocalStream(settings.local_model, settings.task, backend.models, *parts, names)
@@ -62,6 +69,15 @@ def build_engine(
         on_error.pop_all()
     fetcher.planner.plan_if_due()  # Saved state saves calls from the first item.
     return engine
+
+
+class _Borrowed(Backend):
+    def __init__(self, settings: Settings, lender: Engine) -> None:
+        super().__init__(settings)
+        self.budget, self._lender = lender.backend.budget, lender
+
+    def limiter(self, name: str, rate: float) -> Limiter:
+        return self._lender.session().limiter(name, rate)
 
 
 def _backend(settings: Settings, keeps_learning: bool) -> Backend:

@@ -45,6 +45,7 @@ class BlockingAggregator:
     weights = property(_blocking(lambda aggregator: aggregator.weights))
     spent = property(_blocking(lambda aggregator: aggregator.spent))
     classify = _blocking(Aggregator.classify)
+    classify_table = _blocking(Aggregator.classify_table)
     scorecard = _blocking(Aggregator.scorecard)
     audit = _blocking(Aggregator.audit)
     teach = _blocking(Aggregator.teach)

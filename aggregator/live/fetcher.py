@@ -59,10 +59,16 @@ _NO_PROGRESS = FetchProgress()
 
 class Fetcher:
     def __init__(
-        self, settings: Settings, models: Mapping[str, Stream], redactor: Redactor | None
+        self,
+        settings: Settings,
+        models: Mapping[str, Stream],
+        redactor: Redactor | None,
+        lender: "Fetcher | None" = None,
     ) -> None:
-        self._settings = settings
-        self.privacy_filter = PrivacyFilter(settings.redaction, redactor)
+        self._settings, self._lender = settings, lender
+        self.privacy_filter: PrivacyFilter = (
+            lender.privacy_filter if lender else PrivacyFilter(settings.redaction, redactor)
+        )
         self.ledger: Ledger | None = None
         self._cache: AnswerCache | None = None
         self._key, self._viewers = Key(), Viewers()
@@ -83,7 +89,7 @@ class Fetcher:
             self._key = read_key(settings.key_file, "this aggregator", may_create=True)
 
     def close_files(self) -> None:
-        for part in (self.privacy_filter, self.ledger, self._cache):
+        for part in (None if self._lender else self.privacy_filter, self.ledger, self._cache):
             if part is not None:
                 part.close()
 
@@ -138,7 +144,7 @@ class Fetcher:
         item_hash = None if self.ledger is None else self.ledger.hash_of(item.data)
         verdicts = await self.privacy_filter.apply(item, providers, item_hash, seconds)
         payloads = {n: v for n, v in verdicts.items() if isinstance(v, Payload)}
-        fingerprint = progress.fingerprint or self._key.hash(as_bytes(item.data, exact=True))[:8]
+        fingerprint = progress.fingerprint or self._fingerprint(item)
         is_for_everyone = self._asks_everyone and len(payloads) == len(handles)
         if is_for_everyone and handles is self.registry.handles:
             return await self._ask_everyone(group, item, payloads, progress, fingerprint)
@@ -149,7 +155,7 @@ class Fetcher:
                 return None
             group.vectors |= progress.answers
             cached = dict(group.vectors)
-            route, replace = self._route(fingerprint, done, payloads, cached, progress)
+            route, replace = self._route(item, fingerprint, done, payloads, cached, progress)
             to_send = {n: payload for n, payload in payloads.items() if n not in cached}
             refusal = await self._follow(route, replace, group, handles, to_send, progress)
             for name, call in group.calls.items():
@@ -174,9 +180,13 @@ class Fetcher:
             replaced=route.stood_in_for(fresh),
         )
 
+    def _fingerprint(self, item: Item) -> bytes:
+        return self._key.hash(as_bytes(item.data, exact=True))[:8]
+
     def _route(
         self,
-        item: bytes,
+        item: Item,
+        key: bytes,
         done: Sequence[str],
         cleared: Collection[str],
         cached: Collection[str],
@@ -187,17 +197,19 @@ class Fetcher:
             return self.planner.route([*done, *cleared], (), progress.is_random), lambda _: None
         # A job keeps its own record, so the fetcher need not remember its items.
         viewers = self._viewers if progress.seen_by is None else Viewers()
-        seen = {*cached, *(progress.seen_by or viewers.of(item))}
+        if self._lender is not None:  # The cap also holds across the lender's other calls.
+            viewers, key = self._lender._viewers, self._lender._fingerprint(item)  # noqa: SLF001
+        seen = {*cached, *(progress.seen_by or ()), *viewers.of(key)}
         names = [*(name for name in done if name in seen), *cleared]
         route = self.planner.route(names, seen, progress.is_random)
-        noted = viewers.note(item, [*seen, *route.chosen])
+        noted = viewers.note(key, [*seen, *route.chosen])
 
         def replace(unreached: Sequence[str]) -> None:
             nonlocal noted
             # If the same item is under way a second time, it may yet reach those providers.
-            if viewers.of(item) is noted:
+            if viewers.of(key) is noted:
                 route.replace([name for name in unreached if name not in seen])
-                noted = viewers.note(item, [*seen, *route.chosen])
+                noted = viewers.note(key, [*seen, *route.chosen])
 
         return route, replace
 

@@ -87,14 +87,17 @@ class LoopSession:
         self._closing = asyncio.create_task(self._close_after_saver())
         await asyncio.shield(self._closing)
 
+    def limiter(self, name: str, rate: float) -> Limiter:
+        if (name, rate) not in self._limiters:
+            self._limiters[name, rate] = self.backend.limiter(name, rate)
+        return self._limiters[name, rate]
+
     def _limiter(self, handle: ProviderHandle) -> Limiter | None:
         provider = handle.provider
         if provider.rate_limit is None:
             return None
         name = f"account:{provider.account}" if provider.account else f"provider:{provider.name}"
-        if (key := (name, provider.rate_limit)) not in self._limiters:
-            self._limiters[key] = self.backend.limiter(*key)
-        return self._limiters[key]
+        return self.limiter(name, provider.rate_limit)
 
     async def _close_after_saver(self) -> None:
         try:

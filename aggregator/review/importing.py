@@ -15,7 +15,7 @@ from aggregator.storage.reviews import Records, Reviewer
 from aggregator.storage.verdicts import labels_given, verdict
 
 _PROPERTY = "sheets"
-_MOST_LISTED = 100
+MOST_EXPORTS, _MOST_LISTED = 20, 100
 _ByItem = dict[int, dict[str, str]]
 """Labels by item, and then by question."""
 
@@ -95,6 +95,9 @@ class Sheets(BaseModel):
 
     def write(self, store: AnswerStore) -> None:
         store.properties.set(_PROPERTY, self.model_dump_json())
+
+    def note_export(self, items: list[int]) -> None:
+        self.exports = [*self.exports, items][-MOST_EXPORTS:]
 
     def owner_of(self, items: set[int]) -> str:
         """Return the reviewer whose sheet had just these items, or else had them among others."""

@@ -248,7 +248,7 @@ def _as_it_stands(job: JobDescription, request: Request) -> tuple[JobDescription
     ]
     changes: dict[str, Any] = {"learn_from": [p for p in job.learn_from if p not in lost]}
     # One journal may have served several files, and describes only the last.
-    if output and job.output.exists() and output.resolve() != job.output.resolve():
+    if output and job.output and job.output.exists() and output.resolve() != job.output.resolve():
         changes["source"] = None
         notes.append(f"The journal was last used for {job.output}, so {output} supplies the items.")
     return job.model_copy(update=changes), notes
@@ -270,6 +270,11 @@ def source_of(
         return request.source, replace(usual, **given)
     if job and job.source and (job.source.is_file() or job.source.is_dir()):
         return job.source, replace(job.reading, **given)
+    if job and job.output is None:
+        raise ConfigError(
+            f"{request.journal} is for a data frame, and holds none of its items. Save the frame "
+            "as a file, such as a CSV or Parquet one, and name that with --input"
+        )
     if request.output is None or not request.output.is_file():
         raise ConfigError("the job's input is no longer where it was; name it with --input")
     if job is None:

@@ -20,6 +20,7 @@ from aggregator.fit.finding import Search
 from aggregator.job.description import files_of
 from aggregator.job.fed_back import own_columns
 from aggregator.review.importing import (
+    MOST_EXPORTS,
     FileLabels,
     Imported,
     Sheets,
@@ -41,7 +42,6 @@ from aggregator.tables.names import fold, matches
 from aggregator.tables.writing import make_way
 
 ID_COLUMN, LABEL_COLUMN = "review_id", "true_label"
-_MOST_EXPORTS = 20
 _DRAWN, _SEARCHED = "row", "find"
 _ID = re.compile(rf"({_DRAWN}|{_SEARCHED})(\d{{1,15}})_[0-9a-f]{{8}}")
 
@@ -79,7 +79,7 @@ def export_rows(project: Project, target: Target, count: int, reviewer: Reviewer
     with _writing(project, target, reviewer, plan.drawn, count, _DRAWN) as (sheets, picks):
         plan.offer(project.store, [row for row, is_second in picks if not is_second])
         items = project.worklist.ids[[row for row, _ in picks]].tolist()
-        sheets.exports = [*sheets.exports, items][-_MOST_EXPORTS:]
+        sheets.note_export(items)
     return len(picks)
 
 
@@ -117,7 +117,7 @@ def _writing(
         write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
         sheets = Sheets.read(store)
         yield sheets, picks
-        sheets.owners = [*sheets.owners, (reviewer.name, set(items))][-_MOST_EXPORTS:]
+        sheets.owners = [*sheets.owners, (reviewer.name, set(items))][-MOST_EXPORTS:]
         sheets.write(store)
         team.hold(reviewer, picked)
 

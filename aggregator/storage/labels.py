@@ -161,6 +161,14 @@ class StoredLabels:
             ((item,) for item in items),
         )
 
+    def mark_random(self, items: Iterable[int]) -> None:
+        """Note that the user picked these labelled items at random."""
+        self._database.write_each(
+            "UPDATE truths SET chosen_at_random = 1 WHERE class NOT NULL AND NOT draw_weight "
+            "AND ticket = (SELECT ticket FROM items WHERE id = ?)",
+            ((item,) for item in items),
+        )
+
     def forget_draws(self, first: int) -> None:
         """Count the labels of this draw, and of later ones, as picked."""
         self._database.write("UPDATE truths SET draw_weight = 0, draw = 0 WHERE draw >= ?", first)

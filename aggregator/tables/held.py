@@ -1,17 +1,19 @@
-"""A table that was made from another, and is held in memory."""
+"""A table that is held in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from aggregator.tables.options import ReadOptions
-from aggregator.tables.table import Row, Table
+from aggregator.tables.table import Row, Source, Table
 
 
 class HeldTable(Table):
     """A row's item is all of its cells."""
 
-    def __init__(self, original: Table, cells: Mapping[str, Sequence[Any]]) -> None:
-        super().__init__(original._source, ReadOptions())  # noqa: SLF001
+    def __init__(self, original: Table | None, cells: Mapping[str, Sequence[Any]]) -> None:
+        source = original._source if original else Source(Path(), "the table")  # noqa: SLF001
+        super().__init__(source, ReadOptions())
         self.columns, self._cells = list(cells), list(cells.values())
         self._fields = {name: position for position, name in enumerate(cells)}
 

@@ -126,7 +126,6 @@ class CombineJob(FileJob):
                 task,
                 scanned,
                 in_output if layout.item is None else {},
-                config=None,
                 providers=providers,
                 key_file=None,
                 combined=Combined(
