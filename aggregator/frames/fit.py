@@ -25,6 +25,7 @@ from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.ensemble.crowd import is_too_large, needs_pooling
 from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.labels import LabelSet
+from aggregator.fit.costs import prices_by_name
 from aggregator.fit.dataset import Dataset, Panel
 from aggregator.fit.details import DetailReader
 from aggregator.fit.drawing import Draw, draw_from, labels_of, with_more_labels
@@ -35,7 +36,6 @@ from aggregator.fit.overview import (
     overall_audit,
     overall_scorecard,
     overall_weights,
-    prices_by_name,
     weights_by_name,
 )
 from aggregator.frames.decisions import decide_by_state, result_columns

@@ -108,7 +108,9 @@ class JobDescription(BaseModel):
 
         def decode(text: str) -> JobDescription:
             folder, stored = journal.resolve().parent, json.loads(text)
-            stored |= {name: stored.get(name) and shown_path(folder / stored[name]) for name in _PATHS}
+            stored |= {
+                name: stored.get(name) and shown_path(folder / stored[name]) for name in _PATHS
+            }
             stored["learn_from"] = [shown_path(folder / path) for path in stored["learn_from"]]
             return cls.model_validate(stored)
 

@@ -8,8 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
 from aggregator.config.prompt import for_reviewers
@@ -43,7 +41,12 @@ from aggregator.job.pilot import Pilot
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
 from aggregator.job.sensitivity import raise_sensitivity, remembered_sensitivity
-from aggregator.job.versions import adopt_versions, are_mostly_replaced, outdated_answers
+from aggregator.job.versions import (
+    adopt_versions,
+    are_mostly_replaced,
+    new_classes,
+    outdated_answers,
+)
 from aggregator.job.writer import Progress
 from aggregator.live.engine import Engine
 from aggregator.live.local_first import local_parts
@@ -121,7 +124,7 @@ class Job(FileJob):
                 ledger=settings.ledger,
             )
             if journal.store.has_changed_classes:
-                self._say_what_is_new(journal)
+                self.watcher.notice(*new_classes(journal, ask_again=self.ask_again))
             read_rows = self._row_reader(journal, scanned, earlier)
             features = local = None
             if parts is not None:
@@ -386,21 +389,6 @@ class Job(FileJob):
         reuse_calls(self._earlier.files, scanned, history, self.watcher.notice)
         self._earlier.hand_on(journal, scanned)
         return scanned
-
-    def _say_what_is_new(self, journal: Journal) -> None:
-        for name, stored in journal.store.questions.items():
-            added = [stored.classes.current[k] for k in np.flatnonzero(stored.classes.known_after)]
-            if added and not self.ask_again:
-                self.watcher.notice(
-                    f"The answers so far were given without {', '.join(map(repr, added))}, and "
-                    "count as not knowing it. To pay for new ones, add --ask-again. "
-                    "A provider that has `labels` is asked again only if those cover the new class."
-                )
-            if (
-                stored.classes.asked_after
-                and stored.classes.asked_after == journal.store.outcomes.last()
-            ):
-                self.watcher.notice(f"{name!r} is new, so its providers are asked about every row.")
 
     def _history(self, journal: Journal, scanned: Scan, pilot: Pilot | None = None) -> CallHistory:
         return CallHistory(

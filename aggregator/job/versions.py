@@ -1,7 +1,7 @@
 """Keep each answer in a journal with the version of the provider that gave it."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -63,6 +63,21 @@ def are_mostly_replaced(journal: Journal, settings: Settings, names: Collection[
         if alias is None or 2 * count(alias) < count(provider.name):
             return False
     return True
+
+
+def new_classes(journal: Journal, *, ask_again: bool) -> Iterator[str]:
+    """Say what a new class or question means for the answers so far."""
+    for name, stored in journal.store.questions.items():
+        classes = stored.classes
+        added = [classes.current[k] for k in np.flatnonzero(classes.known_after)]
+        if added and not ask_again:
+            yield (
+                f"The answers so far were given without {', '.join(map(repr, added))}, and "
+                "count as not knowing it. To pay for new ones, add --ask-again. "
+                "A provider that has `labels` is asked again only if those cover the new class."
+            )
+        if classes.asked_after and classes.asked_after == journal.store.outcomes.last():
+            yield f"{name!r} is new, so its providers are asked about every row."
 
 
 def last_change(journal: Journal, name: str) -> tuple[str, int]:
