@@ -79,7 +79,7 @@ def add_reused(store: AnswerStore, calls: Iterable[tuple[int, str, CallRecord]])
 def add_viewer(store: AnswerStore, name: str, holders: Ints) -> None:
     """Note that an earlier job sent these items to a provider, whichever version it was."""
     database = store.database
-    find = "SELECT id FROM providers WHERE former_name = ? AND name IS NULL AND covers IS NULL"
+    find = "SELECT id FROM providers WHERE former_name = ? AND coalesce(version, covers) IS NULL"
     with database.writing():
         if database.value(find, name) is None:
             database.write("INSERT INTO providers (former_name) VALUES (?)", name)

@@ -4,14 +4,17 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from aggregator import read_recording
+from aggregator import Aggregator, read_recording
 from tests import questions
 from tests.formats.making import write_key
 from tests.job import panel
 from tests.job.chain import asked, calls_about, journal, remove
 from tests.job.panel import DATA, configure, read_output, write_rows
+from tests.job.test_compare import propose
+from tests.job.test_pilot import review
 from tests.job.test_versions import CHAT, edit, say
 from tests.job.test_what_leaves import trust_all_but_p3
 
@@ -220,3 +223,26 @@ def test_a_sensitivity_reaches_past_a_job_that_had_none(jobs):
     remove("a")
     jobs.classify("c", [0, 30], "b")
     assert asked() == calls_about([30])
+
+
+def test_a_pilots_answers_and_a_candidates_are_reused(jobs, run):
+    jobs.classify("out", range(200), "", "--pilot", 60)
+    paid = asked()
+    review(run, 40)
+    propose("p3", f"{panel.__name__}:p3")
+    panel.calls.clear()
+    assert run("compare", "out.csv", "--config", "candidate.toml")[0] == 0
+    paid |= asked()
+    jobs.classify("b", range(300, 310), ["out"])
+    configure(4)
+    jobs.classify("c", range(200), "b")
+    assert len(paid) == 3 * 60 + 40
+    assert asked() == calls_about(range(200), ["p0", "p1", "p2", "p3"]) - paid
+
+
+def test_a_frame_inherits_without_a_journal_of_its_own(jobs, two_days):
+    frame = pd.DataFrame({"text": [f"item {n}" for n in range(45)]})
+    panel.calls.clear()
+    with Aggregator.from_config("providers.toml").blocking() as agg:
+        agg.classify_table(frame, "text", learn_from=[journal("b")])
+    assert asked() == calls_about(range(40, 45))

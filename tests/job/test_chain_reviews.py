@@ -2,14 +2,17 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from aggregator import Aggregator
 from aggregator.job import earlier
 from aggregator.job.chain import finding
-from aggregator.storage.answer_store import AnswerStore
+from tests import questions
 from tests.job import panel
 from tests.job.chain import give_only_votes, journal, remove, reviewed
 from tests.job.panel import DATA, configure, read_output, write_rows
@@ -18,6 +21,11 @@ from tests.job.test_learning import TRUTH, accuracy
 
 def labels_of(rows, label=None):
     return {n: label or f"c{TRUTH[n]}" for n in rows}
+
+
+def edit_journal(name, statement):
+    with closing(sqlite3.connect(journal(name))) as connection, connection:
+        connection.execute(statement)
 
 
 @pytest.fixture
@@ -163,9 +171,7 @@ def test_a_run_without_the_flag_says_so_and_destroys_nothing(jobs, two_days):
 
 
 def test_a_journal_without_copies_leads_to_its_files_or_says_that_they_are_gone(jobs, two_days):
-    with AnswerStore.for_review(Path(journal("b"))).database.writing() as connection:
-        connection.execute("DELETE FROM properties WHERE key GLOB 'earlier [fp]*'")
-    connection.close()
+    edit_journal("b", "DELETE FROM properties WHERE key GLOB 'earlier [fp]*'")
     jobs.classify("c", range(10), "b")
     assert reviewed("c") == labels_of(range(5), "c3")
     remove("a")
@@ -264,3 +270,45 @@ def test_combine_hands_on_reviews_but_not_to_an_id_that_is_used_again(jobs, run,
     combine("d", np.arange(100), "c")
     assert (reviewed("b"), reviewed("c")) == ({}, {})
     assert reviewed("d") == labels_of(range(5), "c3")
+
+
+@pytest.mark.parametrize("name", ["answers.db", "answers.npz"])
+def test_a_recording_is_handed_on_too(jobs, run, name):
+    configure(head='record = "answers.db"')
+    with Aggregator.from_config("providers.toml").blocking() as agg:
+        for n, result in enumerate(agg.classify_many(f"item {n}" for n in range(30))):
+            if n < 10:
+                agg.teach(result, f"c{TRUTH[n]}")
+    run("export", "answers.db", "--output", "answers.npz")
+    configure()
+    jobs.classify("a", range(100, 110), "", "--learn-from", name)
+    Path(name).touch()
+    assert jobs.learnt("b", range(200, 210), "a") == (50, 10)
+    Path(name).unlink()
+    assert jobs.learnt("c", range(300, 310), "b") == (60, 10)
+
+
+def test_a_renamed_tag_gets_an_older_jobs_later_labels(jobs):
+    def label_first_day(count):
+        rows = [{"text": f"item {n}", "tags": "spam" * (n < count)} for n in range(10)]
+        write_rows("in.csv", rows)
+        flags = "--config", "old.toml", "--labels-column", "tags", "--output", "a.csv"
+        assert jobs.run("classify", "in.csv", "--column", "text", *flags)[0] == 0
+
+    questions.configure("tags")
+    shutil.copy("providers.toml", "old.toml")
+    label_first_day(1)
+    text = Path("old.toml").read_text().replace("spam", "junk", 1)
+    Path("providers.toml").write_text(f'renamed_classes = {{ spam = "junk" }}\n{text}')
+    jobs.classify("b", range(20, 30), "a")
+    label_first_day(2)
+    jobs.classify("c", range(3), "b")
+    rows = read_output("c.csv")
+    assert [row["labels"] for row in rows if row["reviewed"] == "true"] == ['["junk"]'] * 2
+
+
+@pytest.mark.parametrize("key", ["earlier files", "earlier part *"])
+def test_a_damaged_copy_stops_the_job_before_any_call(jobs, two_days, key):
+    edit_journal("b", f"UPDATE properties SET value = x'00' WHERE key GLOB '{key}'")
+    assert "is damaged" in jobs.classify("c", range(100), "b", code=2)
+    assert not panel.calls

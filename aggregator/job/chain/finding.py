@@ -188,9 +188,11 @@ class Chain:
     def _succeed(self, copy: EarlierFile, file: EarlierFile) -> None:
         """Let the file take the place of its copy, with all that later jobs have found out."""
         file.aliases, file.key = copy.aliases, file.key or copy.key
-        file.reading = copy.reading.model_copy(
-            update={"asked": file.excerpt.questions | copy.reading.asked}
-        )
+        reading = copy.reading
+        new = {
+            name: x for name, x in file.excerpt.questions.items() if name not in reading.questions
+        }
+        file.reading = reading.model_copy(update={"asked": new | reading.asked})
         self._known[file.id] = file
 
     def _move(self, copy: EarlierFile, new: FileId) -> None:
@@ -213,11 +215,11 @@ class Chain:
 
     def _say_what_is_gone(self, lost: Sequence[EarlierFile], own_parents: list[FileId]) -> None:
         if lost:
-            more = f", nor are {len(lost) - 1:,} more earlier files" if len(lost) > 1 else ""
+            more = f" The same holds for {len(lost) - 1:,} more." if len(lost) > 1 else ""
             self._notice(
-                f"{lost[-1].path} is no longer there to be read{more}. The job goes by the copy "
-                "that a later journal keeps, which lacks any reviews that were added since. If a "
-                "file was moved, give it to --learn-from too."
+                f"{lost[-1].path} is no longer there, or no longer fits these classes.{more} The "
+                "job goes by a later journal's copy, which lacks any reviews that were added "
+                "since. If a file was moved, give it to --learn-from too."
             )
         for file in self.files:
             if file.id in own_parents and not file.teaches:
