@@ -119,7 +119,7 @@ def summary(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     yield from _labels(outcome)
     yield from _review(outcome)
     yield from _audit(outcome)
-    yield from (f"  {line}" for line in outcome.agreement)
+    yield from (f"  {line}" for line in (*outcome.agreement, *outcome.version_changes))
     yield from _gaps(outcome)
     for old, new in outcome.renamed.items():
         yield f"  Your column {old!r} is now {new!r}."

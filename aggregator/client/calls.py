@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from aggregator._results import Failure, FailureKind, is_abstention
 from aggregator.client.budget import Budget
 from aggregator.client.pricing import Charge
+from aggregator.config.setup import Setup
 from aggregator.ensemble.answers import Floats
 from aggregator.privacy.payload import Payload
 
@@ -61,6 +62,9 @@ class Call:
         self.failure: Failure | None = None
         self.partial: PartialAnswer | None = None
         self.raw: Any = None
+        self.setup: Setup | None = None
+        self.version: str | None = None
+        """The version of the model, as the vendor's reply gave it."""
         self.last_failure: Failure | None = None
         self.first_sent: float | None = None
         self.seconds: float | None = None

@@ -26,10 +26,9 @@ from aggregator.client.threads import FunctionThreads
 from aggregator.config.provider import Provider
 from aggregator.protocols.base import Protocol
 from aggregator.protocols.prompting import Prompted
-from aggregator.protocols.tokens import Tokens, usage_of
 
 _LENGTHS_REMEMBERED = 512
-OnUsage = Callable[[Tokens], None]
+OnReply = Callable[[Any], None]
 
 
 class Prepared(NamedTuple):
@@ -70,7 +69,7 @@ class HttpEndpoint:
         request.read()
         return Prepared(request, protocol, body if isinstance(protocol, Prompted) else None)
 
-    async def send(self, prepared: Prepared, n_items: int, on_usage: OnUsage) -> Sequence[Any]:
+    async def send(self, prepared: Prepared, n_items: int, on_reply: OnReply) -> Sequence[Any]:
         """Return one raw answer for each item."""
         request, protocol, parameters = prepared
         quieten_this_task()
@@ -81,8 +80,7 @@ class HttpEndpoint:
         if not 200 <= response.status_code < 300:
             raise error_from_status(response.status_code, response.headers, body, parameters)
         reply = decode_json(body)
-        if usage := usage_of(reply):
-            on_usage(usage)
+        on_reply(reply)
         inner = error_inside(reply, response.headers, parameters)
         try:
             answers = list(protocol.parse_reply(reply, n_items, self._labels))
@@ -199,7 +197,7 @@ class FunctionEndpoint:
         # A function may change its argument, which other providers have yet to be sent.
         return copy.deepcopy(items if self._takes_batches else items[0])
 
-    async def send(self, request: Any, n_items: int, on_usage: OnUsage) -> Sequence[Any]:
+    async def send(self, request: Any, n_items: int, on_reply: OnReply) -> Sequence[Any]:
         try:
             if is_async(self._function):
                 returned = self._function(request)

@@ -12,10 +12,12 @@ from aggregator.client.endpoints import FunctionEndpoint, HttpEndpoint, is_async
 from aggregator.client.health import Health
 from aggregator.client.pricing import Pricing
 from aggregator.config.provider import Provider
+from aggregator.config.setup import setup_of
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Floats
 from aggregator.protocols.base import Protocol
 from aggregator.protocols.prompting import Prompted
+from aggregator.protocols.reported import ReportedVersions
 
 DEFAULT_CONCURRENCY = 16
 
@@ -48,6 +50,8 @@ class ProviderHandle:
         except ConfigError as error:
             raise ProviderConfigError(provider.name, str(error)) from None
         self.secrets = self._address.secrets if self._address else []
+        self.setup = setup_of(provider, self.protocol, self.aligner.labels)
+        self.versions = ReportedVersions(self.setup.model, self.secrets)
 
     def by_class(self, question: str, vector: Floats) -> dict[str, float]:
         """Return its answer to one question, for the classes that it knows."""
@@ -79,4 +83,5 @@ class ProviderHandle:
             _log.warning("Provider %r %s", self.name, news)
             self.protocol = better
             self.pricing.measure(better)
+            self.setup = setup_of(self.provider, better, self.aligner.labels)
         return better is not None

@@ -21,7 +21,7 @@ from aggregator.client.limiter import Limiter
 from aggregator.config.provider import Provider
 from aggregator.privacy.ledger import Ledger
 from aggregator.protocols.prompting import CUT_OFF
-from aggregator.protocols.tokens import Tokens
+from aggregator.protocols.tokens import usage_of
 from aggregator.storage.ledger import NOT_SENT
 
 # Long enough for concurrent callers to share a batch, short enough not to be felt by one.
@@ -194,7 +194,7 @@ class ProviderClient:
         batch.sent_at = sent_at
         batch.is_connecting = partial(self._endpoint.is_connecting, request)
         try:
-            answers = await self._send(request, calls)
+            answers = await self._send(request, calls, items)
         except RequestError as error:
             self._account_for(error, calls)
             self._health.note(calls, sent_at, error)
@@ -240,15 +240,20 @@ class ProviderClient:
             call.is_paid_for = False
         return call.is_paid_for
 
-    async def _send(self, request: Any, calls: list[Call]) -> Sequence[Any]:
-        now = time.monotonic()
+    async def _send(self, request: Any, calls: list[Call], items: list[Any]) -> Sequence[Any]:
+        now, handle = time.monotonic(), self._handle
         for call in calls:
             call.sent(now)
+            call.setup = handle.setup
 
-        def settle(usage: Tokens) -> None:
-            calls[0].settle(self._budget, self._handle.pricing.settle(usage))
+        def note(reply: Any) -> None:
+            if usage := usage_of(reply):
+                calls[0].settle(self._budget, handle.pricing.settle(usage))
+            version = handle.versions.read(reply, items)
+            for call in calls:
+                call.version = version
 
-        sending = self._endpoint.send(request, len(calls), settle)
+        sending = self._endpoint.send(request, len(calls), note)
         # Outside a job and with no timeout, each call's own clock ends the attempt at the deadline.
         is_timed = self._health.job or self._provider.timeout
         answers = await (self._in_time(sending, calls[0]) if is_timed else sending)

@@ -105,4 +105,9 @@ def _is_limit(name: str, value: object) -> bool:
 
 def _public(pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
     lowered = ((name.lower(), value) for name, value in pairs)
-    return sorted(pair for pair in lowered if not _CREDENTIAL.search(pair[0]))
+    return sorted(pair for pair in lowered if not is_credential(pair[0]))
+
+
+def is_credential(name: str) -> bool:
+    """Say whether a header or a query parameter of this name may hold a key."""
+    return bool(_CREDENTIAL.search(name.lower()))

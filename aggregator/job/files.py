@@ -26,6 +26,7 @@ from aggregator.job.fetch import Watcher
 from aggregator.job.frontier import store_frontier
 from aggregator.job.journal import Journal, journal_beside, journals_in
 from aggregator.job.output import JobSummary, write_output
+from aggregator.job.record import changes_in_job
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
 from aggregator.job.state import states_to_save
@@ -294,7 +295,9 @@ class FileJob(ABC):
                 states = states_to_save(task, rows, fits, target)
                 with target.writing(store) as file:
                     dump_states(states, file)
-        return JobSummary(task, fits, scanned, columns, renamed)
+        summary = JobSummary(task, fits, scanned, columns, renamed)
+        summary.version_changes = changes_in_job(store, job.providers)
+        return summary
 
     def _store_outcome(
         self,

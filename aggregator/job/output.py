@@ -58,6 +58,7 @@ class JobSummary:
         self.gaps = Gaps()
         self.progress: Progress | None = None
         self.local_problem: str | None = None
+        self.version_changes: list[str] = []
         self.forecast: Forecast | None = None
 
     @property

@@ -12,6 +12,7 @@ from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
 from aggregator.config.versions import differences, digest, version_of
 from aggregator.job.journal import Journal
+from aggregator.job.record import record_provider
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.old_versions import had_other_settings
 
@@ -52,6 +53,7 @@ def describe_provider(
         before = [each.describe([stored_name]).covers[0] for each in store.questions.values()]
         covers = covers | np.concatenate(before)
     store.describe(stored_name, covers, provider.family, flat_price(provider))
+    record_provider(store, stored_name, provider, settings)
 
 
 def are_mostly_replaced(journal: Journal, settings: Settings, names: Collection[str]) -> bool:

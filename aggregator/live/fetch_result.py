@@ -91,8 +91,9 @@ class FetchResult:
     def records_without_calls(self) -> dict[str, CallRecord]:
         records = {n: CallRecord(None, why.kind, sent=False) for n, why in self.withheld.items()}
         for name, vector in self.cached.items():
-            cost = None if self.handles[name].provider.price is None else 0
-            records[name] = CallRecord(vector, cost=cost, cached=True)
+            handle = self.handles[name]
+            cost = None if handle.provider.price is None else 0
+            records[name] = CallRecord(vector, cost=cost, cached=True, setup=handle.setup)
         return records
 
     def followed_by(self, later: "FetchResult") -> "FetchResult":
@@ -152,7 +153,12 @@ class FetchResult:
 
 def record_of(call: Call, provider: Provider) -> CallRecord:
     cost, was_sent = None if provider.price is None else float(call.cost), call.attempts > 0
-    if (failure := call.cause) is None:
-        return CallRecord(call.vector, None, None, call.seconds, cost, sent=was_sent)
-    status = CURABLE if isinstance(failure, UnreadAnswer) else failure.status
-    return CallRecord(call.vector, failure.kind, status, call.seconds, cost, sent=was_sent)
+    kind = status = None
+    if (failure := call.cause) is not None:
+        kind, status = (
+            failure.kind,
+            CURABLE if isinstance(failure, UnreadAnswer) else failure.status,
+        )
+    return CallRecord(
+        call.vector, kind, status, call.seconds, cost, False, was_sent, call.setup, call.version
+    )

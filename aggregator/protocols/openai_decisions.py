@@ -57,6 +57,13 @@ class OpenAIDecisions(Prompted):
         pairs = zip(self._questionnaire.questions, answers, strict=True)
         return [{question.name: _probabilities(answer) for question, answer in pairs}]
 
+    def _prompt(self, labels: Sequence[str]) -> str:
+        lines = []
+        for asked in self._asked(labels):
+            choices = (": ".join(choice.values()) for choice in self._choices(asked))
+            lines += [self._instructions(asked), *choices, ""]
+        return "\n".join(lines).strip()
+
     def _asked(self, labels: Sequence[str]) -> Sequence[Asked]:
         return self._questionnaire.questions if self._questionnaire else [Asked("", labels)]
 

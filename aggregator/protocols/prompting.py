@@ -22,6 +22,7 @@ UNFINISHED = unread("the model stopped before it had finished")
 CUT_OFF = unread(
     "the model ran out of tokens; raise options.max_tokens, or turn down its reasoning"
 )
+_PROMPT_FIELDS = {"system", "systemInstruction", "messages", "questions"}
 _IMAGE_SIGNATURES = {
     rb"\x89PNG": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",
@@ -98,6 +99,13 @@ class Prompted(Protocol):
         turns.append(("user", item))
         messages = [{"role": role, "content": as_content(content)} for role, content in turns]
         return self._system_prompt(replies), messages
+
+    def prompt(self, labels: Sequence[str]) -> str | None:
+        """Return the text before the examples and the item, unless `extra_body` replaces it."""
+        return None if self.extra_body.keys() & _PROMPT_FIELDS else self._prompt(labels)
+
+    def _prompt(self, labels: Sequence[str]) -> str:
+        return self._system_prompt(self.replies(labels))
 
     def _system_prompt(self, replies: Mapping[str, str]) -> str:
         if self._questionnaire:

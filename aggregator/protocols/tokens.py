@@ -45,13 +45,15 @@ def tokens_in(item: Any) -> tuple[float, int]:
     """Return an item's likely count, and the most that it can be: a token is at least a byte."""
     if isinstance(item, bytes):
         return _USUAL_FOR_AN_IMAGE, _MOST_FOR_AN_IMAGE
-    if isinstance(item, dict | list) and any(isinstance(x, bytes) for x in _parts(item)):
-        likely, most = zip(*map(tokens_in, _parts(item)), strict=True)
+    if isinstance(item, dict | list) and any(isinstance(x, bytes) for x in parts_of(item)):
+        likely, most = zip(*map(tokens_in, parts_of(item)), strict=True)
         return sum(likely), sum(most)
     size = len(as_text(item).encode(errors="replace"))
     return size / _BYTES_A_TOKEN, size
 
 
-def _parts(item: Any) -> list[Any]:
+def parts_of(item: Any) -> list[Any]:
     item = list(item.items()) if isinstance(item, dict) else item
-    return [x for part in item for x in _parts(part)] if isinstance(item, list | tuple) else [item]
+    return (
+        [x for part in item for x in parts_of(part)] if isinstance(item, list | tuple) else [item]
+    )

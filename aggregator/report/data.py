@@ -8,6 +8,7 @@ from aggregator.fit.frontier import Frontier, QuestionSearch
 from aggregator.fit.measurement import Measurement
 from aggregator.report.comparison import MethodReport, ProviderReport
 from aggregator.report.frugal import FrugalReport
+from aggregator.storage.records import AnswerGroup
 
 Grid = dict[str, dict[str, float | None]]
 """Shares by row and column, with None where there is too little to go on."""
@@ -96,6 +97,12 @@ class Report:
     caveats: list[str] = field(default_factory=list)
     """Warnings that apply to the whole report."""
 
+    records: dict[str, list[AnswerGroup]] = field(default_factory=dict)
+    """How each provider's answers came about, if they were recorded as they came."""
+    sentences: list[str] = field(default_factory=list)
+    """How the labels were made."""
+    uses_features: bool = False
+
     live: Live | None = None
     audit: Audit | None = None
     is_as_served: bool = False
@@ -128,6 +135,8 @@ class Report:
     labelled: int = 0
     """The number of random labels. The `not_random` ones can't measure accuracy."""
     not_random: int = 0
+    drawn: int = 0
+    """How many labels are of rows that the product drew."""
     measured: dict[str, HitRate] = field(default_factory=dict)
     """Each provider's votes against the truth."""
     by_provider: dict[str, ProviderReport] = field(default_factory=dict)

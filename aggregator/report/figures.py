@@ -24,6 +24,7 @@ from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, known
 from aggregator.report.comparison import compare_methods, score_providers
 from aggregator.report.data import Band, Calls, Grid, HitRate, Report
 from aggregator.report.history import weight_history
+from aggregator.report.method import changes_of, method_sentences
 from aggregator.report.source import Subject
 from aggregator.storage.recording import ABSURD, Recording
 
@@ -67,6 +68,7 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         classes=(),
         calls={},
         caveats=subject.caveats,
+        records=subject.records,
         audit=audit,
         is_as_served=audit is not None,
         is_job=subject.is_job,
@@ -112,6 +114,8 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         prices=prices_by_name(fit),
         n_taught=len(fit.roles.taught) if fit.model.correction else 0,
         fallback=fit.fallback,
+        uses_features=(of_job or fit).data.uses_items,
+        drawn=data.labels.n_offered,
         labelled=n_random,
         not_random=int(is_labelled.sum()) - n_random,
         measured={
@@ -136,7 +140,13 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
     if frontier is None and report.audit:
         searches = {name: each.search for name, each in reports.items()}
         frontier = frontier_of(task, searches, report.audit, is_audited=served is None)
-    return replace(report, search=None, frontier=frontier)
+    return replace(
+        report,
+        search=None,
+        frontier=frontier,
+        caveats=[*report.caveats, *changes_of(report)],
+        sentences=method_sentences(task, report),
+    )
 
 
 def _of_several(task: Task, reports: dict[str, Report], served: Audit | None) -> Report:
@@ -165,6 +175,7 @@ def _of_several(task: Task, reports: dict[str, Report], served: Audit | None) ->
         items=first.items,
         classes=(),
         calls=calls,
+        records=first.records,
         local=first.local,
         knows_failures=first.knows_failures,
         is_cost_estimated=first.is_cost_estimated,

@@ -25,6 +25,7 @@ from aggregator.fit.audit import FEWEST_OF_A_GROUP
 from aggregator.report import charts, text
 from aggregator.report.data import Report
 from aggregator.report.findings import find
+from aggregator.report.method import prompts_of
 
 MOST_PROVIDERS, MOST_CLASSES_BY_GROUP, REFRESH_SECONDS = 30, 8, 15
 _STYLE = (files(__package__) / "templates" / "style.css").read_text("utf-8")
@@ -40,7 +41,7 @@ def render(report: Report) -> str:
         name: Markup(_render("question.html", own, f"q{number}-"))
         for number, (name, own) in enumerate(report.questions.items(), 1)
     }
-    return _render("page.html", report, "", sections=sections)
+    return _render("page.html", report, "", sections=sections, prompts=prompts_of(report))
 
 
 def _render(template: str, report: Report, id_prefix: str, **more: object) -> str:

@@ -23,6 +23,7 @@ from aggregator.storage.dataset import dataset_of
 from aggregator.storage.items import ItemColumns
 from aggregator.storage.reader import check_question, open_recording, recording_of
 from aggregator.storage.recording import Recording
+from aggregator.storage.records import AnswerGroup
 
 MOST_CELLS = 100_000_000
 _WITHOUT_FEATURES = "A journal holds no features, so the figures for {} leave them out."
@@ -40,6 +41,8 @@ class Subject:
     of_job: Fit | None = None
     """The fit behind the job's output, if a flag has asked for another method."""
     caveats: list[str] = field(default_factory=list)
+    records: dict[str, list[AnswerGroup]] = field(default_factory=dict)
+    """By provider, for all the questions."""
     frontier: Frontier | None = None
     """What a job that used features worked out, for all its questions together."""
 
@@ -87,7 +90,11 @@ def open_subjects(
         if question is not None:
             check_question(question, list(task.by_name), path)
             task, rows = Task.of(task.by_name[question].classes), {UNNAMED: rows[question]}
-        yield task, (_subject(stored, each, items, methods, frontier) for each in rows.values())
+        names = list(dict.fromkeys(name for each in rows.values() for name in each.providers))
+        # A table's answers were stored when it was read, which says nothing of their dates.
+        records = {} if stored.job and stored.job.combined else store.records.read(names)
+        subjects = (_subject(stored, each, items, methods, frontier) for each in rows.values())
+        yield task, (replace(subject, records=records) for subject in subjects)
 
 
 def _subject(

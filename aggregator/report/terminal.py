@@ -1,6 +1,7 @@
 """A `Report` as text for a terminal, or as JSON."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from aggregator._display import as_json, as_text, percent, printable
 from aggregator.fit.frontier import Frontier
 from aggregator.report.data import Report
 from aggregator.report.frugal import FrugalReport
+from aggregator.report.method import prompts_of
 from aggregator.report.text import amount
 from aggregator.routing.planner import WARM_UP
 
@@ -21,6 +23,8 @@ def report_as_json(report: Report) -> dict[str, Any]:
     figures = {"method": report.method, "weights": report.weights, "audit": as_json(report.audit)}
     if report.frontier:
         figures["frontier"] = as_json(report.frontier)
+    if report.sentences:
+        figures["record"] = _record(report)
     if report.questions:
         return {"questions": {n: report_as_json(x) for n, x in report.questions.items()}, **figures}
     content = {
@@ -39,10 +43,36 @@ def report_as_json(report: Report) -> dict[str, Any]:
     return {key: value for key, value in content.items() if value is not None}
 
 
+def _record(report: Report) -> dict[str, Any]:
+    def moment(time: float | None) -> str | None:
+        return datetime.fromtimestamp(int(time), UTC).isoformat() if time else None
+
+    providers = {
+        name: [
+            vars(group)
+            | {"setup": group.setup and group.setup.model_dump()}
+            | {"first": moment(group.first), "last": moment(group.last)}
+            for group in groups
+        ]
+        for name, groups in report.records.items()
+    }
+    return {"sentences": report.sentences, "providers": providers}
+
+
 def show_report(report: Report, console: Console) -> None:
+    _show_figures(report, console)
+    if report.sentences:
+        console.print("\n".join(["\nHow the labels were made", *report.sentences]), soft_wrap=True)
+    for prompt, names in prompts_of(report).items():
+        lines = [f"  {printable(line)}" for line in prompt.splitlines()]
+        title = f"\nThe prompt of {', '.join(map(repr, names))}"
+        console.print("\n".join([title, *lines]), soft_wrap=True)
+
+
+def _show_figures(report: Report, console: Console) -> None:
     for name, own in report.questions.items():
         console.print(printable(f"Question {name!r}"))
-        show_report(own, console)
+        _show_figures(own, console)
         console.print()
     if report.questions:
         _show_audits(report, "All the questions", console)

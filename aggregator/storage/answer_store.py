@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aggregator._errors import StateError
+from aggregator.config.setup import Setup
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import Bools, Floats
 from aggregator.storage.atomic import replacing
@@ -23,15 +24,16 @@ from aggregator.storage.outcomes import StoredOutcomes
 from aggregator.storage.predictions import StoredPredictions
 from aggregator.storage.providers import StoredProviders
 from aggregator.storage.question import StoredQuestion
+from aggregator.storage.records import StoredRecords
 from aggregator.storage.reviews import StoredReviews
 from aggregator.storage.schema import FORMAT
 from aggregator.storage.sqlite import CLOSED_BEFORE_FORK, NotSQLiteError
 
-CALL_COLUMNS = "vote, vector, failure, status, seconds, cost, cached, sent, time"
+CALL_COLUMNS = "vote, vector, failure, status, seconds, cost, cached, sent, setup, reported, time"
 DESCRIBE = """INSERT INTO providers (name, covers, family, price) {} ON CONFLICT (name)
     DO UPDATE SET covers = excluded.covers, family = excluded.family, price = excluded.price"""
 _ADD_CALL = f"""INSERT INTO outcomes (item, provider, {CALL_COLUMNS})
-    VALUES (?, (SELECT id FROM providers WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+    VALUES (?, (SELECT id FROM providers WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _STREAM_TASK = "stream task"
 
 
@@ -47,6 +49,9 @@ class CallRecord(NamedTuple):
     cached: bool = False
     sent: bool = True
     """False only if the provider has certainly never had the item."""
+    setup: Setup | None = None
+    version: str | None = None
+    """The version of the model, as the vendor reported it."""
 
 
 class AnswerStore:
@@ -71,6 +76,7 @@ class AnswerStore:
         self.task, self.properties = self._stored.task, database.properties
         self.items = StoredItems(database)
         self.providers = StoredProviders(database)
+        self.records = StoredRecords(database)
         self.outcomes = StoredOutcomes(database)
         self.local_answers = StoredLocalAnswers(database, self._stored)
         self.predictions = StoredPredictions(database)
@@ -164,7 +170,10 @@ class AnswerStore:
 
     def add_calls(self, calls: Iterable[tuple[int, str, CallRecord]]) -> None:
         """Add to items that the file holds. Each call comes with its item's id and provider."""
-        self.database.write_each(_ADD_CALL, self._rows_of(calls))
+        listed = list(calls)
+        with self.database.writing():
+            self.records.add_setups((name, call.setup) for _, name, call in listed)
+            self.database.write_each(_ADD_CALL, self._rows_of(listed))
 
     def close(self) -> None:
         self.database.close()
@@ -173,10 +182,11 @@ class AnswerStore:
         self, calls: Iterable[tuple[object, str, CallRecord]]
     ) -> Iterator[tuple[Any, ...]]:
         now = time.time()
-        for item, name, (answer, failure, status, seconds, cost, cached, sent) in calls:
-            vote, vector = self._stored.encode(answer)
-            why = failure and str(failure)
-            yield item, name, vote, vector, why, status, seconds, cost, int(cached), int(sent), now
+        for item, name, call in calls:
+            answer, failure, status, seconds, cost, cached, sent, setup, version = call
+            why, origin = failure and str(failure), (setup and setup.key, version, now)
+            outcome = *self._stored.encode(answer), why, status, seconds, cost
+            yield item, name, *outcome, int(cached), int(sent), *origin
 
     def _adopt(self, task: Task | None, is_new: bool) -> None:
         """Check the file, and change its questions and classes to those of the task."""

@@ -68,7 +68,7 @@ _FROM_2_TO_3 = [
     "ALTER TABLE providers RENAME TO old_providers",
     """CREATE TABLE providers (
         id INTEGER PRIMARY KEY, name TEXT UNIQUE, covers BLOB, family TEXT, price REAL,
-        version TEXT, former_name TEXT
+        version TEXT, former_name TEXT, setups TEXT
     )""",
     """INSERT INTO providers (id, name, covers, family, price)
         SELECT id, name, covers, family, price FROM old_providers WHERE name != '(local model)'""",
@@ -93,6 +93,8 @@ _FROM_2_TO_3 = [
     "ALTER TABLE items ADD COLUMN same_as INTEGER",
     "ALTER TABLE outcomes ADD COLUMN sent INTEGER NOT NULL DEFAULT 1",
     "UPDATE outcomes SET sent = 0 WHERE coalesce(vote, vector, failure) IS NULL",
+    "ALTER TABLE outcomes ADD COLUMN setup INTEGER",
+    "ALTER TABLE outcomes ADD COLUMN reported TEXT",
     *REVIEW_TABLES,
     # Version 2 had no names. It listed what sheets had last said, which a page may have corrected.
     """INSERT INTO reviews (action, ticket, question, reviewer, class, source, time)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from aggregator._errors import StateError
+from aggregator.config.setup import Setup
 from aggregator.config.task import UNNAMED, Task
 from aggregator.ensemble.answers import Bools, Floats
 from aggregator.ensemble.labels import TrueLabel
@@ -44,6 +45,7 @@ _ADD_LOCAL_ANSWERS = """WITH new (ticket, vote, vector, time) AS ({})
 class _WaitingRows:
     items: list[tuple[Any, ...]] = field(default_factory=list)
     calls: list[tuple[Any, ...]] = field(default_factory=list)
+    setups: list[tuple[str, Setup | None]] = field(default_factory=list)
     local_answers: list[tuple[Any, ...]] = field(default_factory=list)
     labels: list[tuple[TrueLabel, str, float]] = field(default_factory=list)
     """Each label, with its question and the time at which to stop waiting for its item."""
@@ -55,6 +57,7 @@ class _WaitingRows:
     def extend(self, later: "_WaitingRows") -> None:
         self.items += later.items
         self.calls += later.calls
+        self.setups += later.setups
         self.local_answers += later.local_answers
         self.labels += later.labels
         self.skips += later.skips
@@ -105,6 +108,7 @@ class Recorder(AnswerStore):
         rows = _WaitingRows(
             items=[(ticket, given_id, fingerprint, selective)],
             calls=list(self._rows_of((ticket, name, call) for name, call in calls.items())),
+            setups=[(name, call.setup) for name, call in calls.items()],
             size=_BYTES_A_ROW + len(str(given_id)),
         )
         for _, _, _, vector, *_ in rows.calls:
@@ -193,6 +197,7 @@ class Recorder(AnswerStore):
                 self.properties.set(CONFIGURED, self._configured)
             database.with_values(_ADD_ITEMS, rows.items)
             database.with_values(_ADD_LOCAL_ANSWERS, rows.local_answers)
+            self.records.add_setups(rows.setups)
             database.with_values(_ADD_CALLS, rows.calls)
             for label, question, waits_until in rows.labels:
                 if self.items.find(label.ticket) is not None:

@@ -14,7 +14,7 @@ FORMAT = Format(
         )""",
         """CREATE TABLE providers (
             id INTEGER PRIMARY KEY, name TEXT UNIQUE, covers BLOB, family TEXT, price REAL,
-            version TEXT, former_name TEXT
+            version TEXT, former_name TEXT, setups TEXT
         )""",
         """CREATE TABLE items (
             id INTEGER PRIMARY KEY, ticket TEXT NOT NULL UNIQUE, given_id, position INTEGER,
@@ -24,7 +24,8 @@ FORMAT = Format(
             id INTEGER PRIMARY KEY, item INTEGER NOT NULL, provider INTEGER NOT NULL,
             vote INTEGER, vector BLOB, failure TEXT, status INTEGER,
             seconds REAL, cost REAL, time REAL,
-            cached INTEGER NOT NULL DEFAULT 0, sent INTEGER NOT NULL DEFAULT 1
+            cached INTEGER NOT NULL DEFAULT 0, sent INTEGER NOT NULL DEFAULT 1,
+            setup INTEGER, reported TEXT
         )""",
         "CREATE INDEX outcomes_by_item ON outcomes (item)",
         """CREATE TABLE local_answers (

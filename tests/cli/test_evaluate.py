@@ -76,7 +76,8 @@ def test_an_export_evaluates_the_same(run):
     answers, truth = noisy_answers()
     record(Path("r.db"), answers, np.where(np.arange(120) % 2, truth, -1))
     assert run("export", "r.db", "--output", "r.npz") == (0, "Wrote 120 items to r.npz.\n")
-    assert evaluated(run, "r.npz") == evaluated(run, "r.db")
+    exported, whole = (evaluated(run, name) | {"record": None} for name in ("r.npz", "r.db"))
+    assert exported == whole
     with np.load("r.npz") as file:
         assert {"providers", "classes", "truth", "votes", "probs"} <= set(file)
 
