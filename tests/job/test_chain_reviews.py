@@ -141,6 +141,27 @@ def test_another_job_at_an_older_journals_path_is_no_part_of_the_chain(jobs, two
     assert reviewed("c") == labels_of(range(5), "c3")
 
 
+def test_an_older_backup_does_not_take_reviews_away(jobs):
+    jobs.classify("a", range(20))
+    shutil.copy(journal("a"), "backup")
+    jobs.review("a", {0: "c3"})
+    jobs.classify("b", range(20, 40), "a")
+    shutil.copy("backup", journal("a"))
+    jobs.classify("c", range(10), "b")
+    assert reviewed("c") == {0: "c3"}
+
+
+def test_a_label_that_an_older_job_takes_back_is_no_longer_inherited(jobs):
+    for cells in (["c3", "c3"], ["c3", ""]):
+        write_rows("in.csv", [{"text": f"item {n}", "known": x} for n, x in enumerate(cells)])
+        flags = "--labels-column", "known", "--output", "a.csv"
+        jobs.run("classify", "in.csv", "--column", "text", *flags)
+        if all(cells):
+            jobs.classify("b", range(5), "a")
+    jobs.classify("c", range(5), "b")
+    assert (reviewed("b"), reviewed("c")) == ({0: "c3", 1: "c3"}, {0: "c3"})
+
+
 def test_the_last_journal_may_go_to_another_folder(jobs, two_days):
     Path("far").mkdir()
     for ending in ("", ".key"):

@@ -176,8 +176,8 @@ class Chain:
             return False
         try:
             file = self._read(copy.path)
-            if file.id != copy.id:
-                return False
+            if file.id != copy.id or file.excerpt.progress < copy.excerpt.progress:
+                return False  # It is another file, or a backup that knows less.
             self._succeed(copy, file)
             replace(file).follow_classes(self._task, self._find_questions(file))
         except (ConfigError, StateError):

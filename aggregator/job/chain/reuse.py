@@ -82,7 +82,7 @@ class _Reuse:
                 add_viewer(self.store, name, self._holders[is_new])
 
     def _calls(self, file: EarlierFile, part: Arrays, ours: Ints, theirs: Ints) -> Iterator[_Call]:
-        statuses, answers = {}, {}
+        statuses, answers, width = {}, {}, sum(len(x.classes) for x in self._task.questions)
         for name, question in self._task.by_name.items():
             if (place := file.place_of(name)) is not None and file.usable:
                 statuses[name] = part[f"statuses {place}"][theirs]
@@ -93,12 +93,9 @@ class _Reuse:
                     continue
                 asked = self._covers[j]
                 status = np.min([statuses[name][:, column] for name in asked], axis=0)
-                is_new = (status > self._statuses[ours, j]) & (
-                    self._statuses[ours, j] < CallStatus.DECLINED
-                )
-                vectors = np.zeros(
-                    (is_new.sum(), sum(len(x.classes) for x in self._task.questions))
-                )
+                before = self._statuses[ours, j]
+                is_new = (before < status) & (before < CallStatus.DECLINED)
+                vectors = np.zeros((is_new.sum(), width))
                 for name in asked:
                     vectors[:, self._task.spans[name]] = answers[name][is_new, column]
                 self._statuses[ours[is_new], j] = status[is_new]
