@@ -113,16 +113,14 @@ def _provider(name: str, setup: Setup, groups: list[AnswerGroup]) -> str:
     parts = [f"{name!r} was {source}"]
     if fresh:
         parts.append(f"it gave {count_answers(fresh)} {dates(fresh)}".strip())
-    if versions := list(by_version(fresh)):
+    if versions := list(by_version(groups)):
         parts.append(
             f"the vendor reported the version{'s' * bool(versions[1:])} {some_of(versions)}"
         )
     elif fresh and not setup.function:
         parts.append("no version is on record")
     if reused:
-        parts.append(
-            f"{count_answers(reused)} came from a cache or an earlier job, with no date or version"
-        )
+        parts.append(f"{count_answers(reused)} came from a cache or an earlier job, with no date")
     return f"The provider {'; '.join(parts)}."
 
 

@@ -31,7 +31,14 @@ from aggregator.storage.outcomes import CallStatus
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.reader import open_recording, recording_of
 from aggregator.storage.recording import Recording
-from aggregator.storage.reuse import last_calls, last_label, new_items, provider_rows
+from aggregator.storage.reuse import (
+    Origin,
+    last_calls,
+    last_label,
+    new_items,
+    origins_of,
+    provider_rows,
+)
 
 DISPUTED = -2
 """Stands for the true class of an item on which its reviewers disagree."""
@@ -67,7 +74,7 @@ class Excerpt(BaseModel):
     A part has `names`, and the masks `is_learnt`, `is_local` and `is_selective` of a `Dataset`.
     For the question at place N it has `truth N`, `weights N` and `answers N`, which is by column
     and class, with zeros for a gap. If the file's job asked providers, a part also has `statuses N`
-    by column, and `seen` by viewer.
+    and places in `origins` by column, and `seen` by viewer.
     """
 
     ticket: str
@@ -77,6 +84,7 @@ class Excerpt(BaseModel):
     questions: dict[str, list[str]]
     columns: list[Column]
     viewers: list[str] = []
+    origins: list[Origin] = []
     labelled: list[str] = []
     """The parts whose rows have a true label or a dispute."""
     others: list[str] = []
@@ -202,7 +210,7 @@ def _of_store(store: AnswerStore, *, has_asked: bool, has_earlier: bool) -> _Sou
         others = data.answers.some_of(others[is_learnt[others]], MOST_SAMPLED_ITEMS)
 
     def read(rows: Ints) -> dict[str, NDArray[Any]]:
-        return _read_calls(store, items.where(rows), columns, covers, has_asked=has_asked)
+        return _read_calls(store, items.where(rows), excerpt, covers, has_asked=has_asked)
 
     return _Source(excerpt, by_row, read, rows[is_labelled[rows]], others)
 
@@ -237,14 +245,18 @@ def _columns(store: AnswerStore) -> tuple[list[Column], dict[str, Bools]]:
 def _read_calls(
     store: AnswerStore,
     items: ItemColumns,
-    columns: list[Column],
+    excerpt: Excerpt,
     covers: dict[str, Bools],
     *,
     has_asked: bool,
 ) -> dict[str, NDArray[Any]]:
     """An answer that is older than a class which its provider knows has the status `UNASKED`."""
-    ids, arrays = np.array([column.id for column in columns], np.int64), {}
+    ids, arrays = np.array([column.id for column in excerpt.columns], np.int64), {}
     calls = last_calls(store, items.holders, ids) if has_asked else None
+    if calls is not None:
+        origins, places = origins_of(store, calls.answer)
+        excerpt.origins += [each for each in origins if each not in excerpt.origins]
+        arrays["origins"] = np.array([*map(excerpt.origins.index, origins), -1], np.int32)[places]
     for n, (name, stored) in enumerate(store.questions.items()):
         classes = stored.classes
         read = read_outcomes(

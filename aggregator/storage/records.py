@@ -34,7 +34,7 @@ class AnswerGroup:
     """What the vendor reported."""
     answers: int
     is_reused: bool
-    """They came from a cache or an earlier job, so they have no version and no times."""
+    """They came from a cache or an earlier job, so they have no times."""
     first: float | None
     last: float | None
 

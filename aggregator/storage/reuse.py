@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aggregator._errors import StateError
+from aggregator.config.setup import Setup
 from aggregator.config.versions import Version
 from aggregator.ensemble.answers import Bools, Ints
 from aggregator.ensemble.repeats import find_among
@@ -16,6 +17,8 @@ from aggregator.storage.answer_store import AnswerStore, CallRecord, read_proper
 _REUSED = 2
 """The `cached` of an outcome that came from an earlier job."""
 _PART = "earlier part "
+Origin = tuple[Setup | None, str | None]
+"""How a provider was asked, and the version that its vendor reported."""
 
 
 class ProviderRow(NamedTuple):
@@ -55,6 +58,21 @@ def last_calls(store: AnswerStore, holders: Ints, providers: Ints) -> LastCalls:
     found[:, places, columns] = latest
     found = found[..., :-1]  # That column took the versions that are not wanted.
     return LastCalls(found[0].clip(0), found[1].clip(0), (found == 0).all(axis=0))
+
+
+def origins_of(store: AnswerStore, outcomes: Ints) -> tuple[list[Origin], Ints]:
+    """Return the ways in which these outcomes came about, and each one's place there, or -1."""
+    query = (
+        "SELECT json_extract(setups, '$.\"' || setup || '\"'), CAST(reported AS TEXT), "
+        "json_group_array(key) FROM json_each(?) CROSS JOIN outcomes ON outcomes.id = value "
+        "CROSS JOIN providers ON providers.id = provider GROUP BY provider, setup, reported"
+    )
+    origins, places = list[Origin](), np.full(outcomes.size, -1)
+    with store.database.reading() as connection:
+        for setup, version, cells in connection.execute(query, [str(outcomes.ravel().tolist())]):
+            places[json.loads(cells)] = len(origins)
+            origins.append((setup and Setup(**json.loads(setup)), version))
+    return origins, places.reshape(outcomes.shape)
 
 
 def last_label(store: AnswerStore) -> float:

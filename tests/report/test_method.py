@@ -160,6 +160,21 @@ def test_cached_answers_get_no_date(run, job):
     assert "example); 5 answers came from a cache or an earlier job, with no date" in sentences(run)
 
 
+def test_an_earlier_jobs_answers_keep_their_model_and_version(run, job, vendor):
+    def inherit(count, *flags, **changes):
+        for ending in ("", ".key"):
+            Path(JOURNAL + ending).replace(f"earlier.db{ending}")
+        return job(count, "--learn-from", "earlier.db", "--overwrite", *flags, **changes)
+
+    job(5)
+    vendor.version = "-2026-06-01"
+    assert "'small-2026-01-01' gave 5 answers; 'small-2026-06-01' gave 3" in inherit(8)
+    inherit(9, "--keep-answers", small="large")
+    groups = evaluated(run)["record"]["providers"]["llm"]
+    found = sorted((x["setup"]["model"], x["answers"]) for x in groups)
+    assert found == [("large", 1), ("small", 3), ("small", 5)]
+
+
 async def test_a_recording_tells_each_model_apart_and_a_change_of_version(run):
     transport = httpx.MockTransport(vendor := Vendor())
     async with Aggregator(CLASSES, [chat()], transport=transport, record="answers.db") as agg:

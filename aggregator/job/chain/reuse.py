@@ -14,7 +14,7 @@ from aggregator.job.scan import Scan
 from aggregator.storage.answer_store import CallRecord
 from aggregator.storage.array_file import Arrays
 from aggregator.storage.outcomes import CallStatus
-from aggregator.storage.reuse import add_reused, add_viewer
+from aggregator.storage.reuse import Origin, add_reused, add_viewer
 
 _Call = tuple[int, str, CallRecord]
 
@@ -87,6 +87,7 @@ class _Reuse:
             if (place := file.place_of(name)) is not None and file.usable:
                 statuses[name] = part[f"statuses {place}"][theirs]
                 answers[name] = file.answers(part, place, theirs, question.classes)
+        origins, places = [*file.excerpt.origins, (None, None)], part["origins"][theirs]
         for j, provider in enumerate(self._providers):
             for column in reversed(file.usable.get(provider.name, [])):
                 if not self._is_same_call(file, column, j):
@@ -101,8 +102,9 @@ class _Reuse:
                 self._statuses[ours[is_new], j] = status[is_new]
                 self.n_answers += int(np.sum(status[is_new] >= CallStatus.DECLINED))
                 holders = self._holders[ours[is_new]].tolist()
-                for item, each, vector in zip(holders, status[is_new], vectors, strict=True):
-                    yield item, provider.name, _record(provider, each, vector)
+                cells = zip(holders, status[is_new], vectors, places[is_new, column], strict=True)
+                for item, each, vector, n in cells:
+                    yield item, provider.name, _record(provider, each, vector, origins[n])
 
     def _is_same_call(self, file: EarlierFile, column: int, j: int) -> bool:
         """It was a known version, and was asked every question with every class that it is now."""
@@ -115,7 +117,7 @@ class _Reuse:
         return True
 
 
-def _record(provider: Provider, status: int, vector: Floats) -> CallRecord:
+def _record(provider: Provider, status: int, vector: Floats, origin: Origin) -> CallRecord:
     if status == CallStatus.SKIPPED:
         return CallRecord(sent=False)
     return CallRecord(
@@ -123,4 +125,6 @@ def _record(provider: Provider, status: int, vector: Floats) -> CallRecord:
         failure=FailureKind.NO_VOTE if status == CallStatus.DECLINED else None,
         cost=None if provider.price is None else 0,
         cached=True,
+        setup=origin[0],
+        version=origin[1],
     )
