@@ -51,8 +51,9 @@ def provider(name: str, votes: np.ndarray, classes: tuple[str, ...]) -> str:
     )
 
 
-def start(classes: tuple[str, ...], truth: np.ndarray, votes: np.ndarray) -> None:
-    """Run a pilot, and review all of it."""
+def start(classes: tuple[str, ...], truth: np.ndarray, votes: np.ndarray, key: bytes) -> None:
+    """Run a pilot, and review all of it. The key decides which rows it takes."""
+    Path("out.csv.journal.db.key").write_text(key.hex())
     COLUMNS.clear()
     tables = (provider(f"p{j}", column, classes) for j, column in enumerate(votes.T))
     Path("providers.toml").write_text(f"classes = {json.dumps(classes)}\n{''.join(tables)}")
@@ -95,7 +96,7 @@ def one_run(recording: Recording, rng: np.random.Generator) -> dict[str, bool]:
     def mixed() -> np.ndarray:
         return np.where(rng.random(len(rows)) < 0.5, votes[:, first], votes[:, second])
 
-    start(classes, truth, np.column_stack([mixed(), votes[:, others]]))
+    start(classes, truth, np.column_stack([mixed(), votes[:, others]]), rng.bytes(32))
     found, in_pilot = {}, audit()
     found["False winner: one candidate"] = any(verdicts(provider("p0", mixed(), classes)))
     # A provider that is right on another 15% of the items is truly better.
@@ -123,7 +124,7 @@ def among_equals(recording: Recording, rng: np.random.Generator) -> dict[str, bo
     def mixed() -> np.ndarray:
         return votes[np.arange(len(rows)), rng.integers(votes.shape[1], size=len(rows))]
 
-    start(classes, truth, np.column_stack([mixed() for _ in range(3)]))
+    start(classes, truth, np.column_stack([mixed() for _ in range(3)]), rng.bytes(32))
     changed = "".join(provider(f"p{j}", mixed(), classes) for j in range(3))
     return {
         "False winner: three candidates": any(verdicts(changed)),

@@ -71,8 +71,10 @@ def _figures(contrast: Contrast, compare: Compare, found: Comparison) -> Iterato
         if not contrast.is_combination:  # The job's own accuracy has one figure, in its audit.
             line += ", from {} to {}".format(*(percent(x, 1) for x in difference.accuracy))
         if difference.labels < found.labels:
-            line += f", on the {difference.labels:,} rows that have both answers"
+            line += f", on the {difference.labels:,} rows that both were asked about"
         yield f"{line}."
+        if any((each == GAP).any() for side in contrast.labellings for each in side.values()):
+            yield "A refusal or an unreadable reply counts as a wrong label."
         yield from _recalls(difference)
     before, after = ("an unknown amount" if x is None else money(x) for x in contrast.cost)
     if contrast.cost == (None, None):

@@ -8,7 +8,6 @@ import numpy as np
 
 from aggregator.compare.candidates import Proposal
 from aggregator.compare.reviewed import Reviewed
-from aggregator.ensemble.answers import Bools
 from aggregator.fit.paired import Difference, Labelling
 
 
@@ -30,11 +29,10 @@ def contrasts(
     proposal: Proposal,
     incumbents: Sequence[str],
     stored_names: Mapping[str, str],
-    is_unasked: Mapping[str, Bools],
     risk: float,
 ) -> list[Contrast]:
     """The last is the whole proposal's. It gets half of the `risk`, since it decides the matter."""
-    judge, votes = reviewed.judge, cache(reviewed.votes)
+    judge, votes, is_unasked = reviewed.judge, cache(reviewed.votes), cache(reviewed.is_unasked)
     today, names = reviewed.combined(incumbents), list(stored_names)
     has_own_combinations = len(names) > 1 or bool(proposal.dropped)
     n_others = len(names) * (2 if has_own_combinations else 1)
@@ -45,14 +43,17 @@ def contrasts(
         subject, title = f"{name} with its new {' and '.join(changes)}", "its present settings"
         if not changes:
             rivals = [each for each in incumbents if votes(each).keys() & votes(own).keys()]
-            rival, n_rivals = max(rivals, key=lambda x: judge.accuracy(votes(x))), len(rivals)
+            rival = max(rivals, key=lambda each: judge.accuracy(votes(each), is_unasked(each)))
+            n_rivals = len(rivals)
             subject, title = name, f"the best present provider, {rival}"
         return Contrast(
             subject=subject,
             rival=title,
             is_combination=False,
             # The best of several looks better than it is, so the interval allows for each.
-            difference=judge.compare(votes(rival), votes(own), small_risk / n_rivals),
+            difference=judge.without(is_unasked(rival)).compare(
+                votes(rival), votes(own), small_risk / n_rivals, is_unasked(own)
+            ),
             cost=(reviewed.cost([rival]), reviewed.cost([own])),
             labellings=(votes(rival), votes(own)),
         )
@@ -63,14 +64,14 @@ def contrasts(
         labels = reviewed.combined(list(providers.values()))
         unasked = np.zeros(len(reviewed.rows), bool)
         for name in added:
-            unasked |= is_unasked[name]
+            unasked |= is_unasked(stored_names[name])
         parts = [f"with {_listed(added, incumbents)}"] if added else []
         parts += [f"without {', '.join(dropped)}"] if dropped else []
         return Contrast(
             subject=f"The combination {', and '.join(parts)}",
             rival="the present one",
             is_combination=True,
-            difference=judge.compare(today, labels, risk, is_unasked=unasked),
+            difference=judge.compare(today, labels, risk, unasked),
             cost=(reviewed.cost(incumbents), reviewed.cost(list(providers.values()))),
             labellings=(today, labels),
         )

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from aggregator._results import FailureKind
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.table import AnswerTable
@@ -14,6 +15,12 @@ from aggregator.fit.fit import Fit, fit
 from aggregator.fit.measures import votes_in
 from aggregator.fit.paired import Judge, Labelling
 from aggregator.job.rows import Rows
+from aggregator.storage.outcomes import CallStatus
+
+_ITS_OWN_DOING = (
+    *(FailureKind.BAD_REPLY, FailureKind.UNMAPPED_LABEL, FailureKind.NO_VOTE),
+    *(FailureKind.REJECTED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD),
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,19 @@ class Reviewed:
                 found[name] = np.full(len(self.rows), GAP)
                 found[name][votes.items] = votes.given
         return found
+
+    def is_unasked(self, provider: str) -> Bools:
+        """Mark the items on which the provider has not had its say.
+
+        To refuse an item, or to reply unreadably, is its say. If it has answered none, though, a
+        setting is more likely at fault.
+        """
+        store = next(iter(self.by_question.values())).stored.store
+        holders = store.items.holders(self.ids)
+        has_said = store.outcomes.statuses(holders, provider, 0, 0) >= CallStatus.DECLINED
+        if has_said.any():
+            has_said |= store.outcomes.last_failed(holders, provider, _ITS_OWN_DOING)
+        return ~has_said
 
     def combined(self, providers: Sequence[str]) -> Labelling:
         """Fit on these items alone, since a candidate has answered no others.

@@ -87,20 +87,10 @@ class Compare:
         )
         with closing(fetcher):
             asyncio.run(fetcher.ask(self.table, self.scanned, history, None))
-        history = self._history()
-        rows = history.first_rows[self.positions]
-        is_unasked = history.statuses[rows] < CallStatus.FAILED
-        is_unasked |= history.missing_calls(is_local)[rows]
         trial = Trial.of(self._tried, reviewed.ids.tolist(), self.is_fresh)
         number = sum(each.overlaps(trial) for each in {*read_trials(store), trial})
-        found = contrasts(
-            reviewed,
-            self.proposal,
-            self.job.providers,
-            self.stored_names,
-            {name: is_unasked[:, history.viewers.index(name)] for name in self.stored_names},
-            (1 - level) / number,
-        )
+        risk = (1 - level) / number
+        found = contrasts(reviewed, self.proposal, self.job.providers, self.stored_names, risk)
         if any(each.difference.change for each in found):
             add_trial(store, trial)
         draws = next(iter(reviewed.fits.values())).data.labels.draws
@@ -113,7 +103,7 @@ class Compare:
             is_fresh=self.is_fresh,
             has_skips=reviewed.skipped > 0,
             pilot=int(draws.is_asked.sum()) if draws and draws.pilot else None,
-            gaps=history.gaps(is_local),
+            gaps=self._history().gaps(is_local),
             progress=fetcher.progress,
         )
 

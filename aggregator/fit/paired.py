@@ -47,32 +47,23 @@ class Judge:
     skipped: float
     """The same for all the drawn items that have no label, added up."""
 
-    def accuracy(self, labels: Labelling) -> float:
-        """A provider's, on the drawn items that it answered. It is -1 if those are too few."""
-        scores = self._scores(labels, self._valid([labels], needs_answers=True))
+    def accuracy(self, labels: Labelling, is_unasked: Bools) -> float:
+        """It is -1 if too few drawn items can judge it."""
+        scores = self._scores(labels, self._valid([labels], is_unasked))
         is_used = ~np.isnan(scores) & (self.weights > 0)
         if is_used.sum() < FEWEST_LABELS:
             return -1
         return Weighting.of_sample(self.weights[is_used]).mean(scores[is_used])
 
     def compare(
-        self,
-        before: Labelling,
-        after: Labelling,
-        risk: float,
-        *,
-        is_unasked: Bools | None = None,
+        self, before: Labelling, after: Labelling, risk: float, is_unasked: Bools
     ) -> Difference:
         """`risk` is how often the interval may miss.
 
-        Two providers are compared where both have an answer. For two combinations, give the items
-        that the second `is_unasked` about. On any other item, no label counts as a wrong one.
+        An item `is_unasked` if it isn't known what `after` would make of it. On any other item, no
+        label counts as a wrong one.
         """
-        valid = self._valid([before, after], needs_answers=is_unasked is None)
-        if is_unasked is None:
-            answered = self._valid([before], needs_answers=True)
-            is_unasked = np.any([answered[q] & ~valid[q] for q in valid], axis=0)
-        valid = {name: each & ~is_unasked for name, each in valid.items()}
+        valid = self._valid([before, after], is_unasked)
         old, new = self._scores(before, valid), self._scores(after, valid)
         is_used = ~np.isnan(old) & (self.weights > 0)
         found = Difference(
@@ -84,7 +75,7 @@ class Judge:
         if found.labels < FEWEST_LABELS:
             return found
         weighting, gains = Weighting.of_sample(self.weights[is_used]), (new - old)[is_used]
-        # A skipped item, or one that the candidate didn't answer, may have gone either way.
+        # A skipped item, or one that the candidate has yet to answer, may have gone either way.
         missing = self.skipped + self.weights[is_unasked].sum()
         unknown, z = missing / (missing + weighting.total), quantile(1 - risk)
         change = with_unknown(mean_difference(gains, weighting, z), unknown, least=-1)
@@ -95,12 +86,14 @@ class Judge:
             return replace(found, more_labels=_more_labels(gains, weighting, z, unknown))
         return replace(found, verdict="better" if change.low > 0 else "worse")
 
-    def _valid(self, sides: list[Labelling], *, needs_answers: bool) -> dict[str, Bools]:
+    def without(self, is_left_out: Bools) -> "Judge":
+        truth = {name: np.where(is_left_out, GAP, each) for name, each in self.truth.items()}
+        return replace(self, truth=truth, weights=self.weights * ~is_left_out)
+
+    def _valid(self, sides: list[Labelling], is_unasked: Bools) -> dict[str, Bools]:
         """Mark, for each question that all the sides answer, the items on which it counts."""
-        valid = {q: x != GAP for q, x in self.truth.items() if all(q in side for side in sides)}
-        for side in sides if needs_answers else ():
-            valid = {name: each & (side[name] != GAP) for name, each in valid.items()}
-        return valid
+        shared = (name for name in self.truth if all(name in side for side in sides))
+        return {name: (self.truth[name] != GAP) & ~is_unasked for name in shared}
 
     def _scores(self, labels: Labelling, valid: Mapping[str, Bools]) -> Floats:
         """Return how right each item is, as the audit counts it, or NaN if it can't be judged."""

@@ -120,30 +120,22 @@ class CallHistory:
             is_open &= self.has_seen[:, : statuses.shape[1]] | has_room[:, None]
         return is_open
 
-    def missing_calls(self, is_local: Bools) -> Bools:
-        """Mark the answers that another run could get."""
-        is_missing = self._owed_calls(is_local)
-        for j, name in enumerate(self.stored_names.values()):
-            # A provider that turns down every item more likely has a wrong setting.
-            if is_missing[:, j].any() and (self.statuses[:, j] == CallStatus.ANSWERED).any():
-                is_missing[:, j] &= ~self._outcomes.last_failed(self._holders, name, _TURNED_DOWN)
-        return is_missing
-
-    def _owed_calls(self, is_local: Bools) -> Bools:
-        """An answer that a row didn't need is no gap."""
-        is_owed: Bools = self.open_calls(is_local) & (self.statuses != CallStatus.SKIPPED)
-        return is_owed
-
     def gaps(self, is_local: Bools) -> Gaps:
-        gaps, is_owed, is_missing = Gaps(), self._owed_calls(is_local), self.missing_calls(is_local)
-        for j, provider in enumerate(self.settings.providers):
+        """An answer that a row didn't need is no gap."""
+        gaps = Gaps()
+        is_owed = self.open_calls(is_local) & (self.statuses != CallStatus.SKIPPED)
+        for j, (name, stored) in enumerate(self.stored_names.items()):
+            # A provider that turns down every item more likely has a wrong setting.
+            is_refused = is_owed[:, j] & (self.statuses[:, j] == CallStatus.ANSWERED).any()
+            if is_refused.any():
+                is_refused &= self._outcomes.last_failed(self._holders, stored, _TURNED_DOWN)
             for counts, is_marked in (
-                (gaps.missing, is_missing[:, j]),
-                (gaps.turned_down, is_owed[:, j] & ~is_missing[:, j]),
+                (gaps.missing, is_owed[:, j] & ~is_refused),
+                (gaps.turned_down, is_refused),
                 (gaps.unreadable, self.is_asked & self.is_unreadable[:, j]),
             ):
                 if is_marked.any():
-                    counts[provider.name] = int(is_marked.sum())
+                    counts[name] = int(is_marked.sum())
         return gaps
 
     def _read(self, provider: Provider, ask_again: bool) -> tuple[NDArray[np.int8], Bools]:

@@ -23,6 +23,11 @@ async def perfect(item):
     return np.eye(4)[DATA.truth[int(item.split()[1])]]
 
 
+async def often_unreadable(item):
+    n = int(item.split()[1])
+    return "???" if n % 3 == 0 else CLASSES[DATA.truth[n]]
+
+
 def propose(name="new", function=f"{__name__}:perfect", head="", more=""):
     table = f'[[providers]]\nname = "{name}"\nfunction = "{function}"\nlabels = {CLASSES}\n{more}\n'
     Path("candidate.toml").write_text(f"{head}\n{table}")
@@ -110,6 +115,15 @@ def test_adopting_asks_before_it_pays_for_a_whole_file_again(compare, reviewed, 
 def test_a_worse_candidate_is_called_worse(compare, reviewed):
     propose("p0", "tests.job.panel:p3")
     assert as_json(compare("--json"))["contrasts"][0]["verdict"] == "worse"
+
+
+def test_an_unreadable_reply_counts_against_a_candidate(compare, reviewed):
+    propose("p0", f"{__name__}:often_unreadable", more='answer = "label"')
+    alone = as_json(compare("--json"))["contrasts"][0]
+    assert alone["labels"] == 120
+    readable = [int(text.split()[1]) % 3 > 0 for text in reviewed]
+    assert alone["accuracy"]["after"] == pytest.approx(np.mean(readable))
+    assert alone["verdict"] == "worse"
 
 
 def test_a_copy_that_leaves_a_provider_out_costs_nothing(compare, reviewed):
@@ -293,7 +307,7 @@ def test_several_questions_are_judged_row_by_row(compare, classify, run, kind):
 def judged(rng, n_labels, second_accuracy, risk):
     judge = Judge(Task.of(["a", "b"]), {"": np.zeros(n_labels, int)}, np.ones(n_labels), 0)
     first, second = ({"": (rng.random(n_labels) > x).astype(int)} for x in (0.8, second_accuracy))
-    return judge.compare(first, second, risk)
+    return judge.compare(first, second, risk, np.zeros(n_labels, bool))
 
 
 def test_equal_labellings_get_a_verdict_no_more_often_than_the_risk():
