@@ -16,6 +16,7 @@ validation:
 nav:
   - index.md
   - tutorial.md
+  - try-before-paying.md
   - How-to guides:
       - how-to/connect-a-provider.md
       - how-to/connect-a-language-model.md
@@ -48,6 +49,7 @@ nav:
       - reference/python.md
       - reference/providers.md
       - reference/files.md
+      - reference/pilots-and-comparisons.md
       - reference/tables.md
       - reference/questions.md
       - reference/review-and-report.md

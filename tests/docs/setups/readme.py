@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from tests.docs.setups.how_to_add_true_labels import true_label
 from tests.protocols.test_language_models import tokens
 
 VENDORS = {
@@ -19,8 +20,10 @@ def prepare(workspace):
         Path("providers.toml").write_text(text)
 
     workspace.toml = use_the_vendors
+    workspace.names["input"] = lambda prompt: true_label(prompt.removesuffix(": "))
 
 
 def check(workspace):
     assert "This run made 0 calls" in workspace.printed[1]
-    assert workspace.request.getfixturevalue("capsys").readouterr().out.startswith("positive ")
+    assert "by 100 random labels" in workspace.request.getfixturevalue("capsys").readouterr().out
+    assert workspace.names["labelled"]["reviewed"].sum() == 100
