@@ -204,7 +204,6 @@ class _Finder:
         self._everyone, every = frozenset(names), list(questions.values())
         groups = [every] if task.is_multi_label else [[each] for each in every]
         self.scores = [_Score(group, self._everyone) for group in groups]
-        # A set that the audit describes keeps the audit's figure, so that the two never disagree.
         self._audited = {
             frozenset(each.providers): each.accuracy_change.value
             for each in (*audit.without.values(), audit.cheapest)
@@ -257,7 +256,11 @@ class _Finder:
         is_enough = all(names & each.prices.keys() for each in self._questions.values())
         if is_enough and names != self._everyone and names not in self.tried:
             likely = fmean(score.change(names, quantile(0.95))[1] for score in self.scores)
-            self.tried[names] = self._audited.get(names, likely)
+            self.tried[names] = likely
+
+    def _shown(self, names: Names) -> float:
+        """A set that the audit describes keeps the audit's figure, so that the two agree."""
+        return self._audited.get(names, self.tried[names])
 
     def _order(self, names: Names) -> tuple[float, float, int, list[str]]:
         cost = float(f"{self._costs.for_a_thousand_rows(names):.9g}")
@@ -272,10 +275,10 @@ class _Finder:
             best = -math.inf
             for names in ordered:
                 saves = self._costs.for_a_thousand_rows(names) < full_cost
-                change = self.tried[names]
-                if names in advised or (change >= best + least and (saves or change >= least)):
+                low, high = sorted([self.tried[names], self._shown(names)])
+                if names in advised or (low >= best + least and (saves or low >= least)):
                     chosen.append(names)
-                    best = max(best, change)
+                    best = max(best, high)
             if len(chosen) < MOST_LEVELS:
                 return chosen
             least *= 1.25
@@ -302,7 +305,7 @@ class _Finder:
         if names == self._everyone:
             return self._costs.with_saving(found)
         changes = [score.change(names, quantile_among(level, n_tried)) for score in self.scores]
-        measured, value = mean_of(each[0] for each in changes), self.tried[names]
+        measured, value = mean_of(each[0] for each in changes), self._shown(names)
         own = {name: each.compared(names, n_tried) for name, each in self._questions.items()}
         found = replace(
             found,

@@ -17,7 +17,7 @@ _MOST_VERSIONS = 4
 def record_provider(
     store: AnswerStore, stored_name: str, provider: Provider, settings: Settings
 ) -> None:
-    """Call it once the provider is described. It speaks for answers that come with no call."""
+    """Call it once the provider is described. Each call then adds any setup that differs."""
     protocol, aligner, _ = asking(provider, settings.task)
     store.records.add_setups([(stored_name, setup_of(provider, protocol, aligner.labels))])
 

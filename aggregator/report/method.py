@@ -98,30 +98,26 @@ def _providers(report: Report) -> Iterator[str]:
 
 
 def _provider(name: str, setup: Setup, groups: list[AnswerGroup]) -> str:
-    source = f"a service with the protocol {setup.protocol!r}"
+    notes = [f"protocol {setup.protocol!r}"]
     if setup.function:
-        source = f"the Python function {setup.function!r}"
+        notes = [f"Python function {setup.function!r}"]
     elif setup.model:
-        source = f"the model {setup.model!r}"
-    notes = [f"{key} {value}" for key, value in setup.parameters.items()]
+        notes = [] if setup.model == name else [f"model {setup.model!r}"]
+    notes += [f"{key} {value}" for key, value in setup.parameters.items()]
     if setup.examples:
         notes.append(count(setup.examples, "worked example"))
     if setup.redact:
         notes.append("personal data redacted")
-    source += f" ({', '.join(notes)})" if notes else ""
+    subject = f"The {'model' if setup.model == name else 'provider'} {name!r}"
+    subject += f" ({', '.join(notes)})" if notes else ""
     fresh, reused = ([x for x in groups if x.is_reused is flag] for flag in (False, True))
-    parts = [f"{name!r} was {source}"]
-    if fresh:
-        parts.append(f"it gave {count_answers(fresh)} {dates(fresh)}".strip())
-    if versions := list(by_version(groups)):
-        parts.append(
-            f"the vendor reported the version{'s' * bool(versions[1:])} {some_of(versions)}"
-        )
-    elif fresh and not setup.function:
-        parts.append("no version is on record")
+    parts = [f"{count_answers(fresh)} {dates(fresh)}".strip()] if fresh else []
     if reused:
-        parts.append(f"{count_answers(reused)} came from a cache or an earlier job, with no date")
-    return f"The provider {'; '.join(parts)}."
+        parts.append(f"{count_answers(reused)} through a cache or an earlier job (undated)")
+    ending = "" if setup.function else ", with no version on record"
+    if versions := list(by_version(groups)):
+        ending = f", and reported the version{'s' * bool(versions[1:])} {some_of(versions)}"
+    return f"{subject} gave {' and '.join(parts)}{ending}."
 
 
 def _draw(audit: Audit, questions: list[Report]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from aggregator.storage.database import Database
 _ADD_SETUP = """UPDATE providers SET setups = json_set(coalesce(setups, '{}'), ?2, json(?3))
     WHERE name = ?1 AND json_type(setups, ?2) IS NULL"""
 # Only each item's last answer counts, and only while the item is there.
-_ANSWERS = """SELECT provider, setup, CAST(reported AS TEXT), cached, count(*),
+_ANSWERS = """SELECT provider, setup, CAST(reported AS TEXT), cached > 0, count(*),
         min(time), max(time)
     FROM (SELECT provider, setup, reported, cached, time, max(id) FROM outcomes
         WHERE coalesce(vote, vector) NOT NULL
@@ -71,8 +71,6 @@ class StoredRecords:
                 if provider not in providers:
                     continue
                 name, setups = providers[provider]
-                if is_reused > 1 and key is None and len(setups) == 1:
-                    (key,) = setups  # An earlier job's answer is reused under the same settings.
                 is_timed = (
                     not is_reused and None not in times and 0 < times[0] <= times[1] < _YEAR_3000
                 )

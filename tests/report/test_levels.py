@@ -105,6 +105,7 @@ def test_a_missing_price_is_never_assumed():
     assert report.frontier.sets[-1].cost_per_thousand == 8000
     assert "save 88% of the known cost" in sections["summary"]
     assert "No price is known for vendor-1" in sections["levels"]
+    assert "Estimated known cost" in sections["header"]
     assert "vendor-1 Unknown" in sections["drops"]
 
 
@@ -219,6 +220,22 @@ def test_one_set_serves_all_the_questions(run, kind):
     assert not any("frontier" in each for each in found["questions"].values())
     assert "levels" in page_of(run)
     assert Path("report.html").read_text().count('id="levels"') == 1
+
+
+@pytest.mark.slow
+def test_every_level_has_a_provider_for_each_question(run):
+    config = questions.config_text("both").replace(
+        ":both0'", ':both0\'\nquestions = { tone = "tone" }'
+    )
+    Path("providers.toml").write_text(config)
+    truths = pd.DataFrame(map(questions.answers_to, range(200))).add_prefix("true_")
+    truths.assign(text=questions.items(200)).to_csv("in.csv", index=False)
+    flags = "--truth-column", "tone=true_tone", "--truth-column", "stars=true_stars"
+    assert run(*CLASSIFY, *flags)[0] == 0
+    found = evaluated(run)
+    assert found["questions"]["stars"]["providers"] == ["both1", "both2"]
+    assert found["frontier"]["sets_tried"] == 5
+    assert found["frontier"]["sets"][0]["providers"] == ["both1"]
 
 
 @pytest.mark.slow

@@ -90,8 +90,8 @@ def test_the_record_has_the_model_the_version_the_prompt_and_the_date(
     assert group["setup"]["prompt"] == prompt
     assert group["first"] == "2024-10-04T00:00:00+00:00"
     said = (
-        "The provider 'llm' was the model 'small' (temperature 0, 1 worked example); it gave 5 "
-        "answers on 2024-10-04; the vendor reported the version 'small-2026-01-01'."
+        "The provider 'llm' (model 'small', temperature 0, 1 worked example) gave 5 answers on "
+        "2024-10-04, and reported the version 'small-2026-01-01'."
     )
     for text in sentences(run), page_of(run)["method"], run("evaluate", JOURNAL)[1]:
         assert said in text
@@ -112,7 +112,7 @@ def test_an_example_or_a_key_in_the_instruction_stays_out_of_the_record(run, job
 def test_an_echo_does_not_reach_the_journal(run, job, vendor, echo):
     vendor.version = echo
     job(5)
-    assert "no version is on record" in sentences(run)
+    assert "no version on record" in sentences(run)
     assert b"Smithers" not in stored_bytes()
     assert KEY.encode() not in stored_bytes()
 
@@ -132,7 +132,7 @@ def test_a_change_of_version_is_told_everywhere(run, job, vendor, monkeypatch):
     assert said in page["header"]
     assert "8 answers from 2024-10-04 to 2024-10-06" in page["method"]
     assert "changed during" not in job(5)
-    assert "it gave 5 answers on 2024-10-04;" in sentences(run)
+    assert ") gave 5 answers on 2024-10-04," in sentences(run)
 
 
 def test_the_record_follows_a_version_that_is_put_aside_and_brought_back(run, job, vendor):
@@ -157,7 +157,7 @@ def test_cached_answers_get_no_date(run, job):
     job(5, head='cache = "cache.db"')
     Path(JOURNAL).unlink()
     job(5, "--overwrite", head='cache = "cache.db"')
-    assert "example); 5 answers came from a cache or an earlier job, with no date" in sentences(run)
+    assert "example) gave 5 answers through a cache or an earlier job (undated)" in sentences(run)
 
 
 def test_an_earlier_jobs_answers_keep_their_model_and_version(run, job, vendor):
@@ -185,8 +185,8 @@ async def test_a_recording_tells_each_model_apart_and_a_change_of_version(run):
         agg.add_provider(chat().model_copy(update={"options": {"model": "x", "logprobs": False}}))
         await collect(agg, ["item 4"])
     text = sentences(run, "answers.db")
-    assert "'m' (temperature 0); it gave 3 answers" in text
-    assert "'x' (temperature 0); it gave 1 answer" in text
+    assert "'m', temperature 0) gave 3 answers" in text
+    assert "'x', temperature 0) gave 1 answer" in text
     assert "changed during the recording: 'm-2026-01-01' gave 2 answers" in text
 
 
