@@ -8,8 +8,8 @@ reviewer stops. This is sequential Poisson sampling (Ohlsson, 1998).
 Since the numbers never change, a later draw starts with the labels of the earlier ones. A row's
 chance is the highest that any draw gave it.
 
-A pilot is a draw that gives all the rows one size, before the providers are asked. They are then
-asked in its order, so the rows that have answers are always a random sample of the table.
+A pilot is a draw that gives all the rows one size, before the providers are asked. The rows at
+the start of its order get their answers first, and stand for the whole table until it is finished.
 """
 
 from dataclasses import dataclass, replace

@@ -4,8 +4,7 @@ A pass reads the file once. It leaves a row's call for the next pass if the prov
 the others, or if the call failed in a way that may pass.
 
 Where the job chooses whom to ask, it takes the rows in random order. What it has learnt so far then
-holds for the rows to come, however the file is sorted. A job that began as a pilot keeps to the
-pilot's order.
+holds for the rows to come, however the file is sorted. A pilot has a random order of its own.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -148,6 +147,9 @@ class Passes:
         hash_of, held, turn = self.writer.journal.key.hash, {}, 0
         async for row, data in items_at(self._table, self._scanned, hash_of, rows):
             held[row] = data
+            # A pilot times its calls, so they must not wait for the file to be read.
+            if self._numbers is not None and len(held) < min(self._n_to_shuffle, len(rows) - turn):
+                continue
             while held and (due := rows.item(turn)) in held:
                 yield due, held.pop(due)
                 turn += 1

@@ -397,7 +397,8 @@ class Job(FileJob):
             pilot.is_wanted if pilot else scanned.has_item,
             self._sensitivity,
             ask_again=self.ask_again,
-            numbers=pilot.numbers if pilot else None,
+            # Random order is slower, and matters only where the run may end early.
+            numbers=pilot.numbers if pilot and (self.pilot or self.settings.has_budget) else None,
         )
 
     def _ask(
