@@ -89,5 +89,5 @@ def compare(
             typer.echo(json.dumps(as_json(opened, found), indent=2, allow_nan=False))
         else:
             print_lines(comparison_lines(opened, found, config, export))
-    if found.gaps.missing or found.progress.is_over_budget:
+    if found.gaps.missing or found.progress.is_over_budget or not found.has_figures:
         raise typer.Exit(SOME_FAILED)

@@ -34,8 +34,12 @@ def comparison_lines(
     for contrast in found.contrasts:
         yield ""
         yield f"{contrast.subject}, against {contrast.rival}: {_verdict(contrast.difference)}"
-        yield from (f"  {line}" for line in _figures(contrast, compare, found))
+        if contrast.difference.change:
+            yield from (f"  {line}" for line in _figures(contrast, compare, found))
     yield ""
+    if not found.has_figures:
+        yield from this_run(found.progress)
+        return
     yield from _examples(compare, found.contrasts[-1])
     if export is None:
         yield "To see every row that got better or worse, add --export changes.csv."
@@ -78,7 +82,7 @@ def _figures(contrast: Contrast, compare: Compare, found: Comparison) -> Iterato
         yield from _recalls(difference)
     before, after = ("an unknown amount" if x is None else money(x) for x in contrast.cost)
     if contrast.cost == (None, None):
-        yield "Cost for 1,000 rows: unknown, since a `price` is missing."
+        yield "Cost for 1,000 rows: unknown, for want of a `price` or of an answer to price."
     else:
         yield f"Cost for 1,000 rows: from {before} to {after}."
     if found.contrasts[2:] and contrast is not found.contrasts[-1]:

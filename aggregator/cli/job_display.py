@@ -225,7 +225,7 @@ def _audit(outcome: JobSummary) -> Iterator[str]:
     if audit is None or not is_measured(audit):
         return
     yield from _classes(audit)
-    yield from (f"    {line}" for line in details(audit))
+    yield from (f"    {line}" for line in (*details(audit), *outcome.cautions))
     if audit.class_shares:
         yield f"  True shares: {_shares(audit)}"
     for name, own in () if audit.class_shares else audit.questions.items():

@@ -1,8 +1,11 @@
 """Read a candidate configuration as a change to the job's, and find the providers to try."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import httpx
 
 from aggregator._errors import ConfigError
 from aggregator.config.provider import Provider
@@ -53,6 +56,8 @@ def read_proposal(path: Path, job: JobDescription, store: AnswerStore) -> Propos
         if is_new or changes:
             rivals = job.providers if is_new else [provider.name]
             _check_privacy(path, provider, {name: versions.get(name, {}) for name in rivals})
+            if provider.redact:
+                _check_redaction(path, version, job, versions)
             candidates.append(Candidate(provider, version, changes))
     # A file that has nothing but candidates says nothing of the other providers.
     names = {provider.name for provider in listed}
@@ -70,20 +75,39 @@ def _merged(
     path: Path, stated: dict[str, Any], listed: list[Provider], job: JobDescription
 ) -> Settings:
     """The file can tighten the job's privacy rules and budget, but it can't loosen them."""
-    own: dict[str, Any] = {"key_file": job.key_file, "ledger": job.ledger, **job.limits}
+    own: dict[str, Any] = {}
     if job.config is not None and job.config.exists():
         settings = load_settings(job.config)
         own = {name: getattr(settings, name) for name in settings.model_fields_set}
-    elif "classes" not in stated and "questions" not in stated:
-        raise ConfigError(f"the job has no configuration file, so {path} must give the classes")
+    # A command's budget is whatever its file says now, but a program may have given its own.
+    has_latest_limits = bool(own and job.output)
+    kept = job.for_candidates.items()
+    own |= {name: x for name, x in kept if not (has_latest_limits and name in LIMITS)}
+    own |= {"key_file": job.key_file} | ({"ledger": job.ledger} if job.ledger else {})
+    if own.get("max_providers"):
+        _check_hosts(path, listed, own.get("providers", ()))
     names = {provider.name for provider in listed}
-    others = [each for each in own.get("providers", ()) if each.name not in names]
+    others = [x for x in own.get("providers", ()) if x.name in set(job.providers) - names]
+    if not (listed or others):
+        raise ConfigError(f"the job has no configuration file, so {path} must list the providers")
     merged = own | stated | _ASK_EVERY_CANDIDATE | {"providers": [*listed, *others]}
     merged |= {name: own[name] for name in _OF_THE_JOB if own.get(name)}
     with blaming(path):
         settings = Settings(**merged)
         tighter = [x for x in LIMITS if own.get(x) is not None and own[x] < getattr(settings, x)]
         return settings.changed(**{name: own[name] for name in tighter})
+
+
+def _check_hosts(path: Path, listed: list[Provider], present: Iterable[Provider]) -> None:
+    """The cap counts names, so another party must not borrow one."""
+    hosts = {each.name: httpx.URL(each.url or "").netloc for each in present}
+    for provider in listed:
+        host = httpx.URL(provider.url or "").netloc
+        if hosts.get(provider.name, host) != host:
+            raise ConfigError(
+                f"{provider.name!r} in {path} has another host than the job's, so `max_providers` "
+                "must count it as another provider. Nothing was sent. Give it a new name"
+            )
 
 
 def _classes_of(settings: Settings) -> dict[str, tuple[str, ...]]:
@@ -100,3 +124,21 @@ def _check_privacy(path: Path, provider: Provider, rivals: dict[str, Version]) -
                 f"{path} does not, so it would be sent more. Nothing was sent. Give it "
                 f"`{setting}`, even if that is to let it see everything"
             )
+
+
+def _check_redaction(
+    path: Path, version: Version, job: JobDescription, versions: dict[str, Version]
+) -> None:
+    key = _PRIVACY["redact"]
+    used = {versions.get(name, {}).get(key) for name in job.providers} - {None}
+    if job.has_own_redactor:
+        raise ConfigError(
+            "the job's items were redacted by a `redactor` of your own, which this command can't "
+            "use. Nothing was sent. To try the candidate, add it in Python, and give "
+            "classify_table a `pilot`"
+        )
+    if used and version[key] not in used:
+        raise ConfigError(
+            f"{path} would redact the items in another way than the job did. Nothing was sent. "
+            "Give it the same [redaction] table as the job had"
+        )

@@ -52,6 +52,10 @@ class Comparison:
     gaps: Gaps
     progress: Progress
 
+    @property
+    def has_figures(self) -> bool:
+        return any(each.difference.change for each in self.contrasts)
+
 
 @dataclass(frozen=True)
 class Compare:
@@ -76,7 +80,7 @@ class Compare:
     def estimate(self) -> CostEstimate:
         history = self._history()
         is_open = history.open_calls(np.zeros_like(history.is_asked))
-        return estimate(self.proposal.settings, is_open, self.table, {})
+        return estimate(history, is_open, self.table, {})
 
     def run(self, level: float, max_wait: float | None) -> Comparison:
         store, reviewed, history = self.journal.store, self.reviewed, self._history()
@@ -172,9 +176,9 @@ def open_comparison(
             f"{request.journal} is not the journal of a job that asked providers. Run `aggregator "
             "classify` first, with --pilot to ask about only a few rows"
         )
-    if job.sensitivity is None:
+    if job.sensitivity is None or not job.for_candidates:
         raise ConfigError(
-            f"{request.journal} doesn't say which --sensitivity its job had. Run the job's "
+            f"{request.journal} is from an earlier release, which kept too little. Run the job's "
             "`aggregator classify` command once more, which asks nothing that it has asked before"
         )
     with ExitStack() as stack:

@@ -104,6 +104,11 @@ class Draws:
         """In a pilot, mark the rows that stand for all those of its draw."""
         return (self.numbers < self.limit) & (self.sizes[-1] > 0)
 
+    @property
+    def are_uniform(self) -> bool:
+        """Every row that could be drawn had the same chance, as in a pilot."""
+        return bool(self.sizes) and all(np.isin(each, (0, 1)).all() for each in self.sizes)
+
     def without_pilot(self) -> Self:
         """Take back a pilot's draws, and the numbers that only they had given."""
         n_kept = self.serials.index(self.pilot) if self.pilot in self.serials else 0

@@ -181,8 +181,9 @@ def why_labels_cannot_measure(fit: "Fit") -> str | None:
     if fit.data.is_table and labels.n_offered >= FEWEST_LABELS:
         return (
             f"{_UNCHECKED} only {len(fit.roles.random)} of the {n_given:,} true labels are at the "
-            "start of their draw; import any sheet that is still out, label the drawn rows from "
-            "the first on and skip few, and in Python keep the table's order or its index"
+            "start of their draw; import any sheet that is still out, keep any --learn-from that "
+            "the review had, label the drawn rows from the first on and skip few, and in Python "
+            "keep the table's order or its index"
         )
     if n_others := int(np.sum((labels.classes != GAP) & fit.data.is_own & ~labels.is_random)):
         return (

@@ -196,8 +196,8 @@ class Dataset:
     """Another row holds the same item, and is the one to learn from."""
     is_whole: bool = True
     """The rows are all the items that there are, and not a stream's or a pilot's sample."""
-    is_pilot: bool = False
-    """Most rows have yet to be asked about. The figures say what to expect of them all."""
+    is_unasked: Bools | None = None
+    """Only a pilot has this. Its figures say what to expect of these rows too."""
     is_crowd: bool = False
     """The answers are pooled into one for each item, before the method sees them."""
     min_answers: int = 1
@@ -230,13 +230,18 @@ class Dataset:
         return self.local.is_local if self.local else np.zeros(len(self.is_own), bool)
 
     @property
+    def is_pilot(self) -> bool:
+        return self.is_unasked is not None
+
+    @property
     def is_table(self) -> bool:
         return self.is_whole or self.is_pilot
 
     @property
     def is_learnt(self) -> Bools:
         """Mark the rows whose answers show how the providers agree."""
-        return ~(self.is_selective | self.is_repeat | self.is_local)
+        is_fair = ~(self.is_selective | self.is_repeat | self.is_local)
+        return is_fair if self.is_unasked is None else is_fair & ~self.is_unasked
 
     @property
     def uses_items(self) -> bool:

@@ -123,11 +123,13 @@ class Judge:
 
 def _more_labels(gains: Floats, weighting: Weighting, z: float, unknown: float) -> int | None:
     """Return how many would show the difference four times in five, if it is as it seems."""
-    size = max(abs(weighting.mean(gains)), SMALLEST_WORTH_TELLING) - unknown / (1 - unknown)
-    if size <= 0:
+    gain = max(abs(weighting.mean(gains)), SMALLEST_WORTH_TELLING)
+    if (size := gain - unknown / (1 - unknown)) <= 0:
         return None
+    # To differ by that much, the two sides must disagree on at least as large a share.
+    variance = max(weighting.variance_of_mean(gains), gain * (1 - gain) * weighting.step)
     # With `times` as many labels, the squared width is a / times + b / times².
-    a = (z + quantile(2 * _POWER - 1)) ** 2 * weighting.variance_of_mean(gains)
+    a = (z + quantile(2 * _POWER - 1)) ** 2 * variance
     b = z**4 * weighting.step**2 / 2
     times = (a + np.sqrt(a**2 + 4 * b * size**2)) / (2 * size**2)
     return max(int(float(f"{(times - 1) * len(gains):.2g}")), 10)

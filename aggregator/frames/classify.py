@@ -39,6 +39,10 @@ _IN_PYTHON = (
     "In Python, a flag such as --ask-again is the argument ask_again=True, and another --output is "
     "another journal."
 )
+_REPEATS = (
+    "The frame's index has repeats, so its rows can't be drawn for labels. To draw some, reset the "
+    "index and call classify_table again on this aggregator, which pays for nothing twice."
+)
 
 
 class Scratch:
@@ -52,6 +56,7 @@ class Scratch:
 async def classify_table(
     engine: Engine,
     unfinished: dict[int, Any],
+    config: Path | None,
     frame: Any,
     column: str | Iterable[str],
     *,
@@ -78,6 +83,7 @@ async def classify_table(
         table=HeldTable(None, cells),
         callers_loop=(loop := CallersLoop(asyncio.get_running_loop())),
         lender=engine,
+        has_own_redactor=engine.fetcher.privacy_filter.has_own_redactor,
         journal=path,
         learn_from=list(map(_absolute, earlier)),
         figures=FigureOptions(details=details),
@@ -85,12 +91,14 @@ async def classify_table(
         watcher=line,
         source="-",
         output=path,
-        config=path,
+        config=config or path,
         overrides={},
         writing=WriteOptions(),
         **options,
     )
-    summary = None
+    summary, has_repeats = None, len(set(ids := source.ids(None))) < len(ids)
+    if has_repeats:
+        line.notice(_REPEATS)
     work = asyncio.ensure_future(asyncio.to_thread(job.run, makes_calls=True))
     try:
         with engine.session().track_task(), closing(line), _in_pythons_terms():
@@ -98,7 +106,7 @@ async def classify_table(
     finally:
         loop.stop()
         await asyncio.gather(work, return_exceptions=True)  # It must let go of the journal.
-        if scratch and (summary is None or summary.gaps.missing or summary.forecast):
+        if scratch and (not summary or summary.gaps.missing or summary.forecast or has_repeats):
             unfinished[key] = scratch
     line.notice(*_news(summary))
     return ClassifiedTable(source, job, scratch)

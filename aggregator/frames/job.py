@@ -106,7 +106,7 @@ class Decided:
 
 @dataclass(frozen=True, kw_only=True)
 class FrameJob(Job):
-    """Its `source`, `output` and `config` stand for no file."""
+    """Its `source` and `output` stand for no file. Nor does a `config` that is the journal."""
 
     given: Settings
     table: Table
@@ -120,7 +120,8 @@ class FrameJob(Job):
 
     @property
     def _places(self) -> dict[str, Path | None]:
-        return {"source": None, "output": None, "config": None}
+        config = None if self.config == self.journal else self.config
+        return {"source": None, "output": None, "config": config}
 
     def _check_files(self) -> None:
         """It writes only its journal."""

@@ -1,7 +1,6 @@
 """Estimate what a job's open calls would cost."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +8,12 @@ from aggregator.client.asking import asking
 from aggregator.client.pricing import Pricing
 from aggregator.config.provider import TokenPrice
 from aggregator.config.settings import Settings
-from aggregator.ensemble.answers import Bools, Floats
+from aggregator.ensemble.answers import Bools
+from aggregator.job.history import CallHistory
 from aggregator.job.scan import item_of
 from aggregator.protocols.prompting import Prompted
 from aggregator.protocols.tokens import tokens_in
+from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table
 
 
@@ -25,6 +26,8 @@ class CostEstimate:
     cost: float
     most_cost: float
     """It is higher where prices are by the token."""
+    is_guess: bool
+    """Some provider is priced by the token, and has had no call to show how many it uses."""
     unpriced: list[str]
     outdated: dict[str, list[str]]
     """The providers whose answers are to be replaced, each with the settings that have changed."""
@@ -44,19 +47,11 @@ class CostEstimate:
             return calls
         if self.most_cost == self.cost:
             return f"{calls}, costing {money(self.cost)}"
+        basis = "if the models don't think first" if self.is_guess else "by the calls so far"
         return (
-            f"{calls}, costing about {money(self.cost)} if the models don't think first, "
+            f"{calls}, costing about {money(self.cost)} {basis}, "
             f"and at most {money(self.most_cost)}"
         )
-
-
-class Paid(NamedTuple):
-    """What the calls so far have really cost."""
-
-    means: Floats
-    """By provider, for one answer. It is NaN where nothing is known."""
-    is_answered: Bools
-    """By row and provider."""
 
 
 def money(amount: float) -> str:
@@ -65,12 +60,12 @@ def money(amount: float) -> str:
 
 
 def estimate(
-    settings: Settings,
-    is_open: Bools,
-    table: Table,
-    outdated: dict[str, list[str]],
-    paid: Paid | None = None,
+    history: CallHistory, is_open: Bools, table: Table, outdated: dict[str, list[str]]
 ) -> CostEstimate:
+    """A price by the token goes by what the provider's calls so far have cost, if any."""
+    settings, is_answered = history.settings, history.statuses == CallStatus.ANSWERED
+    paid = history.journal.store.outcomes.mean_costs(list(history.stored_names.values()))
+    is_guess = False
     tokens = None  # Each row's likely and greatest count.
     if any(isinstance(provider.price, TokenPrice) for provider in settings.providers):
         tokens = np.fromiter((tokens_in(item_of(row)[0]) for row in table.rows()), (np.float64, 2))
@@ -85,10 +80,14 @@ def estimate(
         pricing = Pricing(provider, protocol, labels)
         likely, most = (0, 0) if tokens is None else is_open[:, j] @ tokens / max(counts[j], 1)
         prices[j], highest[j] = pricing.likely(likely), pricing.most(most)
-        if paid is not None and np.isfinite(paid.means[j]) and paid.is_answered[:, j].any():
+        if tokens is None or not isinstance(provider.price, TokenPrice):
+            continue
+        if np.isfinite(paid[j]) and is_answered[:, j].any():
             # The rows that are left may be longer or shorter than those that were paid for.
-            before = 0 if tokens is None else tokens[paid.is_answered[:, j], 0].mean()
-            prices[j] = highest[j] = prices[j] + paid.means[j] - float(pricing.likely(before))
+            prices[j] += paid[j] - float(pricing.likely(tokens[is_answered[:, j], 0].mean()))
+            highest[j] = max(highest[j], prices[j])
+        elif counts[j]:
+            is_guess = True
     # Under a cap, the worst case is each row's dearest providers.
     dearest_first = np.argsort(-prices, kind="stable")
     is_made = is_open[:, dearest_first]
@@ -100,5 +99,6 @@ def estimate(
         cost=float(is_made.sum(axis=0) @ prices[dearest_first]),
         most_cost=float(is_made.sum(axis=0) @ highest[dearest_first]),
         unpriced=[p.name for p, n in zip(providers, counts, strict=True) if n and p.price is None],
+        is_guess=is_guess,
         outdated=outdated,
     )

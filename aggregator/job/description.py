@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
+from aggregator.config.settings import Settings
 from aggregator.config.task import Task
 from aggregator.fit.dataset import USUAL_LEVEL
 from aggregator.storage.answer_store import AnswerStore, read_property
@@ -14,6 +16,7 @@ from aggregator.tables import ReadOptions, WriteOptions
 
 _PROPERTY = "job"
 LIMITS = ("max_providers", "max_calls", "max_cost")
+_OF_THE_TASK = ("classes", "questions", "multi_label", "ordinal", "instruction", "descriptions")
 _PATHS = ("source", "output", "config", "key_file", "ledger")
 _DECIDING = ("overrides", "from_review", "task", "providers", "required", "learn_from", "figures")
 
@@ -88,9 +91,11 @@ class JobDescription(BaseModel):
     """The files to learn from count whole, whatever settings their answers were given under."""
     pilot: int | None = None
     """The output has only the rows of a pilot of this size."""
-    limits: dict[str, int | float] = {}
-    """Those of `LIMITS` that the job had. They and its `ledger` also bind a comparison."""
+    for_candidates: dict[str, Any] = {}
+    """The settings of the job's task, and its `LIMITS`, which hold in a comparison too."""
     ledger: Path | None = None
+    has_own_redactor: bool = False
+    """The user's program gave it one, which no command can use."""
 
     def with_settings_of(self, other: Self) -> Self:
         return self.model_copy(update={name: getattr(other, name) for name in _DECIDING})
@@ -116,6 +121,11 @@ class JobDescription(BaseModel):
 
         job: Self | None = read_property(journal, _PROPERTY, decode)
         return job
+
+
+def for_candidates(settings: Settings) -> dict[str, Any]:
+    names = (*_OF_THE_TASK, *LIMITS)
+    return {name: to_jsonable_python(getattr(settings, name), fallback=str) for name in names}
 
 
 def files_of(recording: Path) -> dict[str, Path]:

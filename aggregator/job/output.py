@@ -60,12 +60,22 @@ class JobSummary:
         self.local_problem: str | None = None
         self.version_changes: list[str] = []
         self.forecast: Forecast | None = None
+        self.cautions: list[str] = []
 
     @property
     def has_failed(self) -> bool:
         """Say whether the budget ran out, or a row that isn't empty has no label."""
         is_over_budget = self.progress is not None and self.progress.is_over_budget
         return is_over_budget or self.columns.n_unlabelled != self.unsent[Problem.EMPTY]
+
+
+def comparisons_caution(count: int) -> list[str]:
+    if not count:
+        return []
+    return [
+        f"The true labels also judged {count:,} comparison{'s' * (count > 1)} of prompts or "
+        "providers. If that led to a change, the accuracy may be a little too high."
+    ]
 
 
 def write_output(

@@ -18,7 +18,7 @@ from aggregator.config.settings import Settings
 from aggregator.ensemble.answers import GAP, Bools
 from aggregator.ensemble.draws import Draws
 from aggregator.fit.fit import Fit
-from aggregator.job.cost import CostEstimate, Paid, estimate, money
+from aggregator.job.cost import CostEstimate, estimate, money
 from aggregator.job.fetch import JobFetcher
 from aggregator.job.history import CallHistory
 from aggregator.job.journal import Journal
@@ -148,8 +148,7 @@ class Pilot:
         store, names = self.journal.store, [provider.name for provider in settings.providers]
         is_answered = (history.statuses == CallStatus.ANSWERED) & history.is_asked[:, None]
         is_open = history.open_calls(LocalJournal(self.journal).is_local)
-        paid = Paid(store.outcomes.mean_costs(names), is_answered)
-        rest = estimate(settings, is_open, table, {}, paid)
+        rest = estimate(history, is_open, table, {})
         paces = store.properties.get(_PACES, json.loads) or {}
         if fetcher is not None:
             for name, pace in fetcher.progress.paces.items():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.draws import Draws
 from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.repeats import find_among, first_of_each
 from aggregator.ensemble.table import CELLS_PER_CHUNK, AnswerSource, LazyAnswers
@@ -108,7 +109,7 @@ class Rows:
             prices = np.where(np.isnan(prices), paid, prices)
         is_here = np.isin(np.arange(len(earlier.truth)), earlier.places)
         labels, is_table = self.labels(), self.is_whole and self.stored.store.is_journal
-        is_pilot = is_table and bool(labels.draws and labels.draws.pilot)
+        is_unasked = self._unasked(labels.draws) if is_table else None
         return Dataset(
             classes=classes,
             panel=Panel.of(
@@ -124,8 +125,8 @@ class Rows:
             is_own=self._padded(np.ones(len(self), bool), False),
             is_selective=np.append(self.is_selective, earlier.is_selective),
             is_repeat=np.append(self.is_repeat, is_here),
-            is_whole=is_table and not is_pilot,
-            is_pilot=is_pilot,
+            is_whole=is_table and is_unasked is None,
+            is_unasked=is_unasked,
             is_crowd=self.is_crowd,
             min_answers=self.question.min_answers,
             gaps=self._gaps(),
@@ -172,6 +173,13 @@ class Rows:
             served=self._padded(self.stored.served(self.ids), GAP),
             n_skipped=sample.n_skipped,
         )
+
+    def _unasked(self, draws: Draws | None) -> Bools | None:
+        if not (draws and draws.pilot):
+            return None
+        store = self.stored.store
+        has_answer = store.outcomes.count_answers(store.items.holders(self.ids)) > 0
+        return self._padded(~(draws.is_asked | has_answer), False)
 
     def _ratings(self) -> Ratings | None:
         records, question = self.stored.store.reviews.every_record(), self.question

@@ -18,7 +18,7 @@ from aggregator.job.chain.finding import Chain
 from aggregator.job.chain.reuse import reuse_calls
 from aggregator.job.columns import added_columns
 from aggregator.job.cost import CostEstimate, estimate
-from aggregator.job.description import LIMITS, JobDescription
+from aggregator.job.description import JobDescription, for_candidates
 from aggregator.job.earlier import EarlierAnswers, read_earlier
 from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, on_disk
@@ -36,7 +36,7 @@ from aggregator.job.local.items import DistinctItems
 from aggregator.job.local.journal import LocalJournal
 from aggregator.job.local.rounds import LocalRounds
 from aggregator.job.local.trainer import Trainer
-from aggregator.job.output import JobSummary
+from aggregator.job.output import JobSummary, comparisons_caution
 from aggregator.job.pilot import Pilot
 from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan, scan
@@ -52,6 +52,7 @@ from aggregator.live.engine import Engine
 from aggregator.live.local_first import local_parts
 from aggregator.local.file import ModelFile
 from aggregator.local.policy import LocalPolicy
+from aggregator.storage.comparisons import read_trials
 from aggregator.storage.draws import is_in_pilot
 from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table, open_table
@@ -73,6 +74,7 @@ class Job(FileJob):
     """Ask only about this many random items."""
     lender: Engine | None = None
     """In a user's program, the aggregator whose limits the job shares."""
+    has_own_redactor: bool = False
 
     @cached_property
     def settings(self) -> Settings:
@@ -120,7 +122,8 @@ class Job(FileJob):
                 sensitivity=self._sensitivity,
                 keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
                 pilot=self.pilot,
-                limits=settings.model_dump(include=set(LIMITS), exclude_none=True),
+                for_candidates=for_candidates(settings),
+                has_own_redactor=self.has_own_redactor,
                 ledger=settings.ledger,
             )
             if journal.store.has_changed_classes:
@@ -156,6 +159,7 @@ class Job(FileJob):
             if pilot is not None and self.pilot:
                 history = self._history(journal, scanned)
                 summary.forecast = pilot.forecast(settings, history, table, fetcher)
+            summary.cautions = comparisons_caution(len(read_trials(journal.store)))
             summary.gaps, summary.progress = gaps, progress
             summary.local_problem = local.trainer.problem if local else None
             return summary
@@ -347,7 +351,7 @@ class Job(FileJob):
             kept, pilot = LocalJournal(journal), self._pilot(journal, scanned)
             history = self._history(journal, scanned, pilot)
             is_open = history.open_calls(kept.is_local & ~kept.is_unsure)
-        return estimate(self.settings, is_open, table, outdated)
+            return estimate(self._history(journal, scanned), is_open, table, outdated)
 
     def _outdated(self, journal: Journal) -> dict[str, list[str]]:
         return {} if self.keep_answers else outdated_answers(journal, self.settings)

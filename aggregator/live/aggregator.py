@@ -106,6 +106,7 @@ class Aggregator:
         )
         self._task = self._engine.settings.task
         self._unfinished_tables: dict[int, Any] = {}
+        self._config: Path | None = None
 
     @classmethod
     def from_config(cls, path: str | PathLike[str], **overrides: Any) -> Self:
@@ -113,7 +114,9 @@ class Aggregator:
         objects = {name: overrides.pop(name, None) for name in _PYTHON_ONLY}
         settings = load_settings(Path(path), **overrides)
         with blaming(Path(path)):
-            return cls(**settings.by_name(), **objects)
+            aggregator = cls(**settings.by_name(), **objects)
+        aggregator._config = Path(path).absolute()
+        return aggregator
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -180,6 +183,7 @@ class Aggregator:
         return await classify_table(
             self._engine,
             self._unfinished_tables,
+            self._config,
             frame,
             column,
             journal=journal,

@@ -23,7 +23,7 @@ class PrivacyFilter:
     def __init__(self, settings: RedactionSettings, redactor: Redactor | None) -> None:
         if not isinstance(redactor, Redactor | None):
             raise ConfigError("redactor must be an object with a redact(text) method")
-        self._settings = settings
+        self._settings, self.has_own_redactor = settings, redactor is not None
         self._redactor = None if redactor is None else FieldRedactor(redactor)
         self._thread: ThreadPoolExecutor | None = None
 

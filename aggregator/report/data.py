@@ -89,6 +89,10 @@ class Report:
     calls: dict[str, Calls]
     """How the calls went, for every provider."""
     unanswered: int = 0
+    unasked: int = 0
+    """The items that a pilot has left for later."""
+    comparisons: int = 0
+    """How many comparisons of candidates the true labels have judged."""
     local: int = 0
     """The items that the local model answered."""
     selective: int = 0
@@ -135,6 +139,7 @@ class Report:
     labelled: int = 0
     """The number of random labels. The `not_random` ones can't measure accuracy."""
     not_random: int = 0
+    is_draw_uniform: bool = False
     drawn: int = 0
     """How many labels are of rows that the product drew."""
     measured: dict[str, HitRate] = field(default_factory=dict)

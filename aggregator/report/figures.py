@@ -69,6 +69,7 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         calls={},
         caveats=subject.caveats,
         records=subject.records,
+        comparisons=subject.comparisons,
         audit=audit,
         is_as_served=audit is not None,
         is_job=subject.is_job,
@@ -97,12 +98,15 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
     tally = fit.tally
     n_random = int(np.sum(~data.is_local[fit.roles.random_or_past]))
     is_labelled = (data.labels.classes != GAP) & data.is_own & ~data.is_local
+    n_unasked = 0 if data.is_unasked is None else int(data.is_unasked.sum())
     return replace(
         report,
         items=len(rows),
         classes=data.classes,
         calls=answered | report.calls,
-        unanswered=int(np.sum((~fit.evidence.is_answered & ~data.is_local)[rows])),
+        unanswered=int(np.sum((~fit.evidence.is_answered & ~data.is_local)[rows])) - n_unasked,
+        unasked=n_unasked,
+        is_draw_uniform=data.labels.draws is not None and data.labels.draws.are_uniform,
         local=int(data.is_local[rows].sum()),
         selective=int(data.is_selective[rows].sum()),
         audit=audit or fit.own_audit,
@@ -176,6 +180,8 @@ def _of_several(task: Task, reports: dict[str, Report], served: Audit | None) ->
         classes=(),
         calls=calls,
         records=first.records,
+        comparisons=first.comparisons,
+        unasked=first.unasked,
         local=first.local,
         knows_failures=first.knows_failures,
         is_cost_estimated=first.is_cost_estimated,

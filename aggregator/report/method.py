@@ -7,6 +7,7 @@ from importlib.metadata import version
 from aggregator._audit import Audit, headline, reviewer_agreement, some_of
 from aggregator.config.setup import Setup
 from aggregator.config.task import Task
+from aggregator.job.output import comparisons_caution
 from aggregator.job.record import by_version, count_answers, dates, version_changes
 from aggregator.report.data import Report
 from aggregator.report.text import count
@@ -28,6 +29,7 @@ def method_sentences(task: Task, report: Report) -> list[str]:
         *_draw(audit, questions),
         *_reviewers(audit),
         *_accuracy(audit, questions),
+        *comparisons_caution(report.comparisons),
     ]
 
 
@@ -53,7 +55,7 @@ def _combining(task: Task, report: Report, questions: list[Report]) -> Iterator[
     elif task.is_multi_label:
         what = f"with any of {count(len(questions), 'class', 'classes')}"
     items = count(report.items, "item")
-    if n_unanswered := min(each.unanswered for each in questions):
+    if n_unanswered := min(each.unanswered for each in questions) + report.unasked:
         items = f"{report.items - n_unanswered:,} of {items}"
     names = {each.job_method or each.method: 0 for each in questions if each.method}
     yield (
@@ -61,6 +63,8 @@ def _combining(task: Task, report: Report, questions: list[Report]) -> Iterator[
         f"{count(len(report.weights), 'provider')} with the method "
         f"{' and '.join(map(repr, names))} of smee-aggregator {version('smee-aggregator')}."
     )
+    if report.unasked:
+        yield "They were a random pilot, and the figures estimate what all the items would get."
     if any(each.uses_features for each in questions):
         yield "The method also used the items' features."
     if not report.job_method and (n_taught := max(each.n_taught for each in questions)):
@@ -126,6 +130,8 @@ def _draw(audit: Audit, questions: list[Report]) -> Iterator[str]:
         "sequential Poisson sampling, with known chances that favour doubtful items and rare "
         "classes. Each label was weighted by the inverse of its chance"
     )
+    if all(each.is_draw_uniform for each in questions):
+        design = "simple random sampling"
     if audit.is_all_reviewed or (audit.accuracy and audit.accuracy.is_exact):
         yield "Every item that the figures describe had a true label."
     elif n_drawn == audit.labels > 0:

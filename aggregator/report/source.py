@@ -19,6 +19,7 @@ from aggregator.job.description import JobDescription
 from aggregator.job.frontier import stored_frontier
 from aggregator.job.rows import Rows
 from aggregator.job.stored import StoredJob
+from aggregator.storage.comparisons import read_trials
 from aggregator.storage.dataset import dataset_of
 from aggregator.storage.items import ItemColumns
 from aggregator.storage.reader import check_question, open_recording, recording_of
@@ -41,6 +42,7 @@ class Subject:
     of_job: Fit | None = None
     """The fit behind the job's output, if a flag has asked for another method."""
     caveats: list[str] = field(default_factory=list)
+    comparisons: int = 0
     records: dict[str, list[AnswerGroup]] = field(default_factory=dict)
     """By provider, for all the questions."""
     frontier: Frontier | None = None
@@ -94,7 +96,8 @@ def open_subjects(
         # A table's answers were stored when it was read, which says nothing of their dates.
         records = {} if stored.job and stored.job.combined else store.records.read(names)
         subjects = (_subject(stored, each, items, methods, frontier) for each in rows.values())
-        yield task, (replace(subject, records=records) for subject in subjects)
+        n_trials = len(read_trials(store))
+        yield task, (replace(each, records=records, comparisons=n_trials) for each in subjects)
 
 
 def _subject(

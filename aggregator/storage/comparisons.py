@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aggregator.storage.answer_store import AnswerStore
 
@@ -16,7 +16,7 @@ class Trial:
     tried: tuple[str, ...]
     """The stored names of its candidates, and of the providers that it left out."""
     items: frozenset[int]
-    is_fresh: bool
+    is_fresh: bool = field(compare=False)
     """It used only items that no earlier comparison had."""
 
     @classmethod

@@ -37,7 +37,9 @@ def combine(run):
         frame.to_csv("in.csv", index=False)
         exited, printed = run("combine", "in.csv", "--output", "out.csv", *more)
         assert exited == code, printed
-        assert not any(word in printed for word in ("classify", "calls", "`providers`"))
+        # It may say what fewer providers would save, but it makes no calls of its own.
+        said = printed.replace("% of the calls", "")
+        assert not any(word in said for word in ("classify", "calls", "`providers`"))
         return None if code else pd.read_csv("out.csv"), printed
 
     return combine

@@ -9,6 +9,7 @@ import respx
 from aggregator.config.task import Task
 from aggregator.fit.paired import Judge
 from tests import questions
+from tests.base_install import needs
 from tests.job import panel
 from tests.job.panel import CLASSES, DATA, write_rows
 from tests.job.test_pilot import KEY, asked, audit, review, truth_of
@@ -153,6 +154,8 @@ def test_comparisons_are_counted_and_fresh_rows_confirm(compare, reviewed, class
     assert asked() == fresh
     assert (found["labels"], found["comparisons_on_these_labels"]) == (100, 1)
     assert as_json(compare("--fresh", "--json")) == found
+    assert "also judged 3 comparisons" in classify()[1]
+    assert "also judged 3 comparisons" in run("evaluate", "out.csv.journal.db", "--json")[1]
 
 
 def test_the_jobs_budget_binds_and_missing_answers_give_no_verdict(compare, reviewed):
@@ -194,6 +197,18 @@ def test_the_jobs_privacy_rules_bind(compare, classify, run, head, flags, why, h
     assert why in printed
 
 
+@respx.mock
+def test_another_host_cannot_borrow_a_name_to_pass_the_cap(compare, classify, run):
+    panel.configure(head="max_providers = 3")
+    classify("--pilot", 30)
+    review(run)
+    Path("candidate.toml").write_text(
+        f'[[providers]]\nname = "p0"\nprotocol = "instances"\nurl = "{URL}"'
+    )
+    assert "Give it a new name" in compare()[1]
+    assert not respx.calls
+
+
 def test_the_ledger_learns_of_a_candidate_under_its_own_name(compare, classify, run):
     panel.configure(head='ledger = "ledger.db"')
     classify("--pilot", 30)
@@ -214,6 +229,19 @@ def test_a_forgotten_privacy_setting_is_refused(compare, classify, run):
     assert code == 2
     assert "has `fields`" in printed
     assert not panel.calls
+
+
+@needs("redact")
+def test_a_candidate_is_redacted_as_the_job_was(compare, classify, run):
+    redaction = "[redaction]\nmodel = false\n"
+    panel.configure(head=redaction + 'patterns = { SECRET = "xyz" }', each="redact = true")
+    classify("--pilot", 30)
+    review(run)
+    propose(head=redaction, more="redact = true")
+    assert "in another way than the job did" in compare()[1]
+    assert not panel.calls
+    propose(more="redact = true")
+    assert compare()[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -321,3 +349,9 @@ def test_the_labels_that_it_asks_for_do_tell():
     first = next(x for x in tries if x.change.value == pytest.approx(0.06))
     verdicts = [judged(rng, 150 + first.more_labels, 0.86, 0.05).verdict for _ in range(300)]
     assert 0.7 < np.mean([verdict == "better" for verdict in verdicts]) < 0.92
+
+
+def test_labellings_that_never_differed_still_need_many_labels_to_show_two_points():
+    labels = {"": np.zeros(150, int)}
+    judge = Judge(Task.of(["a", "b"]), labels, np.ones(150), 0)
+    assert judge.compare(labels, labels, 0.05, np.zeros(150, bool)).more_labels > 200

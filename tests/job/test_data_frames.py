@@ -12,12 +12,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import respx
 
 from aggregator import Aggregator, ConfigError, InputError, Provider, TableFit, combine_table
 from tests import questions
 from tests.job import panel
 from tests.job.panel import CLASSES, DATA, read_output
-from tests.job.test_compare import propose
+from tests.job.test_compare import URL, propose
 from tests.job.test_pilot import asked, truth_of
 from tests.review.sitting import give_labels, on_page
 
@@ -139,10 +140,36 @@ def test_a_journal_resumes_and_the_commands_work_on_it(run):
     assert not panel.calls
     assert again.frame["reviewed"].sum() == 50
     assert run("report", "work.db", "--output", "report.html")[0] == 0
-    propose(head=f"classes = {CLASSES}")
+    propose()
     code, printed = run("compare", "work.db", "--config", "candidate.toml", "--input", "items.csv")
     assert code == 0, printed
     assert len(asked()) == 50
+
+
+@respx.mock
+def test_a_candidate_gets_the_instruction_that_the_program_gave(run):
+    route = respx.post(URL).respond(json={"choices": [{"message": {"content": CLASSES[0]}}]})
+    providers = [Provider(name="p0", function=panel.p0)]
+    with Aggregator(CLASSES, providers, instruction="Mind the gap.").blocking() as agg:
+        fit = agg.classify_table(frame(), "text", journal="work.db")
+    fit.teach(frame()["truth"][fit.draw(30).items])
+    frame().to_csv("items.csv")
+    Path("candidate.toml").write_text(
+        f'[[providers]]\nname = "llm"\nprotocol = "openai-chat"\nurl = "{URL}"\n'
+        'options = { model = "m", logprobs = false }'
+    )
+    assert run("compare", "work.db", "--config", "candidate.toml", "--input", "items.csv")[0] == 0
+    assert route.call_count == 30
+    assert all(b"Mind the gap." in call.request.content for call in route.calls)
+
+
+def test_an_index_with_repeats_is_kept_and_can_be_reset_for_free():
+    table = frame().set_axis([0, 1] * (N // 2))
+    panel.calls.clear()
+    with Aggregator.from_config("providers.toml").blocking() as agg:
+        assert agg.classify_table(table, "text").frame.index.equals(table.index)
+        assert len(agg.classify_table(table.reset_index(), "text").draw(10).items) == 10
+    assert sum(panel.calls.values()) == 3 * N
 
 
 def test_a_pilot_keeps_every_row_and_is_not_paid_for_again():
@@ -151,6 +178,7 @@ def test_a_pilot_keeps_every_row_and_is_not_paid_for_again():
         fit = agg.classify_table(frame(), "text", pilot=50)
         assert fit.frame["label"].notna().sum() == 50
         assert len(fit.frame) == N
+        assert fit.scorecard().providers["p0"].availability == 1
         fit.teach(frame()["truth"][fit.draw(100).items])
         assert agg.classify_table(frame(), "text").audit().labels == 50
     assert sum(panel.calls.values()) == 3 * N

@@ -98,6 +98,16 @@ def test_the_reviews_of_a_pilot_measure_the_whole_file(classify, run):
     assert audit(run)["labels"] > 100
 
 
+def test_the_report_of_a_pilot_blames_nobody_for_the_other_rows(classify, run):
+    classify("--pilot", 60)
+    review(run)
+    run("report", "out.csv.journal.db", "--output", "report.html")
+    page = " ".join(Path("report.html").read_text().split())
+    assert "Nobody answered" not in page
+    assert "We labelled 60 of 1,200 items" in page
+    assert "60 items came from simple random sampling" in page
+
+
 def test_the_page_offers_only_the_pilots_rows_and_writes_only_those(classify, run):
     classify("--pilot", 30)
 
