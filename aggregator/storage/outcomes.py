@@ -61,9 +61,13 @@ class StoredOutcomes:
         return bool(self._database.value(f"SELECT 1 {_OF_PROVIDER} AND {_ANSWERED}", name))
 
     def mean_costs(self, names: Sequence[str]) -> Floats:
-        """Return what each provider's answer has cost, with the failed calls beside it, or NaN."""
+        """Return what each provider's answer has cost, with the failed calls beside it, or NaN.
+
+        If no reply of a provider could be read, return what each of those cost.
+        """
+        count = f"coalesce(nullif(sum({_ANSWERED} AND NOT cached), 0), sum(cost > 0))"
         query = (
-            f"SELECT name, sum(cost) / sum({_ANSWERED} AND NOT cached) FROM outcomes "
+            f"SELECT name, sum(cost) / {count} FROM outcomes "
             "CROSS JOIN providers ON providers.id = provider WHERE cost NOT NULL GROUP BY provider"
         )
         costs = dict(self._database.rows(query))

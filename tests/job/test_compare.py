@@ -297,6 +297,19 @@ def test_a_new_instruction_changes_only_language_models_and_spares_their_example
     assert not panel.calls
 
 
+@respx.mock
+def test_replies_that_were_charged_but_unreadable_still_show_the_price(compare, reviewed):
+    usage = {"prompt_tokens": 100, "completion_tokens": 0}
+    respx.post(URL).respond(json={"choices": [{"message": {"content": "???"}}], "usage": usage})
+    Path("candidate.toml").write_text(
+        f'[[providers]]\nname = "llm"\nprotocol = "openai-chat"\nurl = "{URL}"\n'
+        'options = { model = "m", logprobs = false }\nprice = { input = 10, output = 10 }'
+    )
+    alone = as_json(compare("--json"))["contrasts"][0]
+    assert alone["cost_per_1000"]["after"] == pytest.approx(1)
+    assert alone["verdict"] is None
+
+
 @pytest.mark.parametrize("kind", ["tags", "both"])
 def test_several_questions_are_judged_row_by_row(compare, classify, run, kind):
     questions.configure(kind)

@@ -216,7 +216,9 @@ def test_groups_and_the_level_reach_every_view(run):
     report, south = Path("report.html").read_text(), audit["groups"]["south"]["class_shares"]["b"]
     for text in summary, report:
         assert "{low:.1%} to {high:.1%}".format(**south) in text
-    assert (audit["level"], "80% intervals" in summary, report.count("<circle")) == (0.8, True, 8)
+    assert (audit["level"], "80% intervals" in summary) == (0.8, True)
+    by_group = report.partition('<section id="groups">')[2].partition("</section>")[0]
+    assert by_group.count("<circle") == 8
     assert project.audit(JOURNAL, "--level", 0.95)["accuracy"]["low"] < audit["accuracy"]["low"]
     exported = project.audit("out.npz", "--level", 0.8)
     assert exported["accuracy"] == pytest.approx(audit["accuracy"])
