@@ -44,7 +44,8 @@ class Reviewed:
         first, skipped = next(iter(by_question.values())), 0.0
         weights, has_label = np.zeros(len(first)), np.zeros(len(first), bool)
         for each in fits.values():
-            has_label |= each.data.labels.classes[: len(first)] != GAP
+            # A column may have true labels for rows that a pilot has not asked about.
+            has_label |= ((each.data.labels.classes != GAP) & each.roles.has_label)[: len(first)]
             if len(each.roles.random):
                 checks = each.checks.of(each.checks.weights > 0)
                 known = checks.of(checks.is_labelled & (checks.rows < len(first)))

@@ -162,7 +162,7 @@ class Compare:
     def _are_examples(self) -> Bools:
         texts = [x for each in self.proposal.settings.providers for x in example_texts(each)]
         known = np.array([fingerprint(text, self.journal.key.hash) for text in texts], "S16")
-        return np.isin(self.scanned.fingerprints[self.positions], known) & (self.positions >= 0)
+        return np.isin(self.positions, np.flatnonzero(np.isin(self.scanned.fingerprints, known)))
 
 
 @contextmanager

@@ -260,6 +260,23 @@ def test_a_file_that_is_no_candidate_is_refused(compare, reviewed, text, message
     assert message in printed
 
 
+def test_a_column_of_truth_judges_only_the_pilots_rows(compare, classify):
+    write_rows(
+        "in.csv", [{"text": f"item {n}", "truth": CLASSES[DATA.truth[n]]} for n in range(99)]
+    )
+    classify("--pilot", 40, "--truth-column", "truth")
+    piloted = asked()
+    assert compare()[0] == 0
+    assert asked() == piloted
+
+
+def test_an_input_without_the_reviewed_rows_is_refused(compare, reviewed):
+    panel.write_input([])
+    code, printed = compare()
+    assert code == 2
+    assert "the input no longer has them" in printed
+
+
 def test_nothing_is_sent_before_a_review(compare, classify):
     classify("--pilot", 50)
     code, printed = compare()
