@@ -87,7 +87,7 @@ def verdicts(table: str) -> list[str | None]:
     return [each["verdict"] for each in found["contrasts"]]
 
 
-def one_run(recording: Recording, rng: np.random.Generator) -> dict[str, bool]:
+def one_run(recording: Recording, rng: np.random.Generator) -> dict[str, float]:
     rows = rng.permutation(len(recording.votes))[:MOST_ROWS]
     rows = rows[np.argsort(recording.truth[rows], kind="stable")]
     truth, votes, classes = recording.truth[rows], recording.votes[rows], recording.classes
@@ -113,10 +113,11 @@ def one_run(recording: Recording, rng: np.random.Generator) -> dict[str, bool]:
             ("Share", figures["class_shares"][classes[commonest]], np.mean(truth == commonest)),
         ):
             found[f"{what} covered {when}"] = estimate["low"] <= true <= estimate["high"]
+        found[f"Mean error of the accuracy {when}"] = figures["accuracy"]["value"] - accuracy
     return found
 
 
-def among_equals(recording: Recording, rng: np.random.Generator) -> dict[str, bool]:
+def among_equals(recording: Recording, rng: np.random.Generator) -> dict[str, float]:
     """Every provider is a mixture of all the real ones, so none is better than another."""
     rows = rng.permutation(len(recording.votes))[:MOST_ROWS]
     truth, votes, classes = recording.truth[rows], recording.votes[rows], recording.classes
@@ -144,11 +145,11 @@ def main() -> None:
             for measure in (one_run, among_equals):
                 with tempfile.TemporaryDirectory() as folder, chdir(folder):
                     found = measure(recording, np.random.default_rng(seed))
-                counts.update({name: int(happened) for name, happened in found.items()})
-        shares.append({name: f"{count / arguments.runs:.0%}" for name, count in counts.items()})
+                counts.update({name: float(figure) for name, figure in found.items()})
+        shares.append({name: f"{count / arguments.runs:.1%}" for name, count in counts.items()})
         print(path.stem, shares[-1], file=sys.stderr)
     rows = ([name, *(each[name] for each in shares)] for name in shares[0])
-    print(markdown(["Share of runs", *(path.stem for path in arguments.recordings)], rows))
+    print(markdown(["Mean over the runs", *(path.stem for path in arguments.recordings)], rows))
 
 
 if __name__ == "__main__":
