@@ -69,7 +69,9 @@ class Reviewed:
 
     @property
     def n_random(self) -> int:
-        return int(np.count_nonzero(self.weights))
+        """A picked item may have a weight too, but then it stands only for itself."""
+        random = np.concatenate([each.roles.random for each in self.fits.values()])
+        return int(np.isin(self.rows, random).sum())
 
     @property
     def judge(self) -> Judge:

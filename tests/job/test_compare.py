@@ -277,6 +277,14 @@ def test_an_input_without_the_reviewed_rows_is_refused(compare, reviewed):
     assert "the input no longer has them" in printed
 
 
+def test_picked_rows_do_not_pass_for_random_ones(compare, classify, run):
+    truths = [CLASSES[k] if n < 40 else "" for n, k in enumerate(DATA.truth[:300])]
+    write_rows("in.csv", [{"text": f"item {n}", "known": x} for n, x in enumerate(truths)])
+    classify("--labels-column", "known")
+    review(run, 30)
+    assert "on 70 reviewed rows, of which 30 are random" in compare()[1]
+
+
 def test_nothing_is_sent_before_a_review(compare, classify):
     classify("--pilot", 50)
     code, printed = compare()
