@@ -175,7 +175,9 @@ def _fitted_to_rows(checks: Checks, fit: "Fit", is_checked: Bools) -> Checks:
     if fit.data.is_pilot:  # The confidence of most rows is not known yet.
         return _scaled(checks, fit.roles.n_described)
     has_picks = (checks.weights == 0).any()
-    is_uneven = fit.data.labels.are_drawn
+    # A pilot's draw is even, and needs no balancing. It then gives the figure that the pilot gave.
+    drawn = checks.weights[(checks.weights > 1) & (checks.copies == 1)]
+    is_uneven = fit.data.labels.are_drawn and not (len(drawn) and np.ptp(drawn) == 0)
     n_rows = float(len(measured := np.flatnonzero(fit.roles.is_measured)))
     if not (has_picks or is_uneven):
         return _scaled(checks, n_rows)

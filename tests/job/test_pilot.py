@@ -93,6 +93,8 @@ def test_the_reviews_of_a_pilot_measure_the_whole_file(classify, run):
     right = [row["label"] == truth_of(row) for row in read_output() if row["reviewed"] == "false"]
     assert "by 100 random labels" in printed
     assert after["unmeasured"] == 0
+    n_right = 100 * after["accuracy"]["value"]  # Each label of an even draw counts the same.
+    assert n_right == pytest.approx(round(n_right))
     assert after["accuracy"]["low"] <= np.mean(right) <= after["accuracy"]["high"]
     assert piloted.isdisjoint(review(run, 60))
     assert audit(run)["labels"] > 100
