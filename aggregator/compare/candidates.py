@@ -10,6 +10,7 @@ import httpx
 from aggregator._errors import ConfigError
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings, blaming, load_settings, read_table
+from aggregator.config.task import Task
 from aggregator.config.versions import Version, differences, version_of
 from aggregator.job.description import LIMITS, JobDescription
 from aggregator.storage.answer_store import AnswerStore
@@ -43,7 +44,7 @@ def read_proposal(path: Path, job: JobDescription, store: AnswerStore) -> Propos
         stated = read_table(path)
         listed = Settings(classes=_ANY_CLASSES, providers=stated.get("providers", [])).providers
     settings, versions = _merged(path, stated, listed, job), store.providers.versions()
-    if _classes_of(settings) != {each.name: each.classes for each in store.task.questions}:
+    if _classes_of(settings.task) != _classes_of(store.task):
         raise ConfigError(
             f"{path} has other classes or questions than the job, or has them in another order, "
             "so the reviews can't judge it. Leave them out of the file to use the job's"
@@ -110,8 +111,8 @@ def _check_hosts(path: Path, listed: list[Provider], present: Iterable[Provider]
             )
 
 
-def _classes_of(settings: Settings) -> dict[str, tuple[str, ...]]:
-    return {each.name: each.classes for each in settings.task.questions}
+def _classes_of(task: Task) -> dict[str, tuple[str, ...]]:
+    return {each.name: each.classes for each in task.questions}
 
 
 def _check_privacy(path: Path, provider: Provider, rivals: dict[str, Version]) -> None:

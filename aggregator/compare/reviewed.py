@@ -14,12 +14,13 @@ from aggregator.fit.dataset import Dataset, Labels, Panel
 from aggregator.fit.fit import Fit, fit
 from aggregator.fit.measures import votes_in
 from aggregator.fit.paired import Judge, Labelling
+from aggregator.job.history import TURNED_DOWN
 from aggregator.job.rows import Rows
 from aggregator.storage.outcomes import CallStatus
 
 _ITS_OWN_DOING = (
     *(FailureKind.BAD_REPLY, FailureKind.UNMAPPED_LABEL, FailureKind.NO_VOTE),
-    *(FailureKind.REJECTED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD),
+    *TURNED_DOWN,
 )
 
 
@@ -119,9 +120,7 @@ class Reviewed:
 
     def cost(self, providers: Sequence[str]) -> float | None:
         """Return what it costs to ask them all about a thousand rows, if each has a price."""
-        stored = next(iter(self.by_question.values())).stored
-        prices = stored.describe(providers).prices
-        prices = np.where(np.isnan(prices), stored.store.outcomes.mean_costs(providers), prices)
+        prices = next(iter(self.by_question.values())).stored.prices(providers)
         return None if np.isnan(prices).any() else float(1000 * prices.sum())
 
     def _dataset(self, question: str, providers: Sequence[str]) -> Dataset:

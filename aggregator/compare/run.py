@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ from aggregator.review.project import Request, source_of
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import locked
 from aggregator.storage.comparisons import Trial, add_trial, read_trials
+from aggregator.storage.items import FINGERPRINT
 from aggregator.storage.outcomes import CallStatus
 from aggregator.tables import Table, open_table
 
@@ -72,7 +74,7 @@ class Compare:
     watcher: Watcher
     is_fresh: bool
 
-    @property
+    @cached_property
     def positions(self) -> Ints:
         """Each reviewed item's row in the table."""
         return find_among(self.reviewed.ids, self.journal.ids)
@@ -161,7 +163,7 @@ class Compare:
 
     def _are_examples(self) -> Bools:
         texts = [x for each in self.proposal.settings.providers for x in example_texts(each)]
-        known = np.array([fingerprint(text, self.journal.key.hash) for text in texts], "S16")
+        known = np.array([fingerprint(text, self.journal.key.hash) for text in texts], FINGERPRINT)
         return np.isin(self.positions, np.flatnonzero(np.isin(self.scanned.fingerprints, known)))
 
 
@@ -178,7 +180,8 @@ def open_comparison(
         )
     if job.sensitivity is None or not job.for_candidates:
         raise ConfigError(
-            f"{request.journal} is from an earlier release, which kept too little. Run the job's "
+            f"{request.journal} was written by an earlier release, and lacks the settings that a "
+            "comparison needs. Run the job's "
             "`aggregator classify` command once more, which asks nothing that it has asked before"
         )
     with ExitStack() as stack:

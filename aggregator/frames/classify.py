@@ -23,7 +23,7 @@ from aggregator.ensemble.draws import Choice
 from aggregator.ensemble.labels import MOST_LABELS
 from aggregator.fit.drawing import Draw, check_seed, places_by_name
 from aggregator.frames.fit import TableFit
-from aggregator.frames.job import CallersLoop, Decided, FrameJob, ProgressLine
+from aggregator.frames.job import CallersLoop, FrameJob, ProgressLine
 from aggregator.frames.native import Frame
 from aggregator.job.description import FigureOptions
 from aggregator.job.output import JobSummary
@@ -83,7 +83,6 @@ async def classify_table(
         table=HeldTable(None, cells),
         callers_loop=(loop := CallersLoop(asyncio.get_running_loop())),
         lender=engine,
-        has_own_redactor=engine.fetcher.privacy_filter.has_own_redactor,
         journal=path,
         learn_from=list(map(_absolute, earlier)),
         figures=FigureOptions(details=details),
@@ -109,7 +108,7 @@ async def classify_table(
         if scratch and (not summary or summary.gaps.missing or summary.forecast or has_repeats):
             unfinished[key] = scratch
     line.notice(*_news(summary))
-    return ClassifiedTable(source, job, scratch)
+    return ClassifiedTable(source, job, summary, scratch)
 
 
 def _check(options: Mapping[str, Any]) -> None:
@@ -168,11 +167,13 @@ def _news(summary: JobSummary) -> Iterator[str]:
 class ClassifiedTable(TableFit):
     """Its true labels are in the job's journal, which `aggregator review` can work on too."""
 
-    def __init__(self, source: Frame, job: FrameJob, scratch: Scratch | None) -> None:
+    def __init__(
+        self, source: Frame, job: FrameJob, summary: JobSummary, scratch: Scratch | None
+    ) -> None:
         self._source, self._table, self._scratch = source, None, scratch
         self._task, self.classes = job.settings.task, job.settings.classes
-        self._job = replace(job, lender=None, callers_loop=None, ask_again=False)
-        self._adopt(job.decided)
+        self._job = replace(job, callers_loop=None, ask_again=False, cells={})
+        self._adopt(job, summary)
 
     def draw(self, count: int = 100, *, seed: int = 0) -> Draw:
         count, names = check_count(count, "count", MOST_LABELS), self._ids
@@ -195,11 +196,11 @@ class ClassifiedTable(TableFit):
             import_labels(store, found, "", is_sheet=True, overwrite=True)
             if is_random:
                 store.labels.mark_random(item for item, own in found.by_item.items() if own)
-        job = replace(self._job, decided=Decided(), watcher=ProgressLine())
+        job = replace(self._job, cells={}, watcher=ProgressLine())
         # A job runs event loops of its own, and a notebook's thread already has one.
         with ThreadPoolExecutor(1) as thread, _in_pythons_terms():
-            thread.submit(job.run, makes_calls=False).result()
-        self._adopt(job.decided)
+            summary = thread.submit(job.run, makes_calls=False).result()
+        self._adopt(job, summary)
 
     def _read_label(self, cell: Any, place: str) -> dict[str, str]:
         cell = cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
@@ -217,7 +218,8 @@ class ClassifiedTable(TableFit):
         except InputError as error:
             raise InputError(f"{place} can't be read, so none was stored: {error}") from None
 
-    def _adopt(self, decided: Decided) -> None:
-        self._rows, self._store = decided.rows, next(iter(decided.rows.values())).stored.store
+    def _adopt(self, job: FrameJob, summary: JobSummary) -> None:
+        self._rows = summary.columns.by_question
+        self._store = next(iter(self._rows.values())).stored.store
         weakref.finalize(self, self._store.close)
-        self._describe(dict(decided.fits), self._source.of_cells(decided.columns))
+        self._describe(dict(summary.columns.fits), self._source.of_cells(job.cells))

@@ -12,17 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from aggregator.config.settings import Settings
-from aggregator.ensemble.answers import Bools
 from aggregator.fit.fit import Fit
 from aggregator.job.columns import OutputColumns
 from aggregator.job.cost import money
-from aggregator.job.description import JobDescription
-from aggregator.job.journal import Journal
-from aggregator.job.output import JobSummary
-from aggregator.job.rows import Rows
+from aggregator.job.pilot import Pilot
 from aggregator.job.run import Job
-from aggregator.job.scan import Scan
 from aggregator.job.writer import Progress
+from aggregator.storage.answer_store import AnswerStore
 from aggregator.tables import Table
 
 _SECONDS_BETWEEN_LINES = 0.25
@@ -95,15 +91,6 @@ class CallersLoop:
             self._task.cancel()
 
 
-@dataclass
-class Decided:
-    """What a run made of the rows."""
-
-    rows: Mapping[str, Rows] = field(default_factory=dict)
-    fits: Mapping[str, Fit] = field(default_factory=dict)
-    columns: dict[str, tuple[type, list[Any]]] = field(default_factory=dict)
-
-
 @dataclass(frozen=True, kw_only=True)
 class FrameJob(Job):
     """Its `source` and `output` stand for no file. Nor does a `config` that is the journal."""
@@ -111,8 +98,8 @@ class FrameJob(Job):
     given: Settings
     table: Table
     callers_loop: CallersLoop | None
-    decided: Decided = field(default_factory=Decided)
-    """A run fills it in."""
+    cells: dict[str, tuple[type, list[Any]]] = field(default_factory=dict)
+    """A run writes each column of its output here, as its type and its cells."""
 
     @cached_property
     def settings(self) -> Settings:
@@ -134,28 +121,13 @@ class FrameJob(Job):
         assert self.callers_loop is not None
         self.callers_loop.run(calls)
 
-    def _finish(
-        self,
-        journal: Journal,
-        job: JobDescription,
-        rows: Mapping[str, Rows],
-        fits: Mapping[str, Fit],
-        scanned: Scan,
-        table: Table,
-        why_unasked: str,
-        *,
-        has_local: bool = False,
-        is_written: Bools | None = None,
-    ) -> JobSummary:
+    def _rows_to_write(self, pilot: Pilot | None, fits: Mapping[str, Fit]) -> None:
         """Even a pilot's frame has every row, so that it lines up with the caller's."""
-        columns = OutputColumns(
-            job.task, rows, fits, scanned, has_local=has_local, has_details=self.figures.details
-        )
+
+    def _write(
+        self, store: AnswerStore, table: Table, columns: OutputColumns, why_unasked: str
+    ) -> dict[str, str]:
         cells = list(columns.rows("the row is not in the pilot" if self.pilot else why_unasked))
-        self.decided.rows, self.decided.fits = rows, fits
-        self.decided.columns = {
-            name: (kind, [row[n] for row in cells])
-            for n, (name, kind) in enumerate(columns.columns.items())
-        }
-        self._store_outcome(journal, job, rows, fits)
-        return JobSummary(job.task, fits, scanned, columns, {})
+        for n, (name, kind) in enumerate(columns.columns.items()):
+            self.cells[name] = kind, [row[n] for row in cells]
+        return {}

@@ -76,7 +76,7 @@ class OutputColumns:
         has_details: bool = False,
         is_written: Bools | None = None,
     ) -> None:
-        self._task, self._rows, self._fits, self._scanned = task, rows, fits, scanned
+        self._task, self.by_question, self.fits, self._scanned = task, rows, fits, scanned
         n_rows, first = len(scanned.problems), next(iter(fits.values())).data
         is_kept = [fit.data.labels.kept[:n_rows] != GAP for fit in fits.values()]
         self.is_reviewed: Bools = np.any(is_kept, axis=0)
@@ -107,7 +107,7 @@ class OutputColumns:
         """By question."""
 
     def rows(self, why_unasked: str) -> Iterator[list[Any]]:
-        task, fits = self._task, self._fits
+        task, fits = self._task, self.fits
         starts = [f"{name}_" if name and not task.is_multi_label else "" for name in fits]
         optional = ("score", "needs_review", "reviewed")
         wanted = [[start + name in self.columns for name in optional] for start in starts]
@@ -148,11 +148,11 @@ class OutputColumns:
         )
 
     def _cells(self, question: str, rows: Ints, why_unasked: str) -> Iterator[_Cells]:
-        fit, classes = self._fits[question], self._task.by_name[question].classes
+        fit, classes = self.fits[question], self._task.by_name[question].classes
         answers = fit.evidence.answers.rows(rows)
         decisions, answered = fit.decide(rows, answers), answers.answered
         self.is_lacking[rows] |= fit.lacks_weight(rows, answers)
-        failures = _failures(self._rows[question], rows[~answered.all(axis=1)])
+        failures = _failures(self.by_question[question], rows[~answered.all(axis=1)])
         for n, (row, k, confidence, score, shares, needs_review, is_reviewed, problem) in enumerate(
             zip(
                 rows.tolist(),

@@ -31,6 +31,7 @@ from aggregator.job.rows import Rows
 from aggregator.job.scan import Scan
 from aggregator.job.state import states_to_save
 from aggregator.job.stored import store_fits
+from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
 from aggregator.storage.state import dump_states, state_lock
 from aggregator.tables import ReadOptions, Table, WriteOptions, output_format
@@ -277,6 +278,7 @@ class FileJob(ABC):
     ) -> JobSummary:
         """Write the output and any state, and sum the job up."""
         store, task = journal.store, job.task
+        self._say_what_features_did(task, fits)
         columns = OutputColumns(
             task,
             rows,
@@ -286,10 +288,11 @@ class FileJob(ABC):
             has_details=self.figures.details,
             is_written=is_written,
         )
-        renamed = write_output(
-            self._output_target, store, self.writing, table, columns, why_unasked
-        )
-        self._store_outcome(journal, job, rows, fits)
+        renamed = self._write(store, table, columns, why_unasked)
+        job.write(store)
+        self._feature_source.write(store)
+        store_fits(store, rows, fits)
+        store_frontier(store, task, fits)
         if (target := self._state_target) is not None:
             with state_lock(target.path):
                 states = states_to_save(task, rows, fits, target)
@@ -299,18 +302,11 @@ class FileJob(ABC):
         summary.version_changes = changes_in_job(store, job.providers)
         return summary
 
-    def _store_outcome(
-        self,
-        journal: Journal,
-        job: JobDescription,
-        rows: Mapping[str, Rows],
-        fits: Mapping[str, Fit],
-    ) -> None:
-        self._say_what_features_did(job.task, fits)
-        job.write(journal.store)
-        self._feature_source.write(journal.store)
-        store_fits(journal.store, rows, fits)
-        store_frontier(journal.store, job.task, fits)
+    def _write(
+        self, store: AnswerStore, table: Table, columns: OutputColumns, why_unasked: str
+    ) -> dict[str, str]:
+        """Return the new names of the input's columns that made way."""
+        return write_output(self._output_target, store, self.writing, table, columns, why_unasked)
 
     def _say_what_features_did(self, task: Task, fits: Mapping[str, Fit]) -> None:
         found = {name: fit.model.neighbours for name, fit in fits.items()}

@@ -24,7 +24,7 @@ MAY_BE_THE_ITEMS = {
 }
 """Kinds of failure that an item can cause."""
 _MOST_UNREADABLE = 2
-_TURNED_DOWN = (FailureKind.REJECTED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD)
+TURNED_DOWN = (FailureKind.REJECTED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD)
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class CallHistory:
             # A provider that turns down every item more likely has a wrong setting.
             is_refused = is_owed[:, j] & (self.statuses[:, j] == CallStatus.ANSWERED).any()
             if is_refused.any():
-                is_refused &= self._outcomes.last_failed(self._holders, stored, _TURNED_DOWN)
+                is_refused &= self._outcomes.last_failed(self._holders, stored, TURNED_DOWN)
             for counts, is_marked in (
                 (gaps.missing, is_owed[:, j] & ~is_refused),
                 (gaps.turned_down, is_refused),

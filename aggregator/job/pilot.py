@@ -1,7 +1,7 @@
 """`--pilot`: ask about a few random rows first, and forecast what the others will take.
 
-The pilot is a draw from the whole file. The providers are asked in its order, and so are the
-reviewers, so its true labels go on measuring once the other rows have their answers.
+The pilot is a draw from the whole file. Its rows are the first of that draw, and reviewers get
+them in its order. So its true labels go on measuring once the other rows have their answers.
 """
 
 import json

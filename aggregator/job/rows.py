@@ -103,10 +103,7 @@ class Rows:
 
     def dataset(self) -> Dataset:
         earlier, classes = self.earlier, self.question.classes
-        covers, families, prices = self.stored.describe(self.providers)
-        if np.isnan(prices).any():  # A price by the token is known only from what was paid.
-            paid = self.stored.store.outcomes.mean_costs(self.providers)
-            prices = np.where(np.isnan(prices), paid, prices)
+        covers, families, _ = self.stored.describe(self.providers)
         is_here = np.isin(np.arange(len(earlier.truth)), earlier.places)
         labels, is_table = self.labels(), self.is_whole and self.stored.store.is_journal
         is_unasked = self._unasked(labels.draws) if is_table else None
@@ -117,7 +114,7 @@ class Rows:
                 len(classes),
                 covers=covers | (earlier.answers > 0).any(axis=0),
                 families=tuple(families),
-                prices=prices,
+                prices=self.stored.prices(self.providers),
                 is_required=np.array([name in self.required for name in self.providers]),
             ),
             answers=self._answers(),

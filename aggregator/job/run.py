@@ -1,7 +1,7 @@
 """One run of a job, from the input to the output."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,7 +12,9 @@ from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
 from aggregator.config.prompt import for_reviewers
 from aggregator.config.settings import Settings, load_settings
+from aggregator.ensemble.answers import Bools
 from aggregator.fit.dataset import Groups
+from aggregator.fit.fit import Fit
 from aggregator.fit.groups import groups_of
 from aggregator.job.chain.finding import Chain
 from aggregator.job.chain.reuse import reuse_calls
@@ -74,7 +76,6 @@ class Job(FileJob):
     """Ask only about this many random items."""
     lender: Engine | None = None
     """In a user's program, the aggregator whose limits the job shares."""
-    has_own_redactor: bool = False
 
     @cached_property
     def settings(self) -> Settings:
@@ -96,7 +97,7 @@ class Job(FileJob):
             raise ConfigError(f"there is no journal at {self.journal}; name it with --journal")
         if self.ask_again and not makes_calls:
             raise ConfigError("give only one of --ask-again and --no-calls")
-        settings, task = self.settings, self.settings.task
+        settings, task, lender = self.settings, self.settings.task, self.lender
         earlier = self._read_earlier()
         encodes = settings.local_model is not None or self.uses_features
         parts = local_parts(settings, self._local_model_file) if encodes else None
@@ -123,7 +124,7 @@ class Job(FileJob):
                 keeps_answers=self._keeps_earlier_answers and bool(self.learn_from),
                 pilot=self.pilot,
                 for_candidates=for_candidates(settings),
-                has_own_redactor=self.has_own_redactor,
+                has_own_redactor=bool(lender and lender.fetcher.privacy_filter.has_own_redactor),
                 ledger=settings.ledger,
             )
             if journal.store.has_changed_classes:
@@ -154,7 +155,7 @@ class Job(FileJob):
                 table,
                 self._why_unasked(progress),
                 has_local=bool(local),
-                is_written=pilot.rows_to_write(fits) if pilot else None,
+                is_written=self._rows_to_write(pilot, fits),
             )
             if pilot is not None and self.pilot:
                 history = self._history(journal, scanned)
@@ -180,7 +181,10 @@ class Job(FileJob):
     def _places(self) -> dict[str, Path | None]:
         return super()._places | {"config": self.config}
 
-    @property
+    def _rows_to_write(self, pilot: Pilot | None, fits: Mapping[str, Fit]) -> Bools | None:
+        return pilot.rows_to_write(fits) if pilot else None
+
+    @cached_property
     def _for_calls(self) -> Settings:
         """A pilot asks everyone, since it is too small to learn whom to leave out."""
         return self.settings.changed(frugal=False) if self.pilot else self.settings
@@ -351,7 +355,7 @@ class Job(FileJob):
             kept, pilot = LocalJournal(journal), self._pilot(journal, scanned)
             history = self._history(journal, scanned, pilot)
             is_open = history.open_calls(kept.is_local & ~kept.is_unsure)
-            return estimate(self._history(journal, scanned), is_open, table, outdated)
+            return estimate(history, is_open, table, outdated)
 
     def _outdated(self, journal: Journal) -> dict[str, list[str]]:
         return {} if self.keep_answers else outdated_answers(journal, self.settings)

@@ -91,6 +91,13 @@ class StoredQuestion:
                 prices=np.array([row[2] for row in rows], float),
             )
 
+    def prices(self, names: Sequence[str]) -> Floats:
+        """Return the price of a call, or NaN. One by the token is known only from what was paid."""
+        prices = self.describe(names).prices
+        if not np.isnan(prices).any():
+            return prices
+        return np.where(np.isnan(prices), self.store.outcomes.mean_costs(names), prices)
+
     def read(
         self, items: Ints, names: Sequence[str], *, votes_only: bool = False
     ) -> dict[str, NDArray[Any]]:
