@@ -1,17 +1,14 @@
 """Read a candidate configuration as a change to the job's, and find the providers to try."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import httpx
 
 from aggregator._errors import ConfigError
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings, blaming, load_settings, read_table
 from aggregator.config.task import Task
-from aggregator.config.versions import Version, differences, version_of
+from aggregator.config.versions import Version, differences, host_digest, version_of
 from aggregator.job.description import LIMITS, JobDescription
 from aggregator.storage.answer_store import AnswerStore
 
@@ -86,7 +83,7 @@ def _merged(
     own |= {name: x for name, x in kept if not (has_latest_limits and name in LIMITS)}
     own |= {"key_file": job.key_file} | ({"ledger": job.ledger} if job.ledger else {})
     if own.get("max_providers"):
-        _check_hosts(path, listed, own.get("providers", ()))
+        _check_hosts(path, listed, job.hosts)
     names = {provider.name for provider in listed}
     others = [x for x in own.get("providers", ()) if x.name in set(job.providers) - names]
     if not (listed or others):
@@ -99,11 +96,10 @@ def _merged(
         return settings.changed(**{name: own[name] for name in tighter})
 
 
-def _check_hosts(path: Path, listed: list[Provider], present: Iterable[Provider]) -> None:
+def _check_hosts(path: Path, listed: list[Provider], hosts: dict[str, str]) -> None:
     """The cap counts names, so another party must not borrow one."""
-    hosts = {each.name: httpx.URL(each.url or "").netloc for each in present}
     for provider in listed:
-        host = httpx.URL(provider.url or "").netloc
+        host = host_digest(provider)
         if hosts.get(provider.name, host) != host:
             raise ConfigError(
                 f"{provider.name!r} in {path} has another host than the job's, so `max_providers` "

@@ -61,6 +61,11 @@ def version_of(provider: Provider, task: Task, redaction: RedactionSettings | No
     return {name: digest(value) for name, value in settings.items()}
 
 
+def host_digest(provider: Provider) -> str:
+    """The host is no part of a version, but it tells who is sent the items."""
+    return digest(httpx.URL(provider.url or "").netloc.decode())
+
+
 def differences(old: Version, new: Version, *, have_classes_changed: bool = False) -> list[str]:
     """Name the settings that differ. New classes and questions call for new labels and prompts."""
     names = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}

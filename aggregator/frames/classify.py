@@ -160,6 +160,7 @@ def _news(summary: JobSummary) -> Iterator[str]:
         causes = (key for key, _ in progress.failures.most_common() if key[0] == name)
         if cause := next(causes, None):
             yield f"Provider {name!r} failed with {progress.examples[cause]}"
+    yield from summary.version_changes
     if summary.forecast is not None:
         yield "\n".join(summary.forecast.lines())
 

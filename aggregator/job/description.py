@@ -93,6 +93,8 @@ class JobDescription(BaseModel):
     """The output has only the rows of a pilot of this size."""
     for_candidates: dict[str, Any] = {}
     """The settings of the job's task, and its `LIMITS`, which hold in a comparison too."""
+    hosts: dict[str, str] = {}
+    """A digest of each provider's host, by its name."""
     ledger: Path | None = None
     has_own_redactor: bool = False
     """The user's program gave it one, which no command can use."""

@@ -12,6 +12,7 @@ from aggregator._errors import ConfigError
 from aggregator.client.asking import providers_by_question
 from aggregator.config.prompt import for_reviewers
 from aggregator.config.settings import Settings, load_settings
+from aggregator.config.versions import host_digest
 from aggregator.ensemble.answers import Bools
 from aggregator.fit.dataset import Groups
 from aggregator.fit.fit import Fit
@@ -125,6 +126,7 @@ class Job(FileJob):
                 pilot=self.pilot,
                 for_candidates=for_candidates(settings),
                 has_own_redactor=bool(lender and lender.fetcher.privacy_filter.has_own_redactor),
+                hosts={provider.name: host_digest(provider) for provider in settings.providers},
                 ledger=settings.ledger,
             )
             if journal.store.has_changed_classes:

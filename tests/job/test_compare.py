@@ -198,10 +198,13 @@ def test_the_jobs_privacy_rules_bind(compare, classify, run, head, flags, why, h
 
 
 @respx.mock
-def test_another_host_cannot_borrow_a_name_to_pass_the_cap(compare, classify, run):
+@pytest.mark.parametrize("has_config", [True, False])
+def test_another_host_cannot_borrow_a_name_to_pass_the_cap(compare, classify, run, has_config):
     panel.configure(head="max_providers = 3")
     classify("--pilot", 30)
     review(run)
+    if not has_config:
+        Path("providers.toml").unlink()
     Path("candidate.toml").write_text(
         f'[[providers]]\nname = "p0"\nprotocol = "instances"\nurl = "{URL}"'
     )

@@ -163,6 +163,22 @@ def test_a_candidate_gets_the_instruction_that_the_program_gave(run):
     assert all(b"Mind the gap." in call.request.content for call in route.calls)
 
 
+@respx.mock
+def test_it_says_when_a_vendors_version_changed(caplog):
+    def reply(request):
+        version = "m-2026-01" if len(respx.calls) < 200 else "m-2026-02"
+        choices = [{"message": {"content": CLASSES[0]}}]
+        return httpx.Response(200, json={"model": version, "choices": choices})
+
+    respx.post(URL).mock(side_effect=reply)
+    options = {"model": "m", "logprobs": False}
+    provider = Provider(name="llm", protocol="openai-chat", url=URL, options=options)
+    with Aggregator(CLASSES, [provider]).blocking() as agg:
+        agg.classify_table(frame(), "text")
+    assert "m-2026-01" in caplog.text
+    assert "m-2026-02" in caplog.text
+
+
 def test_an_index_with_repeats_is_kept_and_can_be_reset_for_free():
     table = frame().set_axis([0, 1] * (N // 2))
     panel.calls.clear()
