@@ -16,7 +16,8 @@ from typing import Any
 from aggregator._errors import ConfigError, ReplyError
 from aggregator._results import Failure, unread
 from aggregator.protocols.prompting import CUT_OFF
-from aggregator.protocols.written import folded, is_decoration, written_label
+from aggregator.protocols.reply_text import folded, is_decoration
+from aggregator.protocols.written import written_label
 
 _NO_LABEL = unread("the model wrote something other than a label; add options.examples")
 Token = Mapping[str, Any]

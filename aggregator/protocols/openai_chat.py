@@ -18,8 +18,8 @@ from aggregator.protocols.prompting import (
     as_text,
     data_url,
 )
+from aggregator.protocols.reply_text import THOUGHT_BEGINS, after_thinking
 from aggregator.protocols.shapes import list_in
-from aggregator.protocols.written import THOUGHT_BEGINS, after_thinking
 
 _NOT_WHILE_THINKING = ("logprobs", "top_logprobs", "temperature")
 # By default OpenAI caches the whole prompt, item included, and charges more for doing so.

@@ -9,13 +9,8 @@ from typing import Any, NamedTuple
 
 from aggregator._errors import ConfigError
 from aggregator._results import Failure, unread
-from aggregator.protocols.written import (
-    NO_ANSWER,
-    THOUGHT_BEGINS,
-    after_thinking,
-    folded,
-    written_label,
-)
+from aggregator.protocols.reply_text import THOUGHT_BEGINS, after_thinking, folded
+from aggregator.protocols.written import NO_ANSWER, written_label
 
 _LEFT_OUT = unread("the model left this question out; add options.examples")
 _UNREADABLE = unread("the model's answer could not be read; add options.examples")

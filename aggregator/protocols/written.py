@@ -8,16 +8,22 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from aggregator._results import Failure, unread
+from aggregator.protocols.reply_text import (
+    FENCE,
+    LONGEST_ANSWER,
+    SECOND_THOUGHTS,
+    THOUGHT_BEGINS,
+    after_thinking,
+    ends_its_line,
+    folded,
+    is_decoration,
+    json_in,
+)
 
-_THOUGHT = r"(?:think|thinking|thought|reasoning|analysis)"
-THOUGHT_BEGINS = re.compile(rf"[<\[◁]{_THOUGHT}[>\]▷]", re.IGNORECASE)
-_THOUGHT_ENDS = re.compile(rf"[<\[◁]/{_THOUGHT}[>\]▷]", re.IGNORECASE)
 _TAG = re.compile(r"<([\w-]{1,30})>([^<>]{1,200})</\1>|\\(boxed)\{(?:\\text\w*\{)?([^{}]{1,200})\}")
-_FENCE = re.compile(r"^ *```\w* *$", re.MULTILINE)
 _ANSWER_KEY = re.compile(r"answer|label|class|categor|verdict|rating|decision|result|boxed")
 _DENIAL = re.compile(
     r"\b(not?|non|never|neither|nor|cannot|unless|if|except|maybe|perhaps|unlikely|least|wrong"
@@ -35,42 +41,10 @@ _REMARK_BEGINS = re.compile(r"(?<=\D)(?: [-\u2013] | ?\u2014| \(|, | because )")
 _UNDOES_IT = re.compile(
     r"\W*(?:(?:or|but|though|although|yet|however)\b|(?:not?|none|false|0)\W*$)"
 )
-_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction|rather(?! than)|should be)\b")
 _FLAG = re.compile(r"flag|violat|detect|present|appl")
 _UNTICKED, _BULLET = re.compile(r"\[ \]|☐"), re.compile(r"^\W*\[x\]|^\s*\d[.)] +(?=\D)")
 NO_ANSWER = unread("the model never came to an answer; add options.examples")
-_LONGEST_ANSWER, _LONGEST_KEY, _MOST_WORDS_IN_A_LABEL = 20_000, 40, 3
-
-
-def after_thinking(text: str) -> str:
-    """Some models give their answer first, and a block of reasoning after it."""
-    *thoughts, answer = _THOUGHT_ENDS.split(text)
-    if thoughts and not answer.strip() and (opening := THOUGHT_BEGINS.search(text)):
-        answer = text[: opening.start()]
-    return answer.strip()
-
-
-def is_decoration(text: str) -> bool:
-    """Punctuation in any script, spaces, markdown, emoji, and tokenizers' marks for a space."""
-    return all(
-        c in "`>|<=^▁Ġ\ufe0f"
-        or c.isspace()
-        or unicodedata.category(c) in ("Cf", "So")
-        or unicodedata.category(c)[0] == "P"
-        for c in text
-    )
-
-
-def folded(text: str) -> str:
-    """Drop what doesn't change a word: case, Unicode form, escapes, and hyphens or spaces."""
-    plain = (
-        unicodedata.normalize("NFKC", text)
-        .casefold()
-        .replace("i\u0307", "i")
-        .replace("\u0131", "i")
-    )
-    plain = re.sub(r"\\(?=[\W_])", "", plain).replace("\u2019", "'").replace("\u2212", "-")
-    return re.sub(r"(?<=[^\W_])[\s_\-\u2010\u2011]+(?=[^\W_])", " ", plain).strip()
+_LONGEST_KEY, _MOST_WORDS_IN_A_LABEL = 40, 3
 
 
 def written_label(text: str, labels: Sequence[str]) -> str | Failure:
@@ -78,10 +52,10 @@ def written_label(text: str, labels: Sequence[str]) -> str | Failure:
     answer = after_thinking(text)
     if answer in labels:
         return answer
-    if THOUGHT_BEGINS.match(answer) or len(answer) > _LONGEST_ANSWER:
+    if THOUGHT_BEGINS.match(answer) or len(answer) > LONGEST_ANSWER:
         return NO_ANSWER
     finder = _LabelFinder(labels)
-    stated = list(finder.statements(_FENCE.sub("", answer).strip()))
+    stated = list(finder.statements(FENCE.sub("", answer).strip()))
     # An explicit "Answer: x" outranks the rest, even where x is no label.
     explicit = [
         value
@@ -94,7 +68,7 @@ def written_label(text: str, labels: Sequence[str]) -> str | Failure:
         return unread("the model named several labels; add options.examples")
     if label := next(iter(found), None):
         return label
-    first = next(iter(explicit), _FENCE.sub("", answer))
+    first = next(iter(explicit), FENCE.sub("", answer))
     bare = first.strip().partition("\n")[0].strip(" \t\r\"'`*_.,:;()[]“”\u2018\u2019。")
     if not bare or folded(bare) in map(folded, labels):
         return unread("the model wrote no label that could be read; add options.examples")
@@ -124,12 +98,12 @@ class _LabelFinder:
 
     def statements(self, answer: str) -> Iterator[tuple[str, str]]:
         """Yield whatever may be a label, each with the key that it came after."""
-        values, prose = _json_in(answer)
-        yield from values
+        parsed, prose = json_in(answer)
+        yield from _values("", parsed)
         for found in _TAG.finditer(prose):
             key = folded(found[1] or found[3])
             is_answer = _ANSWER_KEY.search(key) or prose.startswith("<")
-            if is_answer and not _DENIAL.search(key) and _ends_its_line(prose, found.end()):
+            if is_answer and not _DENIAL.search(key) and ends_its_line(prose, found.end()):
                 yield key, found[2] or found[4]
         lines = [
             x for x in _TAG.sub("", prose).splitlines() if x.strip() and not _UNTICKED.search(x)
@@ -148,7 +122,7 @@ class _LabelFinder:
                 yield from self._in_sentence(sentence, may_conclude=is_last or is_alone)
 
     def is_taken_back(self, answer: str, found: set[str | None]) -> bool:
-        *earlier, last = _SECOND_THOUGHTS.split(folded(answer))
+        *earlier, last = SECOND_THOUGHTS.split(folded(answer))
         named = self._mentioned(last)
         return bool(earlier and named and not named & found)
 
@@ -184,30 +158,12 @@ class _LabelFinder:
         return found
 
 
-def _json_in(answer: str) -> tuple[list[tuple[str, str]], str]:
-    """Return the keys and values of a JSON object or list, and the text around it."""
-    for opening, closing in ("{}", "[]"):
-        with suppress(ValueError, RecursionError):
-            start, end = answer.index(opening), answer.rindex(closing) + 1
-            parsed = json.loads(answer[start:end])
-            # In the middle of a sentence, it is something that the model quotes.
-            is_answer = _ends_its_line(answer, end) and (opening == "{" or start == 0)
-            values = list(_values("", parsed))
-            return values if is_answer else [], answer[:start] + answer[end:]
-    return [], answer
-
-
-def _ends_its_line(text: str, position: int) -> bool:
-    rest = text[position:].partition("\n")[0].strip()
-    return rest.startswith("<") or is_decoration(rest.replace("$", ""))
-
-
 def _values(key: str, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        if any(part is False and _FLAG.search(name) for name, part in value.items()):
+    if isinstance(value, tuple):
+        if any(part is False and _FLAG.search(name) for name, part in value):
             return  # As in {"category": "toxic", "flagged": false}.
         # Several flags or scores, such as {"toxic": 1, "spam": 0}, name no label by themselves.
-        for name, part in value.items():
+        for name, part in value:
             is_text = not isinstance(part, int | float) or len(value) == 1
             if not _DENIAL.search(name := folded(name)) and (is_text or _ANSWER_KEY.search(name)):
                 yield from _values(name, part)
