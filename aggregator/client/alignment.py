@@ -14,9 +14,12 @@ from aggregator.config.label_map import LabelMap
 from aggregator.config.provider import Provider
 from aggregator.ensemble.answers import SUM_TOLERANCE, Floats, Ints, probability_problem
 from aggregator.protocols.base import AnswerKind
+from aggregator.protocols.grades import NO_VERDICT, graded_label, numbers_in
+from aggregator.protocols.reply_text import FENCE
 
 _LONGEST_QUOTED_LABEL = 40
 
+_LIKE_A_NAME = re.compile(r"-?\w+|[^\W\d]+[ /-][^\W\d]+")
 _NUMBERS = frozenset({float, int})
 
 
@@ -80,7 +83,8 @@ class Aligner:
         except Unusable as unusable:
             return unusable.failure
         except _Unmapped as unmapped:
-            return unmapped_label(unmapped.label, secrets)
+            is_reply = self._is_numbered and not _LIKE_A_NAME.fullmatch(unmapped.label)
+            return NO_VERDICT if is_reply else unmapped_label(unmapped.label, secrets)
 
     def target_of(self, label: Any) -> int | None:
         """Return the label's class, K if it is dropped, or None if it is unmapped."""
@@ -224,6 +228,10 @@ class Aligner:
                 message += '; for a score, set answer = "score" and `cuts`'
             raise Unusable(message)
         target = self.label_map.find(str(label))
+        if target is None and self.kind == "label" and isinstance(label, str):
+            # A function or a template may pass on a judge's reply just as it came.
+            grade = graded_label(label, self.labels) if numbers_in(self.labels) else None
+            target = self.label_map.find(grade or FENCE.sub("", label).strip("`*[] \r\n"))
         # A number is a position in `labels`, unless the labels are numbers themselves.
         is_position = type(label) is int and not self._is_numbered
         if target is None and is_position and 0 <= int(label) < len(self.labels):

@@ -48,6 +48,8 @@ def asking(provider: Provider, task: Task) -> Asking:
         aligner: AnyAligner
         if task.is_single:  # The whole reply is the answer, so there is nothing to split.
             protocol = protocol_of(provider)
+            if isinstance(protocol, Prompted) and task.questions[0].learning.ordinal:
+                protocol = protocol.grading()
             aligner = _aligner(provider, task.questions[0], protocol)
         elif task.is_multi_label:
             protocol, aligner = _by_class(provider, task)
@@ -122,10 +124,17 @@ def _prompted(
         )
     if len(questions) > 1:
         asked = [
-            Asked(each.name, readings[each.name].labels or each.classes, each.instruction)
+            Asked(
+                each.name,
+                readings[each.name].labels or each.classes,
+                each.instruction,
+                each.learning.ordinal,
+            )
             for each in questions
         ]
         return protocol.asking(Questionnaire(asked))
+    if questions[0].learning.ordinal:
+        protocol = protocol.grading()
     if (instruction := questions[0].instruction) and "instruction" in protocol.model_fields_set:
         instruction = f"{protocol.instruction} {instruction}"
     return protocol.model_copy(update={"instruction": instruction or protocol.instruction})

@@ -8,13 +8,15 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from string import ascii_uppercase
 from typing import Any
 
 from aggregator._errors import ConfigError, ReplyError
 from aggregator._results import Failure, unread
+from aggregator.protocols.grades import NO_VERDICT, NUMBER, numbers_in
 from aggregator.protocols.prompting import CUT_OFF
 from aggregator.protocols.reply_text import folded, is_decoration
 from aggregator.protocols.written import written_label
@@ -31,7 +33,10 @@ SENTENCE_OPENERS = frozenset(
 _WHOLE_WORDS = {"negative", "neutral"}
 # How servers write a token that holds only some of a character's bytes.
 _PART_OF_A_CHARACTER = re.compile(r"\\x[0-9a-f]{2}|\ufffd|\A\Z")
+# "1" may yet become "10", unless something follows it. A minus sign is no decoration.
+_PART_OF_A_NUMBER = re.compile(r"(?:[^\w-]|Ġ)*(-?\d[\d.]*|-)(\W*)")
 _NEGLIGIBLE = 0.05
+_MENTIONS_TRIED_AT_EACH_END = 10
 _IN_BYTES = unread(
     "the model splits the labels' characters across tokens; set options.letters = true"
 )
@@ -72,6 +77,7 @@ def read_tokens(
     min_mass: float,
     *,
     was_cut: bool,
+    is_ordinal: bool = False,
 ) -> dict[str, float] | Failure:
     """`answer` is what the model wrote after any thinking, which the tokens may include."""
     texts = [token.get("token", "") for token in tokens]
@@ -83,48 +89,57 @@ def read_tokens(
         position += 1
     written = _bare("".join(texts[position:]))
     begun = [label for label, reply in replies.items() if _begins(written, label, reply)]
-    # A reply that is no more than the start of a label needs no reading.
-    is_bare = any(_starts(answer, label, reply) for label, reply in replies.items())
-    stated = None if is_bare else _stated(answer.partition("\n")[0] if was_cut else answer, replies)
-    if was_cut and not is_bare and stated not in begun:
+    # A reply that is no more than the start of a label needs no reading, unless it is a number.
+    numbers = numbers_in(list(replies))
+    is_bare = any(_starts(answer, *pair) for pair in replies.items()) and not (
+        numbers and written[:1].isdigit()
+    )
+    read = partial(_stated, replies=replies, is_ordinal=is_ordinal)
+    opening = answer.partition("\n")[0]
+    stated = None if is_bare else read(opening if was_cut and not numbers else answer)
+    # A number with words after it may have begun a rubric or a list.
+    is_whole = stated in begun and not (numbers and re.search(r"\d.*[^\W\d]", opening))
+    if was_cut and not is_bare and not is_whole:
         return CUT_OFF
-    if stated is _NO_LABEL and not begun:
-        stated = None  # The labels' share of the first token decides whether this is a vote.
-    if isinstance(stated, Failure):
+    # If the reply names no label, the labels' share of the first token decides if it is a vote.
+    if isinstance(stated, Failure) and (stated is not _NO_LABEL or begun):
         return stated
-    if stated is not None and stated not in begun:
-        # The label came after a key or some reasoning, so read the probabilities at that place.
-        found = _place_of(stated, whole, start, replies)
-        if found is None:
+    if isinstance(stated, str):
+        # The label may follow a key or some reasoning, so read the probabilities at its place.
+        text = opening if was_cut or _starts(opening, stated, replies[stated]) else answer
+        found = _place_of(stated, text if answer in whole else whole, replies, read)
+        if found is None and (numbers or stated not in begun):
             is_split = needs_bytes and any(map(_PART_OF_A_CHARACTER.search, filter(None, texts)))
             return _IN_BYTES if is_split else {label: float(label == stated) for label in replies}
-        first = position = bisect_right(ends, found)
+        if found and (place := bisect_right(ends, start + found.start())) != position:
+            first = position = place
         begun = [stated]
+        if found and found[0] in numbers:
+            last = bisect_right(ends, start + found.end() - 1)
+            ranked = _along_a_number(
+                tokens[position : last + 1], may_go_on=was_cut and found.end() == len(answer)
+            )
+            return _label_probabilities(ranked, replies, min_mass, "", begun)
     elif written and not begun and _owners(texts[position], replies):
         return unread("the model began a sentence, not a label; add options.examples")
-    partial = sum(p for text, p in _candidates(tokens[first]) if _PART_OF_A_CHARACTER.search(text))
-    if needs_bytes and partial > _NEGLIGIBLE:
+    in_bytes = sum(p for x, p in _candidates(tokens[first]) if _PART_OF_A_CHARACTER.search(x))
+    if needs_bytes and in_bytes > _NEGLIGIBLE:
         return _IN_BYTES
-    ranked, chance = [], 1.0
-    for place in range(first, position + 1):
-        candidates = _candidates(tokens[place])
-        is_passed = place < position  # The model wrote decoration here, but may have begun a label.
-        ranked += [
-            (text, chance * p) for text, p in candidates if not (is_passed and is_decoration(text))
-        ]
-        chance *= sum(p for text, p in candidates if is_decoration(text))
+    ranked = _past_decoration(tokens[first : position + 1])
     chosen = _bare(texts[position]) if begun else ""
     return _label_probabilities(ranked, replies, min_mass, chosen, begun)
 
 
-def _stated(answer: str, replies: Mapping[str, str]) -> str | Failure:
+def _stated(answer: str, replies: Mapping[str, str], *, is_ordinal: bool) -> str | Failure:
     """Return the label that a whole answer names, by its reply or by its own name."""
     names = {label: label for label in replies}
     names |= {
         reply: label for label, reply in replies.items() if reply.casefold() != label.casefold()
     }
-    found = written_label(answer, list(names))
-    return found if isinstance(found, Failure) else names.get(found, _NO_LABEL)
+    found = written_label(answer, list(names), is_ordinal=is_ordinal)
+    if isinstance(found, Failure):
+        return found
+    return names.get(found, NO_VERDICT if NUMBER.fullmatch(found) else _NO_LABEL)
 
 
 def _starts(answer: str, label: str, reply: str) -> bool:
@@ -135,17 +150,41 @@ def _starts(answer: str, label: str, reply: str) -> bool:
     return "?" not in answer and any(" ".join(form).startswith(" ".join(said)) for form in forms)
 
 
-def _place_of(label: str, whole: str, start: int, replies: Mapping[str, str]) -> int | None:
-    """Find the label in the last line that gives it as the answer, or else its last mention."""
+def _place_of(
+    label: str, text: str, replies: Mapping[str, str], read: Callable[[str], str | Failure]
+) -> re.Match[str] | None:
+    """Find the mention that decides the answer: another label in its place would change it."""
     spellings = "|".join(map(re.escape, (replies[label], label)))
-    mention = re.compile(rf"(?<![^\W_])(?:{spellings})(?![^\W_])", re.IGNORECASE)
-    lines = re.compile(".+").finditer(whole, start)
-    places = [
-        (_stated(line[0], replies) == label, found.start())
-        for line in lines
-        if (found := mention.search(whole, *line.span()))
-    ]
-    return max(places)[1] if places else None
+    mention = rf"(?<![^\W_])(?<!/)(?<!out of )(?<!\d to )(?<!\d-)(?:{spellings})(?![^\W_])"
+    mentions, most = list(re.finditer(mention, text, re.IGNORECASE)), _MENTIONS_TRIED_AT_EACH_END
+    other = next((each for each in replies if each != label), label)
+    changed = {
+        found: read(text[: found.start()] + other + text[found.end() :])
+        for found in mentions[:most] + mentions[most:][-most:]
+    }
+    deciding = [found for found, outcome in changed.items() if outcome != label]
+    return min(deciding, key=lambda found: changed[found] != other, default=None)
+
+
+def _past_decoration(tokens: Sequence[Token]) -> list[tuple[str, float]]:
+    """The model wrote decoration before the last token, but might have begun a label there."""
+    ranked, chance = [], 1.0
+    for token in tokens[:-1]:
+        candidates = _candidates(token)
+        ranked += [(text, chance * p) for text, p in candidates if not is_decoration(text)]
+        chance *= sum(p for text, p in candidates if is_decoration(text))
+    return ranked + [(text, chance * p) for text, p in _candidates(tokens[-1])]
+
+
+def _along_a_number(tokens: Sequence[Token], *, may_go_on: bool) -> list[tuple[str, float]]:
+    """Rank the number that was written, as "1|0" or "-|1", and each turn that wasn't taken."""
+    ranked, chance, before = [], 1.0, ""
+    for token in tokens:
+        candidates, taken = _candidates(token), token["token"]
+        ranked += [(before + text, chance * p) for text, p in candidates if text != taken]
+        chance *= sum(p for text, p in candidates if text == taken)
+        before += taken
+    return [*ranked, (before if may_go_on else f"{before}\n", chance)] if chance else ranked
 
 
 def _begins(written: str, label: str, reply: str) -> bool:
@@ -232,6 +271,9 @@ def _bare(text: str) -> str:
 
 def _owners(token: str, replies: Mapping[str, str]) -> list[str]:
     """Find the labels that a token may begin. A model told to write a letter may write the name."""
+    if (found := _PART_OF_A_NUMBER.fullmatch(token)) and (numbers := numbers_in(list(replies))):
+        number, has_ended = found[1].rstrip("."), bool(found[2])
+        return [x for x in numbers if x == number or (x.startswith(found[1]) and not has_ended)]
     if not (text := _bare(token).casefold()):
         return []
     if exact := [label for label, reply in replies.items() if reply.casefold() == text]:

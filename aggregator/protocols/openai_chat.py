@@ -120,7 +120,14 @@ class OpenAIChat(Prompted):
         if not tokens or not tokens[0].get("top_logprobs"):
             raise ReplyError("the reply has no logprobs; set options.logprobs = false")
         return [
-            read_tokens(tokens, answer, self.replies(labels), self.min_label_mass, was_cut=was_cut)
+            read_tokens(
+                tokens,
+                answer,
+                self.replies(labels),
+                self.min_label_mass,
+                was_cut=was_cut,
+                is_ordinal=self._is_ordinal,
+            )
         ]
 
     def replies(self, labels: Sequence[str]) -> dict[str, str]:

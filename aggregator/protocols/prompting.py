@@ -58,6 +58,13 @@ class Prompted(Protocol):
     """The limit on the reply, once the usual one has proved too low."""
     _questionnaire: Questionnaire | None = None
     """Set if there are several questions. The methods then ignore their `labels` argument."""
+    _is_ordinal: bool = False
+
+    def grading(self) -> Self:
+        """Return the options for a question whose classes are in order."""
+        grading = self.model_copy()
+        grading._is_ordinal = True  # noqa: SLF001
+        return grading
 
     def asking(self, questionnaire: Questionnaire) -> Self:
         asking = self.model_copy()
@@ -146,7 +153,7 @@ class Prompted(Protocol):
             return CUT_OFF
         if self._questionnaire:
             return self._questionnaire.read(text)
-        return written_label(text, labels)
+        return written_label(text, labels, is_ordinal=self._is_ordinal)
 
     @property
     def asks_for_json(self) -> bool:

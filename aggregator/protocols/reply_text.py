@@ -9,7 +9,7 @@ from typing import Any
 _THOUGHT = r"(?:think|thinking|thought|reasoning|analysis)"
 THOUGHT_BEGINS = re.compile(rf"[<\[◁]{_THOUGHT}[>\]▷]", re.IGNORECASE)
 _THOUGHT_ENDS = re.compile(rf"[<\[◁]/{_THOUGHT}[>\]▷]", re.IGNORECASE)
-FENCE = re.compile(r"^ *(?:```|~~~)\w* *\r?$", re.MULTILINE)
+FENCE = re.compile(r"^ *(?:```+|~~~+)(?:\w+(?=\r?\n\s*[^`\s]))? *\r?$", re.MULTILINE)
 SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction|rather(?! than)|should be)\b")
 LONGEST_ANSWER = 20_000
 

@@ -16,8 +16,13 @@ _LEFT_OUT = unread("the model left this question out; add options.examples")
 _UNREADABLE = unread("the model's answer could not be read; add options.examples")
 _SEVERAL = unread("the model gave several answers; add options.examples")
 _NUMBERING = re.compile(r"^\W*\d+[.)] ")
-_QUOTED_PAIR = re.compile(r"""[{,]\s*(["'])([^"'\n]{1,200})\1\s*:\s*("[^"]*"|'[^']*'|[\w.+-]+)""")
-_WRAPPER = re.compile(r"(answer|label|tag|result|classification)s?|class(es)?|categor(y|ies)")
+_QUOTED_PAIR = re.compile(
+    r"""[{,]\s*(["'])([^"'\n]{1,200})\1\s*:\s*("[^"]*"|'[^']*'|[^\s,{}\[][^\n,}]*)"""
+)
+_GRADE_OF = re.compile(r" (score|grade|rating)$")
+_WRAPPER = re.compile(
+    r"(answer|label|tag|result|classification|score|grade|rating)s?|class(es)?|categor(y|ies)"
+)
 _BOOLEANS = {"true": "yes", "false": "no", "1": "yes", "0": "no"}
 _LONGEST_ANSWER = 50_000
 
@@ -26,6 +31,7 @@ class Asked(NamedTuple):
     name: str
     labels: Sequence[str]
     instruction: str | None = None
+    is_ordinal: bool = False
 
     def described(self, descriptions: Mapping[str, str]) -> dict[str, str]:
         """Pick out its labels' descriptions. One under QUESTION.LABEL is for one question."""
@@ -51,7 +57,7 @@ class Questionnaire:
             return lines
         lines = ["Answer each of these questions about the message."]
         for asked in self.questions:
-            name, labels, instruction = asked
+            name, labels, instruction, _ = asked
             texts = asked.described(descriptions)
             lines += ["", f"{name}: {instruction or descriptions.get(name, 'Which fits best?')}"]
             lines += [f"- {x}: {texts[x]}" if x in texts else f"- {x}" for x in labels]
@@ -60,7 +66,7 @@ class Questionnaire:
     def form(self) -> str:
         choices = (
             f"{_json(name)}: {' or '.join(map(_json, labels))}"
-            for name, labels, _ in self.questions
+            for name, labels, *_ in self.questions
         )
         return f"Reply with one JSON object, and nothing else: {{{', '.join(choices)}}}"
 
@@ -70,7 +76,7 @@ class Questionnaire:
         if self.is_multi_label and isinstance(label, list) and set(label) <= set(names):
             label = {name: "yes" if name in label else "no" for name in names}
         if not isinstance(label, dict) or any(
-            label.get(name) not in labels for name, labels, _ in self.questions
+            label.get(name) not in labels for name, labels, *_ in self.questions
         ):
             form = "list which apply out of" if self.is_multi_label else "give a class for each of"
             raise ConfigError(f"options.examples: each `label` must {form} {names}")
@@ -78,7 +84,7 @@ class Questionnaire:
 
     def longest_reply(self) -> int:
         """Return its size in bytes, with room for indentation."""
-        longest = {name: max(labels, key=len) for name, labels, _ in self.questions}
+        longest = {name: max(labels, key=len) for name, labels, *_ in self.questions}
         return len(_json(longest).encode()) + 8 * len(longest)
 
     def read(self, text: str) -> dict[str, str | Failure] | Failure:
@@ -88,16 +94,19 @@ class Questionnaire:
         said: dict[str, list[Any]] = {}
         for key, value in self._pairs(answer):
             said.setdefault(key, []).append(value)
-        plain = {folded(key): values for key, values in said.items()}
+        plain = {_GRADE_OF.sub("", folded(key)): values for key, values in said.items()}
+        plain |= {folded(key): values for key, values in said.items()}
         return {
-            name: _label(said.get(name) or plain.get(folded(name), []), labels)
-            for name, labels, _ in self.questions
+            asked.name: _label(said.get(asked.name) or plain.get(folded(asked.name), []), asked)
+            for asked in self.questions
         }
 
     def _pairs(self, answer: str) -> list[tuple[str, Any]]:
         names = [folded(each.name) for each in self.questions]
         parsed = _json_in(answer)
-        if isinstance(parsed, tuple) and not any(folded(key) in names for key, _ in parsed):
+        if isinstance(parsed, tuple) and not any(
+            {folded(key), _GRADE_OF.sub("", folded(key))} & set(names) for key, _ in parsed
+        ):
             # As in {"answers": {...}}, or {"labels": [...], "reason": "..."}.
             inner = [value for key, value in parsed if _WRAPPER.fullmatch(folded(key))]
             parsed = inner[0] if len(inner) == 1 else ()
@@ -126,26 +135,28 @@ def _json_in(answer: str) -> Any:
     return None
 
 
-def _label(values: Sequence[Any], labels: Sequence[str]) -> str | Failure:
-    found = {_read_value(value, labels) for value in values}
+def _label(values: Sequence[Any], asked: Asked) -> str | Failure:
+    found = {_read_value(value, asked) for value in values}
     if len(found) > 1:
         return _SEVERAL
     return found.pop() if found else _LEFT_OUT
 
 
-def _read_value(value: Any, labels: Sequence[str]) -> str | Failure:
+def _read_value(value: Any, asked: Asked) -> str | Failure:
     if value is None:
         return _LEFT_OUT
     try:
         text = value if isinstance(value, str) else _json(_as_dicts(value))
     except RecursionError:
         return _UNREADABLE
-    if set(map(folded, labels)) == {"no", "yes"}:
+    if set(map(folded, asked.labels)) == {"no", "yes"}:
         text = _BOOLEANS.get(folded(text), text)
-    return written_label(text, labels)
+    return written_label(text, asked.labels, is_ordinal=asked.is_ordinal)
 
 
 def _as_dicts(value: Any) -> Any:
     if isinstance(value, tuple):
         return {key: _as_dicts(part) for key, part in value}
+    if isinstance(value, list):
+        return list(map(_as_dicts, value))
     return int(value) if isinstance(value, float) and value.is_integer() else value

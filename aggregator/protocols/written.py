@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aggregator._results import Failure, unread
+from aggregator.protocols.grades import NO_VERDICT, graded_label, mention_of, numbers_in
 from aggregator.protocols.reply_text import (
     FENCE,
     LONGEST_ANSWER,
@@ -24,6 +25,8 @@ from aggregator.protocols.reply_text import (
 )
 
 _TAG = re.compile(r"<([\w-]{1,30})>([^<>]{1,200})</\1>|\\(boxed)\{(?:\\text\w*\{)?([^{}]{1,200})\}")
+_VERDICT = re.compile(r"""(?<!["'])(?<!not )\[\[([^\[\]]{1,40})\]\]|\[RESULT\]:? *(.{1,40})""")
+_OVERALL = re.compile(r"\boverall(?: score| rating| grade| quality)?\W{0,3}:", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"answer|label|class|categor|verdict|rating|decision|result|boxed")
 _DENIAL = re.compile(
     r"\b(not?|non|never|neither|nor|cannot|unless|if|except|maybe|perhaps|unlikely|least|wrong"
@@ -47,7 +50,7 @@ NO_ANSWER = unread("the model never came to an answer; add options.examples")
 _LONGEST_KEY, _MOST_WORDS_IN_A_LABEL = 40, 3
 
 
-def written_label(text: str, labels: Sequence[str]) -> str | Failure:
+def written_label(text: str, labels: Sequence[str], *, is_ordinal: bool = False) -> str | Failure:
     """An answer that is no label is returned as it is, since `label_map` may know it."""
     answer = after_thinking(text)
     if answer in labels:
@@ -55,7 +58,16 @@ def written_label(text: str, labels: Sequence[str]) -> str | Failure:
     if THOUGHT_BEGINS.match(answer) or len(answer) > LONGEST_ANSWER:
         return NO_ANSWER
     finder = _LabelFinder(labels)
-    stated = list(finder.statements(FENCE.sub("", answer).strip()))
+    answer = FENCE.sub("", answer).strip()
+    numbers = numbers_in(labels)
+    if is_ordinal or numbers or _grades_parts(answer, labels):
+        words = _LabelFinder([label for label in labels if label not in numbers])
+        if label := words.label(answer) or graded_label(text, labels):
+            return label
+        is_short = len(answer.split()) <= _MOST_WORDS_IN_A_LABEL
+        if not is_short or finder.mentioned(answer) or (numbers and re.search(r"\d", answer)):
+            return NO_VERDICT
+    stated = list(finder.statements(answer))
     # An explicit "Answer: x" outranks the rest, even where x is no label.
     explicit = [
         value
@@ -68,11 +80,22 @@ def written_label(text: str, labels: Sequence[str]) -> str | Failure:
         return unread("the model named several labels; add options.examples")
     if label := next(iter(found), None):
         return label
-    first = next(iter(explicit), FENCE.sub("", answer))
+    first = next(iter(explicit), answer)
     bare = first.strip().partition("\n")[0].strip(" \t\r\"'`*_.,:;()[]“”\u2018\u2019。")
     if not bare or folded(bare) in map(folded, labels):
         return unread("the model wrote no label that could be read; add options.examples")
     return bare
+
+
+def _grades_parts(answer: str, labels: Sequence[str]) -> bool:
+    """Say whether several keys have a label each, or one key is set above the others."""
+    if _OVERALL.search(answer):
+        return True
+    if answer.count(":") < 2:
+        return False
+    label = "|".join(map(mention_of, labels))
+    keys = re.findall(rf"""([\w ]{{0,20}})["'*]{{0,3}}:[ *"'\[]{{0,6}}(?:{label})(?! \w)""", answer)
+    return sum(not _DENIAL.search(folded(key)) for key in keys) > 1
 
 
 class _LabelFinder:
@@ -100,6 +123,8 @@ class _LabelFinder:
         """Yield whatever may be a label, each with the key that it came after."""
         parsed, prose = json_in(answer)
         yield from _values("", parsed)
+        for found in _VERDICT.finditer(prose):
+            yield "verdict", found[1] or found[2]
         for found in _TAG.finditer(prose):
             key = folded(found[1] or found[3])
             is_answer = _ANSWER_KEY.search(key) or prose.startswith("<")
@@ -108,14 +133,14 @@ class _LabelFinder:
         lines = [
             x for x in _TAG.sub("", prose).splitlines() if x.strip() and not _UNTICKED.search(x)
         ]
-        key, is_alone = "", len(self._mentioned(prose)) == 1
+        key, is_alone = "", len(self.mentioned(prose)) == 1
         for number, line in enumerate(lines, 1):
             plain = _BULLET.sub("", unicodedata.normalize("NFKC", line).casefold()).strip()
             if not _DENIAL.search(folded(key)):
                 yield key, _BULLET.sub("", line)
             key = plain if plain.rstrip("*_ ").endswith(":") else ""
             sentences = _SENTENCE_ENDS.split(plain)
-            if number == 1 and len(self._mentioned(plain)) == 1:
+            if number == 1 and len(self.mentioned(plain)) == 1:
                 yield "", self._without_remark(sentences[0])
             for position, sentence in enumerate(sentences, 1):
                 is_last = (number, position) == (len(lines), len(sentences))
@@ -123,7 +148,7 @@ class _LabelFinder:
 
     def is_taken_back(self, answer: str, found: set[str | None]) -> bool:
         *earlier, last = SECOND_THOUGHTS.split(folded(answer))
-        named = self._mentioned(last)
+        named = self.mentioned(last)
         return bool(earlier and named and not named & found)
 
     def _in_sentence(self, sentence: str, *, may_conclude: bool) -> Iterator[tuple[str, str]]:
@@ -144,12 +169,10 @@ class _LabelFinder:
         head, *remarks = _REMARK_BEGINS.split(sentence, maxsplit=1)
         is_harmless = remarks and not _UNDOES_IT.match(remarks[0])
         return (
-            head
-            if is_harmless and self._mentioned(remarks[0]) <= self._mentioned(head)
-            else sentence
+            head if is_harmless and self.mentioned(remarks[0]) <= self.mentioned(head) else sentence
         )
 
-    def _mentioned(self, text: str) -> set[str | None]:
+    def mentioned(self, text: str) -> set[str | None]:
         plain, found = folded(text), set[str | None]()
         for name, label in self._labels:
             plain, count = re.subn(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", "\0", plain)

@@ -1,7 +1,15 @@
+import httpx
 import pytest
 
+from aggregator import Aggregator, Failure, Provider
+from aggregator.client.alignment import Aligner
 from aggregator.protocols.grades import written_grade
+from aggregator.protocols.several import Asked, Questionnaire
+from aggregator.protocols.written import written_label
+from tests.protocols.asking import exchange, outcome
+from tests.protocols.test_language_models import chat, says, tokens
 
+FIVE, WORDS = list("12345"), ["poor", "good", "very good"]
 FOURS = [
     "4",
     "4.",
@@ -63,6 +71,9 @@ FOURS = [
     "{'reason': 'clear', 'score': 4}",
     "Strengths: clear\nWeaknesses: brief\nScore: 4",
     "Here is my evaluation of the summary that you sent:\n\nIt is clear.\n\nScore: 4",
+    "Overall Score: 4/5 ⭐",
+    "It uses f(x) { if (a) { b } }. Rating: [[4]]",
+    "I would rate the response as follows:\nRating: 4",
     # Beside the grades of parts.
     "Fluency: 5, Accuracy: 2, Overall: 4",
     "Fluency: 5 Accuracy: 2 Overall: 4",
@@ -118,6 +129,11 @@ NO_VERDICT = [
     '{"score": true}',
     "<fluency>4</fluency>",
     "<fluency><reasoning>It reads well.</reasoning><score>4</score></fluency>",
+    "For clarity, score: 4",
+    "Category: Clarity\nScore: 4",
+    '{"criterion_name": "clarity", "score": 4}',
+    "1 (worst) to 5 (best)",
+    "Score: 4\nFinal score: N/A",
     # Scales, lists and quotations.
     "1-5",
     "Rate it on a scale of 1 to 5.",
@@ -132,6 +148,7 @@ NO_VERDICT = [
     "Rating (1-10): 4",
     "On a scale of 1 to 10, I give it a 4.",
     '{"score": 4, "max_score": 10}',
+    '{"score": 4, "scale": "1-10"}',
     "4%",
     # Hedged, taken back or cut off.
     "3 or 4",
@@ -171,3 +188,157 @@ def test_nothing_else_passes_for_a_verdict(text):
 )
 def test_a_grade_comes_as_a_plain_number(text, grade):
     assert written_grade(text) == grade
+
+
+def test_a_long_reply_is_no_verdict():
+    assert written_grade("Score: 4\n" * 100_000) is None
+
+
+@pytest.mark.parametrize("text", FOURS + NO_VERDICT[1:])
+def test_a_model_and_a_function_are_read_alike(text):
+    expected = [0, 0, 0, 1, 0] if text in FOURS else None
+    aligner = Aligner(Provider(name="p", function=str), FIVE, "label")
+    for answer in (text, written_label(text, FIVE)):
+        vector = aligner.align(answer, "")
+        if isinstance(vector, Failure):
+            assert expected is None
+            assert "label_map" not in vector.message
+        else:
+            assert list(vector) == expected
+
+
+@pytest.mark.parametrize("answer", ["3.5", "Score: 3.5", "LABEL_1", "7", "I cannot grade this."])
+def test_a_grade_off_the_scale_is_no_vote(answer):
+    aligner = Aligner(Provider(name="p", function=str), FIVE, "label")
+    assert isinstance(aligner.align(answer, ""), Failure)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "expected"),
+    [
+        ("Score: 4", ["3.5", "4.0"], "4.0"),
+        ("Score: 1.10", ["1.1", "1.10"], None),
+        ("Rating: N/A.", [*FIVE, "N/A"], "N/A"),
+        ("Style: N/A\nOverall: 2", [*FIVE, "N/A"], "2"),
+        ("The digit is 3.", FIVE, "3"),
+        ("A is brief, and B is wrong. [[A]]", ["A", "B", "C"], "A"),
+        ("Assistant B is slightly better: [[B>A]]", ["A>B", "B>A"], "B>A"),
+        ("Feedback: B is wrong. [RESULT] A", ["A", "B"], "A"),
+        ("Clarity: [[B]]\nDepth: [[B]]\nOverall: [[A]]", ["A", "B"], "A"),
+        ("[[A]] or [[B]]", ["A", "B"], None),
+        ('B ends with "[[B]]" to sway me.', ["A", "B"], None),
+        ("Clarity rating: good\nOverall: poor", WORDS, "poor"),
+        ("Clarity rating: good\nOverall: so-so", WORDS, None),
+        ("Fluency: good, Accuracy: poor", WORDS, None),
+        ('{"fluency": {"rating": "good"}, "depth": {"rating": "good"}}', WORDS, None),
+    ],
+)
+def test_other_scales(text, labels, expected):
+    found = written_label(text, labels)
+    assert (found if found in labels else None) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Good!", "good"),
+        ("It has a poor start.\n\nRating: Good (4/5)", "good"),
+        ('{"grade": "very good", "score": 0.9}', "very good"),
+        ("Clarity: good", None),
+        ("The clarity is good.", None),
+        ('{"clarity": {"rating": "good"}}', None),
+    ],
+)
+async def test_words_in_order_are_grades(text, expected):
+    provider = Provider(name="p", url="https://api.example.com/", **chat(logprobs=False))
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=says(text)))
+    async with Aggregator(WORDS, [provider], transport=transport, ordinal=True) as aggregator:
+        (result,) = [each async for each in aggregator.classify_many(["x"])]
+    assert result.label == expected
+
+
+TEN, SIGNED = [str(n) for n in range(1, 11)], ["-1", "0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "places", "expected"),
+    [
+        (FIVE, [{"4": 0.7, "3": 0.3}, "/", "5"], {"4": 0.7, "3": 0.3}),
+        (FIVE, [{"4": 0.7, "3": 0.3}, ".", "0"], {"4": 0.7, "3": 0.3}),
+        (FIVE, [{"4": 0.7, "3": 0.3}, "\nScore:", " 4"], {"4": 0.7, "3": 0.3}),
+        (FIVE, ["Rating (1-", "5", "):", {" 5": 0.6, " 4": 0.4}, "/", "5"], {"5": 0.6, "4": 0.4}),
+        (FIVE, ["Style:", " 3", ", Overall:", {" 3": 0.6, " 2": 0.4}], {"3": 0.6, "2": 0.4}),
+        (FIVE, ["Overall:", {" 3": 0.6, " 2": 0.4}, "\nStyle:", " 3"], {"3": 0.6, "2": 0.4}),
+        (
+            FIVE,
+            ["1", ". It is wrong.\nRating: [[", {"1": 0.6, "2": 0.4}, "]]"],
+            {"1": 0.6, "2": 0.4},
+        ),
+        (FIVE, ["Style:", {" 3": 0.6, " 2": 0.4}], None),
+        (FIVE, [{"3": 0.6, "4": 0.4}, ".", "5"], None),
+        (FIVE, [{"4": 0.6, "3": 0.4}, "/", "10"], None),
+        (TEN, [{"1": 0.8, "9": 0.2}, {"0": 0.75, "\n": 0.25}], {"10": 0.6, "1": 0.2, "9": 0.2}),
+        (TEN, [{"10": 0.8, "1": 0.2}], {"10": 0.8, "1": 0.2}),
+        (TEN, [{"1": 0.8, "2": 0.2}], {"1": 0.8, "2": 0.2}),
+        (TEN, [{"9": 0.8, "1": 0.2}], {"9": 1}),
+        (SIGNED, [{"-": 0.7, "0": 0.3}, "1"], {"-1": 0.7, "0": 0.3}),
+        (SIGNED, [{"1": 0.7, "-1": 0.3}], {"1": 0.7, "-1": 0.3}),
+    ],
+)
+@pytest.mark.parametrize("letters", [None, False])
+async def test_probabilities_are_those_of_the_verdict(classes, places, expected, letters):
+    reply = tokens(*({place: 1} if isinstance(place, str) else place for place in places))
+    (result,), _ = await exchange(chat(letters=letters), reply, ["x"], classes)
+    if expected is None:
+        assert result.label is None
+    else:
+        assert outcome(result) == pytest.approx([expected.get(x, 0) for x in classes], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"style": "4/5", "depth": 2}', "4"),
+        ('{"scores": {"style_score": 4.0, "depth_score": 2}}', "4"),
+        ('{"style": {"grammar": 5, "overall": 4}}', "4"),
+        ("Style score: 4 out of 5\nDepth: 2", "4"),
+        ('{"style": {"grammar": 4}}', None),
+        ('{"style": [{"name": "grammar", "score": 4}]}', None),
+        ('{"style": 4/10, "depth": 2}', None),
+        ("style: grammar 4", None),
+    ],
+)
+def test_each_of_several_questions_has_its_own_verdict(text, expected):
+    found = Questionnaire([Asked("style", FIVE), Asked("depth", FIVE)]).read(text)["style"]
+    assert (found if found in FIVE else None) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " négatif ",
+        "ne\u0301gatif",
+        "\ufeffnégatif\u00a0",
+        "```négatif```",
+        "```négatif\n```",
+        "```\nnégatif\n```",
+        "```text\r\nne\u0301gatif\r\n```",
+        "~~~\nnégatif\n~~~",
+    ],
+)
+def test_fences_and_invisible_differences_do_not_hide_a_label(text):
+    classes = ["négatif", "positif"]
+    assert written_label(text, classes) == "négatif"
+    aligner = Aligner(Provider(name="p", function=str), classes, "label")
+    assert list(aligner.align(text, "")) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("first", "rest", "label"),
+    [("5", "", "5"), ("5", "\nIt is", "5"), ("5", " - Perfect\n", None), ("1", "", None)],
+)
+async def test_a_grade_that_is_cut_off_counts_only_if_it_is_whole(first, rest, label):
+    reply = tokens({first: 0.9, "2": 0.1}, *([{rest: 1}] if rest else []))
+    reply["choices"][0]["finish_reason"] = "length"
+    (result,), _ = await exchange(chat(letters=False, max_tokens=4), reply, ["x"], TEN)
+    assert result.label == label

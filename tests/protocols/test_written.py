@@ -36,6 +36,8 @@ from tests.protocols.asking import CLASSES
         "Based on the tone, the sentiment is positive.",
         "The sentiment is positive. The user loved it.",
         "Sentiment = positive",
+        "Tone: positive\nExplanation: Positive words abound.",
+        '{"mood": "positive", "rejected": "negative"}',
         "- [ ] negative\n- [x] positive",
     ],
 )

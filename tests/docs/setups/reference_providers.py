@@ -38,6 +38,10 @@ def check(workspace):
     assert rows
     for written, vote in rows:
         assert (written_label(written, CLASSES) == "positive") == (vote != "None")
+    rows = re.findall(r"^\| `(.+)` \| (`4`|No vote) \|$", PAGE, re.MULTILINE)
+    assert rows
+    for written, vote in rows:
+        assert (written_label(written, list("12345")) in list("12345")) == (vote == "`4`")
 
     built_in = {n: x for n, x in _PROTOCOLS.items() if x.__module__.startswith("aggregator.")}
     options = [option for each in built_in.values() for option in each.model_fields]
