@@ -59,7 +59,7 @@ docs: $(INSTALLED)
 	$(BIN)/python -m tests.docs.reference
 	$(BIN)/zensical build --strict --clean
 
-# Real servers on loopback. See tests/conformance/README.md.
+# Real servers on loopback, and LibreOffice. See tests/conformance/README.md.
 conformance: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/conformance
 

@@ -52,7 +52,7 @@ def review(
         Path | None, typer.Option(help="The job's journal. By default, OUTPUT.journal.db.")
     ] = None,
     export: Annotated[
-        Path | None, typer.Option(help="Write rows to label to this CSV file.")
+        Path | None, typer.Option(help="Write rows to label to this .xlsx or .csv file.")
     ] = None,
     count: Annotated[
         int, typer.Option(min=1, max=MOST_LABELS, help="How many rows to export.")

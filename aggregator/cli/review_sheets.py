@@ -13,11 +13,17 @@ from aggregator.fit.finding import Search
 from aggregator.fit.overview import audit_of_reviewers
 from aggregator.job.description import JobDescription
 from aggregator.review.edited_output import import_corrections, is_output
-from aggregator.review.guide import guide_lines, is_described, write_guide
+from aggregator.review.guide import guide_for, write_guide
 from aggregator.review.importing import Imported, Sheets
 from aggregator.review.project import Project, Request, open_project
 from aggregator.review.search import Finder
-from aggregator.review.spreadsheet import export_rows, export_search, import_sheet, sheet_target
+from aggregator.review.spreadsheet import (
+    export_rows,
+    export_search,
+    import_sheet,
+    is_workbook,
+    sheet_target,
+)
 from aggregator.review.team import Team, overlap_of, sheets_out
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.reviews import Reviewer
@@ -38,18 +44,22 @@ def export_sheet(
         overwrite=overwrite,
         on_copy=lambda copy: _say(f"The earlier file is kept as {copy}."),
     )
+    guide = guide_for(project.task, is_search=finder is not None, is_workbook=is_workbook(path))
     if finder is None:
-        n_rows = export_rows(project, target, count, reviewer)
+        n_rows = export_rows(project, target, guide, count, reviewer)
     else:
-        n_rows, search = export_search(project, target, count, reviewer, finder)
+        n_rows, search = export_search(project, target, guide, count, reviewer, finder)
         _show_search(search, finder)
     _say(f"Wrote {path}: {n_rows:,} rows to label.")
     _say(*sheets_out(Team(project, store).held_by_others(reviewer)))
     if not n_rows:
         return
-    _say(*(lines := guide_lines(project.task, is_search=finder is not None)))
-    if is_described(project.task):
-        _say(f"The same text is in {write_guide(store, target, lines)}. Send it with the sheet.")
+    _say(*guide.lines())
+    if is_workbook(path):
+        _say("The same text is in the workbook's second tab.")
+    elif guide.is_needed:
+        _say(f"The same text is in {write_guide(store, target, guide)}. Send it with the sheet.")
+        _say("A sheet whose name ends with .xlsx holds that text, and lists the classes to pick.")
     if project.job and project.job.combined:
         _say("To add a class, run `aggregator combine` again with --classes.")
     _say(f"Then run this command with --import {path} in place of --export.")

@@ -21,10 +21,11 @@ from aggregator.tables import Table
 from aggregator.tables.class_reader import is_missing
 from aggregator.tables.label_columns import LabelColumn, ReadLabel, columns_of_labels
 from aggregator.tables.names import fold, listed_rows, matches
+from aggregator.tables.retyping import TRUE_WORDS
+from aggregator.tables.saved_labels import AmbiguousLabelError
 from aggregator.tables.values import as_text
 
-# A spreadsheet writes "true" in its user's language.
-_TRUE = {"true", "1", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "prawda"}
+_TRUE = TRUE_WORDS | {"1"}
 _DIGITS_OF_A_ROUNDED_FILE = 8
 _AS_WRITTEN, _UNCLEAR = -1, -2
 _NOISE = 1e-8
@@ -48,7 +49,7 @@ def read_given_labels(
 ) -> dict[str, GivenLabels]:
     """A question is left out if the table lacks its label, confidence or probabilities."""
     readers = {}
-    for each in columns_of_labels(task, partial(label_column_of, task)):
+    for each in columns_of_labels(table, task, partial(label_column_of, task)):
         if finder := _finder_for(table.columns, task, each):
             readers[each.question] = finder
     if not readers:
@@ -63,6 +64,11 @@ def read_given_labels(
             f"In data rows {listed_rows(rows)}, the probabilities and the confidence don't show "
             "whether the label was corrected. To have those labels taken, write true in a column "
             "`reviewed`."
+        )
+    if rows := sorted({row for reader in readers.values() for row in reader.ambiguous_rows}):
+        notice(
+            f"In data rows {listed_rows(rows)}, a spreadsheet may have made the label from another "
+            "class, so the job's label stands. To correct one, put its class in square brackets."
         )
     return given
 
@@ -137,13 +143,24 @@ class _CorrectionFinder:
         self._labels, self._margins, self._marks = array("h"), array("d"), array("b")
         self._needs_review, self._confirmations = needs_review, array("b")
         self._n_digits = self._n_confidence_digits = 0
+        self.ambiguous_rows = array("q")
 
     def add(self, cells: Sequence[Any], place: str) -> None:
-        label = self._read(cells[self._label], place)
+        is_marked = _is_true(cells, self._reviewed)
+        is_confirmed = is_marked and self._was_in_doubt(cells)
+        try:
+            label = self._read(cells[self._label], place)
+        except AmbiguousLabelError as error:
+            # It can pass only for the job's own label, and never for a person's.
+            written = [k for k in error.classes if self._margin(cells, k, place) < 0]
+            if self._is_multi_label or is_confirmed or not written:
+                raise
+            label = written[0]
+            self.ambiguous_rows.append(len(self._labels))
         self._labels.append(label)
         self._margins.append(_AS_WRITTEN if label == GAP else self._margin(cells, label, place))
-        self._marks.append(is_marked := _is_true(cells, self._reviewed))
-        self._confirmations.append(is_marked and self._was_in_doubt(cells))
+        self._marks.append(is_marked)
+        self._confirmations.append(is_confirmed)
 
     def given(self) -> GivenLabels:
         margins, is_marked = np.array(self._margins), np.array(self._marks, bool)

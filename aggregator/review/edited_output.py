@@ -1,7 +1,7 @@
 """Take the labels that a person corrected in a copy of a job's output."""
 
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,13 +27,26 @@ from aggregator.storage.answer_store import AnswerStore
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.names import distinct, input_name, listed_rows, matches
+from aggregator.tables.retyping import (
+    ANY_NUMBER,
+    bracketed,
+    is_untouched_number,
+    values_of,
+    values_shown,
+)
 from aggregator.tables.values import as_text
+
+_Key = tuple[str, ...]
+"""The cells that make an item."""
 
 
 def is_output(path: Path, task: Task, reading: ReadOptions) -> bool:
     """Say whether the file has an output's column of labels, and is no sheet for review."""
-    with suppress(InputError), open_table(path, _for_labels(task, reading)) as table:
-        return not matches(ID_COLUMN, table.columns)
+    sheet = replace(reading, columns=[ID_COLUMN], multiline=True)
+    with suppress(InputError), open_table(path, sheet):
+        return False  # Another tab of its workbook may list a class called "label".
+    with suppress(InputError), open_table(path, _for_labels(task, reading)):
+        return True
     return False
 
 
@@ -75,7 +88,8 @@ def import_corrections(
             raise InputError(
                 f"{path} has corrections for items that the job doesn't know, in data rows "
                 f"{listed_rows(rows[is_lost])}. Nothing was imported. Restore "
-                "those items' cells as they are in the input, or delete those rows"
+                "those items' cells as they are in the input, or delete those rows. Put square "
+                "brackets around one that a spreadsheet takes for a number or a date"
             )
         labels = _by_id(project.store, given, rows[ids > 0], ids[ids > 0], path)
         name = read_name(project.store, reviewer)
@@ -112,15 +126,41 @@ def _by_item(project: Project, edited: Table, rows: Ints, id_at: Mapping[int, in
         was_renamed = matches(renamed, edited.columns) and not matches(renamed, names)
         ours.append(edited.position_of(renamed if was_renamed else name))
     keys = [_key(cells, ours) for cells in edited.cells_of_rows(rows.tolist())]
-    found: dict[tuple[str, ...], list[int]] = {key: [] for key in keys}
+    saved = _SavedKeys(keys)
+    found: dict[_Key, dict[_Key, list[int]]] = {key: {} for key in keys}
     for position, row in enumerate(source.rows(with_items=False)):
-        if position in id_at and (key := _key(row.cells, theirs)) in found:
-            found[key].append(id_at[position])
+        if position in id_at:
+            for key in saved.made_from(original := _key(row.cells, theirs)):
+                found[key].setdefault(original, []).append(id_at[position])
+    certain = {
+        key: ids for key, items in found.items() if len(items) == 1 for ids in items.values()
+    }
     # Of the rows that hold one item, the one with a review speaks for all.
     reviewed = {item for item, review in project.store.labels.reviews().items() if review.given}
-    return np.array([max(found[key], key=reviewed.__contains__, default=0) for key in keys])
+    return np.array([max(certain.get(key, [0]), key=reviewed.__contains__) for key in keys])
 
 
-def _key(cells: Sequence[Any], positions: Sequence[int]) -> tuple[str, ...]:
+class _SavedKeys:
+    """The edited file's items. A spreadsheet may have saved the item 007 as 7."""
+
+    def __init__(self, keys: Sequence[_Key]) -> None:
+        self._by_cell: dict[tuple[int, Hashable], set[_Key]] = {}
+        for key in keys:
+            for n, text in enumerate(key):
+                values = set() if is_untouched_number(text) else values_shown(text)
+                for each in {text, *values} - {ANY_NUMBER}:
+                    self._by_cell.setdefault((n, each), set()).add(key)
+
+    def made_from(self, original: _Key) -> set[_Key]:
+        found: set[_Key] = set()
+        for n, text in enumerate(original):
+            forms = {text, bracketed(text), *values_of(text)}
+            fitting = set[_Key]().union(*(self._by_cell.get((n, each), ()) for each in forms))
+            if not (found := found & fitting if n else fitting):
+                break
+        return found
+
+
+def _key(cells: Sequence[Any], positions: Sequence[int]) -> _Key:
     texts = (with_endings(unescaped(as_text(cells[n])), "\n") for n in positions)
     return tuple(unicodedata.normalize("NFC", text).strip() for text in texts)

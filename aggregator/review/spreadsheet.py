@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
 from aggregator._errors import ConfigError, InputError
-from aggregator.config.task import Question, Task
+from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
 from aggregator.fit.finding import Search
 from aggregator.job.description import files_of
 from aggregator.job.fed_back import own_columns
+from aggregator.review.guide import Guide, column_for
 from aggregator.review.importing import (
     MOST_EXPORTS,
     FileLabels,
@@ -41,17 +43,28 @@ from aggregator.tables.label_columns import columns_of_labels
 from aggregator.tables.names import fold, matches
 from aggregator.tables.writing import make_way
 
-ID_COLUMN, LABEL_COLUMN = "review_id", "true_label"
+ID_COLUMN = "review_id"
 _DRAWN, _SEARCHED = "row", "find"
 _ID = re.compile(rf"({_DRAWN}|{_SEARCHED})(\d{{1,15}})_[0-9a-f]{{8}}")
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() == ".xlsx"
 
 
 def sheet_target(
     store: AnswerStore, path: Path, *, overwrite: bool, on_copy: Callable[[Path], None]
 ) -> Target:
     """An edited sheet is kept as a copy. It may hold notes, or labels that can't be read."""
-    if path.suffix.lower() != ".csv":
-        raise ConfigError("--export writes a CSV file; end its name with .csv")
+    if not is_workbook(path) and path.suffix.lower() != ".csv":
+        raise ConfigError(
+            "--export writes a workbook or a CSV file; end its name with .xlsx or .csv"
+        )
+    for library in ("xlsxwriter", "python_calamine") if is_workbook(path) else ():
+        if find_spec(library) is None:
+            raise ConfigError(
+                f"Excel files need {library}; install the `files` extra, or export a .csv file"
+            )
     is_sheet = False
     with suppress(InputError):
         found = _read_sheet(store, path, ReadOptions())
@@ -71,12 +84,14 @@ def sheet_target(
     )
 
 
-def export_rows(project: Project, target: Target, count: int, reviewer: Reviewer) -> int:
+def export_rows(
+    project: Project, target: Target, guide: Guide, count: int, reviewer: Reviewer
+) -> int:
     """Return how many rows were written."""
     target.check()
     plan = project.worklist.plan(count + len(project.store.holds.current()))
     # They stay in the order of the draw, so that any part from the top is a smaller draw.
-    with _writing(project, target, reviewer, plan.drawn, count, _DRAWN) as (sheets, picks):
+    with _writing(project, target, guide, reviewer, plan.drawn, count, _DRAWN) as (sheets, picks):
         plan.offer(project.store, [row for row, is_second in picks if not is_second])
         items = project.worklist.ids[[row for row, _ in picks]].tolist()
         sheets.note_export(items)
@@ -84,14 +99,14 @@ def export_rows(project: Project, target: Target, count: int, reviewer: Reviewer
 
 
 def export_search(
-    project: Project, target: Target, count: int, reviewer: Reviewer, finder: Finder
+    project: Project, target: Target, guide: Guide, count: int, reviewer: Reviewer, finder: Finder
 ) -> tuple[int, Search]:
     """Return how many rows were written, and how far the search has got."""
     target.check()
     queue = finder.queue(project.worklist.refit())
     disputed = set(project.rows_of(project.store.reviews.disputed()).values())
     rows = (row for row in map(int, queue.rows) if row not in disputed)
-    with _writing(project, target, reviewer, rows, count, _SEARCHED) as (sheets, picks):
+    with _writing(project, target, guide, reviewer, rows, count, _SEARCHED) as (sheets, picks):
         finder.offer(project.store, queue, [row for row, is_second in picks if not is_second])
         sheets.search = finder.goal.name, finder.goal.min_recall
     return len(picks), queue.search
@@ -99,12 +114,18 @@ def export_search(
 
 @contextmanager
 def _writing(
-    project: Project, target: Target, reviewer: Reviewer, rows: Iterable[int], count: int, kind: str
+    project: Project,
+    target: Target,
+    guide: Guide,
+    reviewer: Reviewer,
+    rows: Iterable[int],
+    count: int,
+    kind: str,
 ) -> Iterator[tuple[Sheets, list[Pick]]]:
     """Write a sheet of the reviewer's share of the rows. The block notes them in the journal."""
     store, table, team = project.store, project.table, Team(project, project.store)
     picks = list(islice(team.pick(reviewer, rows), count))
-    picked, blank = [row for row, _ in picks], _columns_to_fill(project.task)
+    picked, blank = [row for row, _ in picks], [column.name for column in guide.columns]
     items, shown = project.worklist.ids[picked].tolist(), own_columns(table.columns)
     cells_by_row = table.cells_of_rows(project.positions[picked].tolist())
     lines = [
@@ -113,8 +134,12 @@ def _writing(
     ]
     own, _ = make_way([table.columns[n] for n in shown], [ID_COLUMN, *blank])
     with target.writing(store) as file:
-        # Without a byte-order mark, Excel garbles whatever is not ASCII.
-        write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
+        if is_workbook(target.path):
+            from aggregator.review.workbook import write_workbook
+
+            write_workbook(file, [ID_COLUMN, *own, *blank], lines, guide)
+        else:  # Without a byte-order mark, Excel garbles whatever is not ASCII.
+            write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
         sheets = Sheets.read(store)
         yield sheets, picks
         sheets.owners = [*sheets.owners, (reviewer.name, set(items))][-MOST_EXPORTS:]
@@ -149,23 +174,20 @@ def import_sheet(
     return replace(done, repeated=repeated)
 
 
-def column_for(task: Task, question: Question) -> str:
-    return f"true_{question.name}" if question.name and not task.is_multi_label else LABEL_COLUMN
-
-
 def _columns_to_fill(task: Task) -> list[str]:
     return list(dict.fromkeys(column_for(task, each) for each in task.questions))
 
 
 def _read_sheet(store: AnswerStore, path: Path, reading: ReadOptions) -> FileLabels:
     labels, task = FileLabels(), task_with_old_names(store)
-    columns = columns_of_labels(task, partial(column_for, task))
-    with open_table(path, replace(reading, columns=[columns[0].column], multiline=True)) as table:
+    reading = replace(reading, columns=_columns_to_fill(task)[:1], multiline=True)
+    with open_table(path, reading) as table:
         if not matches(ID_COLUMN, table.columns):
             raise InputError(
                 f"{path} has lost its column {ID_COLUMN}, which says which row is which"
             )
         id_place = table.position_of(ID_COLUMN)
+        columns = columns_of_labels(table, task, partial(column_for, task))
         readers = [(each, table.position_of(each.column)) for each in columns]
         for number, row in enumerate(table.rows(), 2):
             review_id = fold(str(row.cells[id_place] or ""))

@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 from aggregator._errors import ConfigError
 from aggregator.config.task import UNNAMED, Question, Task
 from aggregator.ensemble.answers import GAP
+from aggregator.ensemble.class_changes import Renames
 from aggregator.tables.class_reader import ClassReader
+from aggregator.tables.delimited import DelimitedTable
 from aggregator.tables.names import matches
+from aggregator.tables.saved_labels import SavedLabelReader
+from aggregator.tables.table import Table
 
 ReadLabel = Callable[[Any, str], int]
 """It takes a cell and its place, for a message, and gives the class or `GAP`."""
+_MakeReader = Callable[[Sequence[str], Renames], ClassReader | SavedLabelReader]
 
 
 class LabelColumn(NamedTuple):
@@ -41,17 +46,19 @@ def label_columns(task: Task, given: Sequence[str], flag: str) -> list[LabelColu
     return columns
 
 
-def columns_of_labels(task: Task, name_for: Callable[[Question], str]) -> list[LabelColumn]:
+def columns_of_labels(
+    table: Table, task: Task, name_for: Callable[[Question], str]
+) -> list[LabelColumn]:
     """Return each question's column in a file of ours. With `multi_label`, they share one."""
+    make = partial(SavedLabelReader, has_types=not isinstance(table, DelimitedTable))
     if task.is_multi_label:
-        return _listing_column(task, name_for(task.questions[0]))
-    return [_named_column(task, each.name, name_for(each)) for each in task.questions]
+        return _listing_column(task, name_for(task.questions[0]), make)
+    return [_named_column(task, each.name, name_for(each), make) for each in task.questions]
 
 
-def _listing_column(task: Task, column: str) -> list[LabelColumn]:
+def _listing_column(task: Task, column: str, make: _MakeReader = ClassReader) -> list[LabelColumn]:
     """For `multi_label`: one column lists the classes that hold, as in "hate; spam" or "none"."""
-    renames = {each.earlier_name: each.name for each in task.questions if each.earlier_name}
-    reader = ClassReader(list(task.by_name), renames)
+    reader = make(list(task.by_name), task.renamed_questions)
 
     def read(k: int, cell: Any, place: str) -> int:
         listed = reader.read_list(cell, f"the true label in {place}")
@@ -60,6 +67,8 @@ def _listing_column(task: Task, column: str) -> list[LabelColumn]:
     return [LabelColumn(column, name, partial(read, k)) for k, name in enumerate(task.by_name)]
 
 
-def _named_column(task: Task, name: str, column: str) -> LabelColumn:
+def _named_column(
+    task: Task, name: str, column: str, make: _MakeReader = ClassReader
+) -> LabelColumn:
     question = task.by_name[name]
-    return LabelColumn(column, name, ClassReader(question.classes, question.renamed_classes).read)
+    return LabelColumn(column, name, make(question.classes, question.renamed_classes).read)
