@@ -21,8 +21,9 @@ from aggregator.job.description import files_of
 from aggregator.job.journal import find_store
 from aggregator.review.project import Request
 from aggregator.storage.guard import Target
-from aggregator.tables import ReadOptions
+from aggregator.tables import ReadOptions, WriteOptions
 from aggregator.tables.delimited import write_delimited
+from aggregator.tables.writing import dialect
 
 
 @with_reading_flags
@@ -84,7 +85,8 @@ def compare(
             raise typer.Exit(INTERRUPTED) from None
         if target is not None:
             with target.writing(opened.journal.store) as file:
-                write_delimited(file, *changed_rows(opened, found), ",", "utf-8")
+                like_input = dialect("csv", WriteOptions(), opened.table.style)
+                write_delimited(file, *changed_rows(opened, found), *like_input)
         if wants_json:
             typer.echo(json.dumps(as_json(opened, found), indent=2, allow_nan=False))
         else:

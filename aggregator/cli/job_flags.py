@@ -98,10 +98,13 @@ def _job_fields(
         str | None, _writing_flag("The output's format. By default, its suffix says.")
     ] = None,
     output_delimiter: Annotated[
-        str | None, _writing_flag("The output's delimiter. By default, a comma.")
+        str | None, _writing_flag("The output's delimiter. By default, the input's.")
     ] = None,
     output_encoding: Annotated[
-        str | None, _writing_flag("The output's encoding. By default, UTF-8.")
+        str | None,
+        _writing_flag(
+            "The output's encoding. By default, UTF-8, with any byte-order mark of the input."
+        ),
     ] = None,
     overwrite: Overwrite = False,
 ) -> dict[str, Any]:

@@ -291,7 +291,7 @@ class FileJob(ABC):
             is_written=is_written,
         )
         renamed = self._write(store, table, columns, why_unasked)
-        job.write(store)
+        job.model_copy(update={"writing": self._as_written(table)}).write(store)
         self._feature_source.write(store)
         store_fits(store, rows, fits)
         store_frontier(store, task, fits)
@@ -309,6 +309,14 @@ class FileJob(ABC):
     ) -> dict[str, str]:
         """Return the new names of the input's columns that made way."""
         return write_output(self._output_target, store, self.writing, table, columns, why_unasked)
+
+    def _as_written(self, table: Table) -> WriteOptions:
+        """A review may read the output, and can't find a delimiter that had to be named."""
+        if self.reading.delimiter is None or self.writing.output_delimiter is not None:
+            return self.writing
+        if output_format(self.output, self.writing) != table.style.output_format:
+            return self.writing
+        return replace(self.writing, output_delimiter=self.reading.delimiter)
 
     def _say_what_features_did(self, task: Task, fits: Mapping[str, Fit]) -> None:
         found = {name: fit.model.neighbours for name, fit in fits.items()}

@@ -1,6 +1,7 @@
 """Read the whole input once before anything is spent on it."""
 
 import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -23,7 +24,7 @@ from aggregator.tables.label_columns import LabelColumn
 Hash = Callable[[bytes], bytes]
 _LINE_END = re.compile(r"\r*\n|\r")
 _N_ENDINGS = 3
-_MOST_SPELLINGS = 2 * _N_ENDINGS
+_MOST_SPELLINGS = 3 * _N_ENDINGS
 
 
 @dataclass(frozen=True)
@@ -132,12 +133,24 @@ def scan(
 
 
 def _spellings(item: Any) -> list[Any]:
-    """The first is the one to store. Our own CSV output may have put an apostrophe in an item."""
-    own, plain = _with_any_endings(item), unescaped(item)
-    if plain == item:
-        return own
+    """The first is the one to store."""
+    *earlier, last = map(_with_any_endings, _forms(item))
     # Each kind of spelling has the same place in every row's list.
-    return (own * _N_ENDINGS)[:_N_ENDINGS] + _with_any_endings(plain)
+    return [x for each in earlier for x in (each * _N_ENDINGS)[:_N_ENDINGS]] + last
+
+
+def _forms(item: Any) -> list[Any]:
+    """Our own CSV output may have added an apostrophe, and a Mac may have split the accents off."""
+    plain = unescaped(item)
+    if (composed := _composed(plain)) != plain:
+        return [item, plain, composed]
+    return [item] if plain == item else [item, plain]
+
+
+def _composed(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {name: _composed(value) for name, value in item.items()}
+    return unicodedata.normalize("NFC", item) if isinstance(item, str) else item
 
 
 def _with_any_endings(item: Any) -> list[Any]:
@@ -181,7 +194,7 @@ async def items_at(
 
 def _as_scanned(row: Row, expected: bytes, hash_of: Hash) -> Any:
     item, _ = item_of(row)
-    for each in (item, unescaped(item)):
+    for each in _forms(item):
         if any(fingerprint(x, hash_of) == expected for x in _with_any_endings(each)):
             return each
     raise InputError("the input changed while it was being read; run this again")

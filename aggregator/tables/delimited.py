@@ -10,17 +10,11 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from aggregator._errors import ConfigError, InputError
-from aggregator.tables.header import (
-    SEARCHED_ROWS,
-    find_header,
-    holds,
-    named_positions,
-    title_notes,
-)
+from aggregator.tables.header import SEARCHED_ROWS, HeaderRows, find_header, named_positions
 from aggregator.tables.joined_rows import JoinedRows
-from aggregator.tables.lines import read_lines
-from aggregator.tables.names import fold, listed, unused
-from aggregator.tables.options import ReadOptions, parse_delimiter
+from aggregator.tables.lines import encoding_like, read_lines
+from aggregator.tables.names import fold, unused
+from aggregator.tables.options import USUAL_DELIMITERS, ReadOptions, WriteOptions, parse_delimiter
 from aggregator.tables.table import Problem, Row, Source, Table
 from aggregator.tables.values import as_text
 
@@ -40,11 +34,12 @@ class DelimitedTable(Table):
         super().__init__(source, options)
         # The limit is the process's, and passing it would end the file, not just the row.
         csv.field_size_limit(2**31 - 1)
-        self._delimiter = "\t" if options.input_format == "tsv" else ","
+        self._delimiter = USUAL_DELIMITERS[options.input_format or "csv"]
         if options.delimiter is not None:
             self._delimiter = parse_delimiter(options.delimiter, "--delimiter")
         self._spaced = False
         self._lines_above = 0
+        self._header_rows = HeaderRows([], 0)
         head = self._head()
         if not "".join(head).strip():
             raise InputError(f"{source.name} is empty")
@@ -53,6 +48,9 @@ class DelimitedTable(Table):
         else:
             names = self._read_header(head)
         self._measure(names)
+        self.notes += self._header_rows.notes()
+        delimiter = None if self._delimiter == _NO_DELIMITER else self._delimiter
+        self.style = WriteOptions(options.input_format, delimiter, encoding_like(source))
         named = named_positions(names)
         self._choose_columns(named[0] if len(named) == 1 else None)
 
@@ -76,33 +74,17 @@ class DelimitedTable(Table):
         return head
 
     def _read_header(self, head: list[str]) -> list[str]:
-        count = self._options.header_row or SEARCHED_ROWS
+        count = (self._options.header_row or 0) + SEARCHED_ROWS
         delimiters = _DELIMITERS if self._options.delimiter is None else self._delimiter
         readings = {
             delimiter: list(islice(self._reader(head, delimiter, spaced=True), count))
             for delimiter in delimiters
         }
-        if self._source.format_is_assumed and not any(
-            holds(row, self._options.columns) for rows in readings.values() for row in rows
-        ):
-            # The usual message lists the first row, which here may well be an item.
-            raise InputError(
-                f"{self._source.name} was read as CSV, and has no header with "
-                f"{listed(self._options.columns)}. Correct --column, leave it out for plain "
-                "lines, or name the format with --input-format"
-            )
-        header = find_header(readings, self._options, self._source.name, self._source.hints)
-        self.notes += title_notes(header, readings[header.reading])
+        header = find_header(readings, self._options, self._source, self._source.name)
+        self._header_rows = HeaderRows(readings[header.reading], header.number)
         reader = self._reader(head, header.reading, spaced=True)
         list(islice(reader, header.number - 1))
-        start = reader.line_num
-        # Read leniently, an unclosed quote in the header would swallow the rows below it.
-        strict = self._reader(head[start:], header.reading, spaced=True, strict=True)
-        try:
-            next(strict)
-        except csv.Error:
-            raise self._bad_quote(start + 1) from None
-        self._lines_above = start + strict.line_num
+        start = self._lines_above = reader.line_num
         self._delimiter = header.reading
         if len(header.names) == 1 and self._options.delimiter is None:
             self._delimiter = _NO_DELIMITER
@@ -137,24 +119,27 @@ class DelimitedTable(Table):
             self.columns.append(unused("extra_cells", set(map(fold, names))))
 
     def _records(self) -> Iterator[list[str]]:
+        return self._header_rows.data(self._filled_records())
+
+    def _filled_records(self) -> Iterator[list[str]]:
         with closing(read_lines(self._source, self._options.encoding)) as lines:
             body = islice(lines, self._lines_above, None)
             reader = self._reader(body, self._delimiter, spaced=self._spaced, strict=True)
             done = 0
             try:
+                if self._options.header_row != 0:
+                    next(reader)  # An unclosed quote in the header would swallow the rows below.
+                    done = reader.line_num
                 for cells in reader:
                     done = reader.line_num
                     if (cells and cells[0].strip()) or _filled(cells):
                         yield cells
             except csv.Error:
-                raise self._bad_quote(self._lines_above + done + 1) from None
-
-    def _bad_quote(self, line: int) -> InputError:
-        return InputError(
-            f"The row at line {line} of {self._source.name} has a quotation mark that is not "
-            "closed at the end of its cell. Correct it or, if this file's quotation marks are "
-            "plain text, add --no-quotes"
-        )
+                raise InputError(
+                    f"The row at line {self._lines_above + done + 1} of {self._source.name} has a "
+                    "quotation mark that is not closed at the end of its cell. Correct it or, if "
+                    "this file's quotation marks are plain text, add --no-quotes"
+                ) from None
 
     def _reader(
         self, lines: Iterable[str], delimiter: str, *, spaced: bool, strict: bool = False

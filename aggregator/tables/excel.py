@@ -6,13 +6,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from aggregator._errors import InputError
-from aggregator.tables.header import (
-    SEARCHED_ROWS,
-    find_header,
-    holds,
-    named_positions,
-    title_notes,
-)
+from aggregator.tables.header import SEARCHED_ROWS, HeaderRows, find_header, holds, named_positions
 from aggregator.tables.names import listed, matches
 from aggregator.tables.options import ReadOptions
 from aggregator.tables.table import Row, Source, Table
@@ -30,14 +24,15 @@ class ExcelTable(Table):
     def __init__(self, source: Source, options: ReadOptions) -> None:
         super().__init__(source, options)
         sheet, grid = self._load()
-        names, above = [""] * len(grid[0]), 0
+        names, above, head = [""] * len(grid[0]), 0, self._head(grid)
         if options.header_row != 0:
-            head = self._head(grid)
             place = f"{source.name} (sheet {sheet!r})"
-            header = find_header({"": head}, options, place, source.hints)
-            self.notes += title_notes(header, head)
+            header = find_header({"": head}, options, source, place)
             names, above = list(header.names), header.number
-        self._grid = [row for row in grid[above:] if not all(map(is_empty, row))]
+        header_rows = HeaderRows(head, above)
+        filled = (row for row in grid[above:] if not all(map(is_empty, row)))
+        self._grid = list(header_rows.data(filled))
+        self.notes += header_rows.notes()
         used = [
             position
             for position, name in enumerate(names)
@@ -50,11 +45,11 @@ class ExcelTable(Table):
 
     def rows(self, *, with_items: bool = True) -> Iterator[Row]:
         for row in self._grid:
-            yield self._row([_as_shown(value) for value in row[self._span]])
+            yield self._row(row[self._span])
 
     def _head(self, grid: Grid) -> list[list[str]]:
-        rows = grid[: self._options.header_row or SEARCHED_ROWS]
-        return [[as_text(_as_shown(value)) for value in row] for row in rows]
+        rows = grid[: (self._options.header_row or 0) + SEARCHED_ROWS]
+        return [list(map(as_text, row)) for row in rows]
 
     def _load(self) -> tuple[str, Grid]:
         try:
@@ -107,7 +102,10 @@ class ExcelTable(Table):
                 f"columns, over {MAX_CELLS:,} cells. Delete any stray cell, save it as CSV or "
                 "choose another with --sheet"
             )
-        return sheet.to_python(skip_empty_area=False)
+        grid: Grid = sheet.to_python(skip_empty_area=False)
+        for row in grid:
+            row[:] = map(_as_shown, row)
+        return grid
 
     def _sheets_to_try(self, book: CalamineWorkbook) -> list[str]:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]

@@ -4,15 +4,24 @@ Guessing from the rows' shapes instead would take a ragged file's first rows for
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from aggregator._errors import InputError
 from aggregator.tables.names import distinct, fold, listed
 from aggregator.tables.options import ReadOptions
+from aggregator.tables.table import Source
+from aggregator.tables.values import as_text
 
 SEARCHED_ROWS = 50
 _MOST_TITLE_ROWS = 3
+_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
+# What only a survey tool's second row has, written as name=cell for each column.
+_SURVEY_LABELS = re.compile(
+    r"\b(v1|\w*id)=responseid\b|\b(startdate|recordeddate|durationinseconds)=\2\b"  # Qualtrics
+    r"|\brespondent_?id= (collector_?id= |.* =\w)"  # SurveyMonkey
+)
+_RESPONSES = {"Response", "Open-Ended Response"}
 
 Head = Sequence[Sequence[str]]
 
@@ -38,23 +47,31 @@ def holds(names: Sequence[str], wanted: Sequence[str]) -> bool:
 
 
 def find_header(
-    readings: Mapping[str, Head], options: ReadOptions, place: str, hints: Sequence[str] = ()
+    readings: Mapping[str, Head], options: ReadOptions, source: Source, place: str
 ) -> Header:
     """Choose a row and a reading. `readings` has the first rows under each possible delimiter."""
-    rows = sorted(
-        _candidates(readings, options.header_row),
-        key=lambda row: (row.number, -row.filled, -len(row.names)),
-    )
+    rows = [
+        Header(reading, number, names)
+        for reading, head in readings.items()
+        for number, names in enumerate(head, 1)
+        if options.header_row in (None, number) and named_positions(names)
+    ]
+    rows.sort(key=lambda row: (row.number, -row.filled, -len(row.names)))
     if not rows:
         where = f"row {options.header_row}" if options.header_row else "its first rows"
         raise InputError(f"{place} is empty in {where}. Name the header's row with --header-row")
     found = [row for row in rows if holds(row.names, options.columns)]
     if not found:
+        first = f"Row {rows[0].number} has {listed(distinct(rows[0].names))}"
+        cure = "or use --header-row"
+        if source.format_is_assumed:  # The first row may well be an item.
+            first = "It was read as CSV"
+            cure = "leave it out for plain lines, or name the format with --input-format"
         raise InputError(
-            f"{place} has no header with {listed(options.columns)}. Row {rows[0].number} has "
-            f"{listed(distinct(rows[0].names))}. Correct --column, or use --header-row"
+            f"{place} has no header with {listed(options.columns)}. {first}. "
+            f"Correct --column, {cure}"
         )
-    header = next((row for row in found if _fits(row.names, hints)), found[0])
+    header = next((row for row in found if _fits(row.names, source.hints)), found[0])
     if options.header_row is None:
         if options.columns:
             _check_named(header, found, readings[header.reading], place)
@@ -63,22 +80,66 @@ def find_header(
     return header
 
 
-def title_notes(header: Header, head: Head) -> list[str]:
-    if any(map(named_positions, head[: header.number - 1])):
-        return [f"The header is row {header.number}; what is above it was left out."]
-    return []
+class HeaderRows:
+    """A header, with the rows that a survey tool puts below it. Joined files repeat them all."""
+
+    def __init__(self, head: Head, number: int) -> None:
+        """The header is row `number` of `head`. With 0, there is none."""
+        self._above, self._n_left_out, rows = head[:number][:-1], 0, []
+        if number:
+            names, below = head[number - 1], list(filter(named_positions, head[number:]))
+            rows = below[: _count_survey_rows(names, below)]
+            # A lone name may be an item too, and names such as 1, 2 and 3 may be answers.
+            if len(named_positions(names)) > 1 and re.search(r"[^\W\d]\w", " ".join(names)):
+                rows.append(names)
+        self._rows = [_filled_cells(row) for row in rows]
+        self._starts = {_bare(row[0]) for row in rows}
+
+    def data(self, rows: Iterable[list[Any]]) -> Iterator[list[Any]]:
+        """Yield the rows that are not header rows. After that, `notes` tells of the others."""
+        self._n_left_out = 0
+        for row in rows:
+            if _bare(row[0]) in self._starts and _filled_cells(row) in self._rows:
+                self._n_left_out += 1
+            else:
+                yield row
+
+    def notes(self) -> Iterator[str]:
+        if any(map(named_positions, self._above)):
+            yield f"The header is row {len(self._above) + 1}; what is above it was left out."
+        if count := self._n_left_out:
+            yield (
+                f"Left out {count:,} more header row{'s' * (count > 1)}, as a survey tool writes "
+                "them or joined files repeat them."
+            )
+
+
+def _count_survey_rows(names: Sequence[str], below: Head) -> int:
+    for count, row in enumerate(below[:2], 1):
+        if all(_IMPORT_ID.match(row[position]) for position in named_positions(row)):
+            return count
+    if not below:
+        return 0
+    pairs = (fold(f"{name}={cell}") for name, cell in zip(names, below[0], strict=False))
+    if _SURVEY_LABELS.search(" ".join(re.sub(r"[^\w=]", "", pair) for pair in pairs)):
+        return 1
+    # SurveyMonkey's words may be classes too, but then they recur, or the row has an id.
+    responses = {tuple(row) for row in below if _RESPONSES.intersection(row)}
+    return int(responses == {tuple(below[0])} and below[0][0] in ("", *_RESPONSES))
+
+
+def _bare(cell: Any) -> str:
+    """A joined file's byte-order mark keeps the quotation marks in its first name."""
+    return as_text(cell).strip('\ufeff" ')
+
+
+def _filled_cells(row: Sequence[Any]) -> dict[int, str]:
+    return {position: text for position, text in enumerate(map(_bare, row)) if text}
 
 
 def _fits(names: Sequence[str], hints: Sequence[str]) -> bool:
     patterns = (re.compile(f"{re.escape(fold(hint))}($|[_.:])") for hint in hints)
     return all(any(pattern.match(fold(name)) for name in names) for pattern in patterns)
-
-
-def _candidates(readings: Mapping[str, Head], header_row: int | None) -> Iterator[Header]:
-    for reading, head in readings.items():
-        for number, names in enumerate(head, 1):
-            if header_row in (None, number) and named_positions(names):
-                yield Header(reading, number, names)
 
 
 def _check_named(header: Header, found: Sequence[Header], head: Head, place: str) -> None:

@@ -16,6 +16,8 @@ class HeldTable(Table):
         super().__init__(source, ReadOptions())
         self.columns, self._cells = list(cells), list(cells.values())
         self._fields = {name: position for position, name in enumerate(cells)}
+        if original:
+            self.style = original.style
 
     def rows(self, *, with_items: bool = True) -> Iterator[Row]:
         for cells in zip(*self._cells, strict=True):

@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from aggregator._errors import InputError
+from aggregator.tables.values import visible
 
 # pandas and R write row numbers under no name, and read them back under one of these.
 NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
@@ -18,6 +19,12 @@ _LONGEST_QUOTED, _MOST_WORDS_QUOTED = 30, 3
 def fold(name: str) -> str:
     """Drop the differences that a person doesn't see or doesn't mean."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def spelt_alike(names: Iterable[str]) -> Iterator[str]:
+    """Give names that look the same the spelling of the first."""
+    firsts: dict[str, str] = {}
+    return (firsts.setdefault(visible(name), name) for name in names)
 
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 
 from aggregator._errors import ConfigError
 
+USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
+
 
 @dataclass(frozen=True)
 class ReadOptions:

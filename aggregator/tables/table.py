@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from aggregator._errors import InputError
 from aggregator._items import IMAGE_FORMATS, MAX_BYTES, MAX_CHARACTERS
 from aggregator.tables.names import distinct, find_column, listed
-from aggregator.tables.options import ReadOptions
+from aggregator.tables.options import ReadOptions, WriteOptions
 from aggregator.tables.values import as_field, as_text, is_empty
 
 
@@ -70,6 +70,8 @@ class Table(ABC):
     """
 
     columns: list[str]
+    style = WriteOptions()
+    """How to write a file that is like this one."""
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.notes: list[str] = []

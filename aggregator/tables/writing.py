@@ -9,6 +9,7 @@ from aggregator.tables.delimited import write_delimited
 from aggregator.tables.json_lines import write_json_lines
 from aggregator.tables.names import distinct, fold, input_name, unused
 from aggregator.tables.options import (
+    USUAL_DELIMITERS,
     WriteOptions,
     check_encoding,
     parse_delimiter,
@@ -18,7 +19,6 @@ from aggregator.tables.table import Table
 
 _FORMATS = ("csv", "tsv", "jsonl", "parquet")
 _OTHER_SUFFIXES = {"ndjson": "jsonl", "pq": "parquet", "tab": "tsv"}
-_DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 
 def write_table(
@@ -44,8 +44,7 @@ def write_table(
     elif name == "jsonl":
         write_json_lines(file, distinct(names), rows)
     else:
-        encoding = options.output_encoding or "utf-8"
-        write_delimited(file, names, rows, _delimiter(name, options), encoding)
+        write_delimited(file, names, rows, *dialect(name, options, table.style))
     return renames
 
 
@@ -58,19 +57,23 @@ def output_format(path: Path, options: WriteOptions) -> str:
             f"The output's format must be one of {', '.join(_FORMATS)}. "
             "End its name with one, or give one to --output-format"
         )
-    if name in _DELIMITERS:
-        _delimiter(name, options)
-        check_encoding(options.output_encoding or "utf-8", "--output-encoding")
+    if name in USUAL_DELIMITERS:
+        dialect(name, options, WriteOptions())
     elif options.output_delimiter is not None or options.output_encoding is not None:
         raise ConfigError("--output-delimiter and --output-encoding are for CSV and TSV only")
     require_library(name)
     return name
 
 
-def _delimiter(name: str, options: WriteOptions) -> str:
-    if options.output_delimiter is None:
-        return _DELIMITERS[name]
-    return parse_delimiter(options.output_delimiter, "--output-delimiter")
+def dialect(name: str, given: WriteOptions, style: WriteOptions) -> tuple[str, str]:
+    """Return the delimiter and the encoding for a format. By default, they are the input's."""
+    encoding = given.output_encoding or style.output_encoding or "utf-8"
+    check_encoding(encoding, "--output-encoding")
+    if given.output_delimiter is not None:
+        return parse_delimiter(given.output_delimiter, "--output-delimiter"), encoding
+    # To ask for TSV from CSV, or the reverse, is to ask for another delimiter.
+    kept = style.output_delimiter if style.output_format == name else None
+    return kept or USUAL_DELIMITERS[name], encoding
 
 
 def make_way(columns: Sequence[str], added: Iterable[str]) -> tuple[list[str], dict[str, str]]:

@@ -59,6 +59,20 @@ def as_json(outcome):
     return json.JSONDecoder().raw_decode(outcome[1])[0]
 
 
+def test_it_reads_other_unicode_forms_and_exports_like_its_input(compare, classify, run):
+    lines = ["text;note", *(f"item {n} é;" for n in range(200))]
+    Path("in.csv").write_text("\n".join(lines), encoding="utf-8")
+    Path("mac.csv").write_text("\n".join(lines).replace("é", "e\u0301"), encoding="utf-8-sig")
+    classify()
+    texts = set(review(run, 40))
+    code, printed = compare("--input", "mac.csv", "--export", "changes.csv")
+    assert code == 0, printed
+    assert set(panel.calls) == {("perfect", text) for text in texts}
+    header = Path("changes.csv").read_text(encoding="utf-8").splitlines()[0]
+    assert header.startswith("\ufeff")
+    assert header.endswith(";text;note")
+
+
 def test_it_asks_only_the_candidate_about_only_the_reviewed_rows(compare, reviewed, classify, run):
     before, figures = Path("out.csv").read_bytes(), audit(run)
     assert "In all, 120 calls, costing 2.40" in compare("--dry-run")[1]

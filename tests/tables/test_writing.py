@@ -21,7 +21,7 @@ ADDED = {"label": str, "confidence": float, "sure": bool}
 @pytest.mark.parametrize("suffix", OUTPUTS)
 def test_a_clash_loses_neither_column(save, tmp_path, suffix):
     output = tmp_path / f"out{suffix}"
-    path = save("in.csv", "text; Label;input_label\n007;old;older\nNA;x;y\n")
+    path = save("in.csv", "text, Label,input_label\n007,old,older\nNA,x,y\n")
     with open_table(path, ReadOptions(["text"])) as table:
         added = [["new", 0.25, True], [None, None, None]]
         rows = ([*row.cells, *new] for row, new in zip(table.rows(), added, strict=True))
@@ -63,6 +63,63 @@ def test_the_delimiter_and_encoding_can_be_chosen(save):
     output = convert(path, ".csv", output_delimiter=";", output_encoding="cp1252")
     assert output.read_bytes() == b"text;label\r\n\xe9;yes\r\n"
     assert convert(path, ".tsv").read_bytes() == "text\tlabel\r\né\tyes\r\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reading", "suffix", "writing", "expected"),
+    [
+        ("in.csv", "id;text\n1;é, b\n", {}, ".csv", {}, "id;text;label\r\n1;é, b;yes\r\n"),
+        ("in.csv", "\ufeffid|text\n", {}, ".csv", {}, "\ufeffid|text|label\r\n"),
+        ("in.csv", "\ufefftext\n", {"encoding": "utf-8"}, ".csv", {}, "\ufefftext,label\r\n"),
+        ("in.csv", "id\ttext\n", {}, ".csv", {}, "id\ttext\tlabel\r\n"),
+        ("in.tsv", "id\ttext\n", {}, ".csv", {}, "id,text,label\r\n"),
+        ("in.csv", "\ufeffid;text\n", {}, ".tsv", {}, "\ufeffid\ttext\tlabel\r\n"),
+        ("in.csv", "text\na; b\n", {}, ".csv", {}, "text,label\r\na; b,yes\r\n"),
+        ("in.csv", "text\n", {"delimiter": ";"}, ".csv", {}, "text;label\r\n"),
+        (
+            "in.txt",
+            "\ufeffa\n",
+            {"input_format": "lines"},
+            ".csv",
+            {},
+            "\ufefftext,label\r\na,yes\r\n",
+        ),
+        (
+            "in.csv",
+            "é;text\n".encode("cp1252"),
+            {"encoding": "cp1252"},
+            ".csv",
+            {},
+            "é;text;label\r\n",
+        ),
+        (
+            "in.csv",
+            "text\n".encode("utf-16"),
+            {"encoding": "utf-16"},
+            ".csv",
+            {},
+            "text,label\r\n",
+        ),
+        ("in.csv", "\ufefftext\na\n", {}, ".jsonl", {}, '{"text":"a","label":"yes"}\n'),
+        (
+            "in.csv",
+            "\ufeffid;text\n",
+            {},
+            ".csv",
+            {"output_delimiter": ",", "output_encoding": "utf-8"},
+            "id,text,label\r\n",
+        ),
+    ],
+)
+def test_the_output_is_written_like_the_input(
+    save, tmp_path, name, content, reading, suffix, writing, expected
+):
+    output = tmp_path / f"out{suffix}"
+    with open_table(save(name, content), ReadOptions(["text"], **reading)) as table:
+        rows = ([*row.cells, "yes"] for row in table.rows())
+        with replacing(output) as file:
+            write_table(file, output, WriteOptions(**writing), table, {"label": str}, rows)
+    assert output.read_bytes().decode() == expected
 
 
 def test_a_character_that_the_encoding_lacks_is_not_lost_or_quoted(save, tmp_path):

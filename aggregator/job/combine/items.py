@@ -6,19 +6,21 @@ from typing import Any
 
 from aggregator._errors import ConfigError, InputError
 from aggregator.config.task import Task
+from aggregator.job.combine.long_column import LongColumn
 from aggregator.job.description import Layout
 from aggregator.job.fed_back import own_columns
 from aggregator.tables import Table
-from aggregator.tables.answers.columns import Coded, Columns, cells_by_item, differing_rows
+from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.shapes import TRUTH_NAME, probability_columns
 from aggregator.tables.held import HeldTable
 from aggregator.tables.label_columns import label_columns
-from aggregator.tables.names import NAMELESS, input_name, matches
+from aggregator.tables.names import NAMELESS, input_name, listed, matches, spelt_alike
 from aggregator.tables.values import as_text
 
 _DIGITS = re.compile(r"\d+")
 _SAMPLED_CELLS = 500
+_NEARLY_ALL = 0.75
 
 
 def results_in(columns: Columns) -> list[str]:
@@ -34,6 +36,7 @@ class ItemRows:
         self._table, self._columns, self._results = table, columns, results_in(columns)
         self._ids = None if item is None else columns.coded(self.name_of(item))
         self.n_items = columns.n_rows if self._ids is None else len(self._ids.values)
+        self._long: dict[str, LongColumn] = {}
 
     def has(self, name: str) -> bool:
         return any(matches(each, self._columns.names) for each in (name, input_name(name)))
@@ -46,17 +49,23 @@ class ItemRows:
             name = input_name(name)
         return names[self._columns.position_of(name)]
 
-    def cells(self, name: str) -> Sequence[Any]:
-        return cells_by_item(self._columns.cells(self.name_of(name)), self._ids)
+    def cells(self, name: str, rank: int = 0) -> Sequence[Any]:
+        """In long form, an item takes its commonest cell, or with a `rank` a rarer one."""
+        if self._ids is None:
+            return self._columns.cells(self.name_of(name))
+        return self._by_item(name).by_item(rank)
 
-    def constant(self, name: str) -> str:
-        """Return the name, after checking that each item has one value in that column."""
-        if not self._is_constant(name):
+    def most_spellings(self, name: str) -> int:
+        return 1 if self._ids is None else self._by_item(name).most_spellings
+
+    def groups(self, name: str) -> Iterator[str]:
+        """Return the name of each item's group."""
+        if self._ids is not None and len(self._by_item(name).differing):
             raise InputError(
                 f"column {name!r} has different values in the rows of one item, so it can't put "
                 "the items into groups"
             )
-        return name
+        return spelt_alike(map(as_text, self.cells(name)))
 
     def is_text(self, name: str) -> bool:
         """Say whether the column looks like the items themselves, and not like their ids."""
@@ -74,7 +83,7 @@ class ItemRows:
         truths = [names[self._columns.position_of(name)] for name in truths]
         layout = Layout(item=item, key=[], answers=given, truths=truths, shown=[])
         chosen = self._chosen(layout, shown)
-        own = chosen or self._describing(layout, task)
+        own = chosen or self._without_remarks(self._describing(layout, task), item)
         layout.shown = chosen or [
             name for name in own if name == item or not self._may_sway(name, answers, task)
         ]
@@ -96,9 +105,30 @@ class ItemRows:
     def for_output(self, layout: Layout) -> Table:
         if layout.item is None:
             return self._table
-        names = (name for name in self._columns.names if name not in layout.answers)
-        kept = dict.fromkeys([layout.item, *filter(self._is_constant, names)])
-        return HeldTable(self._table, {name: self.cells(name) for name in kept})
+        return HeldTable(self._table, {name: self.cells(name) for name in self._kept(layout)})
+
+    def notes(self, layout: Layout) -> Iterator[str]:
+        """Say what the output of a long table lacks."""
+        if layout.item is None:
+            return
+        kept = self._kept(layout)
+        # `listed` would withhold long names, and cut a long list short.
+        left_out = ", ".join(repr(name) for name in self._columns.names if name not in kept)
+        yield (
+            f"The output has one row for each item, so it leaves out {left_out}, "
+            "which vary among an item's rows."
+        )
+        for name in kept:
+            if count := len(self._by_item(name).differing):
+                yield (
+                    f"In column {listed([name])}, the rows of {count:,} item{'s' * (count > 1)} "
+                    "differ. The output has each item's commonest value."
+                )
+
+    def _kept(self, layout: Layout) -> list[str]:
+        names = [name for name in self._columns.names if name not in layout.answers]
+        kept = [name for name in names if name in layout.shown or self._is_about_items(name)]
+        return sorted(kept, key=lambda name: name != layout.item)
 
     def _columns_of(self, providers: Sequence[str]) -> list[str]:
         """Return the providers' columns, including any such as gpt_reason that reveal an answer."""
@@ -124,16 +154,30 @@ class ItemRows:
             is_left_out = (
                 name in taken or NAMELESS.fullmatch(written) or self._is_telling(name, task)
             )
-            if (name == layout.item or not is_left_out) and self._is_constant(name):
+            if (name == layout.item or not is_left_out) and self._is_about_items(name):
                 names.append(name)
         return names
 
-    def _is_constant(self, name: str) -> bool:
-        if self._ids is None:
-            return True
-        cells = self._columns.cells(self.name_of(name))
-        codes = Coded.of([str(x) if x and isinstance(x, list | dict) else x for x in cells]).codes
-        return not len(differing_rows(codes, self._ids))
+    def _without_remarks(self, names: list[str], item: str | None) -> list[str]:
+        """A column with a value in only some of an item's rows holds the providers' remarks.
+
+        But a table may instead give its text just once for each item.
+        """
+        if item is None:
+            return names
+        whole = [name for name in names if not self._by_item(name).is_patchy]
+        if any(map(self.is_text, whole)):
+            return whole
+        return [x for x in names if x in whole or self._by_item(x).share_with_value >= _NEARLY_ALL]
+
+    def _is_about_items(self, name: str) -> bool:
+        return self._ids is None or self._by_item(name).is_about_items
+
+    def _by_item(self, name: str) -> LongColumn:
+        assert self._ids is not None
+        if (name := self.name_of(name)) not in self._long:
+            self._long[name] = LongColumn(self._columns.cells(name), self._ids)
+        return self._long[name]
 
     def _is_telling(self, name: str, task: Task) -> bool:
         """A column of nothing but classes holds someone's answers."""
@@ -151,8 +195,15 @@ class ItemRows:
         cells = [cell for cell in self.cells(name)[:_SAMPLED_CELLS] if as_text(cell).strip()]
         if 2 * len(set(map(as_text, cells))) > len(cells):  # Answers repeat, and items don't.
             return False
+        if answers.long and self._restates(name, answers.long[2]):
+            return True
         is_named_so = _words(name).endswith((" label ", " labels "))
         return is_named_so or 2 * sum(_are_classes(cells, name, task)) > len(cells)
+
+    def _restates(self, name: str, answer: str) -> bool:
+        """Say whether the column has one value for each answer, as a class's number does."""
+        ours, theirs = (self._columns.coded(each).codes.tolist() for each in (name, answer))
+        return len(set(zip(ours, theirs, strict=True))) == len(set(ours)) == len(set(theirs))
 
 
 def _are_classes(cells: Iterable[Any], column: str, task: Task) -> Iterator[bool]:

@@ -27,6 +27,7 @@ Hashes = NDArray[np.uint64]
 _HALF, _RANDOM_BITS = np.dtype(">u8"), 48
 # With more of its rows changed than this, a table's order is no longer trusted.
 _MOST_EDITED = 0.1
+_MOST_RANKS = 3
 
 
 def recognise(
@@ -44,8 +45,13 @@ def recognise(
     keys, marks = spellings[0]
     if before and before != layout and all(map(items.has, before.key)):
         spellings = [spellings[0], *_hashes(items, before, journal.key.hash)]
+        layout = before
+    spellings.reverse()
+    # Where an item's rows differ, a spelling that is now a rarer one may have been stored.
+    for rank in range(1, min(max(map(items.most_spellings, layout.key), default=1), _MOST_RANKS)):
+        spellings += _hashes(items, layout, journal.key.hash, rank)
     present = old_marks[positions != GONE]
-    found = _merged(_pair_up(*each, old_names, present) for each in reversed(spellings))
+    found = _merged(_pair_up(*each, old_names, present) for each in spellings)
     is_known, is_single = found >= 0, _is_single(keys)
     old = np.append(old_names, np.uint64(0))[found]
     # A known item keeps its name, since a saved state files its labels under that name.
@@ -104,9 +110,11 @@ def _by_place(marks: Hashes, old: Hashes) -> Ints:
     return found
 
 
-def _hashes(items: ItemRows, layout: Layout, hash_of: Hash) -> Iterator[tuple[Hashes, Hashes]]:
+def _hashes(
+    items: ItemRows, layout: Layout, hash_of: Hash, rank: int = 0
+) -> Iterator[tuple[Hashes, Hashes]]:
     """Yield the names and marks to store, and then those for any other line endings."""
-    written, spellings = _keys(items, layout), list[Sequence[Any]]()
+    written, spellings = _keys(items, layout, rank), list[Sequence[Any]]()
     for keys in (*([with_endings(x, end) for x in written] for end in ("\n", "\r\n")), written):
         if keys in spellings:
             continue
@@ -119,16 +127,16 @@ def _hashes(items: ItemRows, layout: Layout, hash_of: Hash) -> Iterator[tuple[Ha
             yield hashes, _hashed(zip(keys, *given, strict=True), hash_of)
 
 
-def _keys(items: ItemRows, layout: Layout) -> Sequence[Any]:
+def _keys(items: ItemRows, layout: Layout, rank: int) -> Sequence[Any]:
     """They are spelt as `classify` spells items, so that either can learn from the other."""
-    cells = [_texts(items, name) for name in layout.key]
+    cells = [_texts(items, name, rank) for name in layout.key]
     if len(cells) < 2:
         return cells[0] if cells else [""] * items.n_items
     return [dict(zip(layout.key, row, strict=True)) for row in zip(*cells, strict=True)]
 
 
-def _texts(items: ItemRows, name: str) -> list[str]:
-    coded = Coded.of(items.cells(name))
+def _texts(items: ItemRows, name: str, rank: int = 0) -> list[str]:
+    coded = Coded.of(items.cells(name, rank))
     texts = [*(name_of(value).strip() for value in coded.values), ""]
     return [texts[code] for code in coded.codes.tolist()]
 

@@ -39,7 +39,6 @@ from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.features import check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.names import listed, matches
-from aggregator.tables.values import as_text
 
 _MOST_WORKERS, _MOST_CELLS = 300, 1 << 24
 
@@ -94,7 +93,7 @@ class CombineJob(FileJob):
         layout = items.layout(read.first, task, [name for name, _ in known], self.reading.columns)
         features, groups = self._features(read, items, layout), None
         if (by := self.figures.by) is not None:
-            groups = groups_of(map(as_text, items.cells(items.constant(by))), f"--by {by!r}")
+            groups = groups_of(items.groups(by), f"--by {by!r}")
         chain = Chain(self._earlier_paths(), original, task, self.watcher.notice)
         in_output = labels_in_output(table, task, self.watcher.notice)
         by_question = dict.fromkeys(task.by_name, providers)
@@ -155,6 +154,7 @@ class CombineJob(FileJob):
             for name, crowd in crowds.items():
                 fits[name] = _with_workers(fits[name], crowd, read.by_question[name])
             self._say_how_it_was_read(rows, fits, layout)
+            self.watcher.notice(*items.notes(layout))
             output = items.for_output(layout)
             return self._finish(
                 journal, job, rows, fits, scanned, output, "the input has no answer"
