@@ -171,7 +171,7 @@ def write_delimited(
         writer.writerow(map(_inert, names))
         for row in rows:
             written += 1
-            writer.writerow(map(_inert, row))
+            writer.writerow(map(_inert, map(_unlike_thousands, row) if delimiter == ";" else row))
         return
     except UnicodeEncodeError:
         pass  # The error holds the row, so ours must not chain to it.
@@ -181,6 +181,11 @@ def write_delimited(
         f"Row {written + 1} of the output has a character that {encoding} lacks. "
         "Choose another --output-encoding, such as utf-8-sig"
     )
+
+
+def _unlike_thousands(value: Any) -> Any:
+    """A spreadsheet that expects semicolons reads 0.875 as 875, but leaves 0.8750 alone."""
+    return f"{value}0" if isinstance(value, float) and str(value)[-4:-3] == "." else value
 
 
 def _inert(value: Any) -> Any:

@@ -5,6 +5,7 @@ Guessing from the rows' shapes instead would take a ragged file's first rows for
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from aggregator._errors import InputError
@@ -15,6 +16,8 @@ from aggregator.tables.values import as_text
 
 SEARCHED_ROWS = 50
 _MOST_TITLE_ROWS = 3
+_FEWEST_ROWS_TO_JUDGE = 6
+_PHRASE = re.compile(r"\?|\S+ \S+ \S")
 _IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
 # What only a survey tool's second row has, written as name=cell for each column.
 _SURVEY_LABELS = re.compile(
@@ -77,6 +80,7 @@ def find_header(
             _check_named(header, found, readings[header.reading], place)
         elif header.filled == 1:
             _check_only_column(header, readings, place)
+        _check_first_data(header, readings[header.reading], place)
     return header
 
 
@@ -174,3 +178,21 @@ def _check_only_column(header: Header, readings: Mapping[str, Head], place: str)
                 f"Row {header.number} of {place} could be a title or the name of its only column. "
                 "Name the column to classify with --column, or the header with --header-row"
             )
+
+
+def _check_first_data(header: Header, head: Head, place: str) -> None:
+    """Refuse a row of questions that bears no tool's mark. It has phrases where no other has."""
+    below = list(filter(named_positions, head[header.number :]))
+    if len(below) < _FEWEST_ROWS_TO_JUDGE or _count_survey_rows(header.names, below):
+        return
+    n_questions = 0
+    for cell, *others in zip_longest(*below, fillvalue=""):
+        if (cell in others and any(others)) or cell[:1].isdigit():
+            return
+        if _PHRASE.search(cell) and any(others) and not any(map(_PHRASE.search, others)):
+            n_questions += 1
+    if n_questions > 1:
+        raise InputError(
+            f"The row below the header of {place} looks like a second header row, as a survey "
+            f"tool writes. Delete that row or, if it is data, add --header-row {header.number}"
+        )

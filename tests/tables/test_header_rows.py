@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from tests.tables.common import items, read
+from tests.tables.common import SECRET, items, read, refusal
 
 DATA = [["R_1", "good", "yes"], ["R_2", "bad", "no"]]
 QUESTIONS = ["Response ID", "Why,\nin a few words?", "Again?"]
@@ -56,6 +56,14 @@ def test_header_rows_are_left_out_with_a_note(table_of, form, n_files):
 def test_they_are_found_below_a_header_that_was_named(table_of):
     path = table_of([["A survey"], *EXPORTS["Qualtrics"], *DATA])
     assert items(path, "text", header_row=2) == ["good", "bad"]
+
+
+def test_a_row_of_questions_without_a_tools_mark_is_asked_about(table_of):
+    names, data = ["id", "Q1", "Q2"], [[f"R_{n}", "yes", "no"] for n in range(8)]
+    path = table_of([names, ["Who", f"{SECRET}?", "Rate the food - Taste"], *data])
+    assert "second header row" in refusal(path, "id")
+    assert len(items(path, "id", header_row=1)) == 9
+    assert len(items(table_of([names, ["7", "I cannot say", "Who knows?"], *data]), "id")) == 9
 
 
 def test_a_joined_file_brings_its_byte_order_mark_along(save):

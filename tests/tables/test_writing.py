@@ -122,6 +122,14 @@ def test_the_output_is_written_like_the_input(
     assert output.read_bytes().decode() == expected
 
 
+def test_no_number_among_semicolons_passes_for_thousands(save, tmp_path):
+    output, numbers = tmp_path / "out.csv", [0.875, -1.125, 0.75, 1.5e-07, 0.0625]
+    path = save("in.csv", "id;text\n")
+    with open_table(path, ReadOptions(["text"])) as table, replacing(output) as file:
+        write_table(file, output, WriteOptions(), table, {}, [numbers])
+    assert output.read_text().splitlines()[1] == "0.8750;-1.1250;0.75;1.5e-07;0.0625"
+
+
 def test_a_character_that_the_encoding_lacks_is_not_lost_or_quoted(save, tmp_path):
     with pytest.raises(ConfigError, match=r"Row 3 .* --output-encoding") as caught:
         convert(save("in.txt", f"a\n{SECRET} 遁\n"), ".csv", output_encoding="cp1252")
