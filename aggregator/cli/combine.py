@@ -35,6 +35,14 @@ def combine(
         str | None,
         typer.Option(metavar="A,B,C", help="The classes. By default, those in the answers."),
     ] = None,
+    missing: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,C", help="The values that mean no answer, such as -99."),
+    ] = None,
+    positive: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="The class that a lone column of probabilities is for."),
+    ] = None,
     instruction: Annotated[
         str | None,
         typer.Option(metavar="TEXT", help="What the task is, for reviewers. The job keeps it."),
@@ -82,6 +90,8 @@ def combine(
             long=_names(long, "--long"),
             classes=_names(classes, "--classes"),
             multi_label=multi_label,
+            missing=_names(missing, "--missing") or [],
+            positive=positive,
         ),
         features=_names(features, "--features") or (),
         encoder=encoder,

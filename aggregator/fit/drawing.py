@@ -136,13 +136,14 @@ def check_seed(seed: object) -> None:
         raise InputError(f"seed must be a whole number that is not negative, not {seed!r}")
 
 
-def draw_from(fit: "Fit", count: int, seed: int, names: Sequence[Hashable]) -> Draw:
-    count, labels = check_count(count, "count", MOST_LABELS), fit.data.labels
+def draw_from(fits: Sequence["Fit"], count: int, seed: int, names: Sequence[Hashable]) -> Draw:
+    """Several `fits` are the classes of a multi-label task, whose items are labelled whole."""
+    count, labels = check_count(count, "count", MOST_LABELS), fits[0].data.labels
     check_seed(seed)
     places_by_name(names)
     assert labels.choice is not None
     draws = labels.choice.draws
-    if new := next_draw([fit], np.ones(len(names), bool), seed):
+    if new := next_draw(fits, np.ones(len(names), bool), seed):
         draws = draws.followed_by(new, np.arange(len(names)))
     # A row that was skipped is not offered again, but the empty end of the last draw is.
     order = draws.order()

@@ -149,7 +149,7 @@ class Fit:
 
         If this fit was given a draw, the new one carries it on, and takes its place.
         """
-        return draw_from(self, count, seed, range(self.data.answers.n_items))
+        return draw_from([self], count, seed, range(self.data.answers.n_items))
 
     def find(
         self,

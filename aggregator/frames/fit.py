@@ -1,6 +1,5 @@
 """Combine the answers in a data frame."""
 
-import logging
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,21 +12,19 @@ from typing import Any, Self
 import numpy as np
 
 from aggregator._audit import Audit
-from aggregator._errors import ConfigError, InputError
+from aggregator._errors import ConfigError, InputError, StateError
 from aggregator._results import Scorecard
 from aggregator._validation import suggest
 from aggregator.config.learning import USUAL_METHOD, LearningSettings
-from aggregator.config.task import UNNAMED, Task
+from aggregator.config.task import UNNAMED, YES_OR_NO, Task
 from aggregator.encoders import make_encoder
 from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.arguments import read_families
-from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.ensemble.crowd import is_too_large, needs_pooling
 from aggregator.ensemble.features.space import read_features
 from aggregator.ensemble.labels import LabelSet
 from aggregator.fit.costs import prices_by_name
 from aggregator.fit.dataset import Dataset, Panel
-from aggregator.fit.details import DetailReader
 from aggregator.fit.drawing import Draw, draw_from, labels_of, with_more_labels
 from aggregator.fit.finding import Goal, Search, find_in
 from aggregator.fit.fit import Fit, fit
@@ -38,7 +35,7 @@ from aggregator.fit.overview import (
     overall_weights,
     weights_by_name,
 )
-from aggregator.frames.decisions import decide_by_state, result_columns
+from aggregator.frames.decisions import detail_columns, log_notes, predict, result_frame
 from aggregator.frames.native import Frame
 from aggregator.storage.state import load_states, only_state, save_states, state_lock
 from aggregator.stream.seeding import state_of, taught_labels
@@ -46,11 +43,9 @@ from aggregator.stream.state import ModelState
 from aggregator.tables.answers import truth
 from aggregator.tables.answers.columns import Columns, cells_by_item
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
-from aggregator.tables.answers.reader import TableAnswers, check_order, has_long_columns, read_table
+from aggregator.tables.answers.reader import TableAnswers, read_table
 from aggregator.tables.class_reader import ClassReader
 from aggregator.tables.values import name_of
-
-_log = logging.getLogger("aggregator")
 
 
 class TableFit:
@@ -65,12 +60,19 @@ class TableFit:
     fallback: str | None
     """What was used in place of the method and why, if anything was."""
 
-    def __init__(self, source: Frame, table: TableAnswers, fitted: Fit, has_details: bool) -> None:
+    def __init__(
+        self,
+        source: Frame,
+        table: TableAnswers,
+        task: Task,
+        fits: dict[str, Fit],
+        has_details: bool,
+    ) -> None:
         self._source, self._has_details = source, has_details
         self._table: TableAnswers | None = table
-        self._task, self.classes = Task.of(table.classes), table.values
+        self._task, self.classes = task, table.values
         self._draw: Draw | None = None
-        self._decide(fitted)
+        self._decide(fits)
 
     def scorecard(self) -> Scorecard:
         """Rank the providers, and say how far to believe it."""
@@ -103,7 +105,7 @@ class TableFit:
 
         Give the labels to `teach`. A later draw carries this one on, and takes its place.
         """
-        self._draw = draw_from(self._fits[UNNAMED], count, seed, self._ids)
+        self._draw = draw_from(list(self._fits.values()), count, seed, self._ids)
         return self._draw
 
     def teach(self, labels: Any, *, chosen_at_random: bool = False) -> Self:
@@ -149,13 +151,17 @@ class TableFit:
         long: Iterable[Any] | None = None,
     ) -> Any:
         """Decide new rows, and learn nothing from them. The columns are as before, unless named."""
-        if not self._task.is_single:
+        if not (self._task.is_single or self._task.is_multi_label):
             raise ConfigError(
                 "predict takes one question's answers; use classify_table for new rows"
             )
-        if providers is None and long is None and self._table:
-            long = self._table.long
-        return _predict(self._states[UNNAMED], frame, providers, long, self.classes)
+        reading: dict[str, Any] = {"providers": providers, "long": long}
+        if table := self._table:
+            given = table.reader.given
+            reading |= {"missing": table.reader.cells.missing, "positive": given.positive}
+            if providers is None and long is None:
+                reading["long"] = table.long
+        return predict(self._states, Frame(frame), self.classes, **reading)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a state file atomically. Only state for the same classes is ever overwritten."""
@@ -169,10 +175,18 @@ class TableFit:
         providers: Iterable[Any] | None = None,
         *,
         long: Iterable[Any] | None = None,
+        multi_label: bool = False,
+        missing: Iterable[Any] = (),
+        positive: Any = None,
     ) -> Any:
         """Decide new rows by a state file, whether a table, a job or a stream wrote it."""
-        state = only_state(load_states(Path(path)), Path(path), "predict_saved")
-        return _predict(state, frame, providers, long, None)
+        states = load_states(Path(path))
+        if not multi_label:
+            states = {UNNAMED: only_state(states, Path(path), "predict_saved")}
+        elif UNNAMED in states or any(each.classes != YES_OR_NO for each in states.values()):
+            raise StateError(f"{path} was not learnt with multi_label; leave that argument out")
+        reading = {"providers": providers, "long": long, "missing": missing, "positive": positive}
+        return predict(states, Frame(frame), None, **reading)
 
     def __repr__(self) -> str:
         return (
@@ -204,18 +218,21 @@ class TableFit:
 
     def _learn(self, labels: Any, *, is_random: bool) -> None:
         assert self._table is not None
-        fitted, new = self._fits[UNNAMED], _truth(labels, self._source, self._table)
-        known = with_more_labels(
-            fitted.data.labels, new, self._draw, self._ids, is_random=is_random
-        )
-        self._decide(fitted.with_labels(known))
+        fits, given = dict(self._fits), _truth(labels, self._source, self._table)
+        for (name, fitted), new in zip(self._fits.items(), given, strict=True):
+            known = with_more_labels(
+                fitted.data.labels, new, self._draw, self._ids, is_random=is_random
+            )
+            fits[name] = fitted.with_labels(known)
+        self._decide(fits)
 
-    def _decide(self, fitted: Fit) -> None:
+    def _decide(self, fits: dict[str, Fit]) -> None:
         assert self._table is not None
-        columns = result_columns(fitted.decisions, self._table.classes, fitted.settings)
-        columns |= _detail_columns(fitted) if self._has_details else {}
-        frame = self._source.output(self._table, self.classes, fitted.labels, columns)
-        self._describe({UNNAMED: fitted}, frame)
+        details = detail_columns(self._task, fits, self.classes) if self._has_details else {}
+        decisions = [fitted.decisions for fitted in fits.values()]
+        learning = self._task.questions[0].learning
+        frame = result_frame(self._source, self._table, self.classes, decisions, learning, details)
+        self._describe(fits, frame)
 
     def _describe(self, fits: dict[str, Fit], frame: Any) -> None:
         self._fits, self.frame = fits, frame
@@ -233,6 +250,9 @@ def combine_table(
     *,
     long: Iterable[Any] | None = None,
     classes: Iterable[Any] | None = None,
+    multi_label: bool = False,
+    missing: Iterable[Any] = (),
+    positive: Any = None,
     method: str = USUAL_METHOD,
     labels: Any = None,
     chosen_at_random: Any = False,
@@ -253,6 +273,9 @@ def combine_table(
         providers: The names of the columns that hold each provider's answers.
         long: In place of `providers`, the names of the columns of items, providers and answers.
         classes: The classes. By default they come from the data.
+        multi_label: Any number of the classes may hold, so an answer is a list of them.
+        missing: The values that mean no answer, such as -99.
+        positive: Of two classes, the one that a lone column of probabilities is for.
         labels: True labels for any of the items, as a column's name, a list, or a mapping or pandas
             series by item.
         chosen_at_random: The `Draw` that the labelled items came from. Or True if you picked them
@@ -275,56 +298,47 @@ def combine_table(
         providers,
         long=long,
         classes=classes,
+        multi_label=multi_label,
+        missing=missing,
+        positive=positive,
         other_columns=[
             each for each in (labels, chosen_at_random, *named) if isinstance(each, str)
         ],
         declared_classes=source.ordered_classes,
     )
-    if ordinal:
-        check_order(table)
-    learning = learning.model_copy(update={"class_shares": _shares(class_shares, table)})
-    known, chosen = _truth(labels, source, table), _marks(chosen_at_random, source, table)
-    _warn(table)
-    answers = table.answers
+    task = table.task(learning, _by_class(class_shares, table))
+    truths, chosen = _truth(labels, source, table), _marks(chosen_at_random, source, table)
+    log_notes(table)
     if named:
         features = _encoded(source.columns, named, table, labels)
     given = _by_provider(families, "families", dict.fromkeys(table.providers))
-    by_provider = read_families(list(given.values()), answers.n_providers)
-    data = Dataset.of(
-        answers,
-        table.classes,
-        Panel.of(table.providers, answers.n_classes, families=by_provider),
-        labels=labels_of(known, chosen, source.ids(table)),
-        is_crowd=_is_crowd(table, pool),
-        features=None if features is None else read_features(features, answers.n_items),
-    )
-    found = TableFit(source, table, fit(data, learning), details)
+    by_provider = read_families(list(given.values()), len(table.providers))
+    features = None if features is None else read_features(features, table.n_items)
+    fits, is_crowd = {}, _is_crowd(table, pool)
+    for question, known in zip(task.questions, truths, strict=True):
+        data = Dataset.of(
+            table.by_question[question.name],
+            question.classes,
+            Panel.of(table.providers, len(question.classes), families=by_provider),
+            labels=labels_of(known, chosen, source.ids(table)),
+            is_crowd=is_crowd,
+            features=features,
+        )
+        fits[question.name] = fit(data, question.learning)
+    found = TableFit(source, table, task, fits, details)
     found._draw = chosen if isinstance(chosen, Draw) else None  # noqa: SLF001
     return found
-
-
-def _detail_columns(fitted: Fit) -> dict[str, Any]:
-    reader = DetailReader(fitted)
-    details = reader.read(np.arange(fitted.data.answers.n_items))
-    answers = zip(reader.providers, details.votes.T, strict=True)
-    corrected = zip(fitted.data.classes, details.corrected.T, strict=True)
-    return {
-        **{f"answer_{name}": votes for name, votes in answers},
-        "draw": details.draws,
-        "draw_weight": details.weights,
-        **{f"corrected_{name}": values for name, values in corrected},
-    }
 
 
 def _is_crowd(table: TableAnswers, pool: bool | None) -> bool:
     if not isinstance(pool, bool | None):
         raise ConfigError(f"pool must be True, False or None, not {pool!r}")
-    if pool is False and is_too_large(table.answers):
+    if pool is False and any(map(is_too_large, table.by_question.values())):
         raise ConfigError(
             f"{len(table.providers):,} providers are too many to combine without pooling; "
             "leave `pool` unset, or use fewer providers"
         )
-    return needs_pooling(table.answers) if pool is None else pool
+    return any(map(needs_pooling, table.by_question.values())) if pool is None else pool
 
 
 def _by_provider(
@@ -340,27 +354,6 @@ def _by_provider(
     return found
 
 
-def _predict(
-    state: ModelState,
-    frame: Any,
-    providers: Iterable[Any] | None,
-    long: Iterable[Any] | None,
-    values: Sequence[Any] | None,
-) -> Any:
-    source = Frame(frame)
-    if providers is None and long is None and not has_long_columns(source.columns):
-        # A stream's file also names the providers that have left it.
-        active = [name for name, is_in in zip(state.providers, state.active, strict=True) if is_in]
-        providers = state.workers or active
-    table = read_table(
-        source.columns, providers, long=long, classes=state.classes, is_for_learning=False
-    )
-    _warn(table)
-    decisions = decide_by_state(state, table)
-    others = result_columns(decisions, state.classes, state.learning)
-    return source.output(table, values or table.values, decisions.labels, others)
-
-
 def _column_names(features: Any) -> list[str]:
     if isinstance(features, str):
         return [features]
@@ -374,15 +367,15 @@ def _encoded(columns: Columns, names: Sequence[str], table: TableAnswers, labels
     return ItemFeatures(cells, make_encoder(None)).array()
 
 
-def _shares(given: Any, table: TableAnswers) -> dict[str, float] | None:
-    if isinstance(given, Mapping):
-        given = {k if k in table.classes else name_of(k): share for k, share in given.items()}
-    return read_class_shares(given, table.classes)
+def _by_class(given: Any, table: TableAnswers) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    return {k if k in table.classes else name_of(k): share for k, share in given.items()}
 
 
-def _truth(labels: Any, source: Frame, table: TableAnswers) -> Ints:
+def _truth(labels: Any, source: Frame, table: TableAnswers) -> list[Ints]:
     if labels is None:
-        return np.full(table.answers.n_items, GAP)
+        return [np.full(table.n_items, GAP) for _ in table.by_question]
     if isinstance(labels, str):
         return truth.truth_in_column(table, source.columns, labels)
     return truth.truth_of(table, *source.by_item(labels, table, "labels"))
@@ -392,12 +385,7 @@ def _marks(marks: Any, source: Frame, table: TableAnswers) -> Bools | Draw:
     if isinstance(marks, Draw):
         return marks
     if isinstance(marks, bool | np.bool_):
-        return np.full(table.answers.n_items, marks)
+        return np.full(table.n_items, marks)
     if isinstance(marks, str):
         return truth.marks_in_column(table, source.columns, marks)
     return truth.marks_of(table, *source.by_item(marks, table, "chosen_at_random"))
-
-
-def _warn(table: TableAnswers) -> None:
-    for note in table.notes:
-        _log.warning("%s", note)

@@ -14,8 +14,7 @@ from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.truth import find_items
 from aggregator.tables.names import fold, unused
 
-_TYPES: dict[type, Any] = {str: nw.String, float: nw.Float64, bool: nw.Boolean}
-_TYPES[list] = nw.List(nw.String)
+_TYPES: dict[type, Any] = {str: nw.String, float: nw.Float64, bool: nw.Boolean, int: nw.Int64}
 
 
 class Frame:
@@ -117,28 +116,30 @@ class Frame:
         result = result.with_columns(
             *(self._labels(table, values, each).alias(name) for name, each in named.items())
         ).select("label", *others)
-        if table.long and table.items:
-            name = unused(table.long[0], {fold(each) for each in result.columns})
-            ids = self._series(self.columns.position_of(table.long[0]))[table.items.first_rows]
-            result = result.with_columns(nw.maybe_reset_index(ids).alias(name)).select(
-                name, *result.columns
-            )
-            return (result.lazy() if self._is_lazy else result).to_native()
-        return self._like_the_callers(result)
+        return self._like_the_callers(result, table)
 
-    def of_cells(self, columns: Mapping[str, tuple[type, list[Any]]]) -> Any:
+    def of_cells(
+        self, columns: Mapping[str, tuple[type, list[Any]]], table: TableAnswers | None = None
+    ) -> Any:
         """Return a frame of this kind with these columns, each given as its type and its cells."""
         backend, series = self._frame.implementation, {}
         for name, (kind, cells) in columns.items():
             # pandas would turn a missing text into the word None, and has no type for lists.
             is_inferred = backend.is_pandas_like() and kind in (str, list)
+            dtype = nw.List(_TYPES[_kind_in(cells)]) if kind is list else _TYPES[kind]
             series[name] = nw.new_series(
-                name, cells, None if is_inferred else _TYPES[kind], backend=backend
+                name, cells, None if is_inferred else dtype, backend=backend
             )
-        return self._like_the_callers(nw.from_dict(series, backend=backend))
+        return self._like_the_callers(nw.from_dict(series, backend=backend), table)
 
-    def _like_the_callers(self, result: Any) -> Any:
-        if (index := nw.maybe_get_index(self._frame)) is not None:
+    def _like_the_callers(self, result: Any, table: TableAnswers | None) -> Any:
+        if table and table.long and table.items:
+            name = unused(table.long[0], {fold(each) for each in result.columns})
+            ids = self._series(self.columns.position_of(table.long[0]))[table.items.first_rows]
+            result = result.with_columns(nw.maybe_reset_index(ids).alias(name)).select(
+                name, *result.columns
+            )
+        elif (index := nw.maybe_get_index(self._frame)) is not None:
             return result.to_native().set_axis(index)
         return (result.lazy() if self._is_lazy else result).to_native()
 
@@ -188,6 +189,10 @@ def _cells(series: Any) -> list[Any]:
     for row in np.flatnonzero(series.is_null().to_numpy()).tolist():
         cells[row] = None
     return cells
+
+
+def _kind_in(lists: list[Any]) -> type:
+    return next((type(each[0]) for each in lists if each), str)
 
 
 def _is_null(cell: Any) -> bool:

@@ -28,6 +28,8 @@ class AnswerOptions(BaseModel):
     long: list[str] | None = None
     classes: list[str] | None = None
     multi_label: bool = False
+    missing: list[str] = []
+    positive: str | None = None
 
 
 class Layout(BaseModel):

@@ -17,12 +17,12 @@ _Column = tuple[str, type, list[Any]]
 class DetailColumns:
     def __init__(self, task: Task, fits: Mapping[str, Fit]) -> None:
         self._task, self._readers = task, {name: DetailReader(fit) for name, fit in fits.items()}
-        self.columns = {name: kind for name, kind, _ in self._read(np.zeros(1, np.int64)[:0])}
+        self.columns = {name: kind for name, kind, _ in self.read(np.zeros(1, np.int64)[:0])}
 
     def rows(self, rows: Ints) -> list[tuple[Any, ...]]:
-        return list(zip(*(cells for *_, cells in self._read(rows)), strict=True))
+        return list(zip(*(cells for *_, cells in self.read(rows)), strict=True))
 
-    def _read(self, rows: Ints) -> list[_Column]:
+    def read(self, rows: Ints) -> list[_Column]:
         if self._task.is_multi_label:
             return self._of_classes(rows)
         columns: list[_Column] = []

@@ -97,7 +97,7 @@ def only_state(states: States, path: Path, reader: str) -> ModelState:
         return states[UNNAMED]
     advice = "Give the file to an Aggregator as `state`"
     if any(state.crowd for state in states.values()):
-        advice = "Combine each question's answers by themselves, and save each to its own file"
+        advice = "Give it to TableFit.predict_saved with multi_label=True"
     raise StateError(
         f"{path} holds several questions, {list(states)}, and {reader} takes only one. {advice}"
     )

@@ -3,28 +3,29 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from aggregator._errors import InputError
 from aggregator._validation import suggest
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.class_changes import Renames
+from aggregator.protocols.grades import written_grade
 from aggregator.tables.delimited import unescaped
-from aggregator.tables.names import fold, is_short
-from aggregator.tables.values import as_text, is_empty, name_of
+from aggregator.tables.names import is_short
+from aggregator.tables.printed import parsed
+from aggregator.tables.values import as_text, is_empty, name_of, visible
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
-NO_CLASS, MINUS_ONE = "none", "-1.0"
+NO_CLASS = "none"
+SEPARATORS = ";|\n\uff1b,\uff0c\u3001#\t/+&:~^\u2022\u00b7 "
+"""What may join the labels of a list. The first few are the least likely to be part of a name."""
+TICKS = {"0.0": False, "1.0": True, "false": False, "true": True}
 # How R, pandas, Excel and databases write that a cell is empty.
-_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "[]"}
+_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "[]")
 _EXACT_DIGITS = 15
-# A list of one label, Label Studio's choices, or fastText's prefix.
-_WRAPPED = re.compile(
-    r"""(?:\{\s*["']choices["']:\s*)?\[\s*(["']?)(?P<listed>.*?)\1\s*\]\s*\}?|__label__(?P<bare>.+)"""
-)
-_SEPARATORS = (r"[;\n]", r"[;,|\n]")
+_BRACKETED = re.compile(r"[\[{]([^\[\]{}]+)[\]}]")
+_IN_A_WORD = f"[^{re.escape(SEPARATORS)}\\[\\]{{}}()'\"]"
 # The other names of two classes, in their order. Under (yes, no), a 0 may be a position.
 _SYNONYMS: dict[tuple[str, ...], list[tuple[str, str]]] = {
     ("0", "1"): [("false", "true")],
@@ -38,7 +39,7 @@ _SYNONYMS: dict[tuple[str, ...], list[tuple[str, str]]] = {
 
 def spelling_key(name: str) -> str:
     """Return what all the spellings of one label share."""
-    folded = fold(name).removesuffix(".")  # A language model may end a label as a sentence.
+    folded = _folded(name).removesuffix(".")  # A language model may end a label as a sentence.
     if NUMBER.fullmatch(folded) and len(folded) <= _EXACT_DIGITS:
         return repr(float(folded))
     return folded
@@ -50,16 +51,24 @@ def is_missing(name: str) -> bool:
 
 
 class ClassReader:
-    """The closest spelling decides. A cell that fits two classes equally is no class."""
+    """The closest spelling decides. A cell that fits two classes equally is no class.
 
-    def __init__(self, classes: Sequence[str], renames: Renames | None = None) -> None:
-        self.classes = tuple(classes)
-        positions = {name: k for k, name in enumerate(classes)}
-        positions |= {old: positions[new] for old, new in (renames or {}).items()}
-        for synonyms in _SYNONYMS.get(tuple(name_of(fold(name)) for name in classes), ()):
-            for k, name in enumerate(synonyms):
-                positions.setdefault(name, k)
-        self._indexes = {key: _index(positions, key) for key in (str, fold, spelling_key)}
+    `missing` are further ways to write that there is no label.
+    """
+
+    def __init__(
+        self, classes: Sequence[str], renames: Renames | None = None, missing: Sequence[str] = ()
+    ) -> None:
+        self.classes, self.missing = tuple(classes), tuple(missing)
+        self._missing_keys = set(map(spelling_key, missing)) - set(map(spelling_key, classes))
+        self._positions = dict.fromkeys(missing, GAP) | {x: k for k, x in enumerate(classes)}
+        self._positions |= {old: self._positions[new] for old, new in (renames or {}).items()}
+        for synonyms in _SYNONYMS.get(tuple(name_of(_folded(name)) for name in classes), ()):
+            self._positions = {name: k for k, name in enumerate(synonyms)} | self._positions
+        keys = (str, visible, _folded, spelling_key)
+        self._indexes = {key: _index(self._positions, key) for key in keys}
+        are_grades = classes and all(map(NUMBER.fullmatch, classes))
+        self._top_grade = max(map(float, classes)) if are_grades else None
         self._find_text = lru_cache(maxsize=4096)(self._look_up)
         self._find_parts = lru_cache(maxsize=4096)(self._look_up_parts)
 
@@ -78,13 +87,17 @@ class ClassReader:
         """Return the classes that a cell lists, as in "hate; spam", or None for a gap."""
         if is_empty(cell) and cell != []:
             return None
-        text = _text_of(cell).strip()
-        found = self._find_parts(text)
-        for part, k in found.items():
+        parts = self._find_parts(text := _text_of(cell))
+        found = {k for _, k in parts if k is not None}
+        ticks = [TICKS.get(spelling_key(part)) for part, _ in parts]
+        if len(ticks) == len(self.classes) and None not in ticks:
+            if len(found) == len(ticks):
+                raise InputError(f"{subject} may list the classes or tick them; rename the classes")
+            return frozenset(k for k, is_ticked in enumerate(ticks) if is_ticked)
+        for part, k in parts:
             if k is None:
                 raise self.refusal(subject, part, may_quote=is_short(text))
-        listed = frozenset(k for k in found.values() if k is not None)
-        return None if GAP in listed else listed
+        return None if GAP in found else frozenset(found)
 
     def refusal(
         self, subject: str, cell: Any, *, may_quote: bool = True, advice: str = ""
@@ -96,42 +109,60 @@ class ClassReader:
             f"{subject} is not a class{quoted}; {suggest(text, self.classes)}{advice}"
         )
 
+    def is_stated_gap(self, cell: Any) -> bool:
+        return bool(self.missing) and spelling_key(only_label(cell)) in self._missing_keys
+
+    def is_list(self, cell: Any) -> bool:
+        """Say whether the cell names several classes, and nothing else."""
+        found = {k for _, k in self._find_parts(_text_of(cell))}
+        return len(found) > 1 and None not in found
+
     def _look_up(self, text: str) -> int | None:
         stripped = text.strip()
-        spellings = [text, unescaped(stripped), name_of(stripped)]
-        if wrapped := _WRAPPED.fullmatch(stripped):
-            spellings.append(wrapped["listed"] or wrapped["bare"] or "")
+        spellings = [text, unescaped(stripped), name_of(stripped), only_label(stripped)]
+        if self._top_grade is not None and (grade := written_grade(stripped, self._top_grade)):
+            spellings.append(grade)
         for key, index in self._indexes.items():
             for spelling in spellings:
                 if key(spelling) in index:
                     return index[key(spelling)]
-        if is_missing(text) or spelling_key(text) in (NO_CLASS, MINUS_ONE):
-            return GAP
-        return None
+        return GAP if spelling_key(only_label(text)) in (*_MISSING, NO_CLASS, "-1.0", "") else None
 
-    def _look_up_parts(self, text: str) -> dict[str, int | None]:
-        for parts in ways_to_split(text):
-            found = {part: self.find(part) for part in parts}
-            if None not in found.values():
-                break
-        says_none = [spelling_key(part) for part in found] == [NO_CLASS]
-        return {} if says_none and GAP in found.values() else found
+    def _look_up_parts(self, text: str) -> list[tuple[str, int | None]]:
+        """Names are matched, and the text is not split, since a name may hold a separator."""
+        if isinstance(listed := parsed(text), list) and text.strip() not in self._positions:
+            parts = [*map(_text_of, listed)]
+        elif self.find(text) is None:
+            parts = [part for part in self._names_and_words.findall(visible(text)) if part != "and"]
+        else:
+            parts = [text]
+        found = [(part, self.find(part)) for part in parts]
+        says_none = [(spelling_key(part), k) for part, k in found] == [(NO_CLASS, GAP)]
+        return [] if says_none and not self.is_stated_gap(parts[0]) else found
+
+    @cached_property
+    def _names_and_words(self) -> re.Pattern[str]:
+        names = sorted(filter(None, map(visible, [*self._positions, *_MISSING])), key=len)
+        longest_first = "|".join(map(re.escape, reversed(names)))
+        return re.compile(f"(?:{longest_first})(?!{_IN_A_WORD})|{_IN_A_WORD}+", re.IGNORECASE)
 
 
-def ways_to_split(text: str) -> list[list[str]]:
-    """Return the ways to read a list, the safest first, since a name may hold a separator."""
-    inner = text.strip("[]{}()")
-    ways = [[text]]
-    for separator in _SEPARATORS:
-        ways.append([part.strip(" '\"") for part in re.split(separator, inner)])
-    with suppress(ValueError, RecursionError):
-        if isinstance(listed := json.loads(text), list):
-            ways = [[as_text(part) for part in listed]]
-    return [[part for part in parts if part.strip()] for parts in ways]
+def only_label(cell: Any) -> str:
+    """Take a label out of a list of one, and drop the prefix that fastText gives it."""
+    text = _text_of(cell).strip()
+    if isinstance(listed := parsed(text), list) and len(listed) == 1:
+        text = _text_of(listed[0])
+    elif bracketed := _BRACKETED.fullmatch(text):
+        text = bracketed[1]
+    return text.removeprefix("__label__")
+
+
+def _folded(name: str) -> str:
+    return visible(name).casefold()
 
 
 def _text_of(cell: Any) -> str:
-    if isinstance(cell, list | dict):  # Unlike `as_text`, this takes half of a character.
+    if isinstance(cell, list | tuple | dict):  # Unlike `as_text`, this takes half of a character.
         return json.dumps(cell, ensure_ascii=False, skipkeys=True, default=as_text)
     return cell if isinstance(cell, str) else name_of(cell)
 

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from aggregator import ConfigError, combine, combine_table
+from aggregator import ConfigError, InputError, combine, combine_table
 from aggregator.frames.native import Frame
 from aggregator.tables.answers.reader import read_table
 from tests.frames.making import KINDS, PETS, as_lists, panel, pets
@@ -124,7 +124,7 @@ def test_a_files_text_is_read_as_a_frames_values_are():
     }
     table = read_table(Frame(pd.DataFrame(cells, dtype=object)).columns)
     assert table.classes == ("2", "9", "10")
-    assert table.answers.cells(np.arange(4)).tolist() == [
+    assert table.by_question[""].cells(np.arange(4)).tolist() == [
         [2, 2, 0],
         [0, 0, 0],
         [-1, 1, 1],
@@ -134,9 +134,11 @@ def test_a_files_text_is_read_as_a_frames_values_are():
 
 def test_a_class_that_looks_like_a_gap_never_vanishes_silently(caplog):
     frame = pd.DataFrame({name: ["none", "NA", "EU"] for name in "abc"})
-    fit = combine_table(frame)
+    with pytest.raises(InputError, match="'NA' may mean no answer"):
+        combine_table(frame)
+    fit = combine_table(frame.assign(b=["none", None, "EU"], c=["none", None, "EU"]))
     assert as_lists(fit.frame)["label"] == ["none", None, "EU"]
-    assert "'NA' was read as a gap (no answer), in 3 cells" in caplog.text
+    assert "'NA' was read as a gap (no answer), in 1 cell" in caplog.text
     assert "'NA'" in fit.scorecard().warnings[0]
     given = combine_table(frame, classes=["NA", "EU", "none"])
     assert given.frame["label"].tolist() == ["none", "NA", "EU"]

@@ -269,13 +269,15 @@ def test_a_crowd_is_pooled_as_in_the_library(combine, label, run, monkeypatch, k
 def test_a_crowd_is_saved_for_each_of_several_labels(combine):
     frame = crowd(600, 40, n_classes=3)[0]
     frame["label"] = PETS[frame.label]
-    combine(frame, "--multi-label", "--save-state", "crowd.npz")
+    output, _ = combine(frame, "--multi-label", "--save-state", "crowd.npz")
     states = load_states(Path("crowd.npz"))
     assert list(states) == list(PETS)
     assert {(len(each.workers), len(each.crowd.weights)) for each in states.values()} == {(40, 40)}
     assert len({each.crowd.weights.tobytes() for each in states.values()}) == 3
-    with pytest.raises(StateError, match=r"several questions.*each to its own file"):
+    with pytest.raises(StateError, match=r"several questions.*multi_label=True"):
         TableFit.predict_saved("crowd.npz", frame)
+    again = TableFit.predict_saved("crowd.npz", frame, multi_label=True)
+    assert again["labels"].tolist() == [*map(json.loads, output["labels"])]
     with pytest.raises(StateError, match="pooled crowd"):
         Aggregator(list(PETS), providers("tags"), multi_label=True, state="crowd.npz")
 
@@ -339,9 +341,8 @@ def test_slips_in_spelling_are_never_silent(combine):
     frame = as_long(with_texts()).astype({"task": str})
     frame.loc[0, ["task", "label"]] = ["0 ", "cat."]
     assert "two spellings" in combine(frame, *LONG, code=2)[1]
-    output, printed = combine(frame, *LONG, "--classes", "bird,cat,dog")
-    assert "data row 1 and data row 401 look alike" in printed
-    assert output.label[0] == "cat"
+    output, _ = combine(frame, *LONG, "--classes", "bird,cat,dog")
+    assert_same(output, combine_table(frame.replace({"0 ": "0", "cat.": "cat"})))
 
 
 @pytest.mark.parametrize("columns", ["text", "x,y", "text,x"])

@@ -34,7 +34,7 @@ class ItemRows:
 
     def __init__(self, table: Table, columns: Columns, item: str | None) -> None:
         self._table, self._columns, self._results = table, columns, results_in(columns)
-        self._ids = None if item is None else columns.coded(self.name_of(item))
+        self._ids = None if item is None else columns.ids(self.name_of(item))
         self.n_items = columns.n_rows if self._ids is None else len(self._ids.values)
         self._long: dict[str, LongColumn] = {}
 

@@ -1,19 +1,18 @@
 """Read a file's answers and true labels, by question."""
 
-from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from aggregator.config.learning import LearningSettings
-from aggregator.config.task import UNNAMED, Task, yes_or_no_questions
-from aggregator.ensemble.answers import Ints
+import numpy as np
+
+from aggregator.config.task import UNNAMED
+from aggregator.ensemble.answers import GAP, Ints
 from aggregator.job.description import AnswerOptions
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.answers.columns import ArgumentNames, Columns
-from aggregator.tables.answers.multi_label import read_multi_label
-from aggregator.tables.answers.reader import TableAnswers, check_order, read_table
+from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.truth import one_for_each_item, truth_in_column
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.label_columns import LabelColumn
@@ -26,7 +25,11 @@ _FLAGS = ArgumentNames(
     labels="--truth-column or --labels-column",
     ordinal="--ordinal",
     features="--features",
+    multi_label="--multi-label",
+    missing="--missing",
+    positive="--positive",
 )
+_AT_EACH_END = 15
 
 
 def open_answers(
@@ -52,54 +55,28 @@ def read_columns(table: Table) -> Columns:
     return Columns(names, n_rows, cells.__getitem__, lambda row: f"data row {row + 1}", _FLAGS)
 
 
-@dataclass(frozen=True)
-class FileAnswers:
-    columns: Columns
-    by_question: Mapping[str, TableAnswers]
-    is_multi_label: bool
-
-    @property
-    def first(self) -> TableAnswers:
-        """Every question has the same items and providers."""
-        return next(iter(self.by_question.values()))
-
-    @property
-    def classes(self) -> Sequence[str]:
-        return list(self.by_question) if self.is_multi_label else self.first.classes
-
-    def task(self, learning: LearningSettings) -> Task:
-        if self.is_multi_label:
-            return yes_or_no_questions(self.classes, {}, None, dict(learning))
-        if learning.ordinal:
-            check_order(self.first)
-        return Task.of(self.classes, learning=learning)
-
-    def true_labels(self, column: LabelColumn) -> Ints:
-        """Return each item's class, or `GAP`."""
-        table, columns, name = self.by_question[column.question], self.columns, column.column
-        if not self.is_multi_label:
-            return truth_in_column(table, columns, name)
-        lists = columns.coded_lists(name)
-        cells = zip(lists.values, lists.first_rows.tolist(), strict=True)
-        found = [column.read(value, columns.cell(name, row)) for value, row in cells]
-        return one_for_each_item(lists.mapped(found), table, columns, name)
+def true_labels(table: TableAnswers, columns: Columns, column: LabelColumn) -> Ints:
+    """Return each item's class, or `GAP`."""
+    name, reader = column.column, table.reader.cells
+    if column.question == UNNAMED:
+        return truth_in_column(table, columns, name)[0]
+    coded = columns.coded(name)
+    found = [
+        GAP if reader.is_stated_gap(value) else column.read(value, columns.cell(name, row))
+        for value, row in zip(coded.values, coded.first_rows.tolist(), strict=True)
+    ]
+    return one_for_each_item(coded.mapped(found), table, columns, name)
 
 
-def read_answers(
-    columns: Columns, options: AnswerOptions, others: Sequence[str], more_classes: Sequence[str]
-) -> FileAnswers:
-    """The `others` hold no answers. `more_classes` are kept though no answer names them."""
-    if options.multi_label:
-        tables = read_multi_label(
-            columns, options.providers, long=options.long, classes=options.classes, others=others
-        )
-        return FileAnswers(columns, tables, True)
-    table = read_table(
-        columns,
-        options.providers,
-        long=options.long,
-        classes=options.classes,
-        other_columns=others,
-        more_classes=more_classes,
-    )
-    return FileAnswers(columns, {UNNAMED: table}, False)
+def classes_found(table: TableAnswers) -> str:
+    """Say how many answers name each class, the commonest first."""
+    if table.is_multi_label:
+        counts = [int((each.votes == 1).sum()) for each in table.by_question.values()]
+    else:
+        votes = table.by_question[UNNAMED].votes
+        counts = np.bincount(votes[votes >= 0], minlength=len(table.classes)).tolist()
+    ranked = sorted(zip(table.classes, counts, strict=True), key=lambda pair: -pair[1])
+    parts = [f"{name!r} {count:,}" for name, count in ranked]
+    if len(parts) > 2 * _AT_EACH_END:  # A slip is among the rarest, and a code among the commonest.
+        parts[_AT_EACH_END:-_AT_EACH_END] = ["..."]
+    return f"The {len(ranked):,} classes, with the number of answers for each: {', '.join(parts)}."

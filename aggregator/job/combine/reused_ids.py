@@ -14,16 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError
+from aggregator.config.task import YES_OR_NO
 from aggregator.ensemble.answers import GAP, Bools
 from aggregator.ensemble.repeats import find_among
 from aggregator.job.chain.file import EarlierFile
 from aggregator.job.combine.items import ItemRows
-from aggregator.job.combine.reading import FileAnswers
 from aggregator.job.combine.recognition import names_under
 from aggregator.job.description import Layout
 from aggregator.job.scan import Scan
 from aggregator.storage.excerpts import names_of
 from aggregator.storage.reader import read_task, read_with_fingerprints
+from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.names import listed
 
 _LEAST_KAPPA, _FEWEST_DISAGREEMENTS = 0.3, 2
@@ -39,7 +40,7 @@ class _Votes(NamedTuple):
 
 
 def refuse_reused_ids(
-    journal: Path, scanned: Scan, items: ItemRows, layout: Layout, read: FileAnswers
+    journal: Path, scanned: Scan, items: ItemRows, layout: Layout, read: TableAnswers
 ) -> None:
     votes = _votes_in_journal(journal, scanned.fingerprints, read)
     if is_by_id(items, layout) and _are_unrelated(votes, read):
@@ -54,7 +55,7 @@ def names_in_earlier(
     files: Sequence[EarlierFile],
     items: ItemRows,
     layout: Layout,
-    read: FileAnswers,
+    read: TableAnswers,
     notice: Callable[[str], None],
 ) -> list[NDArray[np.bytes_]]:
     """Return the fingerprints by which these files know the items, unless only their ids agree."""
@@ -87,7 +88,7 @@ def is_by_id(items: ItemRows, layout: Layout) -> bool:
 
 
 def _votes_in_journal(
-    path: Path, fingerprints: NDArray[np.bytes_], read: FileAnswers
+    path: Path, fingerprints: NDArray[np.bytes_], read: TableAnswers
 ) -> Iterator[_Votes]:
     task = read_task(path)
     for question in read.by_question.keys() & (task.by_name if task else ()):
@@ -97,7 +98,7 @@ def _votes_in_journal(
 
 
 def _votes_in_excerpt(
-    file: EarlierFile, fingerprints: NDArray[np.bytes_], read: FileAnswers
+    file: EarlierFile, fingerprints: NDArray[np.bytes_], read: TableAnswers
 ) -> Iterator[_Votes]:
     names = names_of(fingerprints)
     for digest, question in product(file.excerpt.parts, read.by_question):
@@ -109,13 +110,13 @@ def _votes_in_excerpt(
             yield _Votes(question, places >= 0, votes, file.class_names(place))
 
 
-def _are_unrelated(earlier: Iterable[_Votes], read: FileAnswers) -> bool:
+def _are_unrelated(earlier: Iterable[_Votes], read: TableAnswers) -> bool:
     """Compare the commonest answers for the shared items, by Cohen's kappa."""
     n_wrong, n_by_chance = 0, 0.0
     for question, is_shared, votes, classes in earlier:
-        table = read.by_question[question]
+        answers, names = read.by_question[question], YES_OR_NO if question else read.classes
         theirs = _commonest(np.indices(votes.shape)[0], votes, len(votes), classes)
-        ours = _commonest(table.answers.items, table.answers.votes, len(is_shared), table.classes)
+        ours = _commonest(answers.items, answers.votes, len(is_shared), names)
         pairs = [pair for pair in zip(ours[is_shared], theirs, strict=True) if all(pair)]
         new, old = Counter(a for a, _ in pairs), Counter(b for _, b in pairs)
         n_wrong += sum(a != b for a, b in pairs)

@@ -22,7 +22,7 @@ from aggregator.job.chain.finding import Chain
 from aggregator.job.combine import journal as journals
 from aggregator.job.combine.descriptions import read_descriptions
 from aggregator.job.combine.items import ItemRows, results_in
-from aggregator.job.combine.reading import FileAnswers, open_answers, read_answers, read_columns
+from aggregator.job.combine.reading import classes_found, open_answers, read_columns, true_labels
 from aggregator.job.combine.recognition import recognise
 from aggregator.job.combine.reused_ids import is_by_id, names_in_earlier, refuse_reused_ids
 from aggregator.job.description import AnswerOptions, Combined, JobDescription, Layout
@@ -37,7 +37,7 @@ from aggregator.storage.atomic import locked
 from aggregator.tables import Table
 from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.features import check_feature_columns
-from aggregator.tables.answers.reader import TableAnswers
+from aggregator.tables.answers.reader import TableAnswers, read_table
 from aggregator.tables.names import listed, matches
 
 _MOST_WORKERS, _MOST_CELLS = 300, 1 << 24
@@ -77,10 +77,11 @@ class CombineJob(FileJob):
     def _combine(self, table: Table, learning: LearningSettings) -> JobSummary:
         original = self._journal_to_read
         last, reviewed = journals.read_last_run(original, is_multi_label=self.options.multi_label)
-        read = self._read(read_columns(table), reviewed)
+        columns = read_columns(table)
+        read = self._read(columns, reviewed)
+        self.watcher.notice(classes_found(read))
         task = self._described(read.task(learning), read.classes, last)
-        providers = list(read.first.providers)
-        answers = {name: each.answers for name, each in read.by_question.items()}
+        providers, answers = list(read.providers), read.by_question
         is_pooled, crowds = any(map(needs_pooling, answers.values())), {}
         if is_pooled and not all(map(_can_keep_workers, answers.values())):
             method, families = find_method(learning.method), np.arange(len(providers))
@@ -88,17 +89,17 @@ class CombineJob(FileJob):
             answers = {name: _pooled(crowds[name], each) for name, each in answers.items()}
             providers = [POOLED]
         truths, labels = self._label_columns(task)
-        known = {(x.column, x.question): read.true_labels(x) for x in truths + labels}
-        items = ItemRows(table, read.columns, read.first.long[0] if read.first.long else None)
-        layout = items.layout(read.first, task, [name for name, _ in known], self.reading.columns)
-        features, groups = self._features(read, items, layout), None
+        known = {(x.column, x.question): true_labels(read, columns, x) for x in truths + labels}
+        items = ItemRows(table, columns, read.long[0] if read.long else None)
+        layout = items.layout(read, task, [name for name, _ in known], self.reading.columns)
+        features, groups = self._features(read, columns, items, layout), None
         if (by := self.figures.by) is not None:
             groups = groups_of(items.groups(by), f"--by {by!r}")
         chain = Chain(self._earlier_paths(), original, task, self.watcher.notice)
         in_output = labels_in_output(table, task, self.watcher.notice)
         by_question = dict.fromkeys(task.by_name, providers)
         earlier = read_earlier(chain.files, task, by_question, self.watcher.notice)
-        self.watcher.notice(*map(_as_sentence, read.first.notes))
+        self.watcher.notice(*map(_as_sentence, read.notes))
         # Nothing was written so far, so a table that is refused leaves everything as it was.
         if original != self.journal:
             copy_journal(original, self.journal)
@@ -152,7 +153,7 @@ class CombineJob(FileJob):
             rows = {name: replace(each, held_answers=answers[name]) for name, each in rows.items()}
             fits = {name: each.fit() for name, each in rows.items()}
             for name, crowd in crowds.items():
-                fits[name] = _with_workers(fits[name], crowd, read.by_question[name])
+                fits[name] = _with_workers(fits[name], crowd, read, name)
             self._say_how_it_was_read(rows, fits, layout)
             self.watcher.notice(*items.notes(layout))
             output = items.for_output(layout)
@@ -199,7 +200,7 @@ class CombineJob(FileJob):
     def _can_start_from(self, journal: Path) -> bool:
         return is_of_combine(journal)
 
-    def _read(self, columns: Columns, reviewed: Sequence[str]) -> FileAnswers:
+    def _read(self, columns: Columns, reviewed: Sequence[str]) -> TableAnswers:
         options, results = self.options, results_in(columns)
         truths = [*self.truth_columns, *self.labels_columns]
         if options.multi_label:
@@ -214,7 +215,7 @@ class CombineJob(FileJob):
         others = [*truths, *self.features, *(name for name in results if not matches(name, named))]
         if options.providers is None and options.long is None:
             others += [*self.reading.columns, *filter(None, [self.figures.by])]
-        read = read_answers(columns, options, others, reviewed)
+        read = read_table(columns, **dict(options), other_columns=others, more_classes=reviewed)
         if lacking := [name for name in reviewed if name not in read.classes]:
             raise ConfigError(
                 f"reviewers gave labels that are no longer classes: {listed(lacking)}. "
@@ -223,14 +224,14 @@ class CombineJob(FileJob):
         return read
 
     def _features(
-        self, read: FileAnswers, items: ItemRows, layout: Layout
+        self, read: TableAnswers, columns: Columns, items: ItemRows, layout: Layout
     ) -> NDArray[np.float32] | None:
         if not self.features:
             return None
         own = [items.name_of(name) for name in self.features]
         # An earlier run's results hold the reviewers' labels.
-        truths = [*layout.truths, *results_in(read.columns)]
-        check_feature_columns(read.columns, own, read.first, truths)
+        truths = [*layout.truths, *results_in(columns)]
+        check_feature_columns(columns, own, read, truths)
         cells = {name: items.cells(name) for name in self.features}
         return features_of_cells(cells, self.encoder, self.output.parent)
 
@@ -250,9 +251,10 @@ def _pooled(crowd: Crowd, answers: SparseAnswers) -> SparseAnswers:
     return as_sparse(AnswerTable(crowd.pool(answers)[:, None], answers.n_classes))
 
 
-def _with_workers(fit: Fit, crowd: Crowd, table: TableAnswers) -> Fit:
+def _with_workers(fit: Fit, crowd: Crowd, table: TableAnswers, question: str) -> Fit:
     """Turn a fit of pooled answers into the fit of the crowd that gave them."""
-    workers = Panel.of(table.providers, len(table.classes))
-    data = replace(fit.data, panel=workers, answers=table.answers, is_crowd=True)
+    answers = table.by_question[question]
+    workers = Panel.of(table.providers, answers.n_classes)
+    data = replace(fit.data, panel=workers, answers=answers, is_crowd=True)
     evidence = replace(fit.evidence, crowd=crowd)
     return Fit(data, fit.settings, evidence, only_random=fit.roles.only_random)

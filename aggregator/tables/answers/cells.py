@@ -1,9 +1,7 @@
 """Read the answers in one column, or in one provider's columns of probabilities."""
 
-import ast
-import json
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from aggregator._errors import InputError
-from aggregator.ensemble.answers import GAP, SUM_TOLERANCE, Floats, probability_problem
+from aggregator.ensemble.answers import GAP, Floats
 from aggregator.tables.answers.columns import Coded, Columns
-from aggregator.tables.class_reader import NO_CLASS, is_missing
-from aggregator.tables.names import fold
+from aggregator.tables.class_reader import NO_CLASS, ClassReader, is_missing, spelling_key
+from aggregator.tables.printed import parsed
 from aggregator.tables.values import is_empty, plain
 
 # A comma is read as a decimal comma, since no probability reaches a thousand.
 _IN_A_SHEET = re.compile(r"(?P<number>-?\d+([.,]\d+)?([eE]-\d+)?)\s*(?P<percent>%)?")
+_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, NO_CLASS: np.nan}
+_NOT_A_NUMBER = (TypeError, ValueError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -27,75 +27,65 @@ class ColumnAnswers:
 
     name: str
     labels: Coded
+    """A list of labels is a tuple."""
     keys: list[Any] = field(default_factory=list)
-    """The classes that the probabilities are for."""
+    """The classes that the probabilities are for. None stands for the positive one of two."""
     shares: Floats | None = None
-    """(rows, keys): each row sums to 1, or is all zeros."""
+    """(rows, keys), with NaN where there is no number."""
 
 
-def read_column(columns: Columns, position: int, classes: Sequence[str] | None) -> ColumnAnswers:
-    """A cell holds a label, a mapping of probabilities, or a list of them in class order."""
-    name, coded = columns.names[position], Coded.of(columns.cells_at(position))
-    parsed = Coded([_parsed(value) for value in coded.values], coded.codes)
-    is_label = [not isinstance(value, Mapping | list) for value in parsed.values]
-    if all(is_label):
-        return ColumnAnswers(name, parsed)
-    vectors = parsed.where([not each for each in is_label])
+@dataclass(frozen=True)
+class Given:
+    """What the user said of the answers."""
 
-    def place(code: int) -> str:
-        return f"the answer in {columns.cell(name, vectors.first_row(code))}"
-
-    keys: dict[Any, int] = {}
-    for code, value in enumerate(vectors.values):
-        if isinstance(value, list):
-            if classes is None or len(value) != len(classes):
-                raise InputError(
-                    f"{place(code)} is a list of length {len(value)}; give one label, or one "
-                    f"probability for each class and give {columns.arguments.classes} "
-                    "in the same order"
-                )
-            value = vectors.values[code] = dict(zip(classes, value, strict=True))
-        for key in value:
-            keys.setdefault(key, len(keys))
-    if len(keys) > max(1000, len(classes or ())):
-        raise InputError(f"the mappings in column {name!r} have too many keys to be classes")
-    shares = np.full((len(vectors.values) + 1, len(keys)), np.nan)
-    for code, value in enumerate(vectors.values):
-        try:
-            shares[code, [keys[key] for key in value]] = [*map(as_number, value.values())]
-        except (TypeError, ValueError, OverflowError):
-            raise InputError(
-                f"{place(code)} holds something other than a number; "
-                "give each class's probability, or just the label"
-            ) from None
-    shares = _checked(shares[vectors.codes], columns, name)
-    return ColumnAnswers(name, parsed.where(is_label), [*map(plain, keys)], shares)
+    reader: ClassReader
+    """It has no classes if the user gave none."""
+    is_multi_label: bool = False
+    positive: str | None = None
 
 
-def read_probabilities(columns: Columns, provider: str, found: Mapping[int, str]) -> ColumnAnswers:
+def read_column(columns: Columns, name: str, given: Given) -> ColumnAnswers:
+    """A cell holds a label, a list of labels, a probability, or one for each class."""
+    coded, reader = columns.coded(name), given.reader
+    coded = coded.where([not reader.is_stated_gap(value) for value in coded.values])
+    if (scores := _scores(coded, given)) is not None:
+        no_labels = Coded([], np.full(columns.n_rows, GAP))
+        return ColumnAnswers(name, no_labels, [given.positive], scores[:, None])
+    forms = Coded([x if x in reader.classes else parsed(x) for x in coded.values], coded.codes)
+    is_vector = [_is_vector(form, given) for form in forms.values]
+    labels = forms.where([not each for each in is_vector])
+    values = [tuple(x) if isinstance(x, list) else x for x in labels.values]
+    labels = Coded(values, labels.codes).merged([*map(repr, values)])
+    if not any(is_vector):
+        return ColumnAnswers(name, labels)
+    return ColumnAnswers(name, labels, *_shares(forms.where(is_vector), columns, name, reader))
+
+
+def read_probabilities(
+    columns: Columns, provider: str, found: Mapping[int, str], reader: ClassReader
+) -> ColumnAnswers:
     """`found` gives the class of each column, by the column's position."""
-    shares = np.column_stack([read_numbers(columns, position) for position in found])
+    shares = np.column_stack([read_numbers(columns, position, reader) for position in found])
     no_labels = Coded([], np.full(columns.n_rows, GAP))
-    return ColumnAnswers(
-        provider, no_labels, [*found.values()], _checked(shares, columns, provider)
-    )
+    return ColumnAnswers(provider, no_labels, [*found.values()], shares)
 
 
-def read_numbers(columns: Columns, position: int) -> Floats:
-    cells = columns.cells_at(position)
-    with suppress(TypeError, ValueError, OverflowError):
+def read_numbers(columns: Columns, position: int, reader: ClassReader) -> Floats:
+    cells: Sequence[Any] = columns.cells_at(position)
+    if reader.missing:
+        cells = [None if reader.is_stated_gap(cell) else cell for cell in cells]
+    with suppress(*_NOT_A_NUMBER):
         if (numbers := np.array(cells, np.float64)).ndim == 1:
             return numbers
-    numbers = np.empty(len(cells))
+    numbers, arguments = np.empty(len(cells)), columns.arguments
     for row, cell in enumerate(cells):
         try:
             numbers[row] = as_number(cell)
-        except (TypeError, ValueError, OverflowError):
+        except _NOT_A_NUMBER:
             raise InputError(
-                f"{columns.cell(columns.names[position], row)} is not a number; "
-                "give a probability from 0 to 1. If this column is for no class, give "
-                f"{columns.arguments.classes}, or if it holds the labels, give its whole name in "
-                f"{columns.arguments.providers}"
+                f"{columns.cell(columns.names[position], row)} is not a number; give a "
+                f"probability from 0 to 1. If this column is for no class, give {arguments.classes}"
+                f", or if it holds the labels, give its whole name in {arguments.providers}"
             ) from None
     return numbers
 
@@ -106,45 +96,68 @@ def as_number(cell: Any) -> float:
         if written := _IN_A_SHEET.fullmatch(cell.strip()):
             number = float(written["number"].replace(",", "."))
             return number / 100 if written["percent"] else number
-        if is_missing(cell) or fold(cell) == NO_CLASS:
-            return np.nan
+        return np.nan if is_missing(cell) or is_empty(cell) else _word_or_number(cell)
     return np.nan if is_empty(cell) else float(cell)
 
 
-def _parsed(cell: Any) -> Any:
-    """A file holds a mapping or a list as JSON, or as Python prints it."""
-    if isinstance(cell, str) and cell.lstrip()[:1] in ("{", "["):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                if isinstance(found := parse(cell.strip()), dict | list):
-                    cell = found
-                    break
-    match cell:
-        case {"choices": list(choices)}:  # As Label Studio writes a label.
-            cell = choices
-    if not isinstance(cell, list | tuple | Set):
-        return cell
-    cell = list(cell)
-    # Arrow gives a map as a list of pairs.
-    if all(isinstance(each, tuple) and len(each) == 2 for each in cell):
-        with suppress(TypeError):
-            return dict(cell)
-    return plain(cell[0]) if len(cell) == 1 and isinstance(cell[0], str | int) else cell
+def _word_or_number(text: str) -> float:
+    key = spelling_key(text)
+    return _WORDS[key] if key in _WORDS else float(text)
 
 
-def _checked(shares: Floats, columns: Columns, name: str) -> Floats:
-    """A row with no number is a gap. In any other, a class that was left out has no share."""
-    is_gap = np.isnan(shares).all(axis=1)
-    shares[np.isnan(shares)] = 0
-    with np.errstate(invalid="ignore", over="ignore"):
-        totals = shares.sum(axis=1)
-    is_valid = (np.abs(totals - 1) <= SUM_TOLERANCE) & (shares >= 0).all(axis=1)
-    if (is_wrong := ~is_valid & ~is_gap).any():
-        row = int(is_wrong.argmax())
-        raise InputError(
-            f"the answer from {name!r} in {columns.place(row)} "
-            f"{probability_problem(shares[row]) or 'does not sum to 1'}; give a probability from "
-            "0 to 1 for every class, or leave them all empty for no answer"
-        )
-    shares /= np.where(is_gap, 1, totals)[:, None]
-    return shares
+def _scores(coded: Coded, given: Given) -> Floats | None:
+    """Return each row's number, if the column holds the probability of one class of two."""
+    try:
+        numbers = np.array([*map(as_number, coded.values), np.nan])
+    except _NOT_A_NUMBER:
+        return None
+    if given.is_multi_label or ((numbers < 0) | (numbers > 1)).any():
+        return None
+    # Judges often give 0.5 for a tie, so that alone doesn't make a column one of probabilities.
+    usual = () if given.positive else (0, 1) if given.reader.classes else (0, 0.5, 1)
+    pairs = zip(coded.values, numbers.tolist(), strict=False)
+    is_scores = any(x not in usual and given.reader.find(cell) is None for cell, x in pairs)
+    return numbers[coded.codes] if is_scores else None
+
+
+def _is_vector(form: Any, given: Given) -> bool:
+    """Say whether this gives a number to each class, and is no list of labels or judge's reply."""
+    if isinstance(form, dict):
+        return not given.reader.classes or any(given.reader.find(x) is not None for x in form)
+    if not isinstance(form, list) or len(form) < 2:
+        return False
+    is_shares = all(isinstance(x, int | float) and 0 <= x <= 1 for x in form)
+    return is_shares and not (given.is_multi_label and set(form) <= {0, 1})
+
+
+def _shares(
+    vectors: Coded, columns: Columns, name: str, reader: ClassReader
+) -> tuple[list[Any], Floats]:
+    def place(code: int) -> str:
+        return f"the answer in {columns.cell(name, vectors.first_row(code))}"
+
+    keys: dict[Any, int] = {}
+    classes, arguments = reader.classes, columns.arguments
+    for code, value in enumerate(vectors.values):
+        if isinstance(value, list):
+            if len(value) != len(classes):
+                raise InputError(
+                    f"{place(code)} is a list of {len(value)} numbers; if there is one for each "
+                    f"class, give {arguments.classes} in the same order. If several classes may "
+                    f"hold, give {arguments.multi_label}"
+                )
+            value = vectors.values[code] = dict(zip(classes, value, strict=True))
+        for key in value:
+            keys.setdefault(key, len(keys))
+    if len(keys) > max(1000, len(classes)):
+        raise InputError(f"the mappings in column {name!r} have too many keys to be classes")
+    shares = np.full((len(vectors.values) + 1, len(keys)), np.nan)
+    for code, value in enumerate(vectors.values):
+        try:
+            shares[code, [keys[key] for key in value]] = [*map(as_number, value.values())]
+        except _NOT_A_NUMBER:
+            raise InputError(
+                f"{place(code)} holds something other than a number; give each class's "
+                f"probability, or just the label. For a judge's grades, give {arguments.classes}"
+            ) from None
+    return [plain("None" if key is None else key) for key in keys], shares[vectors.codes]

@@ -1,72 +1,72 @@
-"""Find a table's classes."""
+"""Find a table's classes, or ask for them where its labels leave a doubt."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
 from aggregator._validation import check_classes, check_list
+from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.sparse import SparseAnswers
+from aggregator.protocols.grades import written_grade
+from aggregator.tables.answers import gaps
 from aggregator.tables.answers.cells import ColumnAnswers
-from aggregator.tables.answers.columns import Columns
-from aggregator.tables.class_reader import MINUS_ONE, NUMBER, is_missing, spelling_key
+from aggregator.tables.answers.columns import ArgumentNames
+from aggregator.tables.answers.forms import Form
+from aggregator.tables.answers.lists import LabelCounts
+from aggregator.tables.class_reader import NUMBER, TICKS, ClassReader, only_label, spelling_key
 from aggregator.tables.names import fold, is_short, listed
-from aggregator.tables.values import name_of, plain
+from aggregator.tables.values import name_of, plain, visible
 
 _RARE = 0.05
-_AS_NUMBER = {"true": "1.0", "false": "0.0"}
 
 
-class _Mention(NamedTuple):
-    """A class's name, where a provider first used it."""
-
-    name: str
-    answers: ColumnAnswers
-    code: int | None
-    """Its position among the provider's labels, or None if it names a probability."""
-
-    def place(self, columns: Columns) -> str:
-        if self.code is None:
-            return f"the answers of {self.answers.name!r}"
-        return columns.cell(self.answers.name, self.answers.labels.first_row(self.code))
-
-
-def given_classes(classes: Iterable[Any]) -> dict[str, Any]:
+def given_classes(
+    classes: Iterable[Any], missing: Sequence[str], arguments: ArgumentNames
+) -> dict[str, Any]:
     """Return each class by its name."""
     values = [plain(value) for value in check_list(classes, "classes")]
     if any(value is None or value != value for value in values):
         raise ConfigError("classes holds a missing value; leave it out")
     names = [value if isinstance(value, str) else name_of(value) for value in values]
+    if both := [name for name in names if name in missing]:
+        raise ConfigError(
+            f"{both[0]!r} is in {arguments.classes} and {arguments.missing}; drop one"
+        )
     return dict(zip(check_classes(names), values, strict=True))
 
 
-def find_classes(
-    answers: Sequence[ColumnAnswers], columns: Columns, more: Iterable[str] = ()
-) -> tuple[list[str], list[str]]:
-    """Return the classes in their natural order, and notes on those that may be gaps."""
-    found: dict[str, _Mention] = {}
-    argument = columns.arguments.classes
-    for mention in _mentions(answers):
-        first = found.setdefault(_identity(mention.name), mention)
-        if mention.name != first.name:
-            both = f"{first.name!a} and {mention.name!a}" if is_short(mention.name) else "there"
-            raise InputError(
-                f"{both} are two spellings of one label, in {first.place(columns)} and in "
-                f"{mention.place(columns)}; spell them alike, or give {argument} to match both"
-            )
-    _settle_minus_one(found, argument)
-    names = [mention.name.strip() for mention in found.values()]
-    names += [name for name in more if _identity(name) not in found]
+def find_classes(form: Form, certain: Iterable[str]) -> ClassReader:
+    """The `certain` classes count, even if no answer names them."""
+    read, arguments = form.answers, form.columns.arguments
+    labels = LabelCounts([each.labels for each in read], arguments)
+    counts = labels.listed() if form.given.is_multi_label else labels.whole()
+    form.check_labels(counts)
+    certain = [*certain, *(name_of(key) for each in read for key in each.keys if key is not None)]
+    spellings: dict[str, str] = {}
+    for name in [*certain, *(name for name, _ in sum(counts, Counter[str]()).most_common())]:
+        spellings.setdefault(visible(name), name if name in certain else name.strip())
+    names = [name if key else "" for key, name in spellings.items()]
+    words = [name for name in gaps.words_for_gaps(names) if name not in certain]
+    names = [name for name in names if name not in words]
+    doubts = [name for name in gaps.numbers_off_the_scale(names) if name not in certain]
+    if doubts := doubts + gaps.like_classes(words, form):
+        raise InputError(
+            f"{listed(doubts)} may mean no answer, or may be a class. If it means no answer, name "
+            f"it in {arguments.missing}. Otherwise, give {arguments.classes} with it among them. "
+            f"The other labels are {listed([x for x in names if x not in doubts and is_short(x)])}"
+        )
+    _check_spellings(names, read, counts, arguments)
+    if not names and any(each.keys for each in read):
+        names = ["0", "1"]
     if len(names) < 2:
         what = "only one label" if names else "no answers"
-        raise InputError(f"the table holds {what}; check the columns, or give {argument}")
-    notes = []
-    if "None" in names:
-        notes = [f"'None' was read as a class; if it means no answer, give {argument} without it"]
-    return sorted(names, key=_natural), notes
+        raise InputError(f"the table holds {what}; check the columns, or give {arguments.classes}")
+    return ClassReader(sorted(names, key=_natural), missing=[*form.given.reader.missing, *words])
 
 
 def stray_notes(answers: SparseAnswers, classes: Sequence[str]) -> list[str]:
@@ -87,61 +87,51 @@ def stray_notes(answers: SparseAnswers, classes: Sequence[str]) -> list[str]:
 
 
 def caller_values(
-    names: Sequence[str], given: Sequence[Any], answers: Sequence[ColumnAnswers]
+    reader: ClassReader, given: Sequence[Any], read: Sequence[ColumnAnswers]
 ) -> tuple[Any, ...]:
     """Return the classes in the type that they were `given` in, or that the table's labels have."""
+    names = reader.classes
     if not all(isinstance(value, str) for value in given):
         kinds = set(map(type, given))
         if kinds == {int, float}:
             return tuple(map(float, given))
         # A column of labels can't hold numbers beside text.
         return tuple(given if len(kinds) == 1 else names)
-    cells = [value for each in answers for value in each.labels.values]
-    cells = cells or [key for each in answers for key in each.keys]
-    kinds = {type(cell) for cell in cells if not is_missing(name_of(cell))}
-    if kinds == {bool} and set(names) == set(_AS_NUMBER):
+    lists = [x if isinstance(x, tuple) else [x] for each in read for x in each.labels.values]
+    cells = [cell for each in lists for cell in each] or [x for each in read for x in each.keys]
+    kinds = {type(cell) for cell in cells if reader.find(cell) not in (None, GAP)}
+    if kinds == {bool} and set(names) == {"true", "false"}:
         return tuple(name == "true" for name in names)
-    if kinds and kinds <= {int, float}:
+    if kinds <= {int, float} and (kinds or not given):
         for kind in (int, float):
             with suppress(ValueError):
                 values = tuple(map(kind, names))
-                if list(map(name_of, values)) == list(names):
+                if tuple(map(name_of, values)) == names:
                     return values
-    return tuple(names)
+    return names
 
 
-def is_number(name: str) -> bool:
-    return bool(NUMBER.fullmatch(_AS_NUMBER.get(name, name)))
+def _check_spellings(
+    names: Sequence[str],
+    read: Sequence[ColumnAnswers],
+    counts: Sequence[Counter[str]],
+    arguments: ArgumentNames,
+) -> None:
+    def column(name: str) -> str:
+        users = (x.name for x, own in zip(read, counts, strict=True) if name in map(str.strip, own))
+        return next((f" in column {user!r}" for user in users), "")
 
-
-def _mentions(answers: Sequence[ColumnAnswers]) -> Iterable[_Mention]:
-    for each in answers:
-        for code, name in enumerate(map(name_of, each.labels.values)):
-            if not is_missing(name):
-                yield _Mention(name, each, code)
-        for key in each.keys:
-            yield _Mention(name_of(key), each, None)
-
-
-def _identity(name: str) -> str:
-    """To a data frame, true and 1 are one value."""
-    key = spelling_key(name)
-    return _AS_NUMBER.get(key, key)
-
-
-def _settle_minus_one(found: dict[str, _Mention], argument: str) -> None:
-    """Many tools write -1 for no answer, but it is also a class in -1, 0, 1."""
-    mention = found.get(MINUS_ONE)
-    numbers = sorted(float(key) for key in found if NUMBER.fullmatch(key))
-    if mention is None or mention.code is None or numbers[0] < -1:
-        return
-    if numbers == [-1]:
-        del found[MINUS_ONE]
-    elif numbers != [-1, 1]:
-        raise InputError(
-            f"-1 in column {mention.answers.name!r} may be a class, or may mean no answer; "
-            f"give {argument}, with -1 among them only if it is a class"
-        )
+    seen: dict[str | bool, str] = {}
+    for name in names:
+        grade = written_grade(name)
+        key = spelling_key(grade if grade and grade in names else only_label(name))
+        # To a data frame, true and 1 are one value.
+        if (first := seen.setdefault(TICKS.get(key, key), name)) != name:
+            one, other = (f"{x!r}{column(x)}" if is_short(x) else "a text" for x in (first, name))
+            raise InputError(
+                f"{one} and {other} are two spellings of one label; spell them alike, or give "
+                f"{arguments.classes} to match both"
+            )
 
 
 def _natural(name: str) -> tuple[float, list[Any]]:

@@ -1,6 +1,6 @@
 """Named columns of cells, wherever they came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.tables.names import find_column
-from aggregator.tables.values import as_text, is_empty, plain
+from aggregator.tables.values import is_empty, name_of, plain, visible
 
 
 class ArgumentNames(NamedTuple):
@@ -21,6 +21,9 @@ class ArgumentNames(NamedTuple):
     labels: str = "`labels`"
     ordinal: str = "`ordinal`"
     features: str = "`features`"
+    multi_label: str = "`multi_label`"
+    missing: str = "`missing`"
+    positive: str = "`positive`"
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,10 @@ class Columns:
     def coded(self, name: str) -> "Coded":
         return Coded.of(self.cells(name))
 
-    def coded_lists(self, name: str) -> "Coded":
-        """Lists become text, so that an empty list is not taken for an empty cell."""
-        return Coded.of([as_text(x) if isinstance(x, list | dict) else x for x in self.cells(name)])
+    def ids(self, name: str) -> "Coded":
+        """Ids that look the same are the same. Case may tell them apart."""
+        coded = self.coded(name)
+        return coded.merged([visible(name_of(value)) for value in coded.values])
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class Coded:
 
     @classmethod
     def of(cls, cells: Sequence[Any]) -> "Coded":
+        """An empty list is no gap, since it may say that no class holds."""
         seen: dict[Any, int] = {}
         try:
             codes = [seen.setdefault(cell, len(seen)) for cell in cells]
@@ -70,7 +75,13 @@ class Coded:
             codes = [seen.setdefault(key, len(seen)) for key in keys]
             values = [cells[row] for row in np.unique(codes, return_index=True)[1].tolist()]
         every = cls([plain(value) for value in values], np.array(codes, np.int64))
-        return every.where([not is_empty(value) for value in every.values])
+        return every.where([value == [] or not is_empty(value) for value in every.values])
+
+    def merged(self, keys: Sequence[Hashable]) -> "Coded":
+        """Give the values that have equal keys one code, and keep the first of them."""
+        distinct = Coded.of(keys)
+        values = [self.values[code] for code in distinct.first_rows.tolist()]
+        return Coded(values, self.mapped(distinct.codes))
 
     def where(self, is_kept: Sequence[bool]) -> "Coded":
         """Turn the other values into gaps."""

@@ -15,11 +15,10 @@ from aggregator.tables.answers.cells import as_number
 from aggregator.tables.answers.columns import Coded, Columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.shapes import probability_columns
-from aggregator.tables.names import fold, listed, matches
+from aggregator.tables.names import listed, matches
 from aggregator.tables.values import as_field, as_text
 
 _ITEMS_AT_ONCE = 256
-_TRUTHS = {"true": 1.0, "false": 0.0}
 _ANY_NUMBER = re.compile(r"[(+\-\u2212]?\d[\d\s.,']*[)%-]?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _LARGEST = float(np.finfo(np.float32).max)
@@ -49,7 +48,9 @@ class ItemFeatures:
     """
 
     def __init__(self, cells: Mapping[str, Sequence[Any]], encoder: Encoder) -> None:
-        self._coded, self._encoder = {name: Coded.of(x) for name, x in cells.items()}, encoder
+        coded = {name: Coded.of(each) for name, each in cells.items()}
+        self._coded = {n: x.where([v != [] for v in x.values]) for n, x in coded.items()}
+        self._encoder = encoder
         numbers = [_numbers(name, coded) for name, coded in self._coded.items()]
         numeric = [each for each in numbers if each is not None]
         self._numbers = None
@@ -92,7 +93,7 @@ def _numbers(name: str, coded: Coded) -> Floats | None:
     """Return None unless every cell is a number or a gap. In a CSV file, numbers are text."""
     texts = [value.strip() for value in coded.values if isinstance(value, str)]
     try:
-        numbers = np.array([*map(_number, coded.values), np.nan])[coded.codes]
+        numbers = np.array([*map(as_number, coded.values), np.nan])[coded.codes]
     except (TypeError, ValueError, OverflowError):
         # Encoded as text, such a column would quietly lose the order of its numbers.
         if 2 * sum(bool(_ANY_NUMBER.fullmatch(text)) for text in texts) > len(coded.values):
@@ -113,10 +114,6 @@ def _numbers(name: str, coded: Coded) -> Floats | None:
             "correct or empty those cells"
         )
     return numbers
-
-
-def _number(value: Any) -> float:
-    return as_number(_TRUTHS.get(fold(value), value) if isinstance(value, str) else value)
 
 
 def _filled(numbers: Floats) -> Floats:

@@ -1,36 +1,42 @@
 """Turn columns of cells into checked answers. Data frames and files share this."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aggregator._errors import ConfigError, InputError
 from aggregator._validation import check_list, check_names
-from aggregator.ensemble.answers import GAP
+from aggregator.config.learning import LearningSettings
+from aggregator.config.task import UNNAMED, Task, yes_or_no_questions
+from aggregator.ensemble.answers import GAP, Ints
+from aggregator.ensemble.class_shares import read_class_shares
 from aggregator.ensemble.sparse import SparseAnswers
 from aggregator.ensemble.table import LONG_COLUMNS
 from aggregator.tables.answers import shapes
-from aggregator.tables.answers.cells import ColumnAnswers, read_column, read_probabilities
+from aggregator.tables.answers.cells import Given
 from aggregator.tables.answers.classes import (
     caller_values,
     find_classes,
     given_classes,
-    is_number,
     stray_notes,
 )
 from aggregator.tables.answers.column_reader import ColumnReader
 from aggregator.tables.answers.columns import Coded, Columns
-from aggregator.tables.answers.long_form import LongForm
-from aggregator.tables.class_reader import ClassReader
+from aggregator.tables.answers.forms import Form, LongForm, WideForm
+from aggregator.tables.class_reader import NUMBER, TICKS, ClassReader
 from aggregator.tables.names import fold, matches
+from aggregator.tables.values import name_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableAnswers:
-    answers: SparseAnswers
+    by_question: dict[str, SparseAnswers]
+    """With `multi_label`, each class is a question."""
+    n_items: int
     providers: tuple[str, ...]
     classes: tuple[str, ...]
     values: tuple[Any, ...]
@@ -40,12 +46,30 @@ class TableAnswers:
     items: Coded | None
     """In long form, the items' ids, and the item that each row is about."""
     reader: ColumnReader
-    doubts: list[str]
+
+    @property
+    def is_multi_label(self) -> bool:
+        return UNNAMED not in self.by_question
 
     @property
     def notes(self) -> list[str]:
         """What was assumed, which the user must be shown. Reading true labels may add to it."""
-        return [*self.doubts, *self.reader.notes]
+        if self.reader.are_given or self.is_multi_label:
+            return self.reader.notes
+        return stray_notes(self.by_question[UNNAMED], self.classes) + self.reader.notes
+
+    def task(self, learning: LearningSettings, class_shares: Any = None) -> Task:
+        if self.is_multi_label:
+            return yes_or_no_questions(self.classes, {}, class_shares, dict(learning))
+        has_order = all(NUMBER.fullmatch(name) or name in TICKS for name in self.classes)
+        if learning.ordinal and not (has_order or self.reader.are_given):
+            arguments = self.reader.arguments
+            raise ConfigError(
+                f"with {arguments.ordinal}, the order of labels that are not numbers is unknown; "
+                f"give {arguments.classes}, from the lowest grade to the highest"
+            )
+        shares = {"class_shares": read_class_shares(class_shares, self.classes)}
+        return Task.of(self.classes, learning=learning.model_copy(update=shares))
 
 
 def read_table(
@@ -54,6 +78,9 @@ def read_table(
     *,
     long: Iterable[Any] | None = None,
     classes: Iterable[Any] | None = None,
+    multi_label: bool = False,
+    missing: Iterable[Any] = (),
+    positive: Any = None,
     other_columns: Iterable[str] = (),
     more_classes: Iterable[str] = (),
     declared_classes: Callable[[Sequence[str]], Sequence[Any] | None] = lambda _: None,
@@ -74,48 +101,31 @@ def read_table(
     others = [columns.position_of(name) for name in other_columns]
     long_names = None if long is None else _long_names(columns, long)
     names = long_names[2:] if long_names else _provider_names(columns, providers, others)
-    if classes is None:
-        classes = declared_classes(names)
-    given = {} if classes is None else given_classes(classes)
-    known = list(given) or None
-
-    long_form = None
+    gaps = [name_of(value) for value in check_list(missing, "missing")]
+    if classes is None and (declared := declared_classes(names)):
+        classes = [value for value in declared if name_of(value) not in gaps]
+    known = {} if classes is None else given_classes(classes, gaps, arguments)
+    positive = None if positive is None else name_of(positive)
+    given = Given(ClassReader(list(known), missing=gaps), multi_label, positive)
+    form: Form
     if long_names:
-        long_form = LongForm(columns, long_names, known, is_for_learning=is_for_learning)
-        read, names = [long_form.answers], tuple(long_form.providers.values)
+        form = LongForm(columns, long_names, given, is_for_learning=is_for_learning)
     else:
-        read = _read_wide(columns, names, others, known)
-        if not known:
-            shapes.check_wide(read, columns, are_named=providers is not None)
-    found, doubts = (known, []) if known else find_classes(read, columns, more_classes)
-    reader = ColumnReader(found, arguments, are_given=bool(known))
-    answers = _as_sparse(read, reader, columns, long_form)
-    if is_for_learning and not len(answers.items):
+        form = WideForm(columns, names, others, given, are_named=providers is not None)
+    reader = ColumnReader(given, arguments, None if known else find_classes(form, more_classes))
+    by_question = _by_question(form, reader)
+    if is_for_learning and not any(len(each.items) for each in by_question.values()):
         raise InputError("the table holds no answers; check that these are the right columns")
-    if long_form:
-        doubts = long_form.notes + doubts
-    if not known:
-        doubts += stray_notes(answers, found)
     return TableAnswers(
-        answers=answers,
-        providers=names,
-        classes=tuple(found),
-        values=caller_values(found, list(given.values()), read),
+        by_question=by_question,
+        n_items=form.n_items,
+        providers=tuple(form.providers),
+        classes=reader.cells.classes,
+        values=caller_values(reader.cells, list(known.values()), form.answers),
         long=long_names,
-        items=long_form.items if long_form else None,
+        items=form.items,
         reader=reader,
-        doubts=doubts,
     )
-
-
-def check_order(table: TableAnswers) -> None:
-    """Refuse to take the order of the alphabet for an order of grades."""
-    arguments = table.reader.arguments
-    if not table.reader.are_given and not all(map(is_number, table.classes)):
-        raise ConfigError(
-            f"with {arguments.ordinal}, the order of labels that are not numbers is unknown; "
-            f"give {arguments.classes}, from the lowest grade to the highest"
-        )
 
 
 def has_long_columns(columns: Columns) -> bool:
@@ -144,64 +154,42 @@ def _provider_names(
     return tuple(names)
 
 
-def _read_wide(
-    columns: Columns, names: Sequence[str], others: list[int], classes: list[str] | None
-) -> list[ColumnAnswers]:
-    read, taken, reader = [], set(others), ClassReader(classes or ())
-    for name in names:
-        found = shapes.probability_columns(columns.names, name, names)
-        found = {j: key for j, key in found.items() if j not in others}
-        if classes:
-            found = {j: key for j, key in found.items() if reader.find(key) not in (None, GAP)}
-        if len(found) > 1 and not matches(name, columns.names):
-            read.append(read_probabilities(columns, name, found))
-            continue
-        if (position := columns.position_of(name)) in taken:
-            raise InputError(f"column {name!r} is named twice; give each column one role")
-        taken.add(position)
-        read.append(read_column(columns, position, classes))
-    return read
-
-
 def _long_names(columns: Columns, long: Iterable[Any]) -> tuple[str, ...]:
     positions = [columns.position_of(name) for name in _listed(long, "long")]
-    if len(positions) != 3 or len(set(positions)) != 3:
+    if len(positions) < 3 or len(set(positions)) < len(positions):
         raise ConfigError("long must name three columns: the item, the provider and the answer")
     return tuple(columns.names[position] for position in positions)
 
 
-def _as_sparse(
-    read: list[ColumnAnswers], reader: ColumnReader, columns: Columns, long_form: LongForm | None
-) -> SparseAnswers:
-    """If any provider gives probabilities, a label becomes a probability of 1."""
-    has_shares, n_classes = any(each.keys for each in read), len(reader.classes)
-    answered, given = [], []
-    for each in read:
-        votes = reader.read(each.labels, "the answer", partial(columns.cell, each.name))
-        shares = np.zeros((len(votes), 0)) if each.shares is None else each.shares
-        rows = np.flatnonzero((votes != GAP) | shares.any(axis=1))
-        answered.append(rows)
-        if has_shares:
-            vectors = (votes[rows, None] == np.arange(n_classes)).astype(np.float64)
-            for k, column in zip(reader.read_keys(each), shares.T, strict=True):
-                vectors[:, k] += column[rows]
-            given.append(vectors)
-        else:
-            given.append(votes[rows])
-    rows = np.concatenate(answered)
-    if long_form:
-        long_form.check_answered_once(rows)
-        items, n_items = long_form.items.codes[rows], len(long_form.items.values)
-        providers, n_providers = long_form.providers.codes[rows], len(long_form.providers.values)
-    else:
-        items, n_items = rows, columns.n_rows
-        providers, n_providers = np.repeat(range(len(read)), list(map(len, answered))), len(read)
-    order = np.argsort(items, kind="stable")
-    return SparseAnswers(
-        items=items[order],
-        providers=providers[order],
-        given=np.concatenate(given)[order],
-        n_items=n_items,
-        n_providers=n_providers,
-        n_classes=n_classes,
-    )
+def _by_question(form: Form, reader: ColumnReader) -> dict[str, SparseAnswers]:
+    classes, by_question = reader.cells.classes, {}
+    questions, n_classes = (classes, 2) if form.given.is_multi_label else ([UNNAMED], len(classes))
+    by_column = [_entries(form, j, reader, n_classes) for j in range(len(form.answers))]
+    for question, *parts in zip(questions, *by_column, strict=True):
+        items, providers, given = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(items, kind="stable")
+        by_question[question] = SparseAnswers(
+            items=items[order],
+            providers=providers[order],
+            given=given[order],
+            n_items=form.n_items,
+            n_providers=len(form.providers),
+            n_classes=n_classes,
+        )
+    return by_question
+
+
+def _entries(
+    form: Form, j: int, reader: ColumnReader, n_classes: int
+) -> Iterator[tuple[Ints, Ints, NDArray[Any]]]:
+    """For each question, yield the items, the providers and the answers of one column."""
+    column, has_shares = form.answers[j], any(each.keys for each in form.answers)
+    shares = reader.read_shares(column, form.columns.place) if column.keys else None
+    for votes in reader.read(column.labels, "the answer", partial(form.columns.cell, column.name)):
+        own = next(shares) if shares else np.zeros((len(votes), 1))
+        rows = np.flatnonzero((votes != GAP) | own.any(axis=1))
+        form.check_answered_once(rows)
+        given = votes[rows]
+        if has_shares:  # Beside probabilities, a label becomes a probability of 1.
+            given = own[rows] + (given[:, None] == np.arange(n_classes))
+        yield *form.owners(j, rows), given

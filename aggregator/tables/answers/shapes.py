@@ -12,8 +12,7 @@ from aggregator.ensemble.answers import GAP, SUM_TOLERANCE, Floats
 from aggregator.ensemble.table import long_columns
 from aggregator.tables.answers.cells import ColumnAnswers, read_numbers
 from aggregator.tables.answers.columns import ArgumentNames, Columns
-from aggregator.tables.class_reader import is_missing
-from aggregator.tables.names import fold
+from aggregator.tables.class_reader import ClassReader, is_missing, spelling_key
 from aggregator.tables.values import name_of
 
 _SEPARATOR = "[_.:]"
@@ -21,6 +20,7 @@ _MARK = re.compile(f"(?:p|prob|proba){_SEPARATOR}(?=.)")
 TRUTH_NAME = re.compile(
     r"(ground.?)?truth|gold|y.?true|(true|gold).?(label|class)s?", re.IGNORECASE
 )
+_FRACTION = re.compile(r"-?\d*[.,]\d+(e-\d+)?")
 _MANY, _LONGEST_LABEL = 20, 100
 
 
@@ -42,7 +42,7 @@ def probability_columns(
         and not any(other.match(name) for other in longer)
     }
     marked = {j: name[mark.end() :] for j, name in found.items() if (mark := _MARK.match(name))}
-    return marked if len(marked) > 1 else found
+    return marked if len(marked) >= min(2, len(found)) else found
 
 
 def find_providers(columns: Columns, left_out: Sequence[int]) -> list[str]:
@@ -63,7 +63,7 @@ def find_providers(columns: Columns, left_out: Sequence[int]) -> list[str]:
     arguments = columns.arguments
     for position, name in providers.items():
         if not name.strip():
-            raise InputError(f"column {position + 1} has no name; {_if_not_answers(arguments)}")
+            raise InputError(f"column {position + 1} has no name; {if_not_answers(arguments)}")
         if TRUTH_NAME.fullmatch(name):
             raise InputError(
                 f"column {name!r} seems to hold true labels; give it as {arguments.labels}, "
@@ -72,72 +72,66 @@ def find_providers(columns: Columns, left_out: Sequence[int]) -> list[str]:
     return list(dict.fromkeys(providers.values()))
 
 
-def check_wide(answers: Sequence[ColumnAnswers], columns: Columns, *, are_named: bool) -> None:
-    """Refuse columns whose values are unlikely to be labels."""
+def check_wide(
+    answers: Sequence[ColumnAnswers],
+    counts: Sequence[Counter[str]],
+    columns: Columns,
+    *,
+    are_named: bool,
+) -> None:
+    """Refuse a column that shares few of its labels with the others."""
     arguments, n_rows = columns.arguments, columns.n_rows
-    spellings = [[fold(name_of(value)) for value in each.labels.values] for each in answers]
-    _check_not_long(answers, spellings, arguments)
     n_users: Counter[str] = Counter()
-    for each, labels in zip(answers, spellings, strict=True):
-        check_labels(each, arguments, _if_not_answers(arguments))
-        n_users.update({*labels, *(fold(name_of(key)) for key in each.keys)})
+    for each, own in zip(answers, counts, strict=True):
+        n_users.update({spelling_key(name_of(label)) for label in [*own, *each.keys]})
     if sum(1 for each in answers if each.keys or each.labels.values) < 2:
         return
-    for each, labels in zip(answers, spellings, strict=True):
-        is_answer = np.array([not is_missing(label) for label in labels], bool)
-        is_lone = np.array([n_users[label] == 1 for label in labels], bool)
-        counts, own = each.labels.counts[is_answer], each.labels.counts[is_answer & is_lone]
+    for each, own in zip(answers, counts, strict=True):
+        given = {label: n for label, n in own.items() if not is_missing(label)}
+        lone = [n for label, n in given.items() if n_users[spelling_key(label)] == 1]
+        is_foreign = 2 * sum(lone) > sum(given.values()) and len(lone) >= (2 if n_rows >= 10 else 3)
         # A rule that only ever votes for one class has gaps, where a constant column has none.
-        is_constant = not are_named and own.sum() == n_rows >= 10
-        is_foreign = 2 * own.sum() > counts.sum() and len(own) >= (2 if n_rows >= 10 else 3)
-        if is_foreign or is_constant:
+        if is_foreign or (not are_named and sum(lone) == n_rows >= 10):
             raise InputError(
                 f"column {each.name!r} mostly holds values that no other column has, so it looks "
                 "like an id or a text, or uses other names for the classes; "
-                f"{_if_not_answers(arguments)}. If these are labels, give {arguments.classes}"
+                f"{if_not_answers(arguments)}. If these are labels, give {arguments.classes}, and "
+                f"name any code for no answer in {arguments.missing}"
             )
 
 
-def check_labels(answers: ColumnAnswers, arguments: ArgumentNames, advice: str) -> None:
+def check_labels(name: str, counts: Counter[str], arguments: ArgumentNames, advice: str) -> None:
     """Refuse a column that by itself looks like ids, texts or scores."""
-    values, n_answers = answers.labels.values, answers.labels.counts.sum()
-    names = [*map(name_of, values)]
-    fractions = {name for name in names if re.fullmatch(r"-?\d*\.\d+(e-\d+)?", name)}
-    # Judges often give 0.5 for a tie.
-    are_shares = fractions - {"0.5"} and all(re.match(r"0|1$", name) for name in names)
-    if are_shares or len(fractions) > _MANY:
+    if sum(bool(_FRACTION.fullmatch(label)) for label in counts) > _MANY:
         raise InputError(
-            f"column {answers.name!r} holds scores, and not labels; give a provider one column of "
-            "probabilities for each class, such as a_yes and a_no, and name it in "
-            f"{arguments.providers}. If these are labels, give {arguments.classes}"
+            f"column {name!r} holds scores, and not labels; give probabilities from 0 to 1, and "
+            f"name any code for no answer in {arguments.missing}. If these are labels, give "
+            f"{arguments.classes}"
         )
-    is_long = any(len(name) > _LONGEST_LABEL for name in names)
-    if is_long or (len(values) > _MANY and len(values) > 0.9 * n_answers):
+    is_long = any(len(label) > _LONGEST_LABEL for label in counts)
+    if is_long or len(counts) > max(_MANY, 0.9 * counts.total()):
         raise InputError(
-            f"column {answers.name!r} looks like an id or a text, and not labels; {advice}. "
-            f"If these are labels, give {arguments.classes}"
+            f"column {name!r} looks like an id or a text, and not labels; {advice}. If these are "
+            f"labels or a judge's grades, give {arguments.classes}"
         )
 
 
-def _if_not_answers(arguments: ArgumentNames) -> str:
+def if_not_answers(arguments: ArgumentNames) -> str:
     return (
         f"name the columns of answers with {arguments.providers}, "
         f"or give {arguments.long} if each row is one answer"
     )
 
 
-def _check_not_long(
-    answers: Sequence[ColumnAnswers], spellings: list[list[str]], arguments: ArgumentNames
-) -> None:
+def check_not_long(answers: Sequence[ColumnAnswers], arguments: ArgumentNames) -> None:
     if len(answers) != 3:
         return
     numbers: dict[str, int] = {}
-    cells = np.column_stack(
-        [
-            each.labels.mapped([numbers.setdefault(label, len(numbers)) for label in labels])
-            for each, labels in zip(answers, spellings, strict=True)
-        ]
-    )
+    codes = []
+    for each in answers:
+        names = map(name_of, each.labels.values)
+        codes.append(each.labels.mapped([numbers.setdefault(x, len(numbers)) for x in names]))
+    cells = np.column_stack(codes)
     if found := long_columns(cells[(cells != GAP).all(axis=1)]):
         raise InputError(
             f"each row of the table seems to be one answer; give {arguments.long} with the columns "
@@ -150,7 +144,7 @@ def _summing_to_1(columns: Columns, positions: Sequence[int]) -> list[int]:
     found: dict[int, Floats] = {}
     for position in positions:
         with suppress(InputError):
-            found[position] = read_numbers(columns, position)
+            found[position] = read_numbers(columns, position, ClassReader(()))
     if len(found) < 2:
         return []
     shares = np.column_stack([*found.values()])

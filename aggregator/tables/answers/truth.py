@@ -8,21 +8,23 @@ import numpy as np
 
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.tables.answers.cells import Given
 from aggregator.tables.answers.column_reader import ColumnReader
 from aggregator.tables.answers.columns import Coded, Columns, differing_rows, first_filled_rows
 from aggregator.tables.answers.reader import TableAnswers
+from aggregator.tables.class_reader import ClassReader
 from aggregator.tables.values import plain
 
 
-def truth_in_column(table: TableAnswers, columns: Columns, name: str) -> Ints:
-    """Return each item's true class, or `GAP`."""
-    by_row = table.reader.read(columns.coded(name), "the true label", partial(columns.cell, name))
-    return one_for_each_item(by_row, table, columns, name)
+def truth_in_column(table: TableAnswers, columns: Columns, name: str) -> list[Ints]:
+    """For each question, return each item's true class, or `GAP`."""
+    found = table.reader.read(columns.coded(name), "the true label", partial(columns.cell, name))
+    return [one_for_each_item(by_row, table, columns, name) for by_row in found]
 
 
 def marks_in_column(table: TableAnswers, columns: Columns, name: str) -> Bools:
     """Return whether each item is marked true. An empty cell is false."""
-    by_row = _mark_reader(table).read(columns.coded(name), "the mark", partial(columns.cell, name))
+    (by_row,) = _marks(table).read(columns.coded(name), "the mark", partial(columns.cell, name))
     marks: Bools = one_for_each_item(by_row, table, columns, name) == 1
     return marks
 
@@ -34,16 +36,16 @@ def values_in_column(table: TableAnswers, columns: Columns, name: str) -> list[A
     return [values[code] for code in one_for_each_item(coded.codes, table, columns, name).tolist()]
 
 
-def truth_of(table: TableAnswers, cells: Sequence[Any], items: Ints) -> Ints:
+def truth_of(table: TableAnswers, cells: Sequence[Any], items: Ints) -> list[Ints]:
     """`items` gives the item that each cell is about."""
-    truth = np.full(table.answers.n_items, GAP)
-    truth[items] = table.reader.read(Coded.of(cells), "the true label", _entry)
-    return truth
+    truth = np.full((len(table.by_question), table.n_items), GAP)
+    truth[:, items] = list(table.reader.read(Coded.of(cells), "the true label", _entry))
+    return list(truth)
 
 
 def marks_of(table: TableAnswers, cells: Sequence[Any], items: Ints) -> Bools:
-    marks = np.zeros(table.answers.n_items, bool)
-    marks[items] = _mark_reader(table).read(Coded.of(cells), "chosen_at_random", _entry) == 1
+    marks = np.zeros(table.n_items, bool)
+    marks[items] = next(_marks(table).read(Coded.of(cells), "chosen_at_random", _entry)) == 1
     return marks
 
 
@@ -81,5 +83,5 @@ def _entry(position: int) -> str:
     return f"entry {position} (counting from 0)"
 
 
-def _mark_reader(table: TableAnswers) -> ColumnReader:
-    return ColumnReader(("false", "true"), table.reader.arguments, are_given=True)
+def _marks(table: TableAnswers) -> ColumnReader:
+    return ColumnReader(Given(ClassReader(("false", "true"))), table.reader.arguments)
