@@ -132,7 +132,7 @@ class ClassReader:
         """Names are matched, and the text is not split, since a name may hold a separator."""
         if isinstance(listed := parsed(text), list) and text.strip() not in self._positions:
             parts = [*map(_text_of, listed)]
-        elif self.find(text) is None:
+        elif self._top_grade is not None or self.find(text) is None:
             parts = [part for part in self._names_and_words.findall(visible(text)) if part != "and"]
         else:
             parts = [text]

@@ -399,3 +399,24 @@ def test_a_named_encoder_is_used(combine, monkeypatch):
 def test_bad_features_write_nothing(combine, flags, advice):
     assert advice in combine(with_texts(), *WIDE, *flags, code=2)[1]
     assert not Path(JOURNAL).exists()
+
+
+def test_the_classes_are_printed_with_their_counts(combine):
+    frame = pd.DataFrame({"a": ["x", "y", "y"], "b": ["x ", "y", None], "c": ["y", "y", "NA"]})
+    assert "2 classes, with the number of answers for each: 'y' 5, 'x' 2." in combine(frame)[1]
+    Path(JOURNAL).unlink()
+    _, printed = combine(frame.replace("x", "x; y"), "--multi-label", "--overwrite")
+    assert "'y' 6, 'x' 2." in printed
+
+
+def test_a_code_for_no_answer_holds_for_true_labels_and_for_the_page_s_button(combine, run):
+    clean = with_texts()
+    clean.loc[::5, ["a", "b", "c"]] = None
+    flags = *WIDE, "--labels-column", "answer_key"
+    expected = combine(clean, *flags)[0]
+    assert "name it in --missing" in combine(clean.fillna("NO_LABEL"), *flags, code=2)[1]
+    output, _ = combine(clean.fillna("NO_LABEL"), *flags, "--missing", "NO_LABEL")
+    assert output.p_cat.equals(expected.p_cat)
+    Path("out.csv").write_text("")
+    on_page(run, lambda client: client.post("output"))
+    assert pd.read_csv("out.csv").equals(output)
