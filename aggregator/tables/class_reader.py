@@ -120,7 +120,8 @@ class ClassReader:
     def _look_up(self, text: str) -> int | None:
         stripped = text.strip()
         spellings = [text, unescaped(stripped), name_of(stripped), only_label(stripped)]
-        if self._top_grade is not None and (grade := written_grade(stripped, self._top_grade)):
+        is_reply = self._top_grade is not None and not NUMBER.fullmatch(spellings[-1])
+        if is_reply and (grade := written_grade(stripped, self._top_grade)):
             spellings.append(grade)
         for key, index in self._indexes.items():
             for spelling in spellings:
@@ -150,10 +151,10 @@ class ClassReader:
 def only_label(cell: Any) -> str:
     """Take a label out of a list of one, and drop the prefix that fastText gives it."""
     text = _text_of(cell).strip()
-    if isinstance(listed := parsed(text), list) and len(listed) == 1:
+    if bracketed := _BRACKETED.fullmatch(text):  # As JSON, [2.10] would become 2.1.
+        text = bracketed[1].strip()
+    if isinstance(listed := parsed(cell), list) and len(listed) == 1 and not NUMBER.fullmatch(text):
         text = _text_of(listed[0])
-    elif bracketed := _BRACKETED.fullmatch(text):
-        text = bracketed[1]
     return text.removeprefix("__label__")
 
 
