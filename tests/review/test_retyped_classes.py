@@ -137,21 +137,25 @@ def test_a_persons_ambiguous_label_in_an_output_is_refused(run, edit):
 
 @pytest.mark.parametrize(
     ("row", "cell", "is_placed"),
-    [(0, "7", False), (0, "007", True), (1, "[7]", True), (2, "8", True)],
+    [(0, "7", False), (0, "007", True), (1, "[7]", True), (2, "8", True), (3, "2024-01-02", True)],
 )
-def test_a_correction_never_moves_to_an_item_that_looks_alike(run, row, cell, is_placed):
+@pytest.mark.parametrize(
+    "job", [["classify", "--column", "text"], ["combine", "--providers=p,q", "--classes=a,b"]]
+)
+def test_a_correction_never_moves_to_an_item_that_looks_alike(run, job, row, cell, is_placed):
     Path("providers.toml").write_text(
         'classes = ["a", "b"]\n[[providers]]\nname = "p"\n'
         f'function = "{__name__}:always_a"\nanswer = "label"'
     )
-    write_rows("in.csv", [{"text": text} for text in ("007", "7", "008")])
-    command = "classify", "in.csv", "--output", "out.csv"
+    texts = "007", "7", "008", "2024-01-02", "2024-02-01"
+    write_rows("in.csv", [{"text": text, "p": "a", "q": "a"} for text in texts])
+    command = *job, "in.csv", "--output", "out.csv"
     assert run(*command)[0] == 0
     write_rows("saved.csv", [read_output()[row] | {"text": cell, "label": "b"}])
     code, _ = run("review", "out.csv", "--import", "saved.csv")
     assert code == (0 if is_placed else 2)
     run(*command)
-    expected = [json.dumps(is_placed and n == row) for n in range(3)]
+    expected = [json.dumps(is_placed and n == row) for n in range(len(texts))]
     assert [each.get("reviewed", "false") for each in read_output()] == expected
 
 
