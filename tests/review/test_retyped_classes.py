@@ -84,9 +84,10 @@ def test_a_former_name_may_have_been_rewritten_too():
 
 def test_a_list_is_read_by_the_same_rule():
     reader = SavedLabelReader(["2.1", "2.10", "1-5", "1", "10", "2"])
-    assert reader.read_list("1; [2.10]; [1-5]; 1", "it") == {1, 2, 3}
+    assert reader.read_list("[2.10]; [1-5]; 1", "it") == {1, 2, 3}
     assert reader.read_list("[2.10]", "it") == {1}
     assert reader.read_list("[2.10, 2]", "it") == {1, 5}
+    assert reader.read("[ 2.10 ]", "row 2") == 1
     assert reader.read_list("5-Jan", "it") == {2}
     for cell in "2.1", "2,1", "1,1":
         with pytest.raises(InputError, match="spreadsheet"):
