@@ -1,6 +1,5 @@
 """`aggregator combine`."""
 
-import csv
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 from aggregator._errors import ConfigError
 from aggregator.cli.encoder import EncoderPath, look_in_current_folder
 from aggregator.cli.job_display import JobDisplay, summary
-from aggregator.cli.job_flags import with_job_flags
+from aggregator.cli.job_flags import names_in, with_job_flags
 from aggregator.cli.output import print_lines
 from aggregator.cli.samples import MaxError
 from aggregator.job.combine.run import CombineJob
@@ -34,10 +33,6 @@ def combine(
     classes: Annotated[
         str | None,
         typer.Option(metavar="A,B,C", help="The classes. By default, those in the answers."),
-    ] = None,
-    missing: Annotated[
-        str | None,
-        typer.Option(metavar="A,B,C", help="The values that mean no answer, such as -99."),
     ] = None,
     positive: Annotated[
         str | None,
@@ -86,14 +81,14 @@ def combine(
         look_in_current_folder()
     job = CombineJob(
         options=AnswerOptions(
-            providers=_names(providers, "--providers"),
-            long=_names(long, "--long"),
-            classes=_names(classes, "--classes"),
+            providers=names_in(providers, "--providers"),
+            long=names_in(long, "--long"),
+            classes=names_in(classes, "--classes"),
             multi_label=multi_label,
-            missing=_names(missing, "--missing") or [],
+            missing=job_fields["missing"],
             positive=positive,
         ),
-        features=_names(features, "--features") or (),
+        features=names_in(features, "--features") or (),
         encoder=encoder,
         instruction=instruction,
         descriptions=descriptions,
@@ -107,15 +102,3 @@ def combine(
         **job_fields,
     )
     print_lines(summary(job.run(), job))
-
-
-def _names(text: str | None, flag: str) -> list[str] | None:
-    """As in CSV, a name that holds a comma stands between quotation marks."""
-    if text is None:
-        return None
-    names = [
-        name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row
-    ]
-    if not names or not all(names):
-        raise ConfigError(f"{flag} has an empty name; list the names with commas between them")
-    return names

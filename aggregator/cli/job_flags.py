@@ -1,5 +1,6 @@
 """The options that `classify` and `combine` share."""
 
+import csv
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,18 @@ MaxWait = Annotated[
         "or 30 if it has never answered.",
     ),
 ]
+
+
+def names_in(text: str | None, flag: str) -> list[str] | None:
+    """As in CSV, a name that holds a comma stands between quotation marks."""
+    if text is None:
+        return None
+    names = [
+        name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row
+    ]
+    if not names or not all(names):
+        raise ConfigError(f"{flag} has an empty name; list the names with commas between them")
+    return names
 
 
 def learning_flag(*names: str, help: str) -> Any:
@@ -66,6 +79,10 @@ def _job_fields(
     labels_column: Annotated[
         list[str] | None,
         learning_flag(help=f"A column of true labels that teach and are kept. {_BY_NAME}"),
+    ] = None,
+    missing: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,C", help="The values that mean that a cell has no label."),
     ] = None,
     chosen_at_random: Annotated[
         bool,
@@ -119,6 +136,7 @@ def _job_fields(
         "journal": journal or journal_beside(output),
         "truth_columns": truth_column or (),
         "labels_columns": labels_column or (),
+        "missing": names_in(missing, "--missing") or [],
         "chosen_at_random": chosen_at_random,
         "learn_from": learn_from or (),
         "save_state": save_state,

@@ -1,17 +1,14 @@
 """Which class each of a provider's own labels means."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aggregator._errors import ConfigError
+from aggregator._text import visible
 from aggregator._validation import suggest
 from aggregator.config.provider import Provider, Reading
 from aggregator.config.task import Question, Task
 from aggregator.ensemble.class_changes import Renames
-
-_INVISIBLE = re.compile(r"[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0f\ufeff]")
 
 
 class LabelMap:
@@ -30,17 +27,17 @@ class LabelMap:
                 raise ConfigError(f"{label!r} is in both label_map and drop_labels; keep one")
             declared[label] = self.dropped
         # What the user declared outranks a class that happens to have the same name.
-        overridden = {_seen(label).casefold() for label in declared.keys() - self._exact.keys()}
+        overridden = {visible(label).casefold() for label in declared.keys() - self._exact.keys()}
         self._folded = _fold(self._exact) | _fold(declared)
         self._exact = {
-            n: k for n, k in self._exact.items() if _seen(n).casefold() not in overridden
+            n: k for n, k in self._exact.items() if visible(n).casefold() not in overridden
         }
         self._exact |= declared
 
     def find(self, label: str) -> int | None:
         if (found := self._exact.get(label)) is not None:
             return found
-        return self._exact.get(seen := _seen(label), self._folded.get(seen.casefold()))
+        return self._exact.get(seen := visible(label), self._folded.get(seen.casefold()))
 
     def require(self, label: str) -> int:
         """Find the class for one of the provider's declared `labels`."""
@@ -52,16 +49,11 @@ class LabelMap:
         return found
 
 
-def _seen(name: str) -> str:
-    """Drop the differences that a person can't see."""
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).split())
-
-
 def _fold(targets: Mapping[str, int]) -> dict[str, int | None]:
     """Ignore case, except where that would confuse two names."""
     folded: dict[str, int | None] = {}
     for name, target in targets.items():
-        key = _seen(name).casefold()
+        key = visible(name).casefold()
         folded[key] = target if folded.get(key, target) == target else None
     return folded
 

@@ -21,6 +21,8 @@ from aggregator.ensemble.counts import PairCounts
 
 FEWEST_SHARED_ITEMS = 50
 MOST_DISAGREEMENT = 0.125
+# Two providers that agree on a rare class's only few items are not yet shown to be copies.
+_FEWEST_CHANCES_TO_DIFFER = 20
 # Distances are 1 - κ: 0 for exact copies, and 1 for providers that agree only by chance.
 _AS_GOOD_AS_EXACT, _FARTHEST = 0.005, 0.5
 # How many times closer than their skill explains a pair must be.
@@ -68,10 +70,12 @@ def agreements(counts: PairCounts) -> tuple[Floats, Floats]:
 def find_near_copies(counts: PairCounts, sample: Answers, declared: Ints) -> NearCopies:
     same, kappa = agreements(counts)
     similar, merged = declared.copy(), declared.copy()
-    pairs = np.argwhere(np.triu((same >= 1 - MOST_DISAGREEMENT) & (kappa >= 1 - _FARTHEST), 1))
     votes = counts.both.diagonal(axis1=1, axis2=2)
     shares = votes / np.maximum(votes.sum(axis=0), 1e-9)
     unlike_by_chance = (1 - shares.T @ shares).clip(1e-9)
+    is_close = (same >= 1 - MOST_DISAGREEMENT) & (kappa >= 1 - _FARTHEST)
+    could_differ = counts.shared * unlike_by_chance >= _FEWEST_CHANCES_TO_DIFFER
+    pairs = np.argwhere(np.triu(is_close & could_differ, 1))
     variety, n_examined = unlike_by_chance.diagonal(), 0
     # κ falls where a reference favours one class, and Matthews's correlation doesn't.
     correlations = kappa * unlike_by_chance / np.sqrt(np.outer(variety, variety))

@@ -45,6 +45,7 @@ from aggregator.tables.answers.columns import Columns, cells_by_item
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers, read_table
 from aggregator.tables.class_reader import ClassReader
+from aggregator.tables.names import spelt_alike
 from aggregator.tables.values import name_of
 
 
@@ -90,7 +91,7 @@ class TableFit:
         groups: Any = None
         if by is not None:
             cells, items = self._cells_by_item(by, "by")
-            given = dict(zip(items.tolist(), cells, strict=True))
+            given = dict(zip(items.tolist(), spelt_alike(cells), strict=True))
             groups = [given.get(item) for item in range(len(self._ids))]
         known = {name: x for fit in self._fits.values() for name, x in prices_by_name(fit).items()}
         known = _by_provider(prices, "prices", known)
@@ -157,8 +158,8 @@ class TableFit:
             )
         reading: dict[str, Any] = {"providers": providers, "long": long}
         if table := self._table:
-            given = table.reader.given
-            reading |= {"missing": table.reader.cells.missing, "positive": given.positive}
+            positive = table.reader.given.positive or table.reader.assumed
+            reading |= {"missing": table.reader.cells.missing, "positive": positive}
             if providers is None and long is None:
                 reading["long"] = table.long
         return predict(self._states, Frame(frame), self.classes, **reading)

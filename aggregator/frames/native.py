@@ -12,6 +12,7 @@ from aggregator.ensemble.answers import GAP, Ints
 from aggregator.tables.answers.columns import ArgumentNames, Columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.truth import find_items
+from aggregator.tables.header import SEARCHED_ROWS, count_survey_rows
 from aggregator.tables.names import fold, unused
 
 _TYPES: dict[type, Any] = {str: nw.String, float: nw.Float64, bool: nw.Boolean, int: nw.Int64}
@@ -38,6 +39,7 @@ class Frame:
             lambda row: f"row {row} (counting from 0)",
             ArgumentNames(),
         )
+        self._refuse_survey_rows()
 
     def ordered_classes(self, names: Sequence[str]) -> list[Any] | None:
         """Return the order that these columns declare, if they are categoricals that agree."""
@@ -131,6 +133,17 @@ class Frame:
                 name, cells, None if is_inferred else dtype, backend=backend
             )
         return self._like_the_callers(nw.from_dict(series, backend=backend), table)
+
+    def _refuse_survey_rows(self) -> None:
+        """They are not left out as a file's are, since the result has a row for each of ours."""
+        columns = [_cells(series) for series in self._frame.head(SEARCHED_ROWS).iter_columns()]
+        texts = [[x if isinstance(x, str) else "" for x in cells] for cells in columns]
+        head = [row for row in zip(*texts, strict=True) if any(map(str.strip, row))]
+        if count := count_survey_rows(self.columns.names, head):
+            raise InputError(
+                "the table starts with a survey tool's extra header rows; leave them out, as "
+                f"pandas does with read_csv(..., skiprows={list(range(1, count + 1))})"
+            )
 
     def _like_the_callers(self, result: Any, table: TableAnswers | None) -> Any:
         if table and table.long and table.items:

@@ -52,6 +52,8 @@ class FileJob(ABC):
     watcher: Watcher
     truth_columns: Sequence[str] = ()
     labels_columns: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    """The values that mean that a cell has no label."""
     chosen_at_random: bool = False
     learn_from: Sequence[Path] = ()
     save_state: Path | None = None
@@ -173,8 +175,8 @@ class FileJob(ABC):
     def _label_columns(self, task: Task) -> tuple[list[LabelColumn], list[LabelColumn]]:
         """Return the columns of true labels that only measure, and those that teach."""
         return (
-            label_columns(task, self.truth_columns, "--truth-column"),
-            label_columns(task, self.labels_columns, "--labels-column"),
+            label_columns(task, self.truth_columns, "--truth-column", self.missing),
+            label_columns(task, self.labels_columns, "--labels-column", self.missing),
         )
 
     def _adopt_rows(self, journal: Journal, scanned: Scan, advice: str = "") -> None:

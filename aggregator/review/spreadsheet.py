@@ -139,7 +139,8 @@ def _writing(
 
             write_workbook(file, [ID_COLUMN, *own, *blank], lines, guide)
         else:  # Without a byte-order mark, Excel garbles whatever is not ASCII.
-            write_delimited(file, [ID_COLUMN, *own, *blank], lines, ",", "utf-8-sig")
+            delimiter = ";" if table.style.output_delimiter == ";" else ","
+            write_delimited(file, [ID_COLUMN, *own, *blank], lines, delimiter, "utf-8-sig")
         sheets = Sheets.read(store)
         yield sheets, picks
         sheets.owners = [*sheets.owners, (reviewer.name, set(items))][-MOST_EXPORTS:]

@@ -95,11 +95,9 @@ def only_state(states: States, path: Path, reader: str) -> ModelState:
     """Return the state of a file's lone question. `reader` names what can't take several."""
     if UNNAMED in states:
         return states[UNNAMED]
-    advice = "Give the file to an Aggregator as `state`"
-    if any(state.crowd for state in states.values()):
-        advice = "Give it to TableFit.predict_saved with multi_label=True"
     raise StateError(
-        f"{path} holds several questions, {list(states)}, and {reader} takes only one. {advice}"
+        f"{path} holds several questions, {list(states)}, and {reader} takes only one. Give the "
+        "file to an Aggregator as `state`, or to TableFit.predict_saved with multi_label=True"
     )
 
 

@@ -7,25 +7,31 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from aggregator._errors import InputError
+from aggregator._text import visible
 from aggregator._validation import suggest
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.class_changes import Renames
 from aggregator.protocols.grades import written_grade
 from aggregator.tables.delimited import unescaped
-from aggregator.tables.names import is_short
+from aggregator.tables.names import fold, is_short
 from aggregator.tables.printed import parsed
-from aggregator.tables.values import as_text, is_empty, name_of, visible
+from aggregator.tables.values import as_text, is_empty, name_of
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 NO_CLASS = "none"
-SEPARATORS = ";|\n\uff1b,\uff0c\u3001#\t/+&:~^\u2022\u00b7 "
-"""What may join the labels of a list. The first few are the least likely to be part of a name."""
 TICKS = {"0.0": False, "1.0": True, "false": False, "true": True}
 # How R, pandas, Excel and databases write that a cell is empty.
 _MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "[]")
 _EXACT_DIGITS = 15
+# As JSON, [2.10] would name the class 2.1.
+_NUMBERS = re.compile(r"\[[-\d.,\s]+\]")
 _BRACKETED = re.compile(r"[\[{]([^\[\]{}]+)[\]}]")
-_IN_A_WORD = f"[^{re.escape(SEPARATORS)}\\[\\]{{}}()'\"]"
+# In a list, some marks always end a label. Others do so only between two, and so not in "C++".
+_ENDS = r"\s;,|\uff1b\uff0c\u3001"
+_MARKS = "#/+&:~^\u2022\u00b7"
+_JOINT = rf"(?:#+|(?<=[^{_ENDS}])(?::+|[{_MARKS}]))(?=[^{_ENDS}{_MARKS}])"
+_IN_A_WORD = rf"""(?:(?!{_JOINT})[^{_ENDS}\[\]{{}}()'"])"""
+_FILLERS = {"and", "-", *_MARKS}
 # The other names of two classes, in their order. Under (yes, no), a 0 may be a position.
 _SYNONYMS: dict[tuple[str, ...], list[tuple[str, str]]] = {
     ("0", "1"): [("false", "true")],
@@ -131,10 +137,11 @@ class ClassReader:
 
     def _look_up_parts(self, text: str) -> list[tuple[str, int | None]]:
         """Names are matched, and the text is not split, since a name may hold a separator."""
-        if isinstance(listed := parsed(text), list) and text.strip() not in self._positions:
+        is_exact = text.strip() in self._positions or _NUMBERS.fullmatch(text.strip())
+        if not is_exact and isinstance(listed := parsed(text), list):
             parts = [*map(_text_of, listed)]
         elif self._top_grade is not None or self.find(text) is None:
-            parts = [part for part in self._names_and_words.findall(visible(text)) if part != "and"]
+            parts = [x for x in self._names_and_words.findall(visible(text)) if x not in _FILLERS]
         else:
             parts = [text]
         found = [(part, self.find(part)) for part in parts]
@@ -151,15 +158,15 @@ class ClassReader:
 def only_label(cell: Any) -> str:
     """Take a label out of a list of one, and drop the prefix that fastText gives it."""
     text = _text_of(cell).strip()
-    if bracketed := _BRACKETED.fullmatch(text):  # As JSON, [2.10] would become 2.1.
+    if not _NUMBERS.fullmatch(text) and isinstance(one := parsed(text), list) and len(one) == 1:
+        text = _text_of(one[0])
+    elif bracketed := _BRACKETED.fullmatch(text):
         text = bracketed[1].strip()
-    if isinstance(listed := parsed(cell), list) and len(listed) == 1 and not NUMBER.fullmatch(text):
-        text = _text_of(listed[0])
     return text.removeprefix("__label__")
 
 
 def _folded(name: str) -> str:
-    return visible(name).casefold()
+    return fold(visible(name))
 
 
 def _text_of(cell: Any) -> str:

@@ -92,7 +92,7 @@ class HeaderRows:
         self._above, self._n_left_out, rows = head[:number][:-1], 0, []
         if number:
             names, below = head[number - 1], list(filter(named_positions, head[number:]))
-            rows = below[: _count_survey_rows(names, below)]
+            rows = below[: count_survey_rows(names, below)]
             # A lone name may be an item too, and names such as 1, 2 and 3 may be answers.
             if len(named_positions(names)) > 1 and re.search(r"[^\W\d]\w", " ".join(names)):
                 rows.append(names)
@@ -118,7 +118,7 @@ class HeaderRows:
             )
 
 
-def _count_survey_rows(names: Sequence[str], below: Head) -> int:
+def count_survey_rows(names: Sequence[str], below: Head) -> int:
     for count, row in enumerate(below[:2], 1):
         if all(_IMPORT_ID.match(row[position]) for position in named_positions(row)):
             return count
@@ -183,7 +183,7 @@ def _check_only_column(header: Header, readings: Mapping[str, Head], place: str)
 def _check_first_data(header: Header, head: Head, place: str) -> None:
     """Refuse a row of questions that bears no tool's mark. It has phrases where no other has."""
     below = list(filter(named_positions, head[header.number :]))
-    if len(below) < _FEWEST_ROWS_TO_JUDGE or _count_survey_rows(header.names, below):
+    if len(below) < _FEWEST_ROWS_TO_JUDGE or count_survey_rows(header.names, below):
         return
     n_questions = 0
     for cell, *others in zip_longest(*below, fillvalue=""):

@@ -25,17 +25,20 @@ class LabelColumn(NamedTuple):
     read: ReadLabel
 
 
-def label_columns(task: Task, given: Sequence[str], flag: str) -> list[LabelColumn]:
+def label_columns(
+    task: Task, given: Sequence[str], flag: str, missing: Sequence[str] = ()
+) -> list[LabelColumn]:
     """With named questions, each of `given` is QUESTION=COLUMN, or a name that is both."""
+    make = partial(ClassReader, missing=missing)
     if task.is_single:
-        return [_named_column(task, UNNAMED, column) for column in given[-1:]]
+        return [_named_column(task, UNNAMED, column, make) for column in given[-1:]]
     names, columns = list(task.by_name), []
     for each in given:
         question, _, column = each.partition("=")
         if found := matches(question, names):
-            columns.append(_named_column(task, names[found[0]], column or question))
+            columns.append(_named_column(task, names[found[0]], column or question, make))
         elif task.is_multi_label:
-            columns += _listing_column(task, each)
+            columns += _listing_column(task, each, make)
         else:
             raise ConfigError(
                 f"there are several questions, so give {flag} as QUESTION=COLUMN, once for each "
@@ -56,7 +59,7 @@ def columns_of_labels(
     return [_named_column(task, each.name, name_for(each), make) for each in task.questions]
 
 
-def _listing_column(task: Task, column: str, make: _MakeReader = ClassReader) -> list[LabelColumn]:
+def _listing_column(task: Task, column: str, make: _MakeReader) -> list[LabelColumn]:
     """For `multi_label`: one column lists the classes that hold, as in "hate; spam" or "none"."""
     reader = make(list(task.by_name), task.renamed_questions)
 
@@ -67,8 +70,6 @@ def _listing_column(task: Task, column: str, make: _MakeReader = ClassReader) ->
     return [LabelColumn(column, name, partial(read, k)) for k, name in enumerate(task.by_name)]
 
 
-def _named_column(
-    task: Task, name: str, column: str, make: _MakeReader = ClassReader
-) -> LabelColumn:
+def _named_column(task: Task, name: str, column: str, make: _MakeReader) -> LabelColumn:
     question = task.by_name[name]
     return LabelColumn(column, name, make(question.classes, question.renamed_classes).read)

@@ -4,9 +4,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from aggregator._errors import InputError
-from aggregator.tables.values import visible
+from aggregator._text import visible
 
 # pandas and R write row numbers under no name, and read them back under one of these.
 NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
@@ -21,10 +22,10 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def spelt_alike(names: Iterable[str]) -> Iterator[str]:
-    """Give names that look the same the spelling of the first."""
+def spelt_alike(names: Iterable[Any]) -> Iterator[Any]:
+    """Give texts that look the same the spelling of the first."""
     firsts: dict[str, str] = {}
-    return (firsts.setdefault(visible(name), name) for name in names)
+    return (firsts.setdefault(visible(x), x) if isinstance(x, str) else x for x in names)
 
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:

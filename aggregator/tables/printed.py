@@ -7,10 +7,12 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any
 
+from aggregator.protocols.reply_text import FENCE
 from aggregator.tables.values import plain
 
 _CONTAINER = re.compile(
-    r"""(?:array|list|set|frozenset|c)\((.*?)(?:, dtype=\S{1,20})?\)|(\[.*\]|\{.*\}|\(['"].*\))""",
+    r"""(?:array|tensor|list|set|frozenset|c)\((.*?)(?:, dtype=\S{1,20})?\)"""
+    r"""|(\[.*\]|\{.*\}|\(['"].*\))""",
     re.DOTALL,
 )
 _NUMPY_SCALAR = re.compile(r"np\.\w+\(('[^']*'|[^()]*)\)")
@@ -24,7 +26,7 @@ _FAULTS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 def parsed(cell: Any) -> Any:
     """Return the list or the dict that a cell holds or prints, or else the cell itself."""
     if isinstance(cell, str):
-        cell = _from_text(cell.strip())
+        cell = _from_text((FENCE.sub("", cell) if "```" in cell else cell).strip())
     match cell := plain(cell):
         case {"choices": list(choices)}:  # As Label Studio writes a label.
             return choices

@@ -4,7 +4,6 @@ A cell is a class only if no other class could have become that cell. A name in 
 always certain.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -25,8 +24,6 @@ from aggregator.tables.retyping import (
     values_shown,
 )
 from aggregator.tables.values import as_text
-
-_NUMBERS = re.compile(r"\s*\[[-\d,\s]*\.[-\d.,\s]*\]\s*")
 
 
 class AmbiguousLabelError(InputError):
@@ -66,7 +63,7 @@ class SavedLabelReader:
         origins = self._origins(cell)
         if len(origins) > 1:
             raise self._ambiguity(f"the true label in {place}", cell, origins)
-        return origins[0] if origins else self._reader.read(self._with_zeros(cell), place)
+        return origins[0] if origins else self._reader.read(cell, place)
 
     def read_list(self, cell: Any, subject: str) -> frozenset[int] | None:
         """Return the classes that a cell lists, or None for a gap."""
@@ -77,19 +74,12 @@ class SavedLabelReader:
                 "a number. Put semicolons between the classes"
             )
         if not (origins := self._origins(cell)):
-            return self._reader.read_list(self._with_zeros(cell), subject)
+            return self._reader.read_list(cell, subject)
         with suppress(InputError):  # With a decimal comma, 2,1 is either one class or two.
             origins = sorted({*origins, *(self._reader.read_list(cell, subject) or ())})
         if len(origins) > 1:
             raise self._ambiguity(subject, cell, origins)
         return frozenset(origins)
-
-    def _with_zeros(self, cell: Any) -> Any:
-        """Read as JSON, [2.10, 3] would list the class 2.1."""
-        if isinstance(cell, str) and _NUMBERS.fullmatch(cell) and cell not in self._names:
-            with suppress(ValueError):
-                return json.loads(cell, parse_float=str)
-        return cell
 
     def _origins(self, cell: Any) -> list[int]:
         """Return the classes that the cell may stand for, if a spreadsheet may have made it."""

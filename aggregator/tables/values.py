@@ -3,7 +3,6 @@
 import datetime
 import math
 import re
-import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -12,8 +11,6 @@ from pydantic_core import to_json, to_jsonable_python
 
 # A spreadsheet or a data frame turns the label 1 into 1.0.
 _WHOLE = re.compile(r"(-?\d+)\.0+")
-# Soft hyphens, zero-width characters, direction marks, variation selectors and byte-order marks.
-_UNPRINTED = re.compile("[\xad\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]")
 
 
 def is_empty(value: Any) -> bool:
@@ -22,13 +19,6 @@ def is_empty(value: Any) -> bool:
     if isinstance(value, float):
         return math.isnan(value)
     return value is None or (isinstance(value, bytes | list | dict) and not value)
-
-
-def visible(text: str) -> str:
-    """Drop the differences that nobody sees: spacing, the Unicode form and unprinted marks."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", _UNPRINTED.sub("", text))
-    return " ".join(text.split())
 
 
 def as_json(value: Any) -> bytes:

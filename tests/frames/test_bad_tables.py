@@ -9,6 +9,7 @@ WIDE = pets(n_items=40)[0]
 TEXTS = [f"secret {n}" for n in range(40)]
 LONG = crowd(n_items=60, n_workers=10)[0]
 RENAMED = LONG.set_axis(["item", "who", "said"], axis=1)
+SURVEY = {name: ["Which pet?", '{"ImportId":"QID1"}', "cat", "dog"] for name in "ab"}
 SPELT = {"a": ["cat", "dog"], "b": ["cat", "dog"]}
 
 
@@ -34,6 +35,7 @@ SPELT = {"a": ["cat", "dog"], "b": ["cat", "dog"]}
         (WIDE, {"providers": ["a", "b"], "labels": "a"}, "named twice"),
         (WIDE.assign(truth="cat"), {}, "give it as `labels`"),
         (LONG, {"long": ["task", "label", "worker"]}, "check that `long` names"),
+        (SURVEY, {"classes": ["cat", "dog"]}, r"extra header rows.*skiprows=\[1, 2\]"),
         (WIDE.head(0), {}, "no rows"),
         (WIDE.to_numpy(), {}, "for an array, use combine"),
         (WIDE.set_axis(list("aabc"), axis=1), {}, "two columns of one name"),

@@ -66,3 +66,9 @@ def test_new_rows_are_decided_alike_from_the_fit_and_from_its_file(tmp_path):
     combine_table(frame.assign(label=frame["label"].map(len))).save(path := tmp_path / "one.npz")
     with pytest.raises(StateError, match="not learnt with multi_label"):
         TableFit.predict_saved(path, frame, multi_label=True)
+
+
+def test_providers_that_agree_on_a_rare_tag_are_not_taken_for_copies():
+    frame = pd.DataFrame({name: ["y"] * 100 for name in "abc"})
+    frame.loc[0, ["a", "b"]] = frame.loc[1] = "x; y"
+    assert combine_table(frame, multi_label=True).frame["labels"][0] == ["x", "y"]

@@ -47,6 +47,7 @@ PRINTERS = {
     "printed array": lambda x: str(np.array(x)),
     "array's repr": lambda x: repr(np.array(x, dtype=object)),
     "numpy scalars": lambda x: repr(list(np.array(x))),
+    "fenced": lambda x: f"```json\n{json.dumps(x)}\n```",
     "r": lambda x: "c(" + ", ".join(map(json.dumps, x)) + ")" if x else "character(0)",
     "postgres": lambda x: "{" + ",".join(x) + "}",
     "java": lambda x: "[" + ", ".join(x) + "]",
@@ -55,7 +56,7 @@ PRINTERS = {
 
 
 @pytest.mark.parametrize("classes", [None, TAGS])
-@pytest.mark.parametrize("joiner", [*JOINERS, "、"])
+@pytest.mark.parametrize("joiner", [*JOINERS, "、", ";#", " - ", "::"])
 def test_joined_lists(joiner, classes):
     assert lists_of(tagged(joiner.join), classes=classes) == expected()
 
@@ -95,7 +96,10 @@ def test_two_ways_to_read_a_cell_need_the_classes(names, joiner):
     assert lists_of(frame, classes=names) == expected(names)
 
 
-@pytest.mark.parametrize("cell", ["not spam", "hate or spam", "spam?", "spammy; hate"])
+@pytest.mark.parametrize(
+    "cell",
+    ["not spam", "hate or spam", "spam?", "spammy; hate", "spam++; hate", "hate; spam#", "~spam"],
+)
 def test_a_list_with_anything_else_in_it_is_refused(cell):
     frame = tagged("; ".join)
     frame.loc[5, "b"] = cell
@@ -212,7 +216,7 @@ def test_a_label_that_providers_agree_on_is_not_taken_for_a_gap(word, n_items):
     assert str(word) in set(combine_table(frame, classes=["cat", "dog", word]).frame["label"])
 
 
-@pytest.mark.parametrize("word", ["NA", "nan", "None", "ERROR", "<missing>", "-", -99])
+@pytest.mark.parametrize("word", ["NA", "nan", "None", "NULL", -1])
 def test_a_label_that_is_scattered_at_random_is_a_gap(word, caplog):
     frame = pets()[0].astype(object)
     is_gap = np.random.default_rng(1).random(frame.shape) < 0.4
@@ -226,7 +230,7 @@ def test_a_sparse_crowd_that_r_wrote_raises_no_question():
     assert combine_table(wide.astype(object).fillna("NA")).classes == (0, 1, 2, 3)
 
 
-@pytest.mark.parametrize("code", [-99, -9, -1, 9, 99, 999])
+@pytest.mark.parametrize("code", [-99, -9, -5, -1, 7, 9, 99, 999])
 def test_a_number_off_the_scale_is_never_a_grade(code):
     clean = pd.DataFrame(panel(n_classes=5)[0] + 1, dtype=float)
     clean.iloc[7, 1] = np.nan
@@ -282,9 +286,65 @@ def test_one_column_of_probabilities_is_enough_for_two_classes(suffix, settings,
         ("", {"classes": list(PETS), "positive": "cat"}, "sums to 0.9"),
         ("", {"missing": []}, "`missing`"),
         ("_spam", {}, "give `classes`"),
+        ("", {"ordinal": True}, "from the lowest grade"),
         ("", {"classes": [-99, 1]}, "drop one"),
     ],
 )
 def test_the_class_of_a_lone_column_is_never_guessed(suffix, settings, advice):
     with pytest.raises(AggregatorError, match=advice):
         combine_table(SPAM.add_suffix(suffix), list("abc"), **{"missing": [-99]} | settings)
+
+
+def test_a_columns_name_is_never_overruled_by_a_guess():
+    frame = SPAM.add_suffix("_no")
+    settings = {"classes": ["no", "yes"], "missing": [-99]}
+    with pytest.raises(InputError, match="`positive`"):
+        combine_table(frame, list(frame), **settings)
+    fit = combine_table(frame, list(frame), positive="no", **settings)
+    assert fit.frame["label"].tolist() == ["no", "yes", "no"]
+
+
+def test_new_probabilities_are_never_read_the_other_way_round(tmp_path):
+    frame = SPAM[["a", "b"]]
+    fit = combine_table(frame, classes=[0, 1], positive=0)
+    with pytest.raises(InputError, match="may be labels or probabilities"):
+        fit.predict(frame[2:])
+    fit.save(path := tmp_path / "state.npz")
+    with pytest.raises(InputError, match="`positive`"):
+        fit.predict_saved(path, frame)
+    assert fit.predict_saved(path, frame, positive=0)["label"].tolist() == list("010")
+
+
+def test_a_persons_word_is_never_dropped_because_providers_agree_little():
+    frame = pets(accuracies=(0.35,) * 4)[0].replace("bird", "unknown")
+    with pytest.raises(InputError, match="'unknown' may mean no answer"):
+        combine_table(frame)
+
+
+def test_fasttexts_lists():
+    frame = tagged(lambda x: " ".join(f"__label__{name}" for name in x))
+    assert lists_of(frame) == lists_of(frame, classes=TAGS) == expected()
+
+
+@pytest.mark.parametrize("write", [" or ".join, lambda x: "".join(f"<{name}>" for name in x)])
+def test_an_unknown_joiner_makes_no_classes(write):
+    with pytest.raises(InputError, match="one class, or a list of several"):
+        lists_of(tagged(write))
+
+
+def test_a_word_that_follows_only_one_label_may_be_part_of_its_name():
+    cells = ["pain, chest", "pain, back", "cough, fever", "fever, cough", "cough", "fever"]
+    with pytest.raises(InputError, match="one class, or a list of several"):
+        lists_of(pd.DataFrame(dict.fromkeys("abc", cells)))
+
+
+def test_a_name_may_start_with_another_and_none_is_never_a_tag():
+    names = ["hate", "hate/threatening", "violence"]
+    frame = tagged("; ".join, names)
+    frame.loc[0, "a"] = "none; hate"
+    assert lists_of(frame)[1:] == expected(names)[1:]
+
+
+def test_labels_that_look_different_stay_different():
+    long = pd.DataFrame({"task": ["x²", "x2"] * 2, "worker": list("aabb"), "label": list("pqpq")})
+    assert combine_table(long).frame["label"].tolist() == ["p", "q"]

@@ -327,7 +327,7 @@ def test_a_sheet_s_title_and_decimal_commas_are_read(run):
         (["--providers", "a,,b"], "empty name"),
         ([*WIDE, "--ordinal"], "give --classes"),
         ([*WIDE, "--truth-column", "text"], "is not a class"),
-        (["--providers", "a,text", "--multi-label"], "looks like an id or a text"),
+        (["--providers", "a,text", "--multi-label"], "If its column holds no answers"),
     ],
 )
 def test_a_refusal_names_flags_and_writes_nothing(combine, flags, advice):

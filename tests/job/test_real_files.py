@@ -108,3 +108,10 @@ def test_a_stray_quotation_mark_is_noticed_across_a_short_row(run):
     Path("in.tsv").write_text('id\ttext\tg\n1\t"item 1\t1\n2\tshort\n3\tof 15"\t3\n4\titem 4\t4\n')
     printed = run("classify", "in.tsv", "--column", "text", "--output", "out.csv", "--dry-run")[1]
     assert "--no-quotes" in printed
+
+
+def test_a_code_for_no_label_can_be_named(classify_file):
+    Path("in.csv").write_text(f"text,known\nitem 1,-99\nitem 2,{panel.CLASSES[0]}\n")
+    assert "is not a class" in classify_file("in.csv", "--labels-column", "known")[1]
+    assert classify_file("in.csv", "--labels-column", "known", "--missing", "-99")[0] == 0
+    assert [row["reviewed"] for row in read_output()] == ["false", "true"]

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from aggregator._text import visible
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.tables.answers.columns import Coded, cells_by_item, differing_rows
-from aggregator.tables.values import name_of, visible
+from aggregator.tables.values import name_of
 
 
 class LongColumn:

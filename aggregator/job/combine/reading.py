@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aggregator.config.task import UNNAMED
-from aggregator.ensemble.answers import GAP, Ints
+from aggregator.ensemble.answers import Ints
 from aggregator.job.description import AnswerOptions
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.answers.columns import ArgumentNames, Columns
@@ -57,14 +57,12 @@ def read_columns(table: Table) -> Columns:
 
 def true_labels(table: TableAnswers, columns: Columns, column: LabelColumn) -> Ints:
     """Return each item's class, or `GAP`."""
-    name, reader = column.column, table.reader.cells
+    name = column.column
     if column.question == UNNAMED:
         return truth_in_column(table, columns, name)[0]
     coded = columns.coded(name)
-    found = [
-        GAP if reader.is_stated_gap(value) else column.read(value, columns.cell(name, row))
-        for value, row in zip(coded.values, coded.first_rows.tolist(), strict=True)
-    ]
+    cells = zip(coded.values, coded.first_rows.tolist(), strict=True)
+    found = [column.read(value, columns.cell(name, row)) for value, row in cells]
     return one_for_each_item(coded.mapped(found), table, columns, name)
 
 

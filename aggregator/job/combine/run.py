@@ -57,6 +57,7 @@ class CombineJob(FileJob):
     def again(cls, last: Combined, **fields: Any) -> Self:
         return cls(
             options=last.options,
+            missing=last.options.missing,
             truth_columns=last.truth_columns,
             labels_columns=last.labels_columns,
             chosen_at_random=last.chosen_at_random,

@@ -11,7 +11,7 @@ import numpy as np
 from aggregator._errors import InputError
 from aggregator.ensemble.answers import GAP, Floats
 from aggregator.tables.answers.columns import Coded, Columns
-from aggregator.tables.class_reader import NO_CLASS, ClassReader, is_missing, spelling_key
+from aggregator.tables.class_reader import NO_CLASS, TICKS, ClassReader, is_missing, spelling_key
 from aggregator.tables.printed import parsed
 from aggregator.tables.values import is_empty, plain
 
@@ -42,6 +42,8 @@ class Given:
     """It has no classes if the user gave none."""
     is_multi_label: bool = False
     positive: str | None = None
+    may_assume: bool = True
+    """False for new rows, which must be read just as those that were learnt from."""
 
 
 def read_column(columns: Columns, name: str, given: Given) -> ColumnAnswers:
@@ -111,13 +113,20 @@ def _scores(coded: Coded, given: Given) -> Floats | None:
         numbers = np.array([*map(as_number, coded.values), np.nan])
     except _NOT_A_NUMBER:
         return None
-    if given.is_multi_label or ((numbers < 0) | (numbers > 1)).any():
+    is_code = np.isin(numbers, (-1, -9, -99, -999, 99, 999))  # It is refused later, by its row.
+    if given.is_multi_label or (((numbers < 0) | (numbers > 1)) & ~is_code).any():
         return None
     # Judges often give 0.5 for a tie, so that alone doesn't make a column one of probabilities.
     usual = () if given.positive else (0, 1) if given.reader.classes else (0, 0.5, 1)
-    pairs = zip(coded.values, numbers.tolist(), strict=False)
-    is_scores = any(x not in usual and given.reader.find(cell) is None for cell, x in pairs)
-    return numbers[coded.codes] if is_scores else None
+    pairs = [(cell, x) for cell, x in zip(coded.values, numbers, strict=False) if 0 <= x <= 1]
+    if any(x not in usual and given.reader.find(cell) is None for cell, x in pairs):
+        return numbers[coded.codes]
+    if pairs and TICKS.get(spelling_key(given.positive or "")) is False:
+        raise InputError(
+            "a column holds only 0 and 1, which may be labels or probabilities of the class 0; "
+            "end the name of each column of probabilities with its class, as in a_0"
+        )
+    return None
 
 
 def _is_vector(form: Any, given: Given) -> bool:

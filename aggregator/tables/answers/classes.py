@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from aggregator._errors import ConfigError, InputError
+from aggregator._text import visible
 from aggregator._validation import check_classes, check_list
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.sparse import SparseAnswers
@@ -20,7 +21,7 @@ from aggregator.tables.answers.forms import Form
 from aggregator.tables.answers.lists import LabelCounts
 from aggregator.tables.class_reader import NUMBER, TICKS, ClassReader, only_label, spelling_key
 from aggregator.tables.names import fold, is_short, listed
-from aggregator.tables.values import name_of, plain, visible
+from aggregator.tables.values import name_of, plain
 
 _RARE = 0.05
 
@@ -61,7 +62,7 @@ def find_classes(form: Form, certain: Iterable[str]) -> ClassReader:
             f"The other labels are {listed([x for x in names if x not in doubts and is_short(x)])}"
         )
     _check_spellings(names, read, counts, arguments)
-    if not names and any(each.keys for each in read):
+    if set(names) < {"0", "1"} and any(each.keys for each in read):
         names = ["0", "1"]
     if len(names) < 2:
         what = "only one label" if names else "no answers"

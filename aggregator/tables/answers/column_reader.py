@@ -1,5 +1,6 @@
 """Read whole columns with the `ClassReader`, each distinct cell once."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,10 +33,13 @@ class ColumnReader:
     ) -> None:
         self.given, self.arguments, self.cells = given, arguments, found or given.reader
         self._gaps: Counter[str] = Counter()
+        self.assumed: str | None = None
+        """The class that a lone column of probabilities was taken to be for."""
 
     @property
     def notes(self) -> list[str]:
-        return [
+        assumed = f"each lone column of probabilities was read as that of {self.assumed!r}"
+        return [assumed] * bool(self.assumed) + [
             f"{name!r} was read as a gap (no answer), in {count:,} "
             f"{'cell' if count == 1 else 'cells'}; if it is a class, name it in "
             f"{self.arguments.classes}"
@@ -90,25 +94,31 @@ class ColumnReader:
         return bool(self.given.reader.classes)
 
     def _class_of(self, key: Any, name: str) -> int:
-        classes, arguments = self.cells.classes, self.arguments
         if key is None:
-            positive = [k for k, each in enumerate(classes) if spelling_key(each) in _POSITIVE]
-            if len(classes) == 2 and len(positive) == 1:
-                return positive[0]
-            advice = f"name the class that they are for with {arguments.positive}"
-            if len(classes) != 2:
-                advice = "with more than two classes, give a column for each, such as a_cat"
-            raise InputError(
-                f"column {name!r} holds scores, and not labels; {advice}. If they are labels, name "
-                f"them in {arguments.classes}"
-            )
+            return self._assume_positive(name)
         if (k := self.cells.find(key)) is None or k == GAP:
             shown = listed([name_of(key)]) if is_short(name_of(key)) else "a long name"
             raise InputError(
                 f"{name!r} gives a probability to {shown}, which is not a class; "
-                f"{suggest(key, classes)}"
+                f"{suggest(key, self.cells.classes)}"
             )
         return k
+
+    def _assume_positive(self, name: str) -> int:
+        """A lone probability is that of "yes", unless its column's name speaks of "no"."""
+        classes, arguments = self.cells.classes, self.arguments
+        positive = [k for k, each in enumerate(classes) if spelling_key(each) in _POSITIVE]
+        named = set(map(self.cells.find, re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)))
+        advice = "with more than two classes, give a column for each, such as a_cat"
+        if len(classes) == 2:
+            if len(positive) == 1 and 1 - positive[0] not in named and self.given.may_assume:
+                self.assumed = classes[positive[0]]
+                return positive[0]
+            advice = f"name the class that they are for with {arguments.positive}"
+        raise InputError(
+            f"column {name!r} holds scores, and not labels; {advice}. If they are labels, name "
+            f"them in {arguments.classes}"
+        )
 
     def _checked(self, shares: Floats, is_answer: Any, name: str, place: Place) -> Floats:
         with np.errstate(invalid="ignore", over="ignore"):

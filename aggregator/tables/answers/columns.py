@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from aggregator._text import visible
 from aggregator.ensemble.answers import GAP, Ints
 from aggregator.tables.names import find_column
-from aggregator.tables.values import is_empty, name_of, plain, visible
+from aggregator.tables.values import is_empty, name_of, plain
 
 
 class ArgumentNames(NamedTuple):

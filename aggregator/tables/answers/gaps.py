@@ -15,6 +15,7 @@ _CODE = re.compile(
     r"|un(label+ed|answered|rated|defined|known|k)|n\.a|nil|missing|blank|empty|abstain(ed)?"
     r"|skip(ped)?|refus(ed|al)|invalid|(parse[ _]|api[ _])?error|failed|timeout)[>\])_]*"
 )
+_BY_PROGRAMS = ("NA", "<NA>", "#N/A", "nan", "NaN", "null", "NULL", "None", "\\N", "-1")
 _MOST_CODES, _FEWEST_PAIRS = 3, 300
 
 
@@ -35,11 +36,12 @@ def numbers_off_the_scale(names: Collection[str]) -> list[str]:
     names = sorted(names, key=float)
     scale = list(map(float, names))
     # Many tools write -1 for no answer, but it is also a class in -1, 0, 1.
-    if scale[0] < 0 and (scale[0] != -scale[-1] or scale == [-1, 0, 1]):
+    if scale[0] < 0 and (scale != [-x for x in reversed(scale)] or scale == [-1, 0, 1]):
         return [name for name in names if float(name) < 0][:_MOST_CODES]
     for n in range(max(2, len(scale) - _MOST_CODES), len(scale)):
-        span = scale[n - 1] - scale[0]
-        if scale[n] - scale[n - 1] >= max(span, 4 * span / (n - 1)):
+        span, leap = scale[n - 1] - scale[0], scale[n] - scale[n - 1]
+        is_survey_code = span == n - 1 >= 2 and leap > 1 and scale[-1] in (7, 8, 9, 99)
+        if is_survey_code or leap >= max(span, 4 * span / (n - 1)):
             return names[n:]
     return []
 
@@ -58,23 +60,22 @@ def like_classes(words: Sequence[str], form: Form) -> list[str]:
     found = []
     for word, code in zip(words, map(keys.index, keys), strict=True):
         is_kept = np.isin(codes, [code, len(keys)])
+        is_it, own_items = codes[is_kept] == code, items[is_kept]
+        n_votes = np.bincount(own_items, is_it)
+        could_win = bool(((n_votes >= 2) & (3 * n_votes >= np.bincount(own_items))).any())
+        if word in _BY_PROGRAMS:
+            could_win = could_win and not _is_scattered(is_it, own_items, providers[is_kept])
         # Inside a list of labels, a word such as "error" is more likely a class.
-        may_be_listed = form.given.is_multi_label and not is_missing(word)
-        answers = codes[is_kept] == code, items[is_kept], providers[is_kept]
-        if word and (may_be_listed or _is_like_a_class(*answers)):
+        if word and (could_win or (form.given.is_multi_label and not is_missing(word))):
             found.append(word)
     return found
 
 
-def _is_like_a_class(is_it: Bools, items: Ints, providers: Ints) -> bool:
-    """Say whether a label could win an item, and is not plainly scattered at random.
+def _is_scattered(is_it: Bools, items: Ints, providers: Ints) -> bool:
+    """Say whether providers plainly give a label independently, as they would not a class.
 
-    The arrays have an entry for each answer. Providers agree on a class more often than chance
-    would have it, but they leave their gaps independently of each other.
+    The arrays have an entry for each answer.
     """
-    n_answers, n_votes = np.bincount(items), np.bincount(items, is_it)
-    if not ((n_votes >= 2) & (2 * n_votes >= n_answers)).any():
-        return False
 
     def over_pairs(values: Floats) -> float:
         """Sum the products of the values, over the pairs of answers to one item."""
@@ -82,4 +83,4 @@ def _is_like_a_class(is_it: Bools, items: Ints, providers: Ints) -> bool:
 
     rates = (np.bincount(providers, is_it) / np.bincount(providers).clip(1))[providers]
     excess, variance = over_pairs(is_it - rates), over_pairs(rates * (1 - rates))
-    return over_pairs(np.ones(len(items))) < _FEWEST_PAIRS or excess >= 3 * abs(variance) ** 0.5
+    return over_pairs(np.ones(len(items))) >= _FEWEST_PAIRS and excess < 3 * abs(variance) ** 0.5

@@ -7,15 +7,17 @@ from itertools import pairwise
 from typing import NoReturn
 
 from aggregator._errors import InputError
+from aggregator._text import visible
 from aggregator.tables.answers.columns import ArgumentNames, Coded
-from aggregator.tables.class_reader import NO_CLASS, SEPARATORS, is_missing, only_label
+from aggregator.tables.class_reader import NO_CLASS, is_missing, only_label
 from aggregator.tables.names import fold, is_short
-from aggregator.tables.values import name_of, visible
+from aggregator.tables.values import name_of
 
-_JOINERS = (*SEPARATORS[:-1], " and ", " ")
-_SELDOM_IN_NAMES = SEPARATORS[: SEPARATORS.index(",")]
+_SELDOM_IN_NAMES = (";#", ";", "|", "\n", "\t", "\uff1b")
+_JOINERS = (*_SELDOM_IN_NAMES, *"#,\uff0c\u3001/+&:~^\u2022\u00b7", " and ", " - ", " ")
 _QUOTED = re.compile(r"""(['"])(.*)\1""")
 _TICKS = re.compile(r"(?:\W*(?:[01]|true|false)\b)+\W*", re.IGNORECASE)
+_ONE_WORD = re.compile(r"[\w.-]+")
 _TEXTS_STUDIED = _MOST_CLASSES = 2000
 
 
@@ -59,7 +61,7 @@ class LabelCounts:
             joiner = next((x for x in joiners if any(_is_joined(t, x) for t in texts)), ";")
             counts.append(own := Counter[str]())
             for text, count in texts.items():
-                parts = [] if fold(text) == NO_CLASS else _split(text, joiner)
+                parts = [x for x in _split(text, joiner) if fold(x) != NO_CLASS]
                 own.update(dict.fromkeys(parts, count))
                 pairs.update({(a, joiner, b): count for a, b in pairwise(parts)})
                 if len(own) > _MOST_CLASSES:
@@ -71,16 +73,18 @@ class LabelCounts:
         return [a + b for a, b in zip(counts, self._elements, strict=True)]
 
     def _check_split(self, names: Counter[str], pairs: Counter[tuple[str, str, str]]) -> None:
-        """Refuse two names that never part, and a name that may still be a list."""
+        """Refuse a label that never leaves another's side, and one that may still be a list."""
         for (first, joiner, second), count in pairs.items():
-            are_inseparable = count == names[first] == names[second]
-            if are_inseparable and joiner not in _SELDOM_IN_NAMES:
-                self._refuse(f"{first}{joiner} {second}")
+            is_tied = count in (names[first], names[second])
+            if is_tied and joiner not in (*_SELDOM_IN_NAMES, "#"):
+                self._refuse(f"{first}{joiner} {second}", count)
         known = self._alone | names.keys()
-        for name, joiner in ((x, y) for x in names for y in _JOINERS if _is_joined(x, y)):
-            is_known = (all if joiner == " " else any)(x in known for x in _split(name, joiner))
-            if is_known or (joiner == "," and not pairs):
-                self._refuse(name)
+        for name in names:
+            if any(len(known.intersection(_split(name, x))) > 1 for x in _JOINERS if x in name):
+                self._refuse(name, names[name])
+            # If no cell was found to list two labels, the joiner may be one that we don't know.
+            if not (pairs or self._has_lists or _ONE_WORD.fullmatch(name) or is_missing(name)):
+                self._refuse(name, names[name])
 
     def _share_of_lists(self, texts: Sequence[tuple[str, int]], joiner: str) -> float:
         """Of the cells that hold the joiner, return the share whose parts are labels elsewhere."""
@@ -90,10 +94,12 @@ class LabelCounts:
         n_sure = sum(n for parts, n in lists if labels.issuperset(parts))
         return n_sure / max(1, sum(n for _, n in lists))
 
-    def _refuse(self, text: str) -> NoReturn:
+    def _refuse(self, text: str, count: int) -> NoReturn:
+        shown = repr(text) if is_short(text) and count > 1 else "a cell"  # An item comes once.
         raise InputError(
-            f"{repr(text) if is_short(text) else 'a cell'} may be the name of one class, or a list "
-            f"of several; give {self._arguments.classes} to say what the classes are"
+            f"{shown} may be the name of one class, or a list of several; give "
+            f"{self._arguments.classes} to say what the classes are, or write the lists as JSON. "
+            "If its column holds no answers, leave that out"
         )
 
 
@@ -104,5 +110,6 @@ def _is_joined(text: str, joiner: str) -> bool:
 def _split(text: str, joiner: str) -> list[str]:
     """A joiner between round brackets is part of a name, as in "spam (ads, links)"."""
     pattern = rf"{re.escape(joiner)}(?![^()]{{0,100}}\))"
-    parts = map(visible, [text] if is_missing(text) else re.split(pattern, only_label(text)))
+    inner = only_label(text).replace("__label__", "")
+    parts = map(visible, [text] if is_missing(text) else re.split(pattern, inner))
     return [quoted[2] if (quoted := _QUOTED.fullmatch(x)) else x for x in parts if x]

@@ -62,10 +62,14 @@ class TableAnswers:
         if self.is_multi_label:
             return yes_or_no_questions(self.classes, {}, class_shares, dict(learning))
         has_order = all(NUMBER.fullmatch(name) or name in TICKS for name in self.classes)
-        if learning.ordinal and not (has_order or self.reader.are_given):
+        if (
+            learning.ordinal
+            and not self.reader.are_given
+            and (self.reader.assumed or not has_order)
+        ):
             arguments = self.reader.arguments
             raise ConfigError(
-                f"with {arguments.ordinal}, the order of labels that are not numbers is unknown; "
+                f"with {arguments.ordinal}, the table doesn't show what the grades are; "
                 f"give {arguments.classes}, from the lowest grade to the highest"
             )
         shares = {"class_shares": read_class_shares(class_shares, self.classes)}
@@ -106,7 +110,7 @@ def read_table(
         classes = [value for value in declared if name_of(value) not in gaps]
     known = {} if classes is None else given_classes(classes, gaps, arguments)
     positive = None if positive is None else name_of(positive)
-    given = Given(ClassReader(list(known), missing=gaps), multi_label, positive)
+    given = Given(ClassReader(list(known), missing=gaps), multi_label, positive, is_for_learning)
     form: Form
     if long_names:
         form = LongForm(columns, long_names, given, is_for_learning=is_for_learning)

@@ -31,7 +31,7 @@ def marks_in_column(table: TableAnswers, columns: Columns, name: str) -> Bools:
 
 def values_in_column(table: TableAnswers, columns: Columns, name: str) -> list[Any]:
     """Return each item's value, or None."""
-    coded = columns.coded(name)
+    coded = columns.ids(name)
     values = [*coded.values, None]
     return [values[code] for code in one_for_each_item(coded.codes, table, columns, name).tolist()]
 
