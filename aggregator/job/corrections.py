@@ -185,10 +185,11 @@ class _CorrectionFinder:
         if all(not text or is_missing(text) for text in texts):
             return 1
         numbers = [number for number in map(_number, texts) if number is not None]
-        if len(numbers) < len(texts):
+        # With decimal commas, a spreadsheet takes 0.875 for 875.
+        if len(numbers) < len(texts) or max(numbers) >= 2:
             raise InputError(
-                f"a probability in {place} is not a number, so it can't be told whether the label "
-                "was corrected; restore the columns whose names have p_"
+                f"a probability in {place} is not a number from 0 to 1, so it can't be told "
+                "whether the label was corrected; restore the columns whose names have p_"
             )
         # A tiny number has many decimals even after rounding to a few significant digits.
         self._n_digits = max([self._n_digits, *(_digits(x) for x in numbers if not 0 < x < 0.1)])

@@ -64,7 +64,7 @@ def test_it_reads_other_unicode_forms_and_exports_like_its_input(compare, classi
     Path("in.csv").write_text("\n".join(lines), encoding="utf-8")
     Path("mac.csv").write_text("\n".join(lines).replace("é", "e\u0301"), encoding="utf-8-sig")
     classify()
-    texts = set(review(run, 40))
+    texts = set(review(run, 40, delimiter=";"))
     code, printed = compare("--input", "mac.csv", "--export", "changes.csv")
     assert code == 0, printed
     assert set(panel.calls) == {("perfect", text) for text in texts}

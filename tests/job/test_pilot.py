@@ -26,12 +26,12 @@ def truth_of(row):
     return CLASSES[DATA.truth[int(row["text"].split()[1])]]
 
 
-def review(run, count=1000, label_of=truth_of):
+def review(run, count=1000, label_of=truth_of, delimiter=","):
     assert (
         run("review", "out.csv", "--export", "sheet.csv", "--count", count, "--overwrite")[0] == 0
     )
     with Path("sheet.csv").open(newline="", encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
+        rows = list(csv.DictReader(file, delimiter=delimiter))
     write_rows("sheet.csv", [row | {"true_label": label_of(row)} for row in rows])
     assert run("review", "out.csv", "--import", "sheet.csv")[0] == 0
     return [row["text"] for row in rows]
