@@ -36,7 +36,7 @@ def names_in(text: str | None, flag: str) -> list[str] | None:
     names = [
         name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row
     ]
-    if not names or not all(names):
+    if not names or not (all(names) or flag == "--missing"):
         raise ConfigError(f"{flag} has an empty name; list the names with commas between them")
     return names
 
@@ -136,7 +136,7 @@ def _job_fields(
         "journal": journal or journal_beside(output),
         "truth_columns": truth_column or (),
         "labels_columns": labels_column or (),
-        "missing": names_in(missing, "--missing") or [],
+        "missing": [""] if missing == "" else names_in(missing, "--missing") or [],
         "chosen_at_random": chosen_at_random,
         "learn_from": learn_from or (),
         "save_state": save_state,

@@ -11,7 +11,7 @@ from aggregator._text import visible
 from aggregator._validation import suggest
 from aggregator.ensemble.answers import GAP
 from aggregator.ensemble.class_changes import Renames
-from aggregator.protocols.grades import written_grade
+from aggregator.protocols.grades import graded_label
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.names import fold, is_short
 from aggregator.tables.printed import parsed
@@ -22,7 +22,8 @@ NO_CLASS = "none"
 TICKS = {"0.0": False, "1.0": True, "false": False, "true": True}
 # How R, pandas, Excel and databases write that a cell is empty.
 _MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "[]")
-_EXACT_DIGITS = 15
+_EXACT_DIGITS, _MOST_GRADES = 15, 101
+_VERDICT = re.compile(r":|\[\[|\[RESULT\]|</")
 # As JSON, [2.10] would name the class 2.1.
 _NUMBERS = re.compile(r"\[[-\d.,\s]+\]")
 _BRACKETED = re.compile(r"[\[{]([^\[\]{}]+)[\]}]")
@@ -73,8 +74,7 @@ class ClassReader:
             self._positions = {name: k for k, name in enumerate(synonyms)} | self._positions
         keys = (str, visible, _folded, spelling_key)
         self._indexes = {key: _index(self._positions, key) for key in keys}
-        are_grades = classes and all(map(NUMBER.fullmatch, classes))
-        self._top_grade = max(map(float, classes)) if are_grades else None
+        self._are_numbers = all(map(NUMBER.fullmatch, classes))
         self._find_text = lru_cache(maxsize=4096)(self._look_up)
         self._find_parts = lru_cache(maxsize=4096)(self._look_up_parts)
 
@@ -124,11 +124,15 @@ class ClassReader:
         return len(found) > 1 and None not in found
 
     def _look_up(self, text: str) -> int | None:
+        if (k := self._spelt(text)) is not None or not 0 < len(self.classes) <= _MOST_GRADES:
+            return k
+        is_reply = (self._are_numbers or _VERDICT.search(text)) and not _NUMBERS.fullmatch(text)
+        grade = graded_label(text, self.classes) if is_reply else None
+        return None if grade is None else self._positions.get(grade)
+
+    def _spelt(self, text: str) -> int | None:
         stripped = text.strip()
         spellings = [text, unescaped(stripped), name_of(stripped), only_label(stripped)]
-        is_reply = self._top_grade is not None and not NUMBER.fullmatch(spellings[-1])
-        if is_reply and (grade := written_grade(stripped, self._top_grade)):
-            spellings.append(grade)
         for key, index in self._indexes.items():
             for spelling in spellings:
                 if key(spelling) in index:
@@ -140,11 +144,11 @@ class ClassReader:
         is_exact = text.strip() in self._positions or _NUMBERS.fullmatch(text.strip())
         if not is_exact and isinstance(listed := parsed(text), list):
             parts = [*map(_text_of, listed)]
-        elif self._top_grade is not None or self.find(text) is None:
+        elif self._spelt(text) is None:
             parts = [x for x in self._names_and_words.findall(visible(text)) if x not in _FILLERS]
         else:
             parts = [text]
-        found = [(part, self.find(part)) for part in parts]
+        found = [(part, self._spelt(part)) for part in parts]
         says_none = [(spelling_key(part), k) for part, k in found] == [(NO_CLASS, GAP)]
         return [] if says_none and not self.is_stated_gap(parts[0]) else found
 

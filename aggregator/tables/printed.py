@@ -34,6 +34,9 @@ def parsed(cell: Any) -> Any:
             return dict(cell)
         case [(str() | int(), _), *_] if all(type(x) is tuple and len(x) == 2 for x in cell):
             return dict(cell)  # Arrow gives a map as a list of pairs.
+        case [{"label": str(), "score": _}, *_]:  # As a Hugging Face pipeline gives them.
+            with suppress(KeyError, TypeError):
+                return {each["label"]: each["score"] for each in cell}
         case list() | tuple() | Set():
             return [*map(plain, cell)]
     return cell

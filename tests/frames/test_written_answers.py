@@ -47,6 +47,9 @@ PRINTERS = {
     "printed array": lambda x: str(np.array(x)),
     "array's repr": lambda x: repr(np.array(x, dtype=object)),
     "numpy scalars": lambda x: repr(list(np.array(x))),
+    "scores of those that hold": lambda x: json.dumps(dict.fromkeys(x, 0.9)),
+    "pipeline": lambda x: [{"label": name, "score": 0.9} for name in x],
+    "bullets": lambda x: "\n".join(f"- {name}" for name in x) or "none",
     "fenced": lambda x: f"```json\n{json.dumps(x)}\n```",
     "r": lambda x: "c(" + ", ".join(map(json.dumps, x)) + ")" if x else "character(0)",
     "postgres": lambda x: "{" + ",".join(x) + "}",
@@ -182,7 +185,13 @@ def test_ordinary_classes_raise_no_question(names):
     assert np.mean(fit.frame["label"] == np.array(names)[truth]) > 0.88
 
 
-@pytest.mark.parametrize("write", [*PRINTERS.values()][:-3])
+@pytest.mark.parametrize(
+    "write",
+    [
+        PRINTERS[name]
+        for name in ("list", "array", "json", "printed array", "fenced", "label studio")
+    ],
+)
 def test_a_list_of_one_is_its_label(write):
     frame = pets()[0]
     assert combine_table(frame.map(lambda x: write([x]))).frame.equals(combine_table(frame).frame)
@@ -348,3 +357,25 @@ def test_a_name_may_start_with_another_and_none_is_never_a_tag():
 def test_labels_that_look_different_stay_different():
     long = pd.DataFrame({"task": ["x²", "x2"] * 2, "worker": list("aabb"), "label": list("pqpq")})
     assert combine_table(long).frame["label"].tolist() == ["p", "q"]
+
+
+def test_a_judges_verdict_may_be_a_word():
+    replies = {"a": ["B is vague. Verdict: [[A]]", '{"verdict": "tie"}'], "b": ["A", "tie"]}
+    found = combine_table(pd.DataFrame(replies), classes=["A", "B", "tie"], method="vote").frame
+    assert found["confidence"].tolist() == [1, 1]
+    assert found["label"].tolist() == ["A", "tie"]
+
+
+def test_two_ways_to_write_a_grade_are_never_rival_classes():
+    cells = ["Score: 4", "Score: 4/5", "Score: 1"]
+    with pytest.raises(InputError, match="two spellings"):
+        combine_table(pd.DataFrame(dict.fromkeys("abc", cells)))
+
+
+@pytest.mark.parametrize("classes", [None, TAGS])
+def test_an_empty_list_that_was_joined_is_not_taken_for_a_gap(classes):
+    frame = tagged(";".join, nothing=None)
+    with pytest.raises(InputError, match="may mean that no class holds"):
+        lists_of(frame, classes=classes)
+    found = combine_table(frame, multi_label=True, classes=classes, missing=[""]).frame
+    assert found["labels"].notna().tolist() == (frame != "").any(axis=1).tolist()

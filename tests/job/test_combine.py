@@ -420,3 +420,11 @@ def test_a_code_for_no_answer_holds_for_true_labels_and_for_the_page_s_button(co
     Path("out.csv").write_text("")
     on_page(run, lambda client: client.post("output"))
     assert pd.read_csv("out.csv").equals(output)
+
+
+@pytest.mark.parametrize("missing", ["", "NA,"])
+def test_empty_cells_can_be_declared_gaps(combine, missing):
+    frame = pd.DataFrame({"id": [1, 2], "a": ["x;y", None], "b": ["x;y", None], "c": ["x", "y"]})
+    flags = "--providers", "a,b,c", "--multi-label"
+    assert "--missing" in combine(frame, *flags, code=2)[1]
+    assert combine(frame, *flags, "--missing", missing)[0]["labels"][1] == '["y"]'

@@ -160,7 +160,9 @@ def _shares(
             keys.setdefault(key, len(keys))
     if len(keys) > max(1000, len(classes)):
         raise InputError(f"the mappings in column {name!r} have too many keys to be classes")
-    shares = np.full((len(vectors.values) + 1, len(keys)), np.nan)
+    # A class that a mapping leaves out has no share. The last row is for the gaps.
+    shares = np.zeros((len(vectors.values) + 1, len(keys)))
+    shares[GAP] = np.nan
     for code, value in enumerate(vectors.values):
         try:
             shares[code, [keys[key] for key in value]] = [*map(as_number, value.values())]

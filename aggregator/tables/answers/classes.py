@@ -124,8 +124,7 @@ def _check_spellings(
 
     seen: dict[str | bool, str] = {}
     for name in names:
-        grade = written_grade(name)
-        key = spelling_key(grade if grade and grade in names else only_label(name))
+        key = spelling_key(written_grade(name) or only_label(name))
         # To a data frame, true and 1 are one value.
         if (first := seen.setdefault(TICKS.get(key, key), name)) != name:
             one, other = (f"{x!r}{column(x)}" if is_short(x) else "a text" for x in (first, name))

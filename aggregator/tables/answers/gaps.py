@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator._errors import InputError
+from aggregator.ensemble.answers import GAP, Floats
 from aggregator.tables.answers.forms import Form
-from aggregator.tables.class_reader import NUMBER, is_missing, only_label, spelling_key
+from aggregator.tables.class_reader import NUMBER, ClassReader, is_missing, only_label, spelling_key
 
 _CODE = re.compile(
     r"[-\u2013\u2014?._]*|(-\d+|9+[7-9])\.0|#[a-z/0]+[!?]|[<\[(_]*("
@@ -37,7 +40,8 @@ def numbers_off_the_scale(names: Collection[str]) -> list[str]:
     scale = list(map(float, names))
     # Many tools write -1 for no answer, but it is also a class in -1, 0, 1.
     if scale[0] < 0 and (scale != [-x for x in reversed(scale)] or scale == [-1, 0, 1]):
-        return [name for name in names if float(name) < 0][:_MOST_CODES]
+        negative = [name for name in names if float(name) < 0]
+        return ([x for x in negative if -float(x) not in scale] or negative)[:_MOST_CODES]
     for n in range(max(2, len(scale) - _MOST_CODES), len(scale)):
         span, leap = scale[n - 1] - scale[0], scale[n] - scale[n - 1]
         is_survey_code = span == n - 1 >= 2 and leap > 1 and scale[-1] in (7, 8, 9, 99)
@@ -48,34 +52,56 @@ def numbers_off_the_scale(names: Collection[str]) -> list[str]:
 
 def like_classes(words: Sequence[str], form: Form) -> list[str]:
     """Return those of the words that it would be unsafe to take for gaps."""
-    keys, parts = [spelling_key(word) for word in words], []
     if not any(words):
         return []
-    for j, each in enumerate(form.answers):
+    keys, by_column = [spelling_key(word) for word in words], []
+    for each in form.answers:
         own = [spelling_key(only_label(value)) for value in each.labels.values]
-        codes = each.labels.mapped([keys.index(x) if x in keys else len(keys) for x in own])
-        rows = np.flatnonzero(codes != GAP)
-        parts.append([codes[rows], *form.owners(j, rows)])
-    codes, items, providers = np.hstack(parts)
-    found = []
-    for word, code in zip(words, map(keys.index, keys), strict=True):
-        is_kept = np.isin(codes, [code, len(keys)])
-        is_it, own_items = codes[is_kept] == code, items[is_kept]
-        n_votes = np.bincount(own_items, is_it)
-        could_win = bool(((n_votes >= 2) & (3 * n_votes >= np.bincount(own_items))).any())
-        if word in _BY_PROGRAMS:
-            could_win = could_win and not _is_scattered(is_it, own_items, providers[is_kept])
-        # Inside a list of labels, a word such as "error" is more likely a class.
-        if word and (could_win or (form.given.is_multi_label and not is_missing(word))):
-            found.append(word)
-    return found
+        by_column.append(
+            each.labels.mapped([keys.index(x) if x in keys else len(keys) for x in own])
+        )
+
+    def is_unsafe(word: str) -> bool:
+        if form.given.is_multi_label and not is_missing(word):
+            return True  # Inside a list of labels, a word such as "error" is more likely a class.
+        code = keys.index(spelling_key(word))
+        marks = [np.select([x == code, x == len(keys)], [1, 0], GAP) for x in by_column]
+        return _could_win(marks, form, is_by_program=word in _BY_PROGRAMS)
+
+    return [word for word in words if word and is_unsafe(word)]
 
 
-def _is_scattered(is_it: Bools, items: Ints, providers: Ints) -> bool:
-    """Say whether providers plainly give a label independently, as they would not a class.
+def check_empty_cells(form: Form, reader: ClassReader) -> None:
+    """Joining an empty list gives an empty cell, which can't be told from a gap."""
+    cells = (value for each in form.answers for value in each.labels.values)
+    if "" in reader.missing or any(reader.read_list(x, "a label") == frozenset() for x in cells):
+        return
+    marks = [
+        np.full(form.columns.n_rows, GAP) if x.keys else form.columns.coded(x.name).codes == GAP
+        for x in form.answers
+    ]
+    if _could_win(marks, form, is_by_program=True):
+        raise InputError(
+            "an empty cell may mean that no class holds, or that there is no answer. Write none "
+            "wherever no class holds. If every empty cell means no answer, name the empty text, "
+            f"'', in {form.columns.arguments.missing}"
+        )
 
-    The arrays have an entry for each answer.
+
+def _could_win(marks: Sequence[NDArray[Any]], form: Form, *, is_by_program: bool) -> bool:
+    """For each column, `marks` says which answers are the value: 1, 0, or `GAP` for no answer.
+
+    Providers agree on a class more often than chance would have it. A program's way to write a
+    gap is harmless if they plainly give it independently.
     """
+    rows = [np.flatnonzero(each != GAP) for each in marks]
+    is_it, items, providers = np.hstack(
+        [[marks[j][own], *form.owners(j, own)] for j, own in enumerate(rows)]
+    )
+    n_votes = np.bincount(items, is_it)
+    most_votes = n_votes[3 * n_votes > np.bincount(items)].max(initial=0)
+    if not is_by_program or most_votes < 2:
+        return not is_by_program and most_votes > 0
 
     def over_pairs(values: Floats) -> float:
         """Sum the products of the values, over the pairs of answers to one item."""
@@ -83,4 +109,4 @@ def _is_scattered(is_it: Bools, items: Ints, providers: Ints) -> bool:
 
     rates = (np.bincount(providers, is_it) / np.bincount(providers).clip(1))[providers]
     excess, variance = over_pairs(is_it - rates), over_pairs(rates * (1 - rates))
-    return over_pairs(np.ones(len(items))) >= _FEWEST_PAIRS and excess < 3 * abs(variance) ** 0.5
+    return over_pairs(np.ones(len(items))) < _FEWEST_PAIRS or excess >= 3 * abs(variance) ** 0.5

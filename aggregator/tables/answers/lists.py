@@ -73,11 +73,11 @@ class LabelCounts:
         return [a + b for a, b in zip(counts, self._elements, strict=True)]
 
     def _check_split(self, names: Counter[str], pairs: Counter[tuple[str, str, str]]) -> None:
-        """Refuse a label that never leaves another's side, and one that may still be a list."""
+        """Refuse two labels that may be one, and one that may still be a list."""
         for (first, joiner, second), count in pairs.items():
-            is_tied = count in (names[first], names[second])
+            is_tied = count in (names[first], names[second]) and not {first, second} & self._alone
             if is_tied and joiner not in (*_SELDOM_IN_NAMES, "#"):
-                self._refuse(f"{first}{joiner} {second}", count)
+                self._refuse(f"{first}{joiner.rstrip()} {second}", count)
         known = self._alone | names.keys()
         for name in names:
             if any(len(known.intersection(_split(name, x))) > 1 for x in _JOINERS if x in name):
@@ -112,4 +112,6 @@ def _split(text: str, joiner: str) -> list[str]:
     pattern = rf"{re.escape(joiner)}(?![^()]{{0,100}}\))"
     inner = only_label(text).replace("__label__", "")
     parts = map(visible, [text] if is_missing(text) else re.split(pattern, inner))
-    return [quoted[2] if (quoted := _QUOTED.fullmatch(x)) else x for x in parts if x]
+    return [
+        quoted[2] if (quoted := _QUOTED.fullmatch(x)) else x.removeprefix("- ") for x in parts if x
+    ]

@@ -27,6 +27,7 @@ from aggregator.tables.answers.classes import (
 from aggregator.tables.answers.column_reader import ColumnReader
 from aggregator.tables.answers.columns import Coded, Columns
 from aggregator.tables.answers.forms import Form, LongForm, WideForm
+from aggregator.tables.answers.gaps import check_empty_cells
 from aggregator.tables.class_reader import NUMBER, TICKS, ClassReader
 from aggregator.tables.names import fold, matches
 from aggregator.tables.values import name_of
@@ -118,6 +119,8 @@ def read_table(
         form = WideForm(columns, names, others, given, are_named=providers is not None)
     reader = ColumnReader(given, arguments, None if known else find_classes(form, more_classes))
     by_question = _by_question(form, reader)
+    if multi_label and is_for_learning:
+        check_empty_cells(form, reader.cells)
     if is_for_learning and not any(len(each.items) for each in by_question.values()):
         raise InputError("the table holds no answers; check that these are the right columns")
     return TableAnswers(

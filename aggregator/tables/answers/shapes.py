@@ -20,7 +20,7 @@ _MARK = re.compile(f"(?:p|prob|proba){_SEPARATOR}(?=.)")
 TRUTH_NAME = re.compile(
     r"(ground.?)?truth|gold|y.?true|(true|gold).?(label|class)s?", re.IGNORECASE
 )
-_FRACTION = re.compile(r"-?\d*[.,]\d+(e-\d+)?")
+_FRACTION = re.compile(r"^-?\d*[.,]\d+(e-\d+)?$|[:=(] ?0\.\d")
 _MANY, _LONGEST_LABEL = 20, 100
 
 
@@ -102,7 +102,7 @@ def check_wide(
 
 def check_labels(name: str, counts: Counter[str], arguments: ArgumentNames, advice: str) -> None:
     """Refuse a column that by itself looks like ids, texts or scores."""
-    if sum(bool(_FRACTION.fullmatch(label)) for label in counts) > _MANY:
+    if sum(bool(_FRACTION.search(label)) for label in counts) > _MANY:
         raise InputError(
             f"column {name!r} holds scores, and not labels; give probabilities from 0 to 1, and "
             f"name any code for no answer in {arguments.missing}. If these are labels, give "
