@@ -18,13 +18,13 @@ SEARCHED_ROWS = 50
 _MOST_TITLE_ROWS = 3
 _FEWEST_ROWS_TO_JUDGE = 6
 _PHRASE = re.compile(r"\?|\S+ \S+ \S")
+_STARTS_AS_DATA = re.compile(r"\d(?!\d?[.)] \D)")  # A question may be numbered.
 _IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:""")
 # What only a survey tool's second row has, written as name=cell for each column.
 _SURVEY_LABELS = re.compile(
     r"\b(v1|\w*id)=responseid\b|\b(startdate|recordeddate|durationinseconds)=\2\b"  # Qualtrics
-    r"|\brespondent_?id= (collector_?id= |.* =\w)"  # SurveyMonkey
+    r"|\brespondent_?id= (collector_?id= |.* =\w)|^\w*= .*=openendedresponse\b"  # SurveyMonkey
 )
-_RESPONSES = {"Response", "Open-Ended Response"}
 
 Head = Sequence[Sequence[str]]
 
@@ -93,8 +93,11 @@ class HeaderRows:
         if number:
             names, below = head[number - 1], list(filter(named_positions, head[number:]))
             rows = below[: count_survey_rows(names, below)]
-            # A lone name may be an item too, and names such as 1, 2 and 3 may be answers.
-            if len(named_positions(names)) > 1 and re.search(r"[^\W\d]\w", " ".join(names)):
+            # A lone name may be an item too, and a column's name may be one of its answers.
+            data = [row for row in below[len(rows) :] if _filled_cells(row) != _filled_cells(names)]
+            recurs = any(_filled_cells(names).items() & _filled_cells(row).items() for row in data)
+            is_wordy = re.search(r"[^\W\d]\w", " ".join(names))
+            if len(named_positions(names)) > 1 and is_wordy and not recurs:
                 rows.append(names)
         self._rows = [_filled_cells(row) for row in rows]
         self._starts = {_bare(row[0]) for row in rows}
@@ -125,11 +128,7 @@ def count_survey_rows(names: Sequence[str], below: Head) -> int:
     if not below:
         return 0
     pairs = (fold(f"{name}={cell}") for name, cell in zip(names, below[0], strict=False))
-    if _SURVEY_LABELS.search(" ".join(re.sub(r"[^\w=]", "", pair) for pair in pairs)):
-        return 1
-    # SurveyMonkey's words may be classes too, but then they recur, or the row has an id.
-    responses = {tuple(row) for row in below if _RESPONSES.intersection(row)}
-    return int(responses == {tuple(below[0])} and below[0][0] in ("", *_RESPONSES))
+    return int(bool(_SURVEY_LABELS.search(" ".join(re.sub(r"[^\w=]", "", x) for x in pairs))))
 
 
 def _bare(cell: Any) -> str:
@@ -181,17 +180,20 @@ def _check_only_column(header: Header, readings: Mapping[str, Head], place: str)
 
 
 def _check_first_data(header: Header, head: Head, place: str) -> None:
-    """Refuse a row of questions that bears no tool's mark. It has phrases where no other has."""
+    """Refuse a second header that bears no tool's mark, and is unlike the rows below it."""
     below = list(filter(named_positions, head[header.number :]))
     if len(below) < _FEWEST_ROWS_TO_JUDGE or count_survey_rows(header.names, below):
         return
-    n_questions = 0
+    n_questions, n_new_labels, lacks_a_number = 0, 0, False
     for cell, *others in zip_longest(*below, fillvalue=""):
-        if (cell in others and any(others)) or cell[:1].isdigit():
+        if not any(others):
+            continue
+        if cell in others or _STARTS_AS_DATA.match(cell):
             return
-        if _PHRASE.search(cell) and any(others) and not any(map(_PHRASE.search, others)):
-            n_questions += 1
-    if n_questions > 1:
+        n_questions += bool(_PHRASE.search(cell)) and not any(map(_PHRASE.search, others))
+        n_new_labels += bool(cell) and 2 * len(set(others)) < len(others)
+        lacks_a_number |= all(map(str.isdecimal, others))
+    if n_questions > 1 or (n_new_labels > 1 and lacks_a_number):
         raise InputError(
             f"The row below the header of {place} looks like a second header row, as a survey "
             f"tool writes. Delete that row or, if it is data, add --header-row {header.number}"

@@ -198,7 +198,14 @@ def test_a_list_of_one_is_its_label(write):
 
 
 @pytest.mark.parametrize(
-    "odd", ["café au lait ", " café au lait", "cafe\u0301 au lait", "café\xa0au  lait\u200b"]
+    "odd",
+    [
+        "café au lait ",
+        " café au lait",
+        "cafe\u0301 au lait",
+        "café\xa0au  lait\u200b",
+        "\uff43afé au lait",
+    ],
 )
 def test_invisible_differences_are_one_label(odd):
     clean = pets()[0].replace("cat", "café au lait")
@@ -379,3 +386,12 @@ def test_an_empty_list_that_was_joined_is_not_taken_for_a_gap(classes):
         lists_of(frame, classes=classes)
     found = combine_table(frame, multi_label=True, classes=classes, missing=[""]).frame
     assert found["labels"].notna().tolist() == (frame != "").any(axis=1).tolist()
+
+
+def test_a_star_makes_a_gap_of_every_answer_that_is_no_class(caplog):
+    frame = pd.DataFrame({"a": ["Score: 4", "I would rather not.", "Score: 3.5"], "b": [4, 2, 3]})
+    settings = {"classes": range(1, 6), "missing": ["*"]}
+    assert combine_table(frame, **settings).frame["label"].tolist() == [4, 2, 3]
+    assert "read as gaps: 2 in all" in caplog.text
+    with pytest.raises(InputError, match="the true label"):
+        combine_table(frame, labels=["fuor", None, None], **settings)

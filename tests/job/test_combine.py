@@ -428,3 +428,24 @@ def test_empty_cells_can_be_declared_gaps(combine, missing):
     flags = "--providers", "a,b,c", "--multi-label"
     assert "--missing" in combine(frame, *flags, code=2)[1]
     assert combine(frame, *flags, "--missing", missing)[0]["labels"][1] == '["y"]'
+
+
+def test_a_long_table_keeps_its_reviews_when_its_bookkeeping_changes(combine, label):
+    frame = as_long(with_texts()).assign(text=lambda x: x.task.map(words), status="Submitted")
+    combine(frame, *LONG)
+    texts = label("bird").text
+    output, _ = combine(frame.assign(status="Approved"), *LONG)
+    assert reviewed(output) == dict.fromkeys(texts, "bird")
+    other = as_long(with_texts()[::-1].reset_index(drop=True)).assign(text=frame.text, status="x")
+    assert "unrelated answers" in combine(other, *LONG, code=2)[1]
+
+
+def test_a_text_stays_though_one_worker_s_copy_is_always_cut(combine):
+    frame = as_long(with_texts()).assign(text=lambda x: x.task.map(words))
+    frame.loc[frame.worker == "a", "text"] = frame.text.str[:9]
+    output, _ = combine(frame, *LONG)
+    assert output.text.tolist() == output.task.map(words).tolist()
+
+
+def words(number):
+    return "a long text about " + "".join("abcdefghij"[int(digit)] for digit in str(number))

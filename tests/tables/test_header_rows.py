@@ -66,6 +66,19 @@ def test_a_row_of_questions_without_a_tools_mark_is_asked_about(table_of):
     assert len(items(table_of([names, ["7", "I cannot say", "Who knows?"], *data]), "id")) == 9
 
 
+@pytest.mark.parametrize(
+    "second",
+    [
+        ["Record ID", "Rater A", "Rater B"],
+        ["", "Response", "Response"],
+        ["ID", "1. Why?", "2. Why?"],
+    ],
+)
+def test_a_row_of_names_above_ids_and_labels_is_asked_about(table_of, second):
+    data = [[str(n), "yes", "no"] for n in range(8)]
+    assert "second header row" in refusal(table_of([["id", "Q1", "Q2"], second, *data]), "id")
+
+
 def test_a_joined_file_brings_its_byte_order_mark_along(save):
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows([["id", "text", "again"], *DATA])
@@ -78,6 +91,8 @@ def test_a_joined_file_brings_its_byte_order_mark_along(save):
         [["text"], ["text"], ["more"]],
         [["1", "2", "3"], ["1", "2", "3"], ["1", "2", "2"]],
         [["a", "b", "c"], ["a", "b", "c"], ["b", "b", "c"]],
+        [["gpt", "claude"], ["gpt", "claude"], ["gpt", "gpt"]],
+        [["note", "kind"], ["", "Response"], ["x", "Question"]],
         [["id", "spam", "ham"], ["1", "spam", "ham"]],
         [["ann", "bob"], ["", "Response"], ["Question", "Response"]],
         [["id", "kind"], ["1", "Open-Ended Response"], ["2", "Rating"]],

@@ -92,7 +92,7 @@ class ItemRows:
         elif self.is_text(item):
             layout.key = [item]
         else:  # An id alone won't do, since the next table may give it to another item.
-            layout.key = list(dict.fromkeys([item, *own]))
+            layout.key = list(dict.fromkeys([item, *(chosen or self._telling_apart(own))]))
         return layout
 
     def for_review(self, layout: Layout, shown: Sequence[str]) -> Table:
@@ -116,7 +116,7 @@ class ItemRows:
         left_out = ", ".join(repr(name) for name in self._columns.names if name not in kept)
         yield (
             f"The output has one row for each item, so it leaves out {left_out}, "
-            "which vary among an item's rows."
+            "which vary among an item's rows. If one holds the items, name it in --column."
         )
         for name in kept:
             if count := len(self._by_item(name).differing):
@@ -170,8 +170,16 @@ class ItemRows:
             return whole
         return [x for x in names if x in whole or self._by_item(x).share_with_value >= _NEARLY_ALL]
 
+    def _telling_apart(self, names: list[str]) -> list[str]:
+        """Leave out bookkeeping, such as a status or a date, which may change between runs."""
+        varied = [x for x in names if 2 * len(set(map(as_text, self.cells(x)))) > self.n_items]
+        return list(filter(self.is_text, varied)) or varied
+
     def _is_about_items(self, name: str) -> bool:
-        return self._ids is None or self._by_item(name).is_about_items
+        if self._ids is None or (column := self._by_item(name)).is_about_items:
+            return True
+        # One worker's tool may have cut or respaced every text.
+        return 2 * column.n_repeated > self.n_items and self.is_text(name)
 
     def _by_item(self, name: str) -> LongColumn:
         assert self._ids is not None

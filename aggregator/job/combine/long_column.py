@@ -38,6 +38,13 @@ class LongColumn:
         agreed = np.unique(self._looks[self._is_filled & agrees[self._ids.codes]])
         return 2 * len(self.differing) <= len(agreed)
 
+    @cached_property
+    def n_repeated(self) -> int:
+        """How many different values are in two or more rows of one item."""
+        pairs = np.column_stack([self._looks, self._ids.codes])[self._is_filled]
+        distinct, counts = np.unique(pairs, axis=0, return_counts=True)
+        return len(np.unique(distinct[counts > 1, 0]))
+
     @property
     def is_patchy(self) -> bool:
         """Say whether most items that have a value lack it in some of their rows."""

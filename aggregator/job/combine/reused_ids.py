@@ -43,7 +43,9 @@ def refuse_reused_ids(
     journal: Path, scanned: Scan, items: ItemRows, layout: Layout, read: TableAnswers
 ) -> None:
     votes = _votes_in_journal(journal, scanned.fingerprints, read)
-    if is_by_id(items, layout) and _are_unrelated(votes, read):
+    # A column that a reviewer sees, but that the key lacks, may be all that tells two tables apart.
+    is_in_doubt = is_by_id(items, layout) or not set(layout.shown) <= set(layout.key)
+    if is_in_doubt and _are_unrelated(votes, read):
         raise ConfigError(
             f"This table's items have the same {listed(layout.key)} as those in {journal}, but "
             "unrelated answers, so the reviews there would land on other items. Name another "

@@ -18,6 +18,7 @@ from aggregator.tables.values import name_of
 
 Place = Callable[[int], str]
 """It takes a row, and says where it is."""
+ANSWER, _ANYTHING_ELSE = "the answer", "*"
 _MANY = 20
 _POSITIVE = ("1.0", "true", "yes", "positive", "pos")
 
@@ -33,18 +34,23 @@ class ColumnReader:
     ) -> None:
         self.given, self.arguments, self.cells = given, arguments, found or given.reader
         self._gaps: Counter[str] = Counter()
+        self._n_unread = 0
         self.assumed: str | None = None
         """The class that a lone column of probabilities was taken to be for."""
 
     @property
     def notes(self) -> list[str]:
-        assumed = f"each lone column of probabilities was read as that of {self.assumed!r}"
-        return [assumed] * bool(self.assumed) + [
+        notes = [
             f"{name!r} was read as a gap (no answer), in {count:,} "
             f"{'cell' if count == 1 else 'cells'}; if it is a class, name it in "
             f"{self.arguments.classes}"
             for name, count in self._gaps.items()
         ]
+        if self._n_unread:
+            notes.append(f"answers that name no class were read as gaps: {self._n_unread:,} in all")
+        if self.assumed:
+            notes.append(f"each lone column of probabilities was read as that of {self.assumed!r}")
+        return notes
 
     def read(self, labels: Coded, what: str, place: Place) -> Iterator[Ints]:
         """Give each row's class, or `GAP`."""
@@ -57,10 +63,14 @@ class ColumnReader:
                 held = self.cells.read_list(value, f"a label in {place(row)}")
                 found[:, code] = GAP if held is None else 0
                 found[list(held or ()), code] = 1
-            elif (k := self.cells.find(value)) is None:
-                raise self._refusal(labels, value, f"{what} in {place(row)}")
-            else:
+            elif (k := self.cells.find(value)) is not None:
                 found[0, code] = k
+            elif what == ANSWER and _ANYTHING_ELSE in self.cells.missing:
+                found[0, code] = GAP
+                self._n_unread += int(count)
+                continue
+            else:
+                raise self._refusal(labels, value, f"{what} in {place(row)}")
             if found[0, code] == GAP:
                 self._note_gap(value, int(count))
         return map(labels.mapped, found)
@@ -150,7 +160,9 @@ class ColumnReader:
         n_values, arguments = len(labels.values), self.arguments
         if self.cells.is_list(value):
             return InputError(f"{subject} lists several classes; give {arguments.multi_label}")
-        advice = f" (if it means no answer, name it in {arguments.missing})"
+        advice = f". To take it for no answer, name it in {arguments.missing}"
+        if subject.startswith(ANSWER):
+            advice += f", where {_ANYTHING_ELSE!r} stands for every answer that is no class"
         if not self.are_given:
             advice = f" (to add a class, give {arguments.classes}){advice}"
         if n_values > max(_MANY, 2 * len(self.cells.classes)):

@@ -24,7 +24,7 @@ from aggregator.tables.answers.classes import (
     given_classes,
     stray_notes,
 )
-from aggregator.tables.answers.column_reader import ColumnReader
+from aggregator.tables.answers.column_reader import ANSWER, ColumnReader
 from aggregator.tables.answers.columns import Coded, Columns
 from aggregator.tables.answers.forms import Form, LongForm, WideForm
 from aggregator.tables.answers.gaps import check_empty_cells
@@ -192,7 +192,7 @@ def _entries(
     """For each question, yield the items, the providers and the answers of one column."""
     column, has_shares = form.answers[j], any(each.keys for each in form.answers)
     shares = reader.read_shares(column, form.columns.place) if column.keys else None
-    for votes in reader.read(column.labels, "the answer", partial(form.columns.cell, column.name)):
+    for votes in reader.read(column.labels, ANSWER, partial(form.columns.cell, column.name)):
         own = next(shares) if shares else np.zeros((len(votes), 1))
         rows = np.flatnonzero((votes != GAP) | own.any(axis=1))
         form.check_answered_once(rows)
