@@ -34,8 +34,10 @@ class _Unmapped(Exception):
 
 
 class Aligner:
-    def __init__(self, provider: Provider, classes: Sequence[str], kind: AnswerKind) -> None:
-        self.kind = kind
+    def __init__(
+        self, provider: Provider, classes: Sequence[str], kind: AnswerKind, instruction: str = ""
+    ) -> None:
+        self.kind, self._instruction = kind, instruction
         self.labels = provider.labels or tuple(classes)
         self.label_map = LabelMap(provider, classes)
         self._n_classes = len(classes)
@@ -230,7 +232,8 @@ class Aligner:
         target = self.label_map.find(str(label))
         if target is None and self.kind == "label" and isinstance(label, str):
             # A function or a template may pass on a judge's reply just as it came.
-            grade = graded_label(label, self.labels) if numbers_in(self.labels) else None
+            is_scale = numbers_in(self.labels)
+            grade = graded_label(label, self.labels, self._instruction) if is_scale else None
             target = self.label_map.find(grade or FENCE.sub("", label).strip("`*[] \r\n"))
         # A number is a position in `labels`, unless the labels are numbers themselves.
         is_position = type(label) is int and not self._is_numbered

@@ -48,9 +48,9 @@ def asking(provider: Provider, task: Task) -> Asking:
         aligner: AnyAligner
         if task.is_single:  # The whole reply is the answer, so there is nothing to split.
             protocol = protocol_of(provider)
-            if isinstance(protocol, Prompted) and task.questions[0].learning.ordinal:
-                protocol = protocol.grading()
-            aligner = _aligner(provider, task.questions[0], protocol)
+            if isinstance(protocol, Prompted):
+                protocol = protocol.answering("", is_ordinal=task.questions[0].learning.ordinal)
+            aligner = _aligner(provider, task.questions[0], protocol, task)
         elif task.is_multi_label:
             protocol, aligner = _by_class(provider, task)
         else:
@@ -108,7 +108,7 @@ def _by_question(provider: Provider, task: Task) -> tuple[Protocol | None, AnyAl
     for question in questions:
         own = for_question(provider, question, readings[question.name], task)
         try:
-            aligners[question.name] = _aligner(own, question, protocol)
+            aligners[question.name] = _aligner(own, question, protocol, task)
         except ConfigError as error:
             raise ConfigError(question.about(str(error))) from None
     return protocol, ByQuestion(task, aligners, provider)
@@ -133,16 +133,18 @@ def _prompted(
             for each in questions
         ]
         return protocol.asking(Questionnaire(asked))
-    if questions[0].learning.ordinal:
-        protocol = protocol.grading()
+    protocol = protocol.answering(questions[0].name, is_ordinal=questions[0].learning.ordinal)
     if (instruction := questions[0].instruction) and "instruction" in protocol.model_fields_set:
         instruction = f"{protocol.instruction} {instruction}"
     return protocol.model_copy(update={"instruction": instruction or protocol.instruction})
 
 
-def _aligner(provider: Provider, question: Question, protocol: Protocol | None) -> Aligner:
+def _aligner(
+    provider: Provider, question: Question, protocol: Protocol | None, task: Task
+) -> Aligner:
     provider = renamed(provider, question.renamed_classes)
-    return Aligner(provider, question.classes, _kind(provider, protocol))
+    instruction = question.instruction or task.instruction or ""
+    return Aligner(provider, question.classes, _kind(provider, protocol), instruction)
 
 
 def _kind(provider: Provider, protocol: Protocol | None) -> AnswerKind:

@@ -1,137 +1,100 @@
-"""Find the number that a judge gives as its verdict.
+"""Find the grade that a judge gives as its verdict.
 
-A judge may grade parts too, as in "Fluency: 5", and a part can have any name. So a number counts
-only if every word that leads up to it is one that we know to introduce a verdict.
+Every grade that the reply states is gathered, and the one in the firmest form decides. If another
+in that form differs from it, or one that comes after it, there is no verdict.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from enum import IntEnum
-from typing import Any
+from typing import NamedTuple
 
 from aggregator._results import unread
-from aggregator.protocols.reply_text import (
-    FENCE,
-    LONGEST_ANSWER,
-    SECOND_THOUGHTS,
-    THOUGHT_BEGINS,
-    after_thinking,
-    json_in,
-)
+from aggregator.protocols.clauses import COMMENT, clauses_in
+from aggregator.protocols.reply_text import DENIAL, SECOND_THOUGHTS, after_thinking
 
 NUMBER = re.compile(r"[-+]?\d{1,15}(?:\.\d{1,15})?")
 NO_VERDICT = unread(
     "the reply gives no single overall grade from the scale; "
     "ask for that grade alone in the instruction, or add options.examples"
 )
-_FINAL = {"final", "overall", "total"}
-_PLAIN = """score scored rating rate rated grade graded verdict result answer label class category
-    classification decision judgment judgement evaluation assessment output prediction predicted
-    star stars points level value digit number sentiment winner give giving assign award deserves
-    gets receives earns a an the this that it its my i d s ll m is am be would will of as to here
-    so thus therefore hence response summary essay text passage image follows
-    puntuación calificación nota voto bewertung punktzahl оценка 评分 分数 得分 答案 評価 점수"""
-_AFTER_FINAL = "quality impression scores ratings grades criteria"
-_COMMENT = re.compile(
-    r"reason|explan|feedback|justif|rationale|analysis|comment|conclusion|strength|weakness|note"
+_FINAL = re.compile(r"final|overall|average|revised|total(?=.(?:score|rating))")
+_GRADING = """score scores scored rating rate rated grade graded verdict result label class category
+    classification decision judgment judgement classify give giving assign award deserves gets
+    receives earns puntuación calificación nota voto bewertung punktzahl оценка
+    评分 分数 得分 評価 점수"""
+# Words that give a grade no name of its own.
+_PLAIN = """answer evaluation assessment output prediction predicted star stars points level value
+    digit number sentiment winner response summary essay text passage image quality
+    impression an the this that it its my ll is am be would will of as to here so thus therefore
+    hence follows for your 答案是"""
+_GRADING_WORDS, _PLAIN_WORDS = frozenset(_GRADING.split()), frozenset(_PLAIN.split())
+_QUALITY = r"\b(?:\w{2,}(?:ity|cy|ness|herence|vance)|grammar|style)\b"
+_NO_GRADE = re.compile(r"confiden|certain|probab|\bmax|count\b|error|scale")
+_ASKS_FOR = re.compile(
+    r"\b(?:(?:rate|grade|score|judge|assess|evaluate|classify)(?:[\w ]{0,30} for)?|(?=overall))"
+    r"((?: ?\b(?!(?:of|on|in|from|to|with|as|by|for|using)\b)[\w']+){1,4})"
 )
-_NAMES_A_PART = re.compile(r"criteri|aspect|dimension|metric|category|^name$")
-# Each form of markup, and the same thing as plain text.
-_MARKUP = {
-    # Quotations.
-    r'(?m)^ *>.*|(?<=\w )["“][^"“”\n]{4,300}["”]': "…",
-    # Markdown and LaTeX.
-    r"(?m)^[ #*]*(?:[-•] |\d+[.)] (?=\D))|[*`#$\r]|\\text\w*": "",
-    # What Prometheus and MT-Bench ask for.
-    r"(?<!: )\[(?:result|score)\]:?": "\nfinal:",
-    r"(?:\[\[|\\boxed\{+)([^\[\]{}]{1,20})(?:\]\]|\}+)": r" final: \1",
-    # XML.
-    r"<([\w-]{1,30})>\s*(?=[^<\s])": r"\n\1: ",
-    r"<([\w-]{1,30})>": r"\n\1:\n",
-    r"</[\w-]{1,30}>": "\n",
-    # "Given its length," is a reason, but "For clarity," belongs to the grade that follows.
-    r"(?<=[.\n])\s?(?:given|based on|considering|after) [^,.\n]{1,200},": " ",
-    r"(?<=[.\n])(\s?(?:for|as for|regarding|in terms of|on) [^,.\n]{1,60}),": r"\1",
-    # Grades with only a space between them.
-    r"(: ?\d[\d./]*) (?=[a-z ]{1,30}:)": r"\1; ",
-}
-# JSON that is broken within a part, or a verdict that never gets its number.
-_UNFINISHED = re.compile(
-    r"""\{\s*["'][^{}]*(?:\{|$)|\[\[[\d.]*$"""
-    r"|(?:final|overall) (?:score|rating|grade|verdict):[^\d\n]{0,80}$"
+# The parts that an instruction names, as in "depth, tone and style", or in bullets.
+_LIST = re.compile(
+    r"(?m)\b(?:\w+, ){0,9}\w+,? (?:and|or|&) "
+    r"(?!then|reply|respond|answer|give|return|output|explain|provide|write|say|assign|rate)\w+"
+    r"|\b\w+(?:, \w+){2,}(?=[.,:)]|$)"
+    r"|(?:^ *(?:[-*•]|\d[.)]) \W*\w+(?: \w+)?\W*?(?:[:(-].*)?(?:\n|$)){2,}"
 )
-_CLAUSE_ENDS = re.compile(
-    r"[.!?] |[;。]| and (?=i\b)|(?<=\d) ?\|(?= ?[a-z])"
-    r"|, (?=so |therefore|[\w '\"]{1,30}[:=]|overall)"
-)
+_NAMING = re.compile(rf".*{_QUALITY}.*|\W*the \w+ (?:score|rating|grade) is\W*")
+_NO_FINAL = re.compile(r"\W*(?:final|overall)(?: score| rating| grade| verdict| answer)?: *\S+")
 _SCALE = re.compile(
-    r"(?:\(|(?:on an? )?scale (?:of |from )?|on a )(?:\d+ ?(?:[-\u2013]|to) ?|out of )(\d+)"
-    r"(?: scale|\))?"
+    r"(?:\(|(?:on an? )?scale (?:of |from )?|on a |(?<=[a-z] )(?=[^:]{3,11}:))"
+    r"(?:\d+ ?(?:[-\u2013]|to) ?|out of )(\d+)(?: scale|\))?"
 )
 _GRADE = re.compile(
     rf"({NUMBER.pattern})(?:[ -]?(?:stars?|points?|分))?"
     r"(?: ?\(?(?:/|out of|of) ?(\d+(?:\.\d+)?))?(?: stars| points)?( overall)?"
 )
+_KEY_ENDS = re.compile(r"(?:(?<!\d):|: )(?=\W{0,9}\d)")
 # As in "Answer 1", "LABEL_1", ".5" and "<4".
 _LEADS_TO_NO_GRADE = re.compile(r"^ *(?:answer|response|summary) $|[a-z_.<>~]$")
-# What may follow a grade: nothing, or a remark that neither hedges nor names a quality.
+# What may follow a grade: nothing, or a remark that neither hedges nor narrows it.
 _ENDING = re.compile(
     r"[^\w?%+/-]*$|\)?(?: ?[(\[\u2014\u2013:=]| ?-|,| (?:because|since|as|due to)\b) ?+"
-    r"(?!\d|\w+\) to |(?:or|to|but|maybe|perhaps|for|on|in|not)\b"
-    r"|(?:\w+(?:ity|cy|ness|nce)|grammar|style)\W*$)"
+    r"(?!\d|\w+\) to |(?:or|to|but|maybe|perhaps|for|on|in|not|\w+ only)\b|which is wrong"
+    rf"|.*= ?\d|{_QUALITY}\W*$)"
 )
-_MOST_WORDS_IN_A_HEADING, _LONGEST_PATH = 4, 200
+_MOST_WORDS_IN_A_NAME = 4
 _FIRST_CODE = 987_654_000
 _SHORT_NUMBER = re.compile(r"(?<![\w.])-?\d{1,8}(?:\.\d+)?(?![\w.)])")
 
 
-class _Standing(IntEnum):
-    PART = 0
-    STATED = 1
-    """As in "4" or "I give it a 4"."""
-    KEYED = 2
+class _Form(IntEnum):
+    MENTIONED = 0
+    """As in "It falls short of a 5". It never votes, but it can cast doubt."""
+    LOOSE = 1
+    """As in "The answer is 4", which may be about the sum that is being judged."""
+    NAMED = 2
+    """As in "Fluency: 4"."""
+    STATED = 3
+    """As in "I give it a 4"."""
+    KEYED = 4
     """As in "Score: 4"."""
-    FINAL = 3
+    FINAL = 5
+    """As in "Overall: 4", or under the name that the instruction asks for."""
 
 
-def _standing(key: str) -> _Standing:
-    """Say what the words before a grade make of it."""
-    words = set(re.findall(r"[^\W_]+|…", re.sub(r"(?<=final)|(?<=overall)", " ", key)))
-    is_final, is_keyed = bool(words & _FINAL), bool(words and re.search("[:=|]", key))
-    known = f"{_PLAIN} {_AFTER_FINAL}" if is_final else _PLAIN
-    if words - _FINAL - set(known.split()):
-        return _Standing.PART
-    # "The final answer is 4" may be about the sum that is being judged.
-    if is_final and (is_keyed or "answer" not in words):
-        return _Standing.FINAL
-    return _Standing.KEYED if is_keyed else _Standing.STATED
+class _Grade(NamedTuple):
+    form: _Form
+    number: str | None
+    """None if it is hedged, or on another scale."""
+    name: set[str]
+    place: int
 
 
 def numbers_in(labels: Sequence[str]) -> list[str]:
     """Return the labels that are numbers, if there are enough to make a scale."""
     numbers = [label for label in labels if NUMBER.fullmatch(label)]
     return numbers if len(numbers) > 1 else []
-
-
-def graded_label(text: str, labels: Sequence[str]) -> str | None:
-    """Return the label that is the verdict, or the verdict's number if no label has it."""
-    numbers = numbers_in(labels)
-    # Grades that are words are read as numbers that stand in for them.
-    words = sorted(set(labels) - set(numbers), key=lambda label: (-len(label), label))
-    codes = {str(code): word for code, word in enumerate(words, _FIRST_CODE)}
-    text = unicodedata.normalize("NFKC", text)
-    for code, word in codes.items():
-        text = re.sub(mention_of(word), code, text)
-    if not numbers:  # A score beside a word is no rival to it.
-        text = _SHORT_NUMBER.sub("null", text)
-    if (grade := written_grade(text, max(map(float, numbers), default=None))) is None:
-        return None
-    same = [number for number in numbers if Decimal(number) == Decimal(grade)]
-    if same:
-        return same[0] if len(same) == 1 else None
-    return codes.get(grade, grade)
 
 
 def mention_of(label: str) -> str:
@@ -142,7 +105,37 @@ def mention_of(label: str) -> str:
     return rf"(?<![^\W_]){name}(?![^\W_])"
 
 
-def written_grade(text: str, top: float | None = None) -> str | None:
+def graded_label(text: str, labels: Sequence[str], instruction: str = "") -> str | None:
+    """Return the label that is the verdict, or the verdict's number if no label has it."""
+    numbers = numbers_in(labels)
+    text, codes = _with_codes(text, labels)
+    if (grade := written_grade(text, max(map(float, numbers), default=None), instruction)) is None:
+        return None
+    same = [number for number in numbers if Decimal(number) == Decimal(grade)]
+    if same:
+        return same[0] if len(same) == 1 else None
+    return codes.get(grade, grade)
+
+
+def grades_a_part(text: str, labels: Sequence[str], instruction: str) -> bool:
+    reply = _Reply(_with_codes(text, labels)[0], None, instruction)
+    named = [grade for grade in reply.grades if grade.form is _Form.NAMED]
+    return bool(named) and reply.is_part(named[0])
+
+
+def _with_codes(text: str, labels: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """Grades that are words are read as numbers that stand in for them."""
+    numbers = numbers_in(labels)
+    words = sorted(set(labels) - set(numbers), key=lambda label: (-len(label), label))
+    codes = {str(code): word for code, word in enumerate(words, _FIRST_CODE)}
+    text = unicodedata.normalize("NFKC", text)
+    for code, word in codes.items():
+        text = re.sub(mention_of(word), code, text)
+    # A score beside a word is no rival to it.
+    return text if numbers else _SHORT_NUMBER.sub("null", text), codes
+
+
+def written_grade(text: str, top: float | None = None, instruction: str = "") -> str | None:
     """Return the verdict's number, or None if there is no single clear one.
 
     `top` is the highest grade, if it is known.
@@ -150,85 +143,108 @@ def written_grade(text: str, top: float | None = None) -> str | None:
     >>> written_grade("Fluency: 5, Overall: 3.0"), written_grade("4/10", top=5)
     ('3', None)
     """
-    answer = after_thinking(text)
-    if THOUGHT_BEGINS.search(answer) or len(answer) > LONGEST_ANSWER:
+    reply = _Reply(text, top, instruction)
+    verdict = max(reply.grades, key=lambda grade: grade.form, default=None)
+    if verdict is None or verdict.form is _Form.MENTIONED or reply.is_part(verdict):
         return None
-    if (opening := THOUGHT_BEGINS.search(text)) and not text.lstrip().startswith(answer):
-        answer = text[: opening.start()][-LONGEST_ANSWER:] + answer  # It may name a part.
-    answer = unicodedata.normalize("NFKC", answer).casefold().replace("\u2212", "-")
-    parsed, prose = json_in(FENCE.sub("", answer).strip())
-    prose = f"\n{prose}"  # So that the first sentence begins as any other does.
-    for markup, plain in _MARKUP.items():
-        prose = re.sub(markup, plain, prose)
-    if _UNFINISHED.search(prose.rstrip()):
-        return None
-    clauses = [*_json_clauses("", parsed), *_prose_clauses(prose)]
-    said = [each for heading, clause in clauses if (each := _said(heading, clause, top))]
-    ranks = [rank for rank, _ in said]
-    # A firmer verdict replaces those before it, but nothing after it may disagree.
-    grades = {grade for _, grade in said[ranks.index(max(ranks)) :]} if said else set()
-    *earlier, last = SECOND_THOUGHTS.split(answer)
-    second_thoughts = set(re.findall(r"-?\b(?:10|\d)\b", last)) if earlier else set()
-    if len(grades) != 1 or (second_thoughts and not second_thoughts & grades):
-        return None
-    return grades.pop()
-
-
-def _said(heading: str, clause: str, top: float | None) -> tuple[_Standing, str | None] | None:
-    """Return a clause's verdict, with None for a grade that is hedged or on another scale."""
-    tops = _SCALE.findall(f"{heading} {clause}")
-    heading, clause = _SCALE.sub("", heading), _SCALE.sub("", clause)
-    if not (found := _GRADE.search(clause)):
-        return None
-    key = f"{found[3] or ''} {clause[: found.start()]}"
-    rank = _standing(key)
-    if rank is not _Standing.FINAL:
-        rank = _standing(f"{heading} {key}")
-    if not rank or _LEADS_TO_NO_GRADE.search(key):
-        return None
-    if not _ENDING.match(clause, found.end()):
-        return (rank, None) if key.rstrip().endswith(":") else None
-    if top is not None and any(float(each) != top for each in (*tops, found[2]) if each):
-        return rank, None
-    return rank, f"{Decimal(found[1]).normalize() + 0:f}"
-
-
-def _prose_clauses(prose: str) -> Iterator[tuple[str, str]]:
-    """Yield each clause with its heading, which lasts until a grade is given under it."""
-    heading, is_title = "", False
-    for line in map(str.strip, prose.splitlines()):
-        if not line and not is_title:
-            heading = ""
-        for clause in _CLAUSE_ENDS.split(line):
-            yield heading[:_LONGEST_PATH], clause
-            name, colon, rest = _SCALE.sub("", clause).partition(":")
-            is_short = 0 < len(name.split()) <= _MOST_WORDS_IN_A_HEADING
-            is_alone = clause == line and not rest.strip() and not line.endswith((".", "!"))
-            if _GRADE.search(rest) or _GRADE.match(name):
-                heading = ""
-            elif _COMMENT.search(name) and is_short:
-                heading = "" if is_alone else heading
-            elif is_alone and (is_short or colon):
-                heading, is_title = clause, is_short
-            elif is_short and colon and (not _standing(name) or _NAMES_A_PART.search(name)):
-                heading, is_title = clause, False
-
-
-def _json_clauses(path: str, value: Any) -> Iterator[tuple[str, str]]:
-    """Yield each value after all its keys, and after any part or scale that is named beside it."""
-    if len(path) > _LONGEST_PATH:
-        return
-    if isinstance(value, tuple):
-        scale = ""
-        for key, part in value:
-            if _NAMES_A_PART.search(key) and isinstance(part, str) and not NUMBER.match(part):
-                path += f" {part}"
-            elif re.match("max|out.?of|scale", key) and (ends := re.findall(r"\d+", str(part))):
-                scale = f"(out of {ends[-1]})"
-        for key, part in value:
-            yield from _json_clauses(f"{path} {scale} {key}:", part)
-    elif isinstance(value, list):
-        for part in value:
-            yield from _json_clauses(f"{path} ", part)
+    # Amid a reply, "Rating: 5" may be quoted from the item, with the verdict still to come.
+    is_firm = verdict.form is _Form.KEYED and (verdict.place == 0 or top is None)
+    if is_firm or verdict.form is _Form.FINAL:
+        weakest_rival = _Form.STATED  # The parts may follow.
     else:
-        yield "", f"{path} {value}"
+        weakest_rival = _Form.NAMED if verdict.form is _Form.KEYED else _Form.MENTIONED
+    later = [x for x in reply.grades if x.place > verdict.place and x.form >= weakest_rival]
+    *earlier, last = SECOND_THOUGHTS.split(after_thinking(text).casefold())
+    second_thoughts = set(re.findall(r"-?\b(?:10|\d)\b", last)) if earlier else set()
+    if second_thoughts and verdict.number not in second_thoughts:
+        return None
+    return verdict.number if all(x.number == verdict.number for x in later) else None
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]{2,}|\d+|…", text))
+
+
+def _name(text: str) -> set[str]:
+    """Return the words that say which quality is graded. "This review" is only what is judged."""
+    text = re.sub(r"\bthis \w+", " ", _SCALE.sub("", text))
+    return _words(_FINAL.sub(" ", text)) - _GRADING_WORDS - _PLAIN_WORDS
+
+
+class _Reply:
+    def __init__(self, text: str, top: float | None, instruction: str) -> None:
+        self._clauses, self._top = clauses_in(text), top
+        self._instruction = instruction.casefold()
+        names = map(_name, _ASKS_FOR.findall(_LIST.sub("…", self._instruction)))
+        self._asked = next(filter(None, names), set[str]())
+        """The quality that is to be graded, as in "Rate the coherence of this summary"."""
+        self.grades = [x for place in range(len(self._clauses)) if (x := self._grade_at(place))]
+
+    def is_part(self, grade: _Grade) -> bool:
+        """A grade under a name of its own is a part's if anything suggests other parts."""
+        if grade.form is not _Form.NAMED:
+            return False
+        if any(x.form is _Form.NAMED and x.name != grade.name for x in self.grades):
+            return True
+        heading, clause = self._clauses[grade.place]
+        is_under_heading = not grade.name & _words(clause)
+        others = [n for n in range(len(self._clauses)) if self._begins_a_part(n, grade)]
+        # Where the parts have only comments, a grade after the last of them is for the whole.
+        if is_under_heading and others and others[-1] < grade.place:
+            return False
+        if grade.name & _words(" ".join(_LIST.findall(self._instruction))):
+            return True
+        if "overall" in self._instruction and (
+            not is_under_heading or re.search(_QUALITY, heading)
+        ):
+            return True
+        return bool(others) and not any(word[:5] in self._instruction for word in grade.name)
+
+    def _begins_a_part(self, place: int, beside: _Grade) -> bool:
+        heading, is_later = self._clauses[place][0], place > beside.place
+        if not _name(heading) - beside.name:
+            return is_later and "overall" in heading
+        # A class that is a word often comes with other fields, such as "Topic: billing".
+        return bool(re.search(_QUALITY, heading) or (is_later and self._top))
+
+    def _grade_at(self, place: int) -> _Grade | None:
+        heading, whole = self._clauses[place]
+        clause = _SCALE.sub("", whole)
+        colon = _KEY_ENDS.search(clause)
+        if not (found := _GRADE.search(clause, colon.end() if colon else 0)):
+            return _Grade(_Form.FINAL, None, set(), place) if _NO_FINAL.fullmatch(clause) else None
+        key = f"{found[3] or ''} {clause[: found.start()]}"
+        is_clear = _ENDING.match(clause, found.end())
+        is_hedged = colon and not COMMENT.search(key)
+        if _LEADS_TO_NO_GRADE.search(key) or not (is_clear or is_hedged):
+            return None
+        if found[2] and len(key.split()) == 1:  # As in "Depth 4/5".
+            key += ":"
+        if not (_name(key) or _FINAL.search(key)):
+            key = f"{heading} {key}" if _words(key) or not heading else f"{heading}:"
+        if _NO_GRADE.search(key) and not _name(key) <= self._asked:
+            return None
+        tops = {float(x) for x in (*_SCALE.findall(f"{heading} {whole}"), found[2]) if x}
+        is_usable = is_clear and (self._top is None or tops <= {self._top})
+        number = f"{Decimal(found[1]).normalize() + 0:f}" if is_usable else None
+        return _Grade(self._form(key, clause[found.end() :]), number, _name(key), place)
+
+    def _form(self, key: str, remark: str) -> _Form:
+        name, words = _name(key), _words(key)
+        is_keyed = re.search(r"[:=|-]\W{0,9}$", key) or not (words or remark)
+        # Among numbers, an "answer" may be the one that is being judged.
+        is_graded = words & _GRADING_WORDS or ("answer" in words and is_keyed and not self._top)
+        is_rubric = remark.lstrip().startswith((":", "="))  # As in "Score 5: perfect".
+        if not is_keyed and (is_rubric or ("answer" in words and not is_graded)):
+            return _Form.MENTIONED if name else _Form.LOOSE
+        if (name and name == self._asked) or (not name and _FINAL.search(key)):
+            return _Form.FINAL
+        if name:
+            is_name = len(name) <= _MOST_WORDS_IN_A_NAME and not DENIAL.search(key)
+            is_named = is_name and (is_keyed or _NAMING.fullmatch(key))
+            return _Form.NAMED if is_named else _Form.MENTIONED
+        if is_graded or not words:
+            return _Form.KEYED if is_keyed else _Form.STATED
+        if "answer" in words:
+            return _Form.STATED
+        return _Form.NAMED if is_keyed else _Form.LOOSE

@@ -77,6 +77,7 @@ def read_tokens(
     min_mass: float,
     *,
     was_cut: bool,
+    instruction: str = "",
     is_ordinal: bool = False,
 ) -> dict[str, float] | Failure:
     """`answer` is what the model wrote after any thinking, which the tokens may include."""
@@ -94,7 +95,7 @@ def read_tokens(
     is_bare = any(_starts(answer, *pair) for pair in replies.items()) and not (
         numbers and written[:1].isdigit()
     )
-    read = partial(_stated, replies=replies, is_ordinal=is_ordinal)
+    read = partial(_stated, replies=replies, instruction=instruction, is_ordinal=is_ordinal)
     opening = answer.partition("\n")[0]
     stated = None if is_bare else read(opening if was_cut and not numbers else answer)
     # A number with words after it may have begun a rubric or a list.
@@ -130,13 +131,15 @@ def read_tokens(
     return _label_probabilities(ranked, replies, min_mass, chosen, begun)
 
 
-def _stated(answer: str, replies: Mapping[str, str], *, is_ordinal: bool) -> str | Failure:
+def _stated(
+    answer: str, replies: Mapping[str, str], instruction: str, *, is_ordinal: bool
+) -> str | Failure:
     """Return the label that a whole answer names, by its reply or by its own name."""
     names = {label: label for label in replies}
     names |= {
         reply: label for label, reply in replies.items() if reply.casefold() != label.casefold()
     }
-    found = written_label(answer, list(names), is_ordinal=is_ordinal)
+    found = written_label(answer, list(names), instruction, is_ordinal=is_ordinal)
     if isinstance(found, Failure):
         return found
     return names.get(found, NO_VERDICT if NUMBER.fullmatch(found) else _NO_LABEL)

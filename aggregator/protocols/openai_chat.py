@@ -126,6 +126,7 @@ class OpenAIChat(Prompted):
                 self.replies(labels),
                 self.min_label_mass,
                 was_cut=was_cut,
+                instruction=self._request,
                 is_ordinal=self._is_ordinal,
             )
         ]

@@ -59,12 +59,18 @@ class Prompted(Protocol):
     _questionnaire: Questionnaire | None = None
     """Set if there are several questions. The methods then ignore their `labels` argument."""
     _is_ordinal: bool = False
+    _question_name: str = ""
 
-    def grading(self) -> Self:
-        """Return the options for a question whose classes are in order."""
-        grading = self.model_copy()
-        grading._is_ordinal = True  # noqa: SLF001
-        return grading
+    def answering(self, name: str, *, is_ordinal: bool) -> Self:
+        """Return the options for a single question."""
+        answering = self.model_copy()
+        answering._question_name, answering._is_ordinal = name, is_ordinal  # noqa: SLF001
+        return answering
+
+    @property
+    def _request(self) -> str:
+        """All that says which quality a judge is to grade."""
+        return f"Rate {self._question_name}. {self.instruction}"
 
     def asking(self, questionnaire: Questionnaire) -> Self:
         asking = self.model_copy()
@@ -153,7 +159,7 @@ class Prompted(Protocol):
             return CUT_OFF
         if self._questionnaire:
             return self._questionnaire.read(text)
-        return written_label(text, labels, is_ordinal=self._is_ordinal)
+        return written_label(text, labels, self._request, is_ordinal=self._is_ordinal)
 
     @property
     def asks_for_json(self) -> bool:

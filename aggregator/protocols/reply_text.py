@@ -10,7 +10,14 @@ _THOUGHT = r"(?:think|thinking|thought|reasoning|analysis)"
 THOUGHT_BEGINS = re.compile(rf"[<\[◁]{_THOUGHT}[>\]▷]", re.IGNORECASE)
 _THOUGHT_ENDS = re.compile(rf"[<\[◁]/{_THOUGHT}[>\]▷]", re.IGNORECASE)
 FENCE = re.compile(r"^ *(?:```+|~~~+)(?:\w+(?=\r?\n\s*[^`\s]))? *\r?$", re.MULTILINE)
-SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction|rather(?! than)|should be)\b")
+SECOND_THOUGHTS = re.compile(
+    r"\b(?:wait|actually|correction|on reflection|rather(?! than)|should be)\b"
+)
+DENIAL = re.compile(
+    r"\b(not?|non|never|neither|nor|cannot|unless|if|except|maybe|perhaps|unlikely|least|wrong"
+    r"|incorrect|rejected|excluded|ruled|opposite|other|alternative|second|example|runner"
+    r"|nicht|kein\w*|pas|não|niet|nie|не|değil)\b|n['\u2019]t\b|[不非没否]|ない|아[니닌]"
+)
 LONGEST_ANSWER = 20_000
 
 

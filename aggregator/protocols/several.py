@@ -151,7 +151,9 @@ def _read_value(value: Any, asked: Asked) -> str | Failure:
         return _UNREADABLE
     if set(map(folded, asked.labels)) == {"no", "yes"}:
         text = _BOOLEANS.get(folded(text), text)
-    return written_label(text, asked.labels, is_ordinal=asked.is_ordinal)
+    # The value is already under the question's name, so any other name in it is a part's.
+    instruction = f"Rate the overall {asked.name}."
+    return written_label(text, asked.labels, instruction, is_ordinal=asked.is_ordinal)
 
 
 def _as_dicts(value: Any) -> Any:

@@ -11,8 +11,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aggregator._results import Failure, unread
-from aggregator.protocols.grades import NO_VERDICT, graded_label, mention_of, numbers_in
+from aggregator.protocols.grades import (
+    NO_VERDICT,
+    graded_label,
+    grades_a_part,
+    mention_of,
+    numbers_in,
+)
 from aggregator.protocols.reply_text import (
+    DENIAL,
     FENCE,
     LONGEST_ANSWER,
     SECOND_THOUGHTS,
@@ -28,11 +35,6 @@ _TAG = re.compile(r"<([\w-]{1,30})>([^<>]{1,200})</\1>|\\(boxed)\{(?:\\text\w*\{
 _VERDICT = re.compile(r"""(?<!["'])(?<!not )\[\[([^\[\]]{1,40})\]\]|\[RESULT\]:? *(.{1,40})""")
 _OVERALL = re.compile(r"\boverall(?: score| rating| grade| quality)?\W{0,3}:", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"answer|label|class|categor|verdict|rating|decision|result|boxed")
-_DENIAL = re.compile(
-    r"\b(not?|non|never|neither|nor|cannot|unless|if|except|maybe|perhaps|unlikely|least|wrong"
-    r"|incorrect|rejected|excluded|ruled|opposite|other|alternative|second|example|runner"
-    r"|nicht|kein\w*|pas|não|niet|nie|не|değil)\b|n['\u2019]t\b|[不非没否]|ない|아[니닌]"
-)
 _STATEMENT = re.compile(
     r"(?:(?:so|thus|therefore|hence|overall) |[\w' ]{1,40}, )?"
     r"(?:(?:the|this|my|its)(?: [\w']+){1,4} (?:is|was|would be)(?: classified as)?:? "
@@ -50,7 +52,9 @@ NO_ANSWER = unread("the model never came to an answer; add options.examples")
 _LONGEST_KEY, _MOST_WORDS_IN_A_LABEL = 40, 3
 
 
-def written_label(text: str, labels: Sequence[str], *, is_ordinal: bool = False) -> str | Failure:
+def written_label(
+    text: str, labels: Sequence[str], instruction: str = "", *, is_ordinal: bool = False
+) -> str | Failure:
     """An answer that is no label is returned as it is, since `label_map` may know it."""
     answer = after_thinking(text)
     if answer in labels:
@@ -60,9 +64,10 @@ def written_label(text: str, labels: Sequence[str], *, is_ordinal: bool = False)
     finder = _LabelFinder(labels)
     answer = FENCE.sub("", answer).strip()
     numbers = numbers_in(labels)
-    if is_ordinal or numbers or _grades_parts(answer, labels):
+    has_parts = is_ordinal and not numbers and grades_a_part(text, labels, instruction)
+    if numbers or has_parts or _grades_parts(answer, labels):
         words = _LabelFinder([label for label in labels if label not in numbers])
-        if label := words.label(answer) or graded_label(text, labels):
+        if label := words.label(answer) or graded_label(text, labels, instruction):
             return label
         is_short = len(answer.split()) <= _MOST_WORDS_IN_A_LABEL
         if not is_short or finder.mentioned(answer) or (numbers and re.search(r"\d", answer)):
@@ -95,7 +100,7 @@ def _grades_parts(answer: str, labels: Sequence[str]) -> bool:
         return False
     label = "|".join(map(mention_of, labels))
     keys = re.findall(rf"""([\w ]{{0,20}})["'*]{{0,3}}:[ *"'\[]{{0,6}}(?:{label})(?! \w)""", answer)
-    return sum(not _DENIAL.search(folded(key)) for key in keys) > 1
+    return sum(not DENIAL.search(folded(key)) for key in keys) > 1
 
 
 class _LabelFinder:
@@ -128,7 +133,7 @@ class _LabelFinder:
         for found in _TAG.finditer(prose):
             key = folded(found[1] or found[3])
             is_answer = _ANSWER_KEY.search(key) or prose.startswith("<")
-            if is_answer and not _DENIAL.search(key) and ends_its_line(prose, found.end()):
+            if is_answer and not DENIAL.search(key) and ends_its_line(prose, found.end()):
                 yield key, found[2] or found[4]
         lines = [
             x for x in _TAG.sub("", prose).splitlines() if x.strip() and not _UNTICKED.search(x)
@@ -136,7 +141,7 @@ class _LabelFinder:
         key, is_alone = "", len(self.mentioned(prose)) == 1
         for number, line in enumerate(lines, 1):
             plain = _BULLET.sub("", unicodedata.normalize("NFKC", line).casefold()).strip()
-            if not _DENIAL.search(folded(key)):
+            if not DENIAL.search(folded(key)):
                 yield key, _BULLET.sub("", line)
             key = plain if plain.rstrip("*_ ").endswith(":") else ""
             sentences = _SENTENCE_ENDS.split(plain)
@@ -157,11 +162,11 @@ class _LabelFinder:
             if (
                 0 < len(key) <= _LONGEST_KEY
                 and value.strip("*_ ")
-                and not _DENIAL.search(folded(key))
+                and not DENIAL.search(folded(key))
             ):
                 yield key, value
             said = may_conclude and _STATEMENT.fullmatch(text.strip("*_ "))
-            if said and not _DENIAL.search(text[: said.start(1)]):
+            if said and not DENIAL.search(text[: said.start(1)]):
                 yield "", said[1]
 
     def _without_remark(self, sentence: str) -> str:
@@ -188,7 +193,7 @@ def _values(key: str, value: Any) -> Iterator[tuple[str, str]]:
         # Several flags or scores, such as {"toxic": 1, "spam": 0}, name no label by themselves.
         for name, part in value:
             is_text = not isinstance(part, int | float) or len(value) == 1
-            if not _DENIAL.search(name := folded(name)) and (is_text or _ANSWER_KEY.search(name)):
+            if not DENIAL.search(name := folded(name)) and (is_text or _ANSWER_KEY.search(name)):
                 yield from _values(name, part)
     elif isinstance(value, list):
         for part in value:

@@ -74,7 +74,15 @@ FOURS = [
     "Overall Score: 4/5 ⭐",
     "It uses f(x) { if (a) { b } }. Rating: [[4]]",
     "I would rate the response as follows:\nRating: 4",
+    "Final score (O): 4",
+    "Score out of 5: 4",
+    "Score 1-5: 4",
+    "Score (1 = worst, 5 = best): 4",
+    "Score: 5 - 1 = 4",
+    "The answer is 2. That is wrong.\n\n4",
     # Beside the grades of parts.
+    "Depth: 5\nTone: 3\nTotal: 8\nAverage score: 4",
+    "**Fluency**\nIt reads well.\n**Accuracy**\nIt has slips.\nRating: [[4]]",
     "Fluency: 5, Accuracy: 2, Overall: 4",
     "Fluency: 5 Accuracy: 2 Overall: 4",
     "Fluency 5/5; accuracy 2/5; overall 4/5",
@@ -95,43 +103,51 @@ FOURS = [
     'It ends with "Great. Score: 5". That is padding.\nScore: 4',
     "The final answer is 2.\nRating: [[4]]",
 ]
-NO_VERDICT = [
-    "",
+# A grade under a name of its own, with no sign of other parts.
+NAMED = [
     "Fluency: 4",
     "Fluency:\n4",
-    "Clarity score: 4/5",
-    "Clarity rating: 4",
-    "Clarity: [[4]]",
-    "Overall clarity: 4",
-    "Reasoning: 4",
-    "Score for clarity: 4",
-    "Score (clarity): 4",
-    "Score: 4 for clarity",
-    "4/5 (clarity)",
-    "The clarity is 4.",
-    "For clarity, I would give it a 4.",
-    "Here is the score that I give for clarity:\n4",
-    "Fluency: 4, Accuracy: 4",
+    "Fluency score: 4/5",
+    "Fluency: [[4]]",
+    "Score for fluency: 4",
+    "The fluency is 4.",
+    "For fluency, I would give it a 4.",
     "Fluency: it reads well. Score: 4",
     "**Fluency**\n\nIt reads well.\n\nScore: 4",
     "Criterion: Fluency\nReason: It reads well.\nScore: 4",
-    "Assistant 1\nScore: 4",
-    "Response 1 score: 4",
-    "Answer 1: good",
-    "Confidence: 4",
     '{"fluency": 4}',
     '{"fluency": {"reason": "clear", "score": 4}}',
-    "{'fluency': {'reason': 'clear', 'score': 4}}",
     '[{"criterion": "fluency", "score": 4}]',
-    '{"scores": [4, 4]}',
+    "<fluency>4</fluency>",
+    "Fluency: 4\nExplanation: 2 words are odd.",
+    "Score 5: flawless\nScore 1: unreadable\n\nFluency: 4",
+    "The answer is 2, as the response says.\nFluency: 4",
+]
+FOURS += NAMED
+NO_VERDICT = [
+    "",
+    "Score: 4 for clarity",
+    "Score: 4 (clarity only)",
+    "4/5 (clarity)",
+    "Fluency: 4, Accuracy: 4",
+    "Fluency: 4\nAccuracy: The facts are wrong.",
+    "Fluency: 4\nDepth: N/A",
+    "Fluency: 4\nOverall: it is a poor summary.",
+    "Accuracy: poor\nFluency: 4",
+    "Depth 5/5\nAccuracy: 4",
+    "Value: 4\nService: 2",
+    "Summary: 4\nAccuracy: 2",
+    "**Fluency**\nRating: [[4]]\n\n**Accuracy**\nIt is poor.",
+    "**How well the whole summary reads**\nScore: 4\n\n**Accuracy**\nScore: 2",
+    "The review is glowing.\nRating: 5 stars\nThe summary omits this.\nCoherence: 2",
+    "Total score: 4\nAverage score: 2",
+    "Answer 1: good",
+    "The reviewer's rating is 5.",
+    "Confidence: 4",
+    '{"scores": [4, 2]}',
     '{"fluency": 4, "overall": null}',
     '{"score": 4, "score": 2}',
     '{"score": true}',
-    "<fluency>4</fluency>",
-    "<fluency><reasoning>It reads well.</reasoning><score>4</score></fluency>",
-    "For clarity, score: 4",
-    "Category: Clarity\nScore: 4",
-    '{"criterion_name": "clarity", "score": 4}',
     "1 (worst) to 5 (best)",
     "Score: 4\nFinal score: N/A",
     # Scales, lists and quotations.
@@ -164,7 +180,7 @@ NO_VERDICT = [
     "Score: 4\nFinal score: 2 or 3",
     "Score: 4\nWait, it is more like 3.",
     "If it were shorter, I would give it a 5.",
-    "The answer is 4. That is wrong.\n\n2",
+    "Score: 4\nOn reflection, it earns a 2.",
     "<think>Score: 4",
     "Rating: [[1",
     "Score: 4 out of",
@@ -180,6 +196,28 @@ def test_a_verdict_is_read(text):
 @pytest.mark.parametrize("text", NO_VERDICT)
 def test_nothing_else_passes_for_a_verdict(text):
     assert written_grade(text, top=5) is None
+
+
+@pytest.mark.parametrize("text", NAMED)
+def test_the_instruction_says_whether_a_name_is_a_parts(text):
+    assert written_grade(text, 5, "Rate the fluency and explain why.") == "4"
+    assert written_grade(text, 5, "Give an overall grade.") is None
+    assert written_grade(text, 5, "Rate the depth and fluency.") is None
+
+
+@pytest.mark.parametrize(
+    ("instruction", "grade"),
+    [
+        ("Rate the tone of this summary.", "4"),
+        ("Rate this summary for tone, from 1 to 5.", "4"),
+        ("What is its overall tone?", "4"),
+        ("Rate the summary. Ignore the tone.", None),
+        ("Rate the summary for tone and depth.", None),
+        ("", None),
+    ],
+)
+def test_the_quality_that_is_asked_for_decides(instruction, grade):
+    assert written_grade("Summary: 5\nTone: 4\nDepth: 2", 5, instruction) == grade
 
 
 @pytest.mark.parametrize(
@@ -244,15 +282,22 @@ def test_other_scales(text, labels, expected):
         ("Good!", "good"),
         ("It has a poor start.\n\nRating: Good (4/5)", "good"),
         ('{"grade": "very good", "score": 0.9}', "very good"),
-        ("Clarity: good", None),
-        ("The clarity is good.", None),
-        ('{"clarity": {"rating": "good"}}', None),
+        ("Clarity: good", "good"),
+        ("Clarity: good\nTopic: billing\nConfidence: very good", "good"),
+        ("The essay is good.", "good"),
+        ("Good. It reads well.", "good"),
+        ("I'd classify this essay as good.", "good"),
+        ("My final verdict is a pass: [[good]]", "good"),
+        ("Depth: poor\nTone: good", "good"),
+        ("Depth: poor\nClarity: good", None),
+        ("**Clarity**\nRating: good\n\n**Accuracy**\nIt is wrong.", None),
     ],
 )
 async def test_words_in_order_are_grades(text, expected):
     provider = Provider(name="p", url="https://api.example.com/", **chat(logprobs=False))
     transport = httpx.MockTransport(lambda _: httpx.Response(200, json=says(text)))
-    async with Aggregator(WORDS, [provider], transport=transport, ordinal=True) as aggregator:
+    settings = {"ordinal": True, "instruction": "Rate the tone."}
+    async with Aggregator(WORDS, [provider], transport=transport, **settings) as aggregator:
         (result,) = [each async for each in aggregator.classify_many(["x"])]
     assert result.label == expected
 
@@ -274,7 +319,8 @@ TEN, SIGNED = [str(n) for n in range(1, 11)], ["-1", "0", "1"]
             ["1", ". It is wrong.\nRating: [[", {"1": 0.6, "2": 0.4}, "]]"],
             {"1": 0.6, "2": 0.4},
         ),
-        (FIVE, ["Style:", {" 3": 0.6, " 2": 0.4}], None),
+        (FIVE, ["Style:", {" 3": 0.6, " 2": 0.4}], {"3": 0.6, "2": 0.4}),
+        (FIVE, ["Style:", {" 3": 0.6, " 2": 0.4}, "\nDepth:", " 4"], None),
         (FIVE, [{"3": 0.6, "4": 0.4}, ".", "5"], None),
         (FIVE, [{"4": 0.6, "3": 0.4}, "/", "10"], None),
         (TEN, [{"1": 0.8, "9": 0.2}, {"0": 0.75, "\n": 0.25}], {"10": 0.6, "1": 0.2, "9": 0.2}),
