@@ -198,7 +198,9 @@ class _Reply:
             not is_under_heading or re.search(_QUALITY, heading)
         ):
             return True
-        return bool(others) and not any(word[:5] in self._instruction for word in grade.name)
+        are_qualities = all(re.search(_QUALITY, " ".join(x)) for x in (self._asked, grade.name))
+        is_asked_for = any(word[:5] in self._instruction for word in grade.name)
+        return (bool(others) or are_qualities) and not is_asked_for
 
     def _begins_a_part(self, place: int, beside: _Grade) -> bool:
         heading, is_later = self._clauses[place][0], place > beside.place

@@ -127,7 +127,8 @@ class ClassReader:
         if (k := self._spelt(text)) is not None or not 0 < len(self.classes) <= _MOST_GRADES:
             return k
         is_reply = (self._are_numbers or _VERDICT.search(text)) and not _NUMBERS.fullmatch(text)
-        grade = graded_label(text, self.classes) if is_reply else None
+        # We don't know what the judge was asked, so "Fluency: 4" may be a part's grade.
+        grade = graded_label(text, self.classes, "overall") if is_reply else None
         return None if grade is None else self._positions.get(grade)
 
     def _spelt(self, text: str) -> int | None:

@@ -268,7 +268,10 @@ def test_a_judges_replies_are_read_on_the_given_scale(form):
         combine_table(frame)
 
 
-@pytest.mark.parametrize("reply", ["Fluency: 4, Depth: 2", "4/10", '{"clarity": 4, "depth": 4}'])
+@pytest.mark.parametrize(
+    "reply",
+    ["Fluency: 4", '{"clarity": 4}', "Fluency: 4, Depth: 2", "4/10", '{"clarity": 4, "depth": 4}'],
+)
 def test_a_grade_for_a_part_or_on_another_scale_is_refused(reply):
     with pytest.raises(InputError, match="is not a class"):
         combine_table(pd.DataFrame({"a": [reply], "b": [4]}), classes=range(1, 6))

@@ -388,3 +388,8 @@ async def test_a_grade_that_is_cut_off_counts_only_if_it_is_whole(first, rest, l
     reply["choices"][0]["finish_reason"] = "length"
     (result,), _ = await exchange(chat(letters=False, max_tokens=4), reply, ["x"], TEN)
     assert result.label == label
+
+
+def test_another_quality_than_the_one_that_was_asked_for_has_no_vote():
+    assert written_grade("Fluency score: 5", 5, "Rate the coherence.") is None
+    assert written_grade("Relevance: 3", 5, "Rate the quality. Is it relevant?") == "3"
