@@ -44,7 +44,7 @@ REFUSED = {
 }
 # Uses the example as a module, so that several jobs share one start of Ray.
 DRIVER = """
-import json, sys
+import contextlib, json, sys
 
 import ray, psutil
 import ray_dataset
@@ -66,8 +66,10 @@ try:
             found[job] = ray_dataset.classify(rows, f"{job}.toml", to_item).take_all()
         except (AggregatorError, ray.exceptions.RayError) as error:
             found[job] = str(error)
-    processes = [psutil.Process(), *psutil.Process().children(True)]
-    sockets = [s for p in processes for s in p.connections()]
+    sockets = []
+    for process in [psutil.Process(), *psutil.Process().children(True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):  # A finished worker may exit meanwhile.
+            sockets += process.connections()
     found["listening"] = [s.laddr.ip for s in sockets if s.status == "LISTEN"]
 finally:
     ray.shutdown()
