@@ -7,6 +7,7 @@ from unicodedata import normalize
 import numpy as np
 
 from aggregator._errors import InputError
+from aggregator._text import visible
 from aggregator.fit.dataset import Groups
 
 MOST_GROUPS = 200
@@ -25,11 +26,16 @@ def read_groups(values: Any, n_items: int) -> Groups:
 
 
 def groups_of(names: Iterable[str], what: str) -> Groups:
-    """The groups are in the order of their names. `what` names the values in an error."""
+    """The groups are in the order of their names, and names that look the same are one group.
+
+    `what` names the values in an error.
+    """
     places: dict[str, int] = {}
+    spellings: dict[str, str] = {}
     of_rows = []
-    for name in names:
-        of_rows.append(places.setdefault(normalize("NFC", name).strip() or NO_VALUE, len(places)))
+    for written in names:
+        name = spellings.setdefault(visible(written), normalize("NFC", written).strip())
+        of_rows.append(places.setdefault(name or NO_VALUE, len(places)))
         if len(places) > MOST_GROUPS:
             raise InputError(
                 f"{what} has over {MOST_GROUPS} different values, which are too many groups to "

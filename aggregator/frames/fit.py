@@ -45,7 +45,6 @@ from aggregator.tables.answers.columns import Columns, cells_by_item
 from aggregator.tables.answers.features import ItemFeatures, check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers, read_table
 from aggregator.tables.class_reader import ClassReader
-from aggregator.tables.names import spelt_alike
 from aggregator.tables.values import name_of
 
 
@@ -91,7 +90,7 @@ class TableFit:
         groups: Any = None
         if by is not None:
             cells, items = self._cells_by_item(by, "by")
-            given = dict(zip(items.tolist(), spelt_alike(cells), strict=True))
+            given = dict(zip(items.tolist(), cells, strict=True))
             groups = [given.get(item) for item in range(len(self._ids))]
         known = {name: x for fit in self._fits.values() for name, x in prices_by_name(fit).items()}
         known = _by_provider(prices, "prices", known)

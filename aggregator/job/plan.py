@@ -43,7 +43,6 @@ from aggregator.storage.batches import BatchNote, StoredBatches, read_notes
 from aggregator.storage.draws import is_in_pilot
 from aggregator.tables import Table, open_table
 from aggregator.tables.delimited import unescaped
-from aggregator.tables.names import spelt_alike
 from aggregator.tables.values import as_text
 
 
@@ -100,7 +99,7 @@ class PlannedJob(FileJob):
         if [position] == [table.position_of(each) for each in self.reading.columns]:
             raise ConfigError(f"--by {name!r} names the items themselves; name another column")
         cells = (row.cells[position] for row in table.rows(with_items=False))
-        return groups_of(spelt_alike(unescaped(as_text(cell)) for cell in cells), f"--by {name!r}")
+        return groups_of((unescaped(as_text(cell)) for cell in cells), f"--by {name!r}")
 
     @property
     def _feature_source(self) -> FeatureSource:

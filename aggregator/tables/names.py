@@ -3,11 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from aggregator._errors import InputError
-from aggregator._text import visible
 
 # pandas and R write row numbers under no name, and read them back under one of these.
 NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
@@ -20,12 +18,6 @@ _LONGEST_QUOTED, _MOST_WORDS_QUOTED = 30, 3
 def fold(name: str) -> str:
     """Drop the differences that a person doesn't see or doesn't mean."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def spelt_alike(names: Iterable[Any]) -> Iterator[Any]:
-    """Give texts that look the same the spelling of the first."""
-    firsts: dict[str, str] = {}
-    return (firsts.setdefault(visible(x), x) if isinstance(x, str) else x for x in names)
 
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:

@@ -15,7 +15,7 @@ from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.shapes import TRUTH_NAME, probability_columns
 from aggregator.tables.held import HeldTable
 from aggregator.tables.label_columns import label_columns
-from aggregator.tables.names import NAMELESS, input_name, listed, matches, spelt_alike
+from aggregator.tables.names import NAMELESS, input_name, listed, matches
 from aggregator.tables.values import as_text
 
 _DIGITS = re.compile(r"\d+")
@@ -65,7 +65,7 @@ class ItemRows:
                 f"column {name!r} has different values in the rows of one item, so it can't put "
                 "the items into groups"
             )
-        return spelt_alike(map(as_text, self.cells(name)))
+        return map(as_text, self.cells(name))
 
     def is_text(self, name: str) -> bool:
         """Say whether the column looks like the items themselves, and not like their ids."""

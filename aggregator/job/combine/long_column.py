@@ -19,8 +19,7 @@ class LongColumn:
     def __init__(self, cells: Sequence[Any], ids: Coded) -> None:
         self._cells, self._ids = cells, ids
         self._written = Coded.of([str(x) if x and isinstance(x, list | dict) else x for x in cells])
-        looks = Coded.of([visible(name_of(value)) for value in self._written.values])
-        self._looks = self._written.mapped(looks.codes)
+        self._looks = self._written.by_looks().codes
         self._is_filled = (self._looks != GAP) & (ids.codes != GAP)
         self._n_filled = np.bincount(ids.codes[self._is_filled], minlength=len(ids.values))
         self.differing = self._items_that_differ(self._looks)

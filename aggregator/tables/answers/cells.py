@@ -42,8 +42,8 @@ class Given:
     """It has no classes if the user gave none."""
     is_multi_label: bool = False
     positive: str | None = None
-    may_assume: bool = True
-    """False for new rows, which must be read just as those that were learnt from."""
+    is_for_learning: bool = True
+    """False for new rows, which are only decided. Nothing is assumed about those."""
 
 
 def read_column(columns: Columns, name: str, given: Given) -> ColumnAnswers:

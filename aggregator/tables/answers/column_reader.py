@@ -57,10 +57,10 @@ class ColumnReader:
         is_multi_label = self.given.is_multi_label
         n_questions = len(self.cells.classes) if is_multi_label else 1
         found = np.zeros((n_questions, len(labels.values)), np.int32)
-        distinct = zip(labels.values, labels.first_rows.tolist(), labels.counts, strict=True)
-        for code, (value, row, count) in enumerate(distinct):
+        first_rows = labels.first_rows.tolist() if is_multi_label else []
+        for code, (value, count) in enumerate(zip(labels.values, labels.counts, strict=True)):
             if is_multi_label:
-                held = self.cells.read_list(value, f"a label in {place(row)}")
+                held = self.cells.read_list(value, f"a label in {place(first_rows[code])}")
                 found[:, code] = GAP if held is None else 0
                 found[list(held or ()), code] = 1
             elif (k := self.cells.find(value)) is not None:
@@ -70,7 +70,7 @@ class ColumnReader:
                 self._n_unread += int(count)
                 continue
             else:
-                raise self._refusal(labels, value, f"{what} in {place(row)}")
+                raise self._refusal(labels, value, f"{what} in {place(labels.first_row(code))}")
             if found[0, code] == GAP:
                 self._note_gap(value, int(count))
         return map(labels.mapped, found)
@@ -121,7 +121,7 @@ class ColumnReader:
         named = set(map(self.cells.find, re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)))
         advice = "with more than two classes, give a column for each, such as a_cat"
         if len(classes) == 2:
-            if len(positive) == 1 and 1 - positive[0] not in named and self.given.may_assume:
+            if len(positive) == 1 and 1 - positive[0] not in named and self.given.is_for_learning:
                 self.assumed = classes[positive[0]]
                 return positive[0]
             advice = f"name the class that they are for with {arguments.positive}"

@@ -51,8 +51,7 @@ class Columns:
 
     def ids(self, name: str) -> "Coded":
         """Ids that look the same are the same. Case may tell them apart."""
-        coded = self.coded(name)
-        return coded.merged([visible(name_of(value)) for value in coded.values])
+        return self.coded(name).by_looks()
 
 
 @dataclass(frozen=True)
@@ -83,6 +82,9 @@ class Coded:
         distinct = Coded.of(keys)
         values = [self.values[code] for code in distinct.first_rows.tolist()]
         return Coded(values, self.mapped(distinct.codes))
+
+    def by_looks(self) -> "Coded":
+        return self.merged([visible(name_of(value)) for value in self.values])
 
     def where(self, is_kept: Sequence[bool]) -> "Coded":
         """Turn the other values into gaps."""

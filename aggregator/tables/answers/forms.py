@@ -80,9 +80,7 @@ class LongForm(Form):
 
     items: Coded
 
-    def __init__(
-        self, columns: Columns, names: Sequence[str], given: Given, *, is_for_learning: bool
-    ) -> None:
+    def __init__(self, columns: Columns, names: Sequence[str], given: Given) -> None:
         self.columns, self.given, self._names, arguments = columns, given, names, columns.arguments
         self.advice = (
             f"check that {arguments.long} names the item, provider and answer, in that order. "
@@ -91,7 +89,7 @@ class LongForm(Form):
         self.items, self._who = self._ids(names[0], "item"), self._ids(names[1], "provider")
         self.providers = [name_of(value).strip() for value in self._who.values]
         self.n_items = len(self.items.values)
-        if is_for_learning:
+        if given.is_for_learning:
             self._check_ids_repeat()
         if len(names) == 3:
             self.answers = [read_column(columns, names[2], given)]

@@ -114,7 +114,7 @@ def read_table(
     given = Given(ClassReader(list(known), missing=gaps), multi_label, positive, is_for_learning)
     form: Form
     if long_names:
-        form = LongForm(columns, long_names, given, is_for_learning=is_for_learning)
+        form = LongForm(columns, long_names, given)
     else:
         form = WideForm(columns, names, others, given, are_named=providers is not None)
     reader = ColumnReader(given, arguments, None if known else find_classes(form, more_classes))
