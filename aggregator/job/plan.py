@@ -43,6 +43,7 @@ from aggregator.storage.batches import BatchNote, StoredBatches, read_notes
 from aggregator.storage.draws import is_in_pilot
 from aggregator.tables import Table, open_table
 from aggregator.tables.delimited import unescaped
+from aggregator.tables.label_columns import refuse_retyped_labels
 from aggregator.tables.values import as_text
 
 
@@ -250,6 +251,7 @@ class PlannedJob(FileJob):
         """Tell the journal of the rows and the providers."""
         settings = self.settings
         truths, labels = self._label_columns(settings.task)
+        refuse_retyped_labels(table, settings.task, truths + labels)
         scanned = scan(table, journal.key.hash, self._earlier.hashes, truths + labels)
         self._adopt_rows(journal, scanned)
         is_stale = self._outdated(journal) or journal.store.has_changed_classes

@@ -13,8 +13,10 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from aggregator._errors import ConfigError, InputError
+from aggregator._text import visible
 from aggregator.config.task import Task
 from aggregator.ensemble.answers import GAP
 from aggregator.fit.finding import Search
@@ -38,14 +40,19 @@ from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.guard import Target
 from aggregator.storage.reviews import Reviewer
 from aggregator.tables import ReadOptions, open_table
-from aggregator.tables.delimited import write_delimited
+from aggregator.tables.delimited import unescaped, write_delimited
 from aggregator.tables.label_columns import columns_of_labels
 from aggregator.tables.names import fold, matches
+from aggregator.tables.values import as_text
 from aggregator.tables.writing import make_way
 
 ID_COLUMN = "review_id"
 _DRAWN, _SEARCHED = "row", "find"
-_ID = re.compile(rf"({_DRAWN}|{_SEARCHED})(\d{{1,15}})_[0-9a-f]{{8}}")
+# The last part is a checksum of the item's text, which the sheets of earlier releases lack.
+_ID = re.compile(
+    rf"(?P<id>(?P<kind>{_DRAWN}|{_SEARCHED})(?P<item>\d{{1,15}})_[0-9a-f]{{8}})"
+    r"(?:_(?P<checksum>[0-9a-f]{8}))?"
+)
 
 
 def is_workbook(path: Path) -> bool:
@@ -128,10 +135,11 @@ def _writing(
     picked, blank = [row for row, _ in picks], [column.name for column in guide.columns]
     items, shown = project.worklist.ids[picked].tolist(), own_columns(table.columns)
     cells_by_row = table.cells_of_rows(project.positions[picked].tolist())
-    lines = [
-        [_id_of(store, item, kind), *(cells[n] for n in shown), *(None for _ in blank)]
-        for item, cells in zip(items, cells_by_row, strict=True)
-    ]
+    lines = []
+    for item, cells in zip(items, cells_by_row, strict=True):
+        longest = max((as_text(cells[n]) for n in table.item_positions), key=len)
+        review_id = f"{_id_of(store, item, kind)}_{_checksum(longest)}"
+        lines.append([review_id, *(cells[n] for n in shown), *(None for _ in blank)])
     own, _ = make_way([table.columns[n] for n in shown], [ID_COLUMN, *blank])
     with target.writing(store) as file:
         if is_workbook(target.path):
@@ -181,6 +189,7 @@ def _columns_to_fill(task: Task) -> list[str]:
 
 def _read_sheet(store: AnswerStore, path: Path, reading: ReadOptions) -> FileLabels:
     labels, task = FileLabels(), task_with_old_names(store)
+    changed: dict[str, tuple[str, set[str]]] = {}
     reading = replace(reading, columns=_columns_to_fill(task)[:1], multiline=True)
     with open_table(path, reading) as table:
         if not matches(ID_COLUMN, table.columns):
@@ -202,14 +211,29 @@ def _read_sheet(store: AnswerStore, path: Path, reading: ReadOptions) -> FileLab
             }
             if not own and not found:
                 continue
-            if not found or _id_of(store, item := int(found[2]), found[1]) != review_id:
+            if not found or _id_of(store, item := int(found["item"]), found["kind"]) != found["id"]:
                 raise InputError(
                     f"the {ID_COLUMN} in {place} is missing or changed, or is from another job"
                 )
             labels.add(item, own, place)
-            if found[1] == _SEARCHED:
+            if found["kind"] == _SEARCHED:
                 labels.searched.add(item)
+            shown = set(map(_checksum, row.cells))
+            if found["checksum"] and found["checksum"] not in shown:
+                changed[found["checksum"]] = place, shown
+    # A changed text does no harm, unless it is the one that another row has lost.
+    for place, shown in changed.values():
+        if not changed.keys().isdisjoint(shown):
+            raise InputError(
+                f"{place} shows another row's item, so the sheet was sorted without its column "
+                f"{ID_COLUMN}. Nothing was imported. Undo the sort, or export a sheet under a new "
+                "name and copy each label to its item there"
+            )
     return labels
+
+
+def _checksum(cell: Any) -> str:
+    return f"{zlib.crc32(visible(unescaped(as_text(cell))).encode(errors='replace')):08x}"
 
 
 def _id_of(store: AnswerStore, item: int, kind: str) -> str:

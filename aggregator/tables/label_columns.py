@@ -11,6 +11,7 @@ from aggregator.ensemble.class_changes import Renames
 from aggregator.tables.class_reader import ClassReader
 from aggregator.tables.delimited import DelimitedTable
 from aggregator.tables.names import matches
+from aggregator.tables.retyping import is_untouched_number
 from aggregator.tables.saved_labels import SavedLabelReader
 from aggregator.tables.table import Table
 
@@ -47,6 +48,26 @@ def label_columns(
     if len({each.question for each in columns}) < len(columns):
         raise ConfigError(f"{flag} gives two columns for one question; keep one")
     return columns
+
+
+def refuse_retyped_labels(table: Table, task: Task, columns: Sequence[LabelColumn]) -> None:
+    """Refuse a label 2.1 beside a class 2.10, unless a cell shows that zeros were kept."""
+    for column in {each.column: each for each in columns}.values():
+        classes = task.by_name[column.question].classes
+        if task.is_multi_label:
+            classes = tuple(task.by_name)
+        if not (intact := set(filter(is_untouched_number, classes))):
+            continue
+        reader = SavedLabelReader(classes, has_types=not isinstance(table, DelimitedTable))
+        position, doubtful = table.position_of(column.column), None
+        for number, row in enumerate(table.rows(with_items=False), 1):
+            if any(isinstance(cell, str) and cell.strip() in intact for cell in row.cells):
+                break
+            if doubtful is None and reader.is_ambiguous(row.cells[position]):
+                doubtful = row.cells[position], f"data row {number}"
+        else:
+            if doubtful:
+                reader.read(*doubtful)
 
 
 def columns_of_labels(

@@ -398,3 +398,10 @@ def test_a_star_makes_a_gap_of_every_answer_that_is_no_class(caplog):
     assert "read as gaps: 2 in all" in caplog.text
     with pytest.raises(InputError, match="the true label"):
         combine_table(frame, labels=["fuor", None, None], **settings)
+
+
+def test_a_rare_class_with_an_ordinary_name_is_never_dropped():
+    frame = pets()[0]
+    frame.loc[::50, "a"] = "unknown"
+    with pytest.raises(InputError, match="'unknown' may mean no answer"):
+        combine_table(frame)

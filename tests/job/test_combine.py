@@ -440,6 +440,18 @@ def test_a_long_table_keeps_its_reviews_when_its_bookkeeping_changes(combine, la
     assert "unrelated answers" in combine(other, *LONG, code=2)[1]
 
 
+def test_reviews_are_not_copied_to_the_same_texts_under_another_topic(combine, label, run):
+    frame = as_long(with_texts()).assign(text=lambda x: x.task.map(words), topic="price")
+    combine(frame, *LONG)
+    label("bird")
+    other = as_long(with_texts()[::-1].reset_index(drop=True)).assign(text=frame.text, topic="size")
+    for table, n_reviewed in ((other, 0), (frame, 30)):
+        table.to_csv("next.csv", index=False)
+        flags = "--output", f"{n_reviewed}.csv", "--learn-from", JOURNAL
+        assert run("combine", "next.csv", *LONG, *flags)[0] == 0
+        assert np.sum(pd.read_csv(f"{n_reviewed}.csv").get("reviewed", 0)) == n_reviewed
+
+
 def test_a_text_stays_though_one_worker_s_copy_is_always_cut(combine):
     frame = as_long(with_texts()).assign(text=lambda x: x.task.map(words))
     frame.loc[frame.worker == "a", "text"] = frame.text.str[:9]

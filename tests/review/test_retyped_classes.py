@@ -162,3 +162,22 @@ def test_a_correction_never_moves_to_an_item_that_looks_alike(run, job, row, cel
 
 def always_a(_):
     return "a"
+
+
+@pytest.mark.parametrize(
+    ("known", "expected"),
+    [
+        (["2.1", "2.1"], None),
+        (["2.1", "2.10"], ["2.1", "2.10"]),
+        (["[2.10]", "[2.1]"], ["2.10", "2.1"]),
+    ],
+)
+def test_a_column_of_true_labels_may_have_lost_its_zeros(run, known, expected):
+    write_rows("in.csv", [{"a": "3", "b": "3", "known": cell} for cell in known])
+    flags = "--providers", "a,b", "--classes", "2.1,2.10,3", "--labels-column", "known"
+    code, printed = run("combine", "in.csv", "--output", "out.csv", *flags)
+    if expected:
+        assert [row["label"] for row in read_output()] == expected
+    else:
+        assert code == 2
+        assert "Write [2.1] or [2.10]" in printed

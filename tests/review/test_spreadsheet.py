@@ -242,3 +242,14 @@ def test_a_broken_line_of_json_loses_no_label(run, exported, is_sheet):
     code, printed = run("review", "out.csv", "--import", "done.jsonl")
     assert code != 0
     assert "the line is not valid JSON" in printed
+
+
+def test_a_sheet_that_was_sorted_without_its_ids_is_refused(exported, take_in):
+    rows = filled(exported)
+    in_order = sorted(rows, key=lambda row: row["text"])
+    write([row | {"review_id": x["review_id"]} for row, x in zip(in_order, rows, strict=True)])
+    code, printed = take_in()
+    assert code == 2
+    assert "sorted without its column review_id" in printed
+    write([row | {"text": row["text"].upper()} for row in in_order])
+    assert "100 are new" in take_in()[1]

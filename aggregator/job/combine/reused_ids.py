@@ -43,9 +43,7 @@ def refuse_reused_ids(
     journal: Path, scanned: Scan, items: ItemRows, layout: Layout, read: TableAnswers
 ) -> None:
     votes = _votes_in_journal(journal, scanned.fingerprints, read)
-    # A column that a reviewer sees, but that the key lacks, may be all that tells two tables apart.
-    is_in_doubt = is_by_id(items, layout) or not set(layout.shown) <= set(layout.key)
-    if is_in_doubt and _are_unrelated(votes, read):
+    if is_by_id(items, layout) and _are_unrelated(votes, read):
         raise ConfigError(
             f"This table's items have the same {listed(layout.key)} as those in {journal}, but "
             "unrelated answers, so the reviews there would land on other items. Name another "
@@ -86,6 +84,10 @@ def _as_in(file: EarlierFile, items: ItemRows, layout: Layout) -> Layout:
 
 
 def is_by_id(items: ItemRows, layout: Layout) -> bool:
+    """Say whether another table may have other items under the same key."""
+    # A long table's key lacks columns such as a topic, which may be all that differs.
+    if layout.item is not None and not set(layout.shown) <= set(layout.key):
+        return True
     return bool(layout.key) and not any(items.has(x) and items.is_text(x) for x in layout.key)
 
 

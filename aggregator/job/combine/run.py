@@ -38,6 +38,7 @@ from aggregator.tables import Table
 from aggregator.tables.answers.columns import Columns
 from aggregator.tables.answers.features import check_feature_columns
 from aggregator.tables.answers.reader import TableAnswers, read_table
+from aggregator.tables.label_columns import refuse_retyped_labels
 from aggregator.tables.names import listed, matches
 
 _MOST_WORKERS, _MOST_CELLS = 300, 1 << 24
@@ -90,6 +91,7 @@ class CombineJob(FileJob):
             answers = {name: _pooled(crowds[name], each) for name, each in answers.items()}
             providers = [POOLED]
         truths, labels = self._label_columns(task)
+        refuse_retyped_labels(table, task, truths + labels)
         known = {(x.column, x.question): true_labels(read, columns, x) for x in truths + labels}
         items = ItemRows(table, columns, read.long[0] if read.long else None)
         layout = items.layout(read, task, [name for name, _ in known], self.reading.columns)

@@ -18,6 +18,9 @@ _CODE = re.compile(
     r"|un(label+ed|answered|rated|defined|known|k)|n\.a|nil|missing|blank|empty|abstain(ed)?"
     r"|skip(ped)?|refus(ed|al)|invalid|(parse[ _]|api[ _])?error|failed|timeout)[>\])_]*"
 )
+_ALSO_A_CLASS = re.compile(
+    "unknown|missing|blank|empty|skip|refus|invalid|error|failed|timeout", re.IGNORECASE
+)
 _BY_PROGRAMS = ("NA", "<NA>", "#N/A", "nan", "NaN", "null", "NULL", "None", "\\N", "-1")
 _MOST_CODES, _FEWEST_PAIRS = 3, 300
 
@@ -62,8 +65,9 @@ def like_classes(words: Sequence[str], form: Form) -> list[str]:
         )
 
     def is_unsafe(word: str) -> bool:
-        if form.given.is_multi_label and not is_missing(word):
-            return True  # Inside a list of labels, a word such as "error" is more likely a class.
+        # A real class may be rare, and a word inside a list of labels is not counted below.
+        if _ALSO_A_CLASS.search(word) or (form.given.is_multi_label and not is_missing(word)):
+            return True
         code = keys.index(spelling_key(word))
         marks = [np.select([x == code, x == len(keys)], [1, 0], GAP) for x in by_column]
         return _could_win(marks, form, is_by_program=word in _BY_PROGRAMS)
