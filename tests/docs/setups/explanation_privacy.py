@@ -1,3 +1,0 @@
-from tests.docs.setups import shown_output
-
-prepare = shown_output.prepare
