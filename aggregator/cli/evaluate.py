@@ -13,11 +13,14 @@ from aggregator.cli.samples import MaxError
 from aggregator.ensemble.methods import METHODS, find_method
 from aggregator.report.figures import for_text, overall_report
 from aggregator.report.frugal import replay_frugally
-from aggregator.report.source import open_subjects
+from aggregator.report.source import find_recording, open_subjects
 from aggregator.report.terminal import report_as_json, show_report
 from aggregator.routing.planner import USUAL_CHANGE_RATE
 
 RecordingFile = Annotated[Path, typer.Argument(help="A SQLite or .npz recording.")]
+JobOrRecording = Annotated[
+    Path, typer.Argument(help="A job's output or journal, or a SQLite or .npz recording.")
+]
 Level = Annotated[
     float | None,
     typer.Option(help="How often the intervals should hold the truth. By default, as in the job."),
@@ -28,7 +31,7 @@ QuestionName = Annotated[
 
 
 def evaluate(
-    recording: RecordingFile,
+    recording: JobOrRecording,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with fractions.")] = False,
     method: Annotated[
         list[str] | None,
@@ -48,6 +51,7 @@ def evaluate(
     question: QuestionName = None,
 ) -> None:
     """Audit a job or a recording, and compare the methods and the providers, with no calls."""
+    recording = find_recording(recording)
     methods, reports = list(dict.fromkeys(method or ())), []
     for name in methods:
         find_method(name)

@@ -5,20 +5,23 @@ from typing import Annotated
 
 import typer
 
-from aggregator.cli.evaluate import Level, QuestionName, RecordingFile
-from aggregator.cli.output import Overwrite, printable
+from aggregator.cli.evaluate import JobOrRecording, Level, QuestionName
+from aggregator.cli.output import Overwrite, plain_console, printable
 from aggregator.cli.samples import MaxError
 from aggregator.job.description import files_of
 from aggregator.report.data import Report
 from aggregator.report.figures import for_page, overall_report
 from aggregator.report.page import render
-from aggregator.report.source import open_subjects
+from aggregator.report.source import find_recording, open_subjects
+from aggregator.report.terminal import show_summary
 from aggregator.storage.guard import Target
 
 
 def report(
-    recording: RecordingFile,
-    output: Annotated[Path, typer.Option(help="The HTML file to write.")],
+    recording: JobOrRecording,
+    output: Annotated[
+        Path | None, typer.Option(help="Write the whole report to this HTML file.")
+    ] = None,
     method: Annotated[
         str | None,
         typer.Option(
@@ -30,7 +33,11 @@ def report(
     question: QuestionName = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Show what happened in a recording, on one page that works offline."""
+    """Print a job's findings and its scorecard, or write a page that works offline."""
+    recording = find_recording(recording)
+    if output is None:
+        show_summary(_report_on(recording, method, max_error, question, level), plain_console())
+        return
     written = write_report(
         recording, output, method, max_error, question, level=level, overwrite=overwrite
     )
@@ -54,13 +61,23 @@ def write_report(
     needed = files_of(recording.expanduser())
     target = Target(path=output.expanduser(), kind="report", overwrite=overwrite, needed=needed)
     target.check()
+    summary = _report_on(recording, method, max_error, question, level)
+    with target.writing() as file:
+        file.write(render(summary).encode())
+    return summary
+
+
+def _report_on(
+    recording: Path,
+    method: str | None,
+    max_error: float | None,
+    question: str | None,
+    level: float | None,
+) -> Report:
     methods = None if method is None else [method]
     with open_subjects(recording, question, methods=methods, max_error=max_error, level=level) as (
         task,
         subjects,
     ):
         reports = [for_page(subject, recording.name) for subject in subjects]
-    summary = overall_report(task, dict(zip(task.by_name, reports, strict=True)))
-    with target.writing() as file:
-        file.write(render(summary).encode())
-    return summary
+    return overall_report(task, dict(zip(task.by_name, reports, strict=True)))

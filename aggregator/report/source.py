@@ -17,6 +17,7 @@ from aggregator.fit.fit import Fit, fit
 from aggregator.fit.frontier import Frontier
 from aggregator.job.description import JobDescription
 from aggregator.job.frontier import stored_frontier
+from aggregator.job.journal import journal_beside
 from aggregator.job.rows import Rows
 from aggregator.job.stored import StoredJob
 from aggregator.storage.comparisons import read_trials
@@ -59,6 +60,12 @@ class Subject:
             return cls(recording=recording, fit=None)
         data = replace(dataset_of(recording), level=level or USUAL_LEVEL)
         return cls(recording=recording, fit=fit(data, settings))
+
+
+def find_recording(given: Path) -> Path:
+    """A job's output stands for the journal beside it."""
+    journal = journal_beside(given.expanduser())
+    return journal if journal.is_file() else given
 
 
 @contextmanager

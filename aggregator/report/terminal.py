@@ -59,6 +59,17 @@ def _record(report: Report) -> dict[str, Any]:
     return {"sentences": report.sentences, "providers": providers}
 
 
+def show_summary(report: Report, console: Console) -> None:
+    """Print the page's opening and its scorecard."""
+    for caveat in report.caveats:
+        console.print(caveat, soft_wrap=True)
+    for name, own in report.questions.items():
+        console.print(printable(f"Question {name!r}"))
+        show_summary(own, console)
+    if not report.questions:
+        console.print(str(report.scorecard or "No provider has answered."), soft_wrap=True)
+
+
 def show_report(report: Report, console: Console) -> None:
     _show_figures(report, console)
     if report.sentences:

@@ -1,9 +1,13 @@
 import os
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from tests import questions
+from tests.job import panel
 from tests.report.making import Page
 from tests.storage.making import noisy_answers, record, save
 
@@ -55,3 +59,14 @@ def test_bad_usage_changes_nothing(run, arguments, message):
     code, text = run("report", *arguments)
     assert (code, message in text) == (2, True), text
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+def test_without_an_output_it_prints_the_scorecard_of_a_job(run):
+    panel.configure(4)
+    pd.DataFrame({"text": questions.items(200)}).to_csv("in.csv", index=False)
+    assert run("classify", "in.csv", "--column", "text", "--output", "out.csv")[0] == 0
+    code, text = run("report", "out.csv")
+    assert code == 0
+    assert re.search(r"\n1 +p\d .*~\d\d%", text)
+    assert run("report", "out.csv.journal.db") == (0, text)
+    assert run("evaluate", "out.csv") == run("evaluate", "out.csv.journal.db")
