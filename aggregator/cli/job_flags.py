@@ -17,7 +17,7 @@ from aggregator.job.description import FigureOptions
 from aggregator.job.journal import journal_beside
 from aggregator.tables import ReadOptions, WriteOptions
 
-_BY_NAME = "It may be repeated as QUESTION=COLUMN, or for a multi-label task as CLASS=COLUMN."
+_BY_NAME = "Repeat it as QUESTION=COLUMN, or with multi_label as CLASS=COLUMN."
 MaxWait = Annotated[
     float | None,
     typer.Option(

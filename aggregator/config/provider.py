@@ -117,9 +117,7 @@ class Provider(Validated):
 
     # How to sign in.
     api_key: SecretStr | None = None
-    """The key itself. It is sent as a bearer token, unless the protocol or a setting says
-    otherwise.
-    """
+    """The key itself."""
     api_key_env: _Name | None = None
     """The environment variable that holds the key."""
     api_key_header: _HeaderName | None = None
@@ -129,7 +127,7 @@ class Provider(Validated):
     api_key_query: _Name | None = None
     """Send the key as this query parameter."""
     auth: httpx.Auth | None = Field(default=None, repr=False)
-    """Any `httpx.Auth`. This can be given only in Python."""
+    """In Python, any `httpx.Auth`."""
     aws: AwsSigning | None = None
     """Sign requests for AWS, given `{service, region, profile}`. This needs the `aws` extra."""
 
@@ -189,9 +187,7 @@ class Provider(Validated):
     rate_limit: Positive | None = None
     """The most requests in a second."""
     account: _Name | None = None
-    """Providers that name the same account share one rate limit, and any pause that the vendor asks
-    for.
-    """
+    """Providers that name the same account share their rate limit and their pauses."""
     timeout: Positive | None = None
     """The seconds that one attempt may take. The default is the `deadline`."""
     retries: Whole = 2
@@ -203,9 +199,7 @@ class Provider(Validated):
     max_reply_bytes: Count = 8 * 2**20
     """The largest reply that is read, before or after decompression."""
     batch_api: StrictBool | None = None
-    """Whether `classify --batch` uses its batch API. By default it does so for OpenAI, Azure
-    OpenAI, Anthropic and Gemini.
-    """
+    """Whether `classify --batch` uses its batch API. It does by default at known vendors."""
     batch_deployment: _Name | None = None
     """On Azure OpenAI, the name of a batch deployment of the same model."""
     required: bool = False

@@ -61,9 +61,7 @@ class Settings(LearningSettings):
     renamed_classes: Any = None
     """Classes to rename or merge in stored files, as `{old name: new name}`."""
     deadline: Positive = 10.0
-    """The seconds that one item may take, retries included. A job has no deadline unless you set
-    one.
-    """
+    """The seconds that one item may take, retries included."""
     min_answers: Count = 1
     """An item that has fewer answers than this gets no label."""
     enough_answers: Count | None = None
@@ -104,7 +102,7 @@ class Settings(LearningSettings):
     cache_max_age: Positive = 7 * 24 * 3600.0
     """The seconds for which a cached answer is used. The default is one week."""
     key_file: UserPath | None = None
-    """A file with the key that hashes items. With one, later runs recognise an item. By default,
+    """A file with the key that hashes items, so that later runs recognise them. By default,
     the ledger, the cache and a journal each have a key beside them.
     """
 

@@ -1,14 +1,15 @@
 """Write the reference pages that come from the source: `python -m tests.docs.reference`."""
 
 import inspect
-import re
+import json
 import textwrap
 from functools import cache
 
-import tomli_w
-
 import aggregator
 from aggregator.cli import COMMANDS, command_named
+from aggregator.cli.job_flags import with_job_flags
+from aggregator.cli.reading import with_reading_flags
+from aggregator.cli.samples import with_sample_flags
 from aggregator.config.learning import LearningSettings
 from aggregator.config.local_model import LocalModelSettings
 from aggregator.config.redaction import RedactionSettings
@@ -42,7 +43,7 @@ def table(header, rows):
 # The library's own front ends use the others.
 _PUBLIC_OF_FIT = (
     *("weights", "fallback", "labels", "probabilities", "averaged", "confidence", "scores"),
-    *("needs_review", "scorecard", "audit", "draw", "suggest_labels"),
+    *("needs_review", "scorecard", "audit", "draw", "find", "suggest_labels"),
 )
 
 
@@ -50,7 +51,7 @@ _PUBLIC_OF_FIT = (
 def _package():
     import griffe
 
-    return griffe.load("aggregator", search_paths=[ROOT], docstring_parser="google")
+    return griffe.load("aggregator", search_paths=[ROOT])
 
 
 def _source_of(thing):
@@ -63,7 +64,22 @@ def _source_of(thing):
     return next((each for each in found if each.parent.path == thing.__module__), found[0])
 
 
+def _flags_of(with_flags):
+    _, build = with_flags.args
+    return list(inspect.signature(build).parameters)
+
+
+_READING = _flags_of(with_reading_flags)
+_SHARED_FLAGS = {
+    "Job options": [flag for flag in _flags_of(with_job_flags) if flag not in _READING],
+    "Reading options": _READING,
+    "Sample options": _flags_of(with_sample_flags),
+}
+
+
 def commands():
+    """Options that several commands share are listed once, at the end."""
+    shared = {}
     for name in COMMANDS:
         command = command_named(name)
         arguments = [each for each in command.params if each.param_type_name == "argument"]
@@ -71,8 +87,22 @@ def commands():
         yield f"## {name}"
         yield f"```text\n{' '.join(['aggregator', name, *usage])} [OPTIONS]\n```"
         yield command.help
-        rows = ([f"`{_shown(x)}`", _default(x), x.help or ""] for x in command.params)
-        yield table(["Argument or option", "Default", "Meaning"], rows)
+        own, links = {each.name: each for each in command.params}, []
+        for title, flags in _SHARED_FLAGS.items():
+            if own.keys() >= set(flags):
+                shared[title] = [own.pop(flag) for flag in flags]
+                links.append(f"the [{title.lower()}](#{title.lower().replace(' ', '-')})")
+        if links:
+            yield f"It also takes {' and '.join(links)}."
+        yield _options(own.values())
+    for title in _SHARED_FLAGS:
+        yield f"## {title}"
+        yield _options(shared[title])
+
+
+def _options(parameters):
+    rows = ([f"`{_shown(each)}`", f"{each.help} {_default(each)}"] for each in parameters)
+    return table(["Option", "Meaning"], rows)
 
 
 def _shown(parameter):
@@ -83,8 +113,10 @@ def _shown(parameter):
 
 
 def _default(parameter):
-    is_plain = parameter.default is None or parameter.default is False
-    return "required" if parameter.required else "" if is_plain else f"`{parameter.default}`"
+    if parameter.required:
+        return "Required." if parameter.param_type_name == "option" else ""
+    is_plain = parameter.default is False or parameter.default in (None, "")
+    return "" if is_plain else f"Default: `{parameter.default}`."
 
 
 def settings():
@@ -108,7 +140,7 @@ def _fields(pairs):
     for name, model in pairs:
         field = model.model_fields[name]
         default = field.default if isinstance(field.default, int | float | str | tuple) else ()
-        shown = "" if default == () else f"`{tomli_w.dumps({'x': default})[4:].strip()}`"
+        shown = "" if default == () else f"`{json.dumps(default)}`"
         rows.append([f"`{name}`", shown, _source_of(model)[name].docstring.value])
     return table(["Setting", "Default", "Meaning"], rows)
 
@@ -118,31 +150,42 @@ def python():
     assert sorted(names) == sorted(aggregator.__all__), "give each public name a group"
     for title, group in _GROUPS.items():
         yield f"## {title}"
+        if title == "Errors":
+            yield f"[Errors](errors.md) describes `{'`, `'.join(group.split())}`."
+            continue
         for name in group.split():
             yield f"### {name}"
             yield from _described(_source_of(getattr(aggregator, name)))
             if name == "Audit":
                 yield "The entries of `without`, and `cheapest`, have these fields."
-                yield _attributes(_package()["_audit.Alternative"])
+                yield _members(_package()["_audit.Alternative"])
                 yield "`reviewers` has these fields."
-                yield _attributes(_package()["_audit.Reviewers"])
+                yield _members(_package()["_audit.Reviewers"])
 
 
 def _described(source):
-    is_made_by_users = source.name in ("Aggregator", "OnlineEnsemble")
-    if source.is_function or is_made_by_users:
-        yield f"```text\n{_signature(source)}\n```"
-    yield from _docstring(source)
-    if not source.is_class or source.name in ("Provider", "BlockingAggregator"):
-        return
-    if bases := [str(base) for base in source.bases if str(base) in aggregator.__all__]:
-        yield f"It is a kind of `{bases[0]}`."
-    if not source.name.endswith("Error") and _public(source, "attribute"):
-        yield _attributes(source)
-    for method in _public(source, "function"):
-        yield f"#### {source.name}.{method.name}"
-        yield f"```text\n{_signature(method)}\n```"
-        yield from _docstring(method)
+    if source.is_function or source.name in ("Aggregator", "OnlineEnsemble"):
+        yield f"```text\n{textwrap.fill(_signature(source), 100, subsequent_indent='    ')}\n```"
+    yield _summary(source)
+    if source.name == "Result":
+        yield "It also has the attributes of `Decision`."
+    if source.is_class and source.name not in ("Provider", "BlockingAggregator"):
+        yield _members(source)
+
+
+def _members(source):
+    """`help` shows the rest of a method's docstring, but nothing of a field's."""
+    lines = [f"- `{x.name}`: {_line(x.docstring.value)}" for x in _public(source, "attribute")]
+    lines += [f"- `{_signature(x)}`: {_summary(x)}" for x in _public(source, "function")]
+    return "\n".join(lines)
+
+
+def _summary(source):
+    return _line(source.docstring.value.partition("\n\n")[0])
+
+
+def _line(text):
+    return " ".join(text.split())
 
 
 def _public(source, kind):
@@ -154,11 +197,6 @@ def _public(source, kind):
     ]
 
 
-def _attributes(source):
-    rows = ([f"`{each.name}`", each.docstring.value] for each in _public(source, "attribute"))
-    return table(["Attribute", "Meaning"], rows)
-
-
 def _signature(source):
     """Defaults come from the running code, since the source may name a constant."""
     owner = getattr(aggregator, source.parent.name) if source.parent.is_class else aggregator
@@ -166,20 +204,12 @@ def _signature(source):
     kept = [
         x.replace(annotation=x.empty) for x in signature.parameters.values() if x.name != "self"
     ]
+    if source.name == "Aggregator":  # The page of settings lists them.
+        kept = [x for x in kept if x.kind != x.KEYWORD_ONLY or x.name not in SETTING_NAMES]
+        kept.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD))
     returns = "" if source.is_class or str(source.returns) == "None" else f" -> {source.returns}"
     is_awaited = inspect.iscoroutinefunction(getattr(owner, source.name))
-    text = f"{'await ' * is_awaited}{source.name}{inspect.Signature(kept)}{returns}"
-    return textwrap.fill(text, 100, subsequent_indent="    ")
-
-
-def _docstring(source):
-    for section in source.docstring.parsed:
-        if section.kind.value == "parameters":
-            rows = ([f"`{each.name}`", each.description] for each in section.value)
-            yield table(["Argument", "Meaning"], rows)
-            continue
-        for paragraph in re.split(r"\n\n+", section.value):
-            yield f"```pycon\n{paragraph}\n```" if paragraph.startswith(">>>") else paragraph
+    return f"{'await ' * is_awaited}{source.name}{inspect.Signature(kept)}{returns}"
 
 
 def page(make):
