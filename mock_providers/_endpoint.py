@@ -44,6 +44,8 @@ class Endpoint:
             keywords = {"candidate_labels": list(self._model.labels)} | keywords
         elif keywords:
             raise ValueError(f"parameters: {self.name} isn't zero-shot; remove {[*keywords]}")
+        if self._model.prompted:
+            keywords = keywords | {"prompt": query.prompt}
         labels = keywords.get("candidate_labels", self._model.labels)
         # In a thread, so that a slow model holds up no other; locked, as few are thread-safe.
         async with self._busy:

@@ -18,8 +18,11 @@ class Model:
         zero_shot: Whether a request may name the columns. `predict` then also gets the keyword
             `candidate_labels`, which defaults to `labels`, and `hypothesis_template` and
             `multi_label` if the request has them.
+        prompted: Whether `predict` gets the keyword `prompt`, which holds the system prompt of a
+            language-model request.
     """
 
     predict: Callable[..., ArrayLike]
     labels: Sequence[str]
     zero_shot: bool = False
+    prompted: bool = False

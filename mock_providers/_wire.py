@@ -27,6 +27,7 @@ class Query:
     inputs: list[Any]
     top_k: int = 1
     zero_shot: dict[str, Any] = field(default_factory=dict)  # Keywords for the model.
+    prompt: str = ""
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from mock_providers import _language_models, _server
 from mock_providers._cache import cache_folder
 from mock_providers._config_file import KEY_VARIABLE, write_config
 from mock_providers._demo.display import show_demo, show_training
-from mock_providers._errors import MockProvidersError
+from mock_providers._errors import MockProvidersError, require_extra
 from mock_providers._faults import checked_faults
 from mock_providers._images.commands import evaluate_folder, train_folder
 from mock_providers._images.encoder import DEFAULT_ENCODER
 from mock_providers._images.serving import LOADER
+from mock_providers._messages import write_messages
 from mock_providers._samples import N_SAMPLES, SAMPLE_EXPERTS, write_samples
 from mock_providers._server import Server
 
@@ -26,7 +27,7 @@ _EXPERTS, _HEADS = Path("experts.npz"), 10
 _FOLDER_HELP = "Your own images, laid out as domain/class/image."
 
 _app = typer.Typer(
-    help="Small torch classifiers behind real HTTP, to try the aggregator on.",
+    help="Small classifiers behind real HTTP, to try the aggregator on.",
     no_args_is_help=True,
     add_completion=False,
     # They can show local variables, and so the key.
@@ -82,7 +83,7 @@ def serve(
         bool,
         typer.Option(
             "--language-models",
-            help="Serve three stand-ins for language models, not the digit experts.",
+            help="Serve three stand-ins for language models, which need no PyTorch.",
         ),
     ] = False,
     port: Annotated[int, typer.Option(help="Loopback port; 0 takes a free one.")] = 8900,
@@ -98,7 +99,7 @@ def serve(
             "--write-samples",
             help="Write pictures of digits to this folder. "
             "--write-config then lists three experts that have never seen them. "
-            "With --language-models, write reviews.csv there.",
+            "With --language-models, write messages.csv and truth.csv there.",
         ),
     ] = None,
     latency: Annotated[float, typer.Option(help="Seconds before each reply.")] = 0.0,
@@ -126,16 +127,19 @@ def serve(
     if experts is not None and language_models:
         raise MockProvidersError("Give either --experts or --language-models.")
     which: dict[str, Any] = {}
+    listing: dict[str, Any] = {}
     if experts is not None:
         which = {"models": LOADER, "arguments": {"path": str(experts), "expect_new_images": True}}
     elif language_models:
+        require_extra("starlette", "uvicorn", extra="service")
         which = {"models": _language_models.LOADER}
+        listing = {"presets": _language_models.PRESETS, "settings": _language_models.SETTINGS}
+    elif samples is not None:
+        listing = {"names": SAMPLE_EXPERTS}
     with _server.start(api_key=api_key, port=port, seed=seed, **which) as server:
         server.set_faults(*faulty or (), **faults.model_dump())
         if write is not None:
-            names = SAMPLE_EXPERTS if samples is not None and not language_models else ()
-            presets = _language_models.PRESETS if language_models else None
-            write_config(write, server, keyed=api_key is not None, names=names, presets=presets)
+            write_config(write, server, keyed=api_key is not None, **listing)
             typer.echo(f"Wrote {write}")
             if api_key is not None:
                 typer.echo(f"Whatever reads it needs the key in {KEY_VARIABLE}.")
@@ -151,7 +155,8 @@ def serve(
 
 def _introduce_language_models(server: Server, samples: Path | None) -> None:
     if samples is not None:
-        typer.echo(f"Wrote {_language_models.write_reviews(samples)}")
+        messages, truth = write_messages(samples)
+        typer.echo(f"Wrote {messages}, and its true labels in {truth}")
     typer.echo(f"Serving {', '.join(server.models)} at {server.base_url} until Ctrl-C.")
 
 

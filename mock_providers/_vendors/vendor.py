@@ -122,7 +122,8 @@ class Vendor(ABC):
         items = [text for role, text in prompt.turns if role == "user"]
         if not items:
             raise Refusal(400, "The request needs a message from the user")
-        answer = await endpoint.predict(Query([items[-1]]))
+        system = "\n".join(text for role, text in prompt.turns if role in ("system", "developer"))
+        answer = await endpoint.predict(Query([items[-1]], prompt=system))
         pairs = zip(answer.labels, answer.rows[0].tolist(), strict=True)
         ranking = sorted(pairs, key=lambda pair: -pair[1])
         label = ranking[0][0]
