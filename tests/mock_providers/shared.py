@@ -32,13 +32,12 @@ def server_of(request):
 
 def serve_command(request, monkeypatch):
     """Return `mock-providers`, whose `serve` uses the shared server and returns once it is up."""
-    server = server_of(request)
-    request.addfinalizer(server.set_faults)
     monkeypatch.setenv(KEY_VARIABLE, KEY)
     request.addfinalizer((others := ExitStack()).close)
 
     def shared_or_own(**settings):
         if "models" not in settings:
+            request.addfinalizer((server := server_of(request)).set_faults)
             return nullcontext(server)
         return nullcontext(others.enter_context(start(**settings | {"port": 0})))
 

@@ -1,16 +1,21 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
+import httpx
 import pytest
 
 import mock_providers
 from aggregator import Aggregator
 from mock_providers import Digits, MockProvidersError, cli
 from mock_providers._config_file import KEY_VARIABLE, write_config
+from mock_providers._language_models import language_models
 from mock_providers._samples import write_pictures, write_samples
+from tests.docs import messages
 
 MAIN = "from mock_providers.cli import main; main()"
+AGGREGATOR = "from aggregator.cli import main; main()"
 
 
 def run(monkeypatch, *arguments):
@@ -66,22 +71,43 @@ def test_serve_writes_a_working_configuration(server, digits, tmp_path, monkeypa
     assert "another-key" not in config.read_text()
 
 
-def test_the_language_models_need_no_key_and_no_torch(tmp_path, monkeypatch):
-    # The server's process inherits the path, so torch fails there too.
-    (tmp_path / "torch.py").write_text("raise ImportError")
+@pytest.mark.slow
+def test_the_tutorial_needs_no_key_and_imports_no_torch(tmp_path, monkeypatch):
+    # Every process inherits the path. An exit can't be caught as a failed import could.
+    (tmp_path / "torch.py").write_text("import os; os._exit(99)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    config = tmp_path / "providers.toml"
-    flags = ["--port=0", f"--write-config={config}", f"--write-samples={tmp_path}"]
-    command = [sys.executable, "-u", "-c", MAIN, "serve", "--language-models", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert any(line.startswith("Serving") for line in process.stdout)
-            with Aggregator.from_config(config).blocking() as agg:
-                result = agg.classify("Lovely, fast and sturdy, if noisy.")
-        finally:
-            process.terminate()
-    assert (result.label, len(result.answers)) == ("positive", 3)
-    assert result.spent.cost > 0
+    monkeypatch.chdir(tmp_path)
+
+    def started(main, *arguments):
+        command = [sys.executable, "-u", "-c", main, *arguments]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+    def finished(*arguments):
+        with started(AGGREGATOR, *arguments) as process:
+            printed, _ = process.communicate()
+        assert process.returncode == 0
+        return printed
+
+    with ExitStack() as stack:
+        mocks = stack.enter_context(started(MAIN, *messages.SERVE, "--port=0"))
+        stack.callback(mocks.terminate)
+        assert any(line.startswith("Serving") for line in mocks.stdout)
+        assert "3 of 3 providers work" in finished("check", "--sample=My parcel is late.")
+        job = ["messages.csv", "--column=text", "--output=out.csv", "--pilot=30"]
+        assert "made 90 calls" in finished("classify", *job)
+        assert "Wrote report.html" in finished("report", "out.csv", "--output=report.html")
+        page = stack.enter_context(started(AGGREGATOR, "review", "out.csv", "--no-browser"))
+        stack.callback(page.terminate)
+        link = next(line.split()[-1] for line in page.stdout if line.startswith("Review at"))
+        assert httpx.get(link, trust_env=False, timeout=30).status_code == 200
+
+
+def test_a_description_teaches_the_language_models_new_words():
+    for model in language_models().values():
+        [plain] = model.predict(["The plug melted."], prompt="")
+        [told] = model.predict(["The plug melted."], prompt="safety: Melting or fire.")
+        assert model.labels[plain.index(max(plain))] != "safety"
+        assert model.labels[told.index(max(told))] == "safety"
 
 
 def test_an_edited_configuration_is_never_overwritten(server, tmp_path):

@@ -8,5 +8,5 @@ def prepare(workspace):
 def check(workspace):
     dry_run, job, cancelled = workspace.printed
     assert "With --batch, the calls cost about" in dry_run
-    assert job.count("Collected 199 of 199 replies") == 3
+    assert job.count("Collected 999 of 999 replies") == 3
     assert "no batches to cancel" in cancelled
