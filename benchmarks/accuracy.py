@@ -134,7 +134,6 @@ def main() -> None:
             show_methods(folder, arguments.each)
         if arguments.only != "methods":
             show_labels(folder)
-    print(f"100,000 items with 1,000 labels take {with_labels.refit_seconds():.2f} CPU seconds.")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from aggregator.storage.dataset import dataset_of
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path)
-parser.add_argument("--methods", nargs="+", default=["sml", "refined"])
+parser.add_argument("--methods", nargs="+", default=["refined"])
 parser.add_argument("--change-rate", type=float, default=USUAL_CHANGE_RATE)
 parser.add_argument("--fewest-items", type=int, default=5000)
 arguments = parser.parse_args()

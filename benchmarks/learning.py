@@ -1,18 +1,16 @@
-"""Measure streams, copies, labels, the scorecard and drift on a folder of recordings."""
+"""Measure streams, copies, the scorecard and drift on a folder of recordings."""
 
 import argparse
 import itertools
 import logging
 from pathlib import Path
 from statistics import fmean
-from unittest.mock import patch
 
 import numpy as np
-from common import accuracy, family_of, labelled_recordings, markdown, mean_of_families, on_top
+from common import accuracy, labelled_recordings, markdown, mean_of_families, on_top
 from scipy.stats import spearmanr
 
 from aggregator import OnlineEnsemble, combine
-from aggregator.ensemble.methods import refined as refinement
 
 
 class Case:
@@ -28,12 +26,11 @@ class Case:
         rows = np.random.default_rng(0).permutation(usable)[:most]
         self.answers, self.votes, self.truth = answers[rows], votes[rows], recording.truth[rows]
 
-    def fit(self, method, answers=None, **arguments):
-        answers = self.answers if answers is None else answers
-        return combine(answers, method, n_classes=self.k, **arguments)
+    def fit(self, method, **arguments):
+        return combine(self.answers, method, n_classes=self.k, **arguments)
 
-    def points(self, fit, rows=slice(None)):
-        return 100 * accuracy(on_top(fit)[rows], self.truth[rows])
+    def points(self, fit):
+        return 100 * accuracy(on_top(fit), self.truth)
 
     def provider_accuracies(self):
         return (self.votes == self.truth[:, None]).sum(0) / np.maximum((self.votes >= 0).sum(0), 1)
@@ -121,44 +118,13 @@ def copies(cases):
     print(markdown(["Providers", "Method", "Changed", "Mean", "Median", "Worst"], rows))
 
 
-def labels(cases, count=100):
-    figures, covered = {}, []
-    for (name, case), method in itertools.product(cases.items(), ("sml", "refined")):
-        if (n_items := len(case.truth)) < count + 50:
-            continue
-        bare, runs = case.fit(method), []
-        for seed in range(3):
-            chosen, rest = np.split(np.random.default_rng(seed).permutation(n_items), [count])
-            fit = case.fit(method, labels=case.labels_for(chosen), chosen_at_random=True)
-            runs.append((case.points(bare, rest), case.points(fit, rest), case.points(fit)))
-            true = case.provider_accuracies()
-            for j, score in fit.scorecard().providers.items() if method == "sml" else ():
-                if interval := score.accuracy_interval:
-                    covered.append((name, interval[0] <= true[int(j)] <= interval[1]))
-        asked = case.fit(method, labels=case.labels_for(bare.suggest_labels(count)))
-        figures[method, name] = (*np.mean(runs, axis=0), case.points(asked))
-    rows = []
-    for method in ("sml", "refined"):
-        of_method = {name: row for (m, name), row in figures.items() if m == method}
-        for family in [*sorted({family_of(name) for name in of_method}), None]:
-            group = {n: row for n, row in of_method.items() if family in (None, family_of(n))}
-            means = (mean_of_families({n: row[c] for n, row in group.items()}) for c in range(4))
-            rows.append([family or "mean", method, *(f"{mean:.1f}" for mean in means)])
-    print(f"Accuracy with {count} true labels:\n")
-    headings = ["Other items, no labels", "Other items", "All items", "All items, if suggested"]
-    print(markdown(["Family", "Method", *headings], rows))
-    by_recording = [fmean(hit for n, hit in covered if n == name) for name in dict(covered)]
-    print(f"\n90% intervals cover the truth {fmean(by_recording):.1%} of the time.")
-
-
 def scorecard(cases, count=100):
     errors, orders, taught_orders = {}, {}, {}
     for name, case in cases.items():
         true, taught = case.provider_accuracies(), case.labels_for(range(count))
         for known, into in ((None, orders), (taught, taught_orders)):
-            scores = (
-                case.fit("sml", labels=known, chosen_at_random=True).scorecard().providers.values()
-            )
+            fit = case.fit("refined", labels=known, chosen_at_random=True)
+            scores = fit.scorecard().providers.values()
             pairs = [(s.estimated_accuracy, true[int(s.name)]) for s in scores if s.rank]
             if pairs:
                 into[name] = spearmanr(*zip(*pairs, strict=True)).statistic
@@ -203,28 +169,7 @@ def drift(_):
     print(f"alerts in {n_steady:,} items.")
 
 
-def constants(cases):
-    """Choose `refined`'s constants without one family, and score them on that family."""
-    grid = {"SML_WEIGHT": (3, 5, 8), "RIDGE": (0.5, 1, 2), "SHRINKAGE": (0.1, 0.3)}
-    figures = {}
-    for values in itertools.product(*grid.values()):
-        with patch.multiple(refinement, **dict(zip(grid, values, strict=True))):
-            figures[values] = {n: case.points(case.fit("refined")) for n, case in cases.items()}
-
-    def mean(values, family, inside):
-        kept = {n: f for n, f in figures[values].items() if (family_of(n) == family) == inside}
-        return mean_of_families(kept)
-
-    held_out = [
-        mean(max(figures, key=lambda values: mean(values, family, False)), family, True)
-        for family in {family_of(name) for name in cases}
-    ]
-    means = [mean_of_families(each) for each in figures.values()]
-    print(f"{len(means)} settings score {min(means):.1f} to {max(means):.1f}.")
-    print(f"Chosen with each family left out, and scored on it: {fmean(held_out):.1f}.")
-
-
-PARTS = {part.__name__: part for part in (online, copies, labels, scorecard, drift, constants)}
+PARTS = {part.__name__: part for part in (online, copies, scorecard, drift)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

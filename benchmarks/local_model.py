@@ -1,6 +1,6 @@
 """How many items the local model keeps at home, on the second half of a shuffled stream.
 
-python benchmarks/local_model.py RECORDINGS FEATURES [--method refined] [--only digits]
+python benchmarks/local_model.py RECORDINGS FEATURES [--only digits]
 python benchmarks/local_model.py RECORDINGS [--encoder Xenova/all-MiniLM-L6-v2] [--seeds 3]
 
 Without FEATURES, it encodes the texts of the recordings that have `texts_json`.
@@ -54,19 +54,14 @@ async def stream(
     return labels, calls
 
 
-def measure(
-    recording: Recording, features: np.ndarray, method: str, seed: int, *, with_frugal: bool
-) -> list[float]:
+def measure(recording: Recording, features: np.ndarray, seed: int) -> list[float]:
     order = np.random.default_rng(seed).permutation(len(features))
-    truth, figures = recording.truth[order[len(order) // 2 :]], []
-    everyone, _ = asyncio.run(stream(recording, order, method=method))
+    truth = recording.truth[order[len(order) // 2 :]]
+    everyone, _ = asyncio.run(stream(recording, order))
     local = {"local_model": True, "encoder": lambda items: features[list(map(int, items))]}
-    for frugal in (False, True) if with_frugal else (False,):
-        labels, calls = asyncio.run(stream(recording, order, method=method, frugal=frugal, **local))
-        gain = np.mean(labels == truth) - np.mean(everyone == truth)
-        saving = calls.mean() / len(recording.providers) if frugal else np.mean(calls == 0)
-        figures += [saving, np.mean(labels != everyone), gain]
-    return [100 * figure for figure in figures]
+    labels, calls = asyncio.run(stream(recording, order, **local))
+    gain = np.mean(labels == truth) - np.mean(everyone == truth)
+    return [100 * np.mean(calls == 0), 100 * np.mean(labels != everyone), 100 * gain]
 
 
 def stored_features(folder: Path, only: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -88,10 +83,8 @@ def main() -> None:
     parser.add_argument("recordings", type=Path)
     parser.add_argument("features", type=Path, nargs="?")
     parser.add_argument("--encoder", help="For the texts. It takes the setting's values.")
-    parser.add_argument("--method", default="refined")
     parser.add_argument("--only", default="", help="The start of the files' names.")
     parser.add_argument("--seeds", type=int, default=1, help="How many shuffles to average.")
-    parser.add_argument("--no-frugal", action="store_true", help="Leave out frugal mode.")
     given, means = parser.parse_args(), {}
     if given.features is None:
         found = encoded_texts(given.recordings, given.only, given.encoder)
@@ -99,15 +92,9 @@ def main() -> None:
         found = stored_features(given.features, given.only)
     for name, features in found:
         recording = read_recording(given.recordings / f"{name}.npz")
-        runs = [
-            measure(recording, features, given.method, seed, with_frugal=not given.no_frugal)
-            for seed in range(given.seeds)
-        ]
+        runs = [measure(recording, features, seed) for seed in range(given.seeds)]
         means[name] = np.mean(runs, axis=0)
-    effects = ["Labels changed, %", "Points gained"]
-    headings = ["Sent to nobody, %", *effects]
-    if not given.no_frugal:
-        headings += ["With frugal: calls, %", *effects]
+    headings = ["Sent to nobody, %", "Labels changed, %", "Points gained"]
     columns = [{name: row[n] for name, row in means.items()} for n in range(len(headings))]
     for title, table in ("Recording", columns), ("Family", list(map(by_family, columns))):
         rows = [[name, *(f"{column[name]:.2f}" for column in table)] for name in table[0]]

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from common import Recording, by_family, labelled_recordings, markdown
 
-from aggregator import OnlineEnsemble, combine
+from aggregator import combine
 from aggregator.ensemble.grades import grades_of, rank_correlation
 
-METHODS, SEEDS, N_LABELS = ("sml", "refined"), range(5), 100
+SEEDS, N_LABELS = range(5), 100
 Figures = tuple[float, float]
 
 
@@ -42,34 +42,15 @@ def contenders(recording: Recording) -> Iterator[tuple[str, Figures]]:
     yield "Best provider for each figure", (alone[:, 0].max(), alone[:, 1].min())
     median = np.nanmedian(votes, axis=1)
     yield "Median vote", measure(median, median)
-    for method in METHODS:
-        found = fit(method)
-        yield f"`{method}`", measure(found.probabilities @ grades, grades[found.labels])
-        yield f"`{method}`, stream", measure(*streamed(recording, answers, method))
-    for method in METHODS:
-        for seed in SEEDS:
-            count = min(N_LABELS, len(rows) // 2)
-            told = np.random.default_rng(seed).choice(len(rows), count, replace=False)
-            found = fit(
-                method,
-                labels=dict(zip(told.tolist(), truth[told].tolist(), strict=True)),
-                chosen_at_random=True,
-            )
-            figures = measure(found.probabilities @ grades, grades[found.labels], told)
-            yield f"`{method}`, {N_LABELS} labels", figures
-
-
-def streamed(recording: Recording, answers: np.ndarray, method: str) -> np.ndarray:
-    """Return each item's score and grade, as decided on its arrival in a shuffled stream."""
-    classes, decided = recording.classes, np.empty((2, len(answers)))
-    online, grades = OnlineEnsemble(classes, method, ordinal=True), grades_of(classes)
-    for row in np.random.default_rng(0).permutation(len(answers)):
-        item = answers[row]
-        if item.ndim == 1:
-            item = [classes[vote] if vote >= 0 else None for vote in item]
-        decision = online.update(dict(zip(recording.providers, item, strict=True)))
-        decided[:, row] = decision.score, grades[classes.index(decision.label)]
-    return decided
+    found = fit()
+    yield "No labels", measure(found.probabilities @ grades, grades[found.labels])
+    for seed in SEEDS:
+        count = min(N_LABELS, len(rows) // 2)
+        told = np.random.default_rng(seed).choice(len(rows), count, replace=False)
+        labels = dict(zip(told.tolist(), truth[told].tolist(), strict=True))
+        found = fit(labels=labels, chosen_at_random=True)
+        figures = measure(found.probabilities @ grades, grades[found.labels], told)
+        yield f"{N_LABELS} labels", figures
 
 
 def main() -> None:

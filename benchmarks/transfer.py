@@ -14,12 +14,6 @@ from aggregator import DomainStatistics, combine, rank_domains, rank_models
 from mock_providers import load_digits
 from mock_providers._experts import digit_experts
 
-VARIANTS = {
-    "TETOT": {},
-    'TETOT, `scaling="unit"`': {"scaling": "unit"},
-    'TETOT, `scaling="none"`': {"scaling": "none"},
-    "TETOT, no features": {"encoder": lambda items: np.zeros(len(items))},
-}
 STATISTICS, ENTROPY = "From statistics", "Mean entropy"
 
 DIGITS = load_digits()
@@ -45,18 +39,14 @@ def experts_on(target):
 def rankings(target, seed):
     """Every form of the score, for the thirty experts that never saw `target`."""
     experts = experts_on(target)
-    ranked = {
-        name: rank_models(
-            {expert: ANSWERS[expert, target] for expert in experts},
-            source={e: (DIGITS[home(e)].images, DIGITS[home(e)].labels) for e in experts},
-            target=DIGITS[target].images,
-            seed=seed,
-            **settings,
-        )
-        for name, settings in VARIANTS.items()
-    }
+    exact = rank_models(
+        {expert: ANSWERS[expert, target] for expert in experts},
+        source={e: (DIGITS[home(e)].images, DIGITS[home(e)].labels) for e in experts},
+        target=DIGITS[target].images,
+        seed=seed,
+    )
     sources = {expert: SUMMARIES[home(expert)] for expert in experts}
-    return ranked | {STATISTICS: rank_domains(sources, against=SUMMARIES[target])}
+    return {"TETOT": exact, STATISTICS: rank_domains(sources, against=SUMMARIES[target])}
 
 
 def scores_of(run):
@@ -69,26 +59,13 @@ def scores_of(run):
     return scores
 
 
-def pearson(scores, groups):
-    """Each group of (expert, target) keys is one point."""
-    return correlation(
-        [fmean(scores[key] for key in group) for group in groups],
-        [fmean(ACCURACY[key] for key in group) for group in groups],
-    )
-
-
 def correlations(scores):
-    """Models for each target, their mean, sources for a target, and targets for a model."""
-    models = [pearson(scores, [[(e, t)] for e in experts_on(t)]) for t in DIGITS]
-    sources = [
-        pearson(scores, [[(e, t) for e in experts_on(t) if home(e) == s] for s in DIGITS if s != t])
+    """Return Pearson's r between score and accuracy on each target, and their mean."""
+    by_target = [
+        correlation([scores[e, t] for e in experts_on(t)], [ACCURACY[e, t] for e in experts_on(t)])
         for t in DIGITS
     ]
-    targets = [
-        pearson(scores, [[(expert, t)] for t in DIGITS if t != home(expert)])
-        for expert in dict.fromkeys(expert for expert, _ in ANSWERS)
-    ]
-    return [*models, fmean(models), fmean(sources), fmean(targets)]
+    return [*by_target, fmean(by_target)]
 
 
 def seeding_gains(target, weights):
@@ -118,7 +95,7 @@ def main():
         cells = [f"{r:+.2f}" for r in figures.mean(axis=0)]
         rows.append([name, *cells, f"{means.min():+.2f} to {means.max():+.2f}"])
     print("Pearson's r with accuracy; the more negative, the better.\n")
-    print(markdown(["", *DIGITS, "Mean", "Sources", "Targets", "Mean, by seed"], rows))
+    print(markdown(["", *DIGITS, "Mean", "Mean, by seed"], rows))
 
     rows = []
     seeds = {name: {t: runs[0][t][name].weights for t in DIGITS} for name in ("TETOT", STATISTICS)}

@@ -1,6 +1,5 @@
 """What class shares and true labels add, for `accuracy.py`."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -69,14 +68,3 @@ def off_by_30_percent(shares: np.ndarray, rng: np.random.Generator) -> np.ndarra
     rough[shares.argmax()] = 0
     rough[shares.argmax()] = max(1 - rough.sum(), 0.7 * shares.max())
     return rough / rough.sum()
-
-
-def refit_seconds() -> float:
-    """The CPU time of `combine` on 100,000 items, 10 providers, 10 classes and 1,000 labels."""
-    rng = np.random.default_rng(0)
-    truth = rng.integers(10, size=100_000)
-    scores = np.exp(rng.normal(size=(len(truth), 10, 10)) + 1.5 * np.eye(10)[truth][:, None])
-    answers = scores / scores.sum(axis=2, keepdims=True)
-    start = time.process_time()
-    combine(answers, "refined", labels=dict(enumerate(truth[:1000])), chosen_at_random=True)
-    return time.process_time() - start
