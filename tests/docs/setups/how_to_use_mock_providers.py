@@ -25,5 +25,5 @@ def prepare(workspace):
 
 def check(workspace):
     assert workspace.names["result"].failures.keys() == {"mnist-0"}
-    assert "1,000 of 1,000 rows have a label" in workspace.printed[0]
+    assert "50 of 50 rows have a label" in workspace.printed[0]
     assert workspace.request.getfixturevalue("capsys").readouterr().out.endswith("positive\n")
