@@ -13,6 +13,8 @@ from tests.docs.workspace import Workspace
 BLOCK = re.compile(r"^( *)```(\w+)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 EVERY_PAGE = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in EVERY_PAGE if BLOCK.search(page.read_text(encoding="utf-8"))]
+# These start servers and make hundreds of calls. The tutorial does too, but always runs.
+SLOW = {"compare-groups", "find-a-rare-class", "try-before-paying", "use-mock-providers"}
 
 
 def name_of(page):
@@ -20,7 +22,11 @@ def name_of(page):
     return re.sub(r"\W", "_", path.removeprefix("docs/").lower())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def case_of(page):
+    return pytest.param(page, marks=[pytest.mark.slow] if page.stem in SLOW else [])
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES], ids=name_of)
 def test_its_examples_run(page, run, monkeypatch, request):
     workspace, module = Workspace(run, monkeypatch, request), f"tests.docs.setups.{name_of(page)}"
     setup = import_module(module) if find_spec(module) else None
