@@ -46,7 +46,7 @@ def comparison_lines(
     else:
         yield f"Wrote {export}, with every row that got better or worse."
     yield ""
-    yield from _cautions(compare, found)
+    yield from _cautions(found)
     yield from this_run(found.progress)
     yield "No output was changed. If you adopt a candidate, its answers are not paid for again."
 
@@ -121,7 +121,7 @@ def _examples(compare: Compare, contrast: Contrast) -> Iterator[str]:
             yield f"  From {before} to {after}: {''.join(start)}"
 
 
-def _cautions(compare: Compare, found: Comparison) -> Iterator[str]:
+def _cautions(found: Comparison) -> Iterator[str]:
     yield (
         f"All these intervals hold together {100 * found.level:g}% of the time. Both combinations "
         "of a pair were fitted on the reviewed rows alone."

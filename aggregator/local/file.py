@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +51,7 @@ class ModelFile:
                 header["providers"] != sorted(providers)
                 or header["change_rate"] != self.change_rate
             ):
-                return replace(model, thresholds=())
+                return model.unchecked()
         return model
 
     def save(self, model: LocalModel, providers: Collection[str]) -> None:
