@@ -73,8 +73,8 @@ class FitData:
             graph=self.graph and self.graph.of_providers(providers),
         )
 
-    def n_groups(self, groups: Ints, fewest_answers: float = 0) -> int:
-        return len(set(groups[self.counts.answers_given > fewest_answers].tolist()))
+    def n_groups(self, groups: Ints) -> int:
+        return len(set(groups[self.counts.answers_given > 0].tolist()))
 
     def with_seeds(self, weights: Floats) -> Floats:
         """Lend a newcomer the part of its seeded weight that it has not yet earned."""

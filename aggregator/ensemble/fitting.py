@@ -26,6 +26,8 @@ from aggregator.ensemble.supervised.selection import (
 )
 
 _MOST_PRESUMED, _MANY_EQUALS = 2000, 10
+# Among many classes, stand-ins for every kind of item would drown the true labels, and be slow.
+_USUAL_STAND_INS, _MOST_STAND_IN_CELLS = 200, 1 << 19
 
 
 def fit_model(method: Method, data: FitData) -> Model:
@@ -110,7 +112,8 @@ def _correction(method: Method, model: Model, data: FitData, usual: Floats) -> C
     labelled, is_random, sample = data.labelled, data.labelled.is_random, data.sample.answers
     free = method.predict(model, labelled.answers, data.covers).probabilities
     free_top, usual_top = method.with_label_on_top(free), method.with_label_on_top(usual)
-    most = min(most_to_fit(*data.covers.shape), _MOST_PRESUMED)
+    room = min(_MOST_STAND_IN_CELLS // data.covers.size, _MOST_PRESUMED)
+    most = min(max(len(free), _USUAL_STAND_INS), room)
 
     def fit(
         importance: Floats,
@@ -157,6 +160,7 @@ def _correction(method: Method, model: Model, data: FitData, usual: Floats) -> C
         return fit(np.ones(len(free)), *stand_ins(free_top, usual_top, most), usual)
     # Presume every other item right, so that a decision changes only where most were corrected.
     # The sample includes the corrected items, so half of its weight marks a majority.
+    most = min(most_to_fit(*data.covers.shape), _MOST_PRESUMED)
     if not len(presumed := np.random.default_rng(0).permutation(len(usual))[:most]):
         return None
     weight = min(2 * len(presumed) / max(data.counts.items, 1), 2)

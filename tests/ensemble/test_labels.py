@@ -246,3 +246,19 @@ def test_labels_of_unknown_origin_still_teach_poor_providers():
     assert np.mean(combine(votes).labels[:200] != data.truth[:200]) > 0.75
     assert np.mean(fit.labels[200:] == data.truth[200:]) > 0.85
     assert fit.audit().accuracy is None
+
+
+def test_a_hundred_labels_find_the_good_provider_among_many_classes():
+    rng, n_items, n_classes = np.random.default_rng(0), 2000, 100
+    truth = rng.integers(n_classes, size=(n_items, 1))
+    wrong = (truth + rng.integers(1, n_classes, (n_items, 5))) % n_classes
+    votes = np.where(rng.random((n_items, 5)) < [0.5, 0.55, 0.65, 0.7, 0.88], truth, wrong)
+    share_a_mistake = (rng.random((n_items, 1)) < 0.4) & (rng.random((n_items, 3)) < 0.9)
+    votes[:, :3] = np.where(share_a_mistake, wrong[:, :1], votes[:, :3])
+    labels = dict(enumerate(truth[:100, 0].tolist()))
+
+    untaught = combine(votes, n_classes=n_classes)
+    taught = combine(votes, n_classes=n_classes, labels=labels, chosen_at_random=True)
+
+    assert np.mean(untaught.labels == truth[:, 0]) < 0.7
+    assert np.mean(taught.labels[100:] == truth[100:, 0]) > 0.78

@@ -5,9 +5,11 @@ A source is a provider, or the label-free result. It gives every class a score.
 
 import numpy as np
 
-from aggregator.ensemble.answers import Floats, softmax
+from aggregator.ensemble.answers import Floats, Ints, softmax
 
 _MOST_STEPS, _MOST_HALVINGS, _CLOSE_ENOUGH = 30, 20, 1e-9
+# A class keeps its prior bias if the labels hold and expect less than this of it, in items.
+_LEAST_EVIDENCE = 0.5
 
 
 def predict_logit(coefficients: Floats, sources: Floats) -> Floats:
@@ -19,7 +21,11 @@ def fit_logit(
     sources: Floats, truth: Floats, importance: Floats, means: Floats, precisions: Floats
 ) -> tuple[Floats, Floats]:
     """Return the coefficients, and the left-out predictions. The prior is Gaussian."""
-    is_weight = np.arange(len(means)) < sources.shape[1]
+    n_sources = sources.shape[1]
+    is_weight = np.arange(len(means)) < n_sources
+    evidence = importance @ (truth + predict_logit(means, sources))
+    classes = np.flatnonzero(evidence >= _LEAST_EVIDENCE)
+    fitted = np.append(np.arange(n_sources), n_sources + classes)
 
     def loss(coefficients: Floats) -> float:
         likelihoods = (predict_logit(coefficients, sources) * truth).sum(axis=1)
@@ -33,11 +39,11 @@ def fit_logit(
         errors = importance[:, None] * (predicted - truth)
         gradients = np.hstack([(sources @ errors[..., None])[..., 0], errors])
         gradient = gradients.sum(axis=0) + precisions * (coefficients - means)
-        is_free = ~is_weight | (coefficients > 1e-6) | (gradient < 0)
-        hessian = _hessian(sources, predicted, importance) + np.diag(precisions)
-        inverse = np.zeros_like(hessian)
-        inverse[np.ix_(is_free, is_free)] = np.linalg.inv(hessian[np.ix_(is_free, is_free)])
-        step, before = inverse @ gradient, lowest
+        is_free = (~is_weight | (coefficients > 1e-6) | (gradient < 0))[fitted]
+        hessian = _hessian(sources, predicted, importance, classes) + np.diag(precisions[fitted])
+        inverse, free = np.linalg.inv(hessian[np.ix_(is_free, is_free)]), fitted[is_free]
+        step, before = np.zeros(len(means)), lowest
+        step[free] = inverse @ gradient[free]
         for halvings in range(_MOST_HALVINGS if step @ gradient > _CLOSE_ENOUGH else 0):
             trial = np.maximum(coefficients - step / 2**halvings, np.where(is_weight, 0, -np.inf))
             if (reached := loss(trial)) < lowest:
@@ -46,7 +52,8 @@ def fit_logit(
         if lowest == before:
             break
     # One Newton step without each label (Rad and Maleki, 2020), taken along its own gradient.
-    moves = gradients @ inverse
+    moves = np.zeros_like(gradients)
+    moves[:, free] = gradients[:, free] @ inverse
     shifts = _scores(moves, sources)
     spread = (predicted * shifts**2).sum(axis=1) - (predicted * shifts).sum(axis=1) ** 2
     leverage = importance * spread / np.maximum((moves * gradients).sum(axis=1), 1e-300)
@@ -61,10 +68,12 @@ def _scores(coefficients: Floats, sources: Floats) -> Floats:
     return scores + coefficients[..., n_sources:]
 
 
-def _hessian(sources: Floats, predicted: Floats, importance: Floats) -> Floats:
+def _hessian(sources: Floats, predicted: Floats, importance: Floats, classes: Ints) -> Floats:
+    """Of the weights, and of these classes' biases."""
     weighted = importance[:, None] * predicted
     centred = sources - sources @ predicted[..., None]
-    mixed = np.einsum("njk,nk->jk", centred, weighted)
+    mixed = np.einsum("njk,nk->jk", centred, weighted)[:, classes]
     centred *= np.sqrt(weighted)[:, None]
-    biases = np.diag(weighted.sum(axis=0)) - weighted.T @ predicted
+    own = weighted[:, classes]
+    biases = np.diag(own.sum(axis=0)) - own.T @ predicted[:, classes]
     return np.block([[np.tensordot(centred, centred, ((0, 2), (0, 2))), mixed], [mixed.T, biases]])

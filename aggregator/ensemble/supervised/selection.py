@@ -122,6 +122,7 @@ def stand_ins(decided: Floats, sample_decided: Floats, most: int) -> tuple[Ints,
     """Pick sampled items of the kinds that the labels miss, and say how much each should count.
 
     Their decisions are presumed right. A kind is the surer or the less sure half of one class.
+    If there are more than `most`, those of the commonest classes are kept.
     """
     classes, confidence = sample_decided.argmax(axis=1), sample_decided.max(axis=1).round(9)
     our_classes, our_confidence = decided.argmax(axis=1), decided.max(axis=1).round(9)
@@ -136,4 +137,6 @@ def stand_ins(decided: Floats, sample_decided: Floats, most: int) -> tuple[Ints,
                 count = min(len(members), int(2 * lack) + 2, 50)
                 rows.append(members[np.linspace(0, len(members) - 1, count).astype(int)])
                 weights.append(np.full(count, min(lack, len(members)) / count))
-    return np.concatenate(rows)[:most], np.concatenate(weights)[:most]
+    found = np.concatenate(rows)
+    kept = np.sort(np.argsort(-np.bincount(classes)[classes[found]], kind="stable")[:most])
+    return found[kept], np.concatenate(weights)[kept]
