@@ -18,6 +18,7 @@ from aggregator.cli import app
 from aggregator.ensemble.labels import TrueLabel
 from tests.client.fakes import CLASSES, remote
 from tests.ensemble.test_labels import ANSWERS, TRUTH
+from tests.formats.making_jobs import write_jobs
 from tests.job import panel
 from tests.local import world
 from tests.privacy.spies import Network
@@ -90,6 +91,7 @@ if __name__ == "__main__":
     write_key()
     write_state()
     write_databases()
+    write_jobs()
     write_journal()
     write_local_model()
     DomainStatistics.from_items([[0, 1], [2, 5]]).save("statistics.npz")

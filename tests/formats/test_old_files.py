@@ -92,7 +92,7 @@ def test_what_redis_holds():
 def test_commands_that_only_read_rewrite_nothing(run):
     panel.configure(head='key_file = "zeros"')
     panel.write_input(range(6))
-    before = {path: path.read_bytes() for path in Path().iterdir()}
+    before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
     assert "3 calls" in run(*CLASSIFY.split(), "--dry-run")[1]
     assert run("ledger", "ledger.db")[0] == 0
     for name in ("recording.db", "journal.db"):
@@ -101,7 +101,7 @@ def test_commands_that_only_read_rewrite_nothing(run):
         assert run("export", name, "--output", "arrays.npz")[0] == 0
     OnlineEnsemble.load("state.npz").scorecard()
     assert {path: path.read_bytes() for path in before} == before
-    assert {path.name for path in set(Path().iterdir()) - set(before)} == {
+    assert {path.name for path in Path().iterdir() if path.is_file() and path not in before} == {
         "page.html",
         "arrays.npz",
     }
