@@ -13,6 +13,7 @@ from mock_providers._config_file import KEY_VARIABLE, write_config
 from mock_providers._language_models import language_models
 from mock_providers._samples import write_pictures, write_samples
 from tests.docs import messages
+from tests.mock_providers.shared import serve_command
 
 MAIN = "from mock_providers.cli import main; main()"
 AGGREGATOR = "from aggregator.cli import main; main()"
@@ -118,6 +119,16 @@ def test_an_edited_configuration_is_never_overwritten(server, tmp_path):
     with pytest.raises(MockProvidersError, match="other contents"):
         write_config(config, server, keyed=False)
     assert config.read_text() == "deadline = 3"
+
+
+def test_the_digit_samples_come_with_experts_that_never_saw_them(request, tmp_path, monkeypatch):
+    config, folder = tmp_path / "providers.toml", tmp_path / "digits"
+    command = serve_command(request, monkeypatch)
+    command("serve", f"--write-config={config}", f"--write-samples={folder}")
+    assert len(list(folder.glob("*.png"))) == 1000
+    with Aggregator.from_config(config).blocking() as agg:
+        result = agg.classify((folder / "0000.png").read_bytes())
+    assert list(result.answers) == ["optdigits-0", "mfeat-0", "pendigits-0"]
 
 
 def test_samples_never_replace_other_pictures(tmp_path):
