@@ -30,11 +30,30 @@ class Budget:
             WeakKeyDictionary()
         )
         self._has_settled: asyncio.Event | None = None
+        self._refusal: str | None = None
+        """Why the latest calls were refused, if they were."""
 
     @property
     def spent(self) -> Spending:
         """Includes the flat prices of calls that are about to leave."""
         return Spending(calls=self._calls, cost=float(self._cost - self._estimated))
+
+    @property
+    def used(self) -> Spending:
+        """All that counts against the limits, whoever spent it."""
+        return self.spent
+
+    def problem(self, needed: Spending) -> str | None:
+        """Say why an item that needs this much would be refused, if it would."""
+        used = self.used
+        if self._max_calls is not None and used.calls + needed.calls > self._max_calls:
+            return f"{OVER_BUDGET}; raise `max_calls` to go on"
+        cost = exact(round(used.cost + needed.cost, 9))  # Both figures are sums of floats.
+        if self._max_cost is not None and cost > self._max_cost:
+            return f"{OVER_BUDGET}; raise `max_cost` to go on"
+        if self._refusal == OVER_BUDGET:
+            return f"{OVER_BUDGET}; raise `max_calls` or `max_cost` to go on"
+        return self._refusal
 
     def could_never_afford(self, charges: Sequence[Charge]) -> bool:
         """A very long item must fail alone, and not make the budget look spent."""
@@ -54,6 +73,7 @@ class Budget:
                 self._has_settled = has_settled = asyncio.Event()
                 refusal = await self._take(charges)
                 if refusal != OVER_BUDGET or not (self._n_unsettled or has_settled.is_set()):
+                    self._refusal = refusal or self._refusal
                     return refusal
                 await has_settled.wait()
 
@@ -93,6 +113,7 @@ class Budget:
         return None
 
     def _count(self, charges: Sequence[Charge]) -> None:
+        self._refusal = None
         self._calls += len(charges)
         self._n_unsettled += len(charges)
         for amount, is_estimate in charges:

@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 
+from aggregator._items import as_bytes
 from aggregator._results import Failure, FailureKind
 from aggregator.client.budget import OVER_BUDGET, Budget
 from aggregator.client.calls import STOPPED, Call
 from aggregator.client.handle import ProviderHandle
+from aggregator.client.status import is_about_item
 from aggregator.ensemble.answers import Floats
 from aggregator.privacy.payload import Payload
 
@@ -44,20 +46,18 @@ class CallGroup:
         self._enough = enough
         self._started = time.monotonic()
         self._pending: dict[Call, ProviderHandle] = {}
+        self._payloads: Mapping[ProviderHandle, Payload] = {}
+        self._declined: dict[ProviderHandle, Call] = {}
+        """These count against their providers only if another can answer the item."""
         self._is_settled = True
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = STOPPED
 
     @property
-    def time_left(self) -> float:
-        """Seconds until the deadline. In bulk work, each round of calls has the whole deadline."""
-        return self.deadline - (0 if self.is_bulk else time.monotonic() - self._started)
-
-    @property
     def step_timeout(self) -> float | None:
         """The time limit for any step but the last, so that a hung step leaves time for others."""
-        return None if self.is_bulk else self.time_left / 2
+        return None if self.is_bulk else (self._started + self.deadline - time.monotonic()) / 2
 
     @property
     def has_enough(self) -> bool:
@@ -69,22 +69,25 @@ class CallGroup:
         self, payloads: Mapping[ProviderHandle, Payload], n_failures: Mapping[str, int]
     ) -> str | None:
         """Start these calls, or say why the budget doesn't allow them all."""
-        charges = {each: each.pricing.charge_for(payloads[each].data) for each in payloads}
+        charges = {each: each.pricing.charge_for(sent.data) for each, sent in payloads.items()}
+        listed = [*charges.values()]
         unsent: dict[ProviderHandle, Failure] = {}
-        if self._budget.could_never_afford([*charges.values()]):
+        if self._budget.could_never_afford(listed):
             unsent = dict.fromkeys(charges, _TOO_COSTLY)
-        elif refusal := await self._budget.reserve([*charges.values()]):
+        elif refusal := await self._budget.reserve(listed):
             # A provider that is failing would probably cost nothing, so it must not end the work.
             unsent = {each: _NO_ROOM for each in charges if each.health.n_lost}
             others = [charge for each, charge in charges.items() if each not in unsent]
             can_do_without = refusal == OVER_BUDGET and unsent and others
             if not can_do_without or await self._budget.reserve(others):
                 return refusal
-        time_left = self.time_left
-        calls = {Call(payloads[each], self, time_left, charges[each]): each for each in payloads}
+        # In bulk work, a call has the whole deadline from when it is sent.
+        expires_at = STOPPED if self.is_bulk else self._started + self.deadline
+        calls = {Call(payloads[each], self, expires_at, charges[each]): each for each in payloads}
         self._pending |= calls
         if calls:
-            self._is_settled = False
+            self._is_settled, self._payloads = False, payloads
+            self.watch(expires_at)
         for call, handle in calls.items():
             self.calls[handle.name] = call
             call.n_earlier_failures = n_failures.get(handle.name, 0)
@@ -103,10 +106,13 @@ class CallGroup:
         return self._is_settled
 
     def close(self) -> None:
-        """Abandon whatever is still pending."""
-        self._stop_timer()
-        for call in list(self._pending):
-            call.end(None)
+        """Abandon whatever is still pending. A caller's cancellation counts against nobody."""
+        if self._pending:
+            self._abandon(is_outrun=self.has_enough)
+        if self._declined:
+            self._count_declined()
+        if not self._pending:
+            self._stop_timer()
 
     def watch(self, expires_at: float) -> None:
         if expires_at < self._timer_at:
@@ -116,15 +122,47 @@ class CallGroup:
 
     def call_ended(self, call: Call) -> None:
         handle = self._pending.pop(call)
-        handle.health.count(call)
+        health = handle.health
+        if call.vector is None or health.cause is not None:
+            health.count(call)
         call.settle(self._budget)
+        if call.is_watched:
+            health.status.watched.remove(call)
+            health.status.count(call)
+            if not self._pending:
+                self._stop_timer()
+            return
+        if call.vector is not None and call.partial is None:
+            health.status.count_answer(call)
+        elif call.cause is not None and is_about_item(call.cause):
+            self._declined[handle] = call
+        else:
+            health.status.count(call)
         if call.vector is not None:
             self.vectors[handle.name] = call.vector
         self._on_end(handle.name, call)
-        if not self._pending or self.has_enough:
+        if not self._pending or (self._enough and self.has_enough):
             self._is_settled = True
             if self._waiter is not None and not self._waiter.done():
                 self._waiter.set_result(None)
+
+    def _abandon(self, *, is_outrun: bool) -> None:
+        for call, handle in list(self._pending.items()):
+            if call.is_watched:
+                continue
+            health = handle.health
+            if is_outrun and health.job is None and health.status.cut_short(call):
+                self.calls[handle.name] = call.run_on(self._budget)
+            else:
+                call.end(None)
+
+    def _count_declined(self) -> None:
+        bad_item = None
+        if self.vectors.keys() <= {handle.name for handle in self._declined}:
+            bad_item = hash(as_bytes(next(iter(self._payloads.values())).data, exact=True))
+        while self._declined:
+            handle, call = self._declined.popitem()
+            handle.health.status.count(call, bad_item)
 
     def _expire_calls(self) -> None:
         now = max(time.monotonic(), self._timer_at)  # A loop may round a timer down.

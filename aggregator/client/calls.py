@@ -1,6 +1,7 @@
 """One item's trip to one provider, and the batches that such calls travel in."""
 
 import asyncio
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -55,11 +56,13 @@ class Call:
     would keep the garbage collector busier than the requests do.
     """
 
-    def __init__(self, payload: Payload, caller: Caller, time_left: float, charge: Charge) -> None:
+    def __init__(self, payload: Payload, caller: Caller, expires_at: float, charge: Charge) -> None:
         self.payload = payload
         self.has_ended = False
         self.is_deferred = False
         """It went to a vendor's batch API, so its outcome comes after it has ended here."""
+        self.is_watched = False
+        """Nobody waits for it. Its attempt runs on, only to show how the provider is doing."""
         self.vector: Floats | None = None
         self.failure: Failure | None = None
         self.partial: PartialAnswer | None = None
@@ -69,6 +72,7 @@ class Call:
         """The version of the model, as the vendor's reply gave it."""
         self.last_failure: Failure | None = None
         self.first_sent: float | None = None
+        self.last_sent = 0.0
         self.seconds: float | None = None
         """From when it was first sent until it ended."""
         self.overran = False
@@ -91,11 +95,9 @@ class Call:
         self.is_paid_for = True
         """Whether the budget holds a charge for an attempt that has not yet been sent."""
         self.cost = _NOTHING
-        self.expires_at = STOPPED
-        self._time_left = time_left
+        self.expires_at = expires_at
+        self._time_left = caller.deadline
         self._caller = caller
-        if not caller.is_bulk:
-            self._start_clock(time.monotonic())
 
     @property
     def time_left(self) -> float:
@@ -109,15 +111,19 @@ class Call:
         return self.partial.cause if self.partial else self.failure
 
     def queued(self) -> None:
-        if self.expires_at != STOPPED and self.is_bulk:
+        if self.is_watched:  # Its item has a result, so it is never sent again.
+            self.end(self.last_failure)
+        elif self.expires_at != STOPPED and self.is_bulk:
             self._time_left, self.expires_at = self.time_left, STOPPED
 
     def sent(self, now: float) -> None:
         self.attempts += 1
         self.is_paid_for, self.last_failure = False, None
         self.first_sent = self.first_sent or now
+        self.last_sent = now
         if self.expires_at == STOPPED:
-            self._start_clock(now)
+            self.expires_at = now + self._time_left
+            self._caller.watch(self.expires_at)
 
     def never_left(self) -> None:
         """Undo an attempt that was never sent. Its reserved charge pays for the next attempt."""
@@ -159,6 +165,14 @@ class Call:
         self._caller.call_ended(self)
         del self._caller
 
+    def run_on(self, budget: Budget) -> "Call":
+        """Let the attempt finish, and return an abandoned call to stand for it in the result."""
+        self.settle(budget)
+        abandoned = copy.copy(self)
+        vars(abandoned).update(has_ended=True, payload=_LET_GO, batch=None, _caller=None)
+        self.is_watched = True
+        return abandoned
+
     def defer(self, budget: Budget) -> Charge:
         """End the call, and hand its charge over to the vendor's batch that now holds it."""
         charge, self.charge, self.is_deferred = self.charge, None, True
@@ -179,10 +193,6 @@ class Call:
         self.overran = time.monotonic() - self.first_sent >= deadline / 2
         message = f"no answer within the deadline of {deadline:g} s"
         self.end(self.last_failure or Failure(FailureKind.TIMEOUT, message))
-
-    def _start_clock(self, now: float) -> None:
-        self.expires_at = now + self._time_left
-        self._caller.watch(self.expires_at)
 
 
 class CallBatch:

@@ -29,12 +29,12 @@ class ProviderHandle:
 
     def __init__(self, provider: Provider, task: Task) -> None:
         self.provider, self.name = provider, provider.name
-        self.health = Health(provider)
         # A plain function may not be safe in several threads at once.
         is_threaded = provider.url is None and not is_async(
             provider.function or provider.batch_function
         )
         self.concurrency = provider.concurrency or (1 if is_threaded else DEFAULT_CONCURRENCY)
+        self.health = Health(provider, self.concurrency)
         self.capacity = self.concurrency * provider.batch_size
         """The most items that it can have in flight."""
         self.protocol, self.aligner, self.covers = asking(provider, task)

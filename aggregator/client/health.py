@@ -10,24 +10,19 @@ nothing. After several in a row, only one request at a time goes out, as a probe
 """
 
 import asyncio
-import logging
 import math
 import time
-from collections import deque
 
-import numpy as np
-
-from aggregator._results import Failure, FailureKind, is_unreadable
+from aggregator._results import Failure, FailureKind
 from aggregator.client.calls import Call, still_waiting
 from aggregator.client.errors import RequestError
 from aggregator.client.job_limits import JobLimits
 from aggregator.client.limiter import Limiter, Pause
 from aggregator.client.rate_finder import RateFinder
+from aggregator.client.status import ProviderStatus
 from aggregator.config.provider import Provider
 
-_log = logging.getLogger("aggregator")
 _STRIKES_TO_HOLD = 5
-_LOST_CALLS_TO_BE_DOWN = 5
 # A 500 may be the item's fault, and a failure of an item that has failed before probably is.
 _DOUBTFUL_STRIKE, _SUSPECTS_STRIKE = 0.25, 0.05
 _FIRST_REST, _REST_GROWTH, _LONGEST_REST = 0.1, 1.5, 5.0
@@ -35,7 +30,6 @@ _FIRST_REST, _REST_GROWTH, _LONGEST_REST = 0.1, 1.5, 5.0
 _LONGEST_DOUBTFUL_REST = 0.5
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.02, 0.25
 _SECONDS_TO_FORGET_AN_OUTAGE = 120.0
-_REMEMBERED_CALLS = 1000
 # These failures happen on our side, so they don't show whether the provider is up.
 _OUR_OWN_DOING = {FailureKind.QUEUED, FailureKind.UNSUPPORTED_ITEM, FailureKind.WITHHELD}
 # A provider that turns an item down is at least up.
@@ -43,8 +37,9 @@ _SIGNS_OF_LIFE = {FailureKind.REJECTED, FailureKind.NO_VOTE}
 
 
 class Health:
-    def __init__(self, provider: Provider) -> None:
+    def __init__(self, provider: Provider, concurrency: int) -> None:
         self._provider = provider
+        self.status = ProviderStatus(provider.name, concurrency)
         self.pause = Pause()
         """Providers on the same account share one pause."""
         self.rate = RateFinder()
@@ -56,7 +51,7 @@ class Health:
         self.cause: Failure | None = None
         """Why it is failing, if it is."""
         self._since: float | None = None
-        """When it began to answer, or to fail."""
+        """When it began to fail."""
         self._may_pass = False
         """Whether waiting may cure the failures."""
         self._strikes = 0.0
@@ -78,71 +73,31 @@ class Health:
 
         self.n_lost = 0
         """The calls in a row that ended with no answer, even if their items were at fault."""
-        self._answered: deque[bool] = deque(maxlen=_REMEMBERED_CALLS)
-        self._seconds: deque[float] = deque(maxlen=_REMEMBERED_CALLS)
 
     def start_on_this_loop(self, limiter: Limiter | None) -> None:
         """Replace the parts that belong to one event loop."""
         self._limiter = limiter
         self._queue = asyncio.Lock()
 
-    # What users are shown.
-
-    @property
-    def state(self) -> str:
-        if self.n_lost >= _LOST_CALLS_TO_BE_DOWN:
-            return "down"
-        if self.cause is not None:
-            return "failing"
-        return "not asked yet" if self._since is None else "up"
-
-    @property
-    def since(self) -> float | None:
-        """The Unix time at which it began to answer, or to fail."""
-        return None if self._since is None else time.time() - (time.monotonic() - self._since)
-
     @property
     def availability(self) -> float | None:
-        return sum(self._answered) / len(self._answered) if self._answered else None
+        return self.status.availability
 
     def latency(self, percentile: float) -> float | None:
-        return float(np.percentile(self._seconds, percentile)) if self._seconds else None
+        return self.status.latency(percentile)
 
     def count(self, call: Call) -> None:
         """Count a call that has ended."""
         failure = call.failure
-        if call.vector is not None:
-            self._answered.append(True)
-            if call.seconds is not None:
-                self._seconds.append(call.seconds)
-            self._mark_up()
-        elif failure is not None and failure.kind not in _OUR_OWN_DOING:
-            self._answered.append(False)
-            if failure.kind is FailureKind.NO_VOTE:
-                self._mark_up()
-            elif failure.kind is not FailureKind.BUDGET:
-                self._mark_lost(call, failure)
-
-    def _mark_up(self) -> None:
-        is_known_to_be_up = self.cause is None and self._since is not None
-        if is_known_to_be_up or self._may_pass:  # An answer may come from before an outage.
-            return
-        now = time.monotonic()
-        if self.state == "down":
-            seconds = now - (self._since or now)
-            _log.warning("Provider %r is back, after %.0f s", self._provider.name, seconds)
-        self.cause, self._since, self.n_lost = None, now, 0
-
-    def _mark_lost(self, call: Call, failure: Failure) -> None:
-        if self.cause is None:
-            self.cause, self._since = failure, time.monotonic()
-        elif call.attempts:  # Our own refusals would hide the provider's last reply.
-            self.cause = failure
-        if self.n_lost and is_unreadable(failure):
-            return  # A provider that replies is not down.
-        self.n_lost += 1
-        if self.n_lost == _LOST_CALLS_TO_BE_DOWN:
-            _log.warning("Provider %r is down (%s)", self._provider.name, self.cause)
+        if call.vector is not None or (failure and failure.kind is FailureKind.NO_VOTE):
+            if not self._may_pass:  # An answer may come from before an outage.
+                self.cause, self.n_lost = None, 0
+        elif failure and failure.kind not in _OUR_OWN_DOING | {FailureKind.BUDGET}:
+            self.n_lost += 1
+            if self.cause is None:
+                self.cause, self._since = failure, time.monotonic()
+            elif call.attempts:  # Our own refusals would hide the provider's last reply.
+                self.cause = failure
 
     # Whether a call goes, waits or fails.
 

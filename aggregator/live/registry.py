@@ -51,7 +51,10 @@ class ProviderRegistry:
         for question, model in self._models.items():  # Too many are refused before any change.
             model.enrol([name for name, handle in handles.items() if question in handle.covers])
         self._set_handles(handles)
-        return [handle for name, handle in before.items() if handles.get(name) is not handle]
+        leaving = [handle for name, handle in before.items() if handles.get(name) is not handle]
+        for call in [call for handle in leaving for call in handle.health.status.watched]:
+            call.end(None)  # Or the removal of a hung provider would wait for it.
+        return leaving
 
     def answering(self, question: str) -> dict[str, ProviderHandle]:
         return {name: each for name, each in self.handles.items() if question in each.covers}

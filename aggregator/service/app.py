@@ -36,6 +36,7 @@ from aggregator.service.middleware import NO_TELEMETRY, Middleware
 from aggregator.service.open_inference import MODEL, Inference
 from aggregator.service.reloading import Reloader
 from aggregator.service.results import reply_schema
+from aggregator.service.status import read_status
 
 _MODEL_PATH = f"/v2/models/{MODEL}"
 _SCHEMA = "#/components/schemas/{model}"
@@ -77,12 +78,14 @@ class HttpService:
         return _json({"results": [each.as_json() for each in replies]})
 
     async def labels(self, request: Request) -> dict[str, int]:
-        """True labels, each with a result's `ticket` or `answers`. All are learnt, or none."""
+        """True labels, each with a result's `ticket` or `answers`. All are learnt, or none.
+
+        The example teaches nothing until you put in a result's own `ticket`.
+        """
         with self._queue.place() as place:
             labels = LabelsRequest.read(await place.read_json(request)).labels
             place.hold_batch(len(labels))
-            await teach(self._engine, labels)
-        return {"learnt": len(labels)}
+            return {"learnt": await teach(self._engine, labels)}
 
     async def suggestions(self, request: Request) -> dict[str, list[Suggestion]]:
         """Recorded items to label, drawn with known chances. `?count=50` is optional."""
@@ -136,7 +139,10 @@ class HttpService:
 
     async def health(self, request: Request) -> dict[str, Any]:
         """Needs no token, and asks no provider."""
-        return _HEALTH[request.scope["path"]]
+        path = request.scope["path"]
+        if path == "/health":
+            return _HEALTH[path] | {"status": read_status(self._engine).verdict}
+        return _HEALTH[path]
 
     def _add_routes(self, router: APIRouter) -> None:
         router.post("/classify", response_model=reply_schema(), **_takes(ClassifyRequest))(

@@ -1,8 +1,9 @@
-"""Request bodies for `/docs`, made from this service's own classes and providers."""
+"""Request bodies for `/docs`, made from this service's own classes."""
 
 from typing import Any
 
 from aggregator.live.engine import Engine
+from aggregator.service.labels import EXAMPLE_TICKET
 from aggregator.service.open_inference import MODEL
 
 _TEXT = "Great fun, would go again"
@@ -12,16 +13,17 @@ _DIGIT_ONE = [[255 * (7 <= x <= 8 and 1 <= y < 15) for x in range(_SIDE)] for y 
 
 def examples(engine: Engine) -> dict[str, Any]:
     """If the classes are the ten digits, the item is a picture of one. Otherwise it is text."""
-    output, (question, name) = next(iter(engine.settings.task.outputs.items()))
+    question, name = next(iter(engine.settings.task.outputs.values()))
     item: Any = _TEXT
     tensor = {"name": "text", "shape": [1], "datatype": "BYTES", "data": [_TEXT]}
     if sorted(engine.settings.classes) == list("0123456789"):
         item = _DIGIT_ONE
         tensor = {"name": "image", "shape": [1, _SIDE, _SIDE], "datatype": "UINT8", "data": [item]}
-    answers = {
-        each: {output: 1.0} for each in list(engine.fetcher.registry.answering(question))[:1]
-    }
-    label = {"answers": answers, "label": {question: name} if question else name}
+    label: dict[str, Any] = {"ticket": EXAMPLE_TICKET, "label": name}
+    if question:
+        label["label"] = {question: name}
+    if engine.store is None:
+        label["answers"] = {}  # Made-up answers would be left in by whoever edits the example.
     return {
         "/classify": {"items": [item], "ids": ["example-1"]},
         "/labels": {"labels": [label]},

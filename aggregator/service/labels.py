@@ -1,6 +1,7 @@
 """True labels, and which items to label. With its result's answers, any replica can take one."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from typing import Annotated, Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field, WithJsonSchema
 
 from aggregator._errors import InputError, StateError
+from aggregator._results import LOCAL_MODEL
 from aggregator._tickets import was_issued
 from aggregator.config.task import NO, Task
 from aggregator.job.rows import Rows
@@ -21,6 +23,9 @@ from aggregator.storage.recorder import Recorder
 from aggregator.stream.by_name import read_answers
 from aggregator.stream.dataset import Vectors
 
+EXAMPLE_TICKET = "example"
+"""A label with this ticket is never learnt, so that trying out `/docs` does no harm."""
+_ROUNDING = 0.01
 _ANSWER = {"type": "object", "additionalProperties": {"type": "number"}}
 
 
@@ -39,7 +44,7 @@ class GivenLabel(Message):
     )
     ticket: str | None = Field(
         None,
-        pattern=r"^[0-9a-f]{1,64}$",
+        pattern=rf"^([0-9a-f]{{1,64}}|{EXAMPLE_TICKET})$",
         description="The result's `ticket`. The label then replaces any earlier one for its item.",
     )
 
@@ -57,28 +62,30 @@ class Suggestion(BaseModel):
 class _RecordedItem(NamedTuple):
     """What the recording has on a label's item."""
 
-    vectors: dict[str, Vectors]
-    """By question. They are read only if the label brings no answers."""
+    vectors: Mapping[str, Vectors]
+    """By question."""
     review: Review | None
     """How the item was chosen, if it was suggested or labelled before."""
 
 
-async def teach(engine: Engine, labels: list[GivenLabel]) -> None:
-    """Learn all of them or none, so that a corrected request counts nothing twice."""
+async def teach(engine: Engine, labels: list[GivenLabel]) -> int:
+    """Learn all of them or none, so that a corrected request counts nothing twice. Count them."""
     items: list[_RecordedItem | None] = [None] * len(labels)
     if engine.store is not None:
         items = await asyncio.to_thread(_look_up, engine.store, labels)
     checked = [
-        _checked(engine, given, item, f"labels[{n}]")
+        (given, item, *_checked(engine, given, item, f"labels[{n}]"))
         for n, (given, item) in enumerate(zip(labels, items, strict=True))
+        if given.ticket != EXAMPLE_TICKET
     ]
-    for given, item, (vectors, classes) in zip(labels, items, checked, strict=True):
+    for given, item, vectors, classes in checked:
         is_random, draw_weight = _how_chosen(given, item)
         engine.teach(vectors, classes, is_random, given.ticket, {}, draw_weight)
     if engine.store is not None:
         await asyncio.to_thread(_flush, engine.store)
     # The labels may have ended what `max_error` accepts, and no later item may miss that.
     await engine.refit_if_due()
+    return len(checked)
 
 
 async def suggestions(engine: Engine, count: int) -> list[Suggestion]:
@@ -124,9 +131,7 @@ def _look_up(store: Recorder, labels: list[GivenLabel]) -> list[_RecordedItem | 
         item = store.items.find(given.ticket) if given.ticket else None
         if item is None:
             return None
-        vectors: dict[str, Vectors] = {}
-        if given.answers is None:
-            vectors = {n: x.answers(np.array([item]))[0] for n, x in store.questions.items()}
+        vectors = {n: x.answers(np.array([item]))[0] for n, x in store.questions.items()}
         return _RecordedItem(vectors, reviews.get(item))
 
     return [look_up(given) for given in labels]
@@ -147,14 +152,17 @@ def _checked(
 ) -> tuple[dict[str, Vectors], dict[str, str]]:
     """Return the answers and the true class, by question. `place` names the label in an error."""
     is_unrecorded = engine.store is not None and given.ticket is not None and item is None
-    if given.answers is not None:
-        vectors = _read(engine, given.answers, f"{place}.answers")
-    elif item is not None:
+    vectors: dict[str, Vectors]
+    if item is not None:
+        if given.answers:
+            _check_against(item, _read(engine, given.answers, f"{place}.answers"), place)
         models = engine.backend.models
         vectors = {
             question: {name: x for name, x in own.items() if models[question].knows([name])}
             for question, own in item.vectors.items()
         }
+    elif given.answers is not None:
+        vectors = _read(engine, given.answers, f"{place}.answers")
     elif is_unrecorded:
         raise invalid(
             f"{place}.ticket: names no item in this service's recording; "
@@ -170,15 +178,25 @@ def _checked(
     except InputError as error:
         raise invalid(f"{place}.label: {error}") from None
     if not any(vectors[name] for name in classes):
-        raise invalid(
-            f"{place}.answers: no provider answered this item, so its label teaches nothing"
-        )
+        raise invalid(f"{place}.answers: has no provider's answer, so the label teaches nothing")
     # Another replica's ticket is sound, though its item is not in our recording.
     if is_unrecorded and not was_issued(str(given.ticket)):
         raise invalid(
             f"{place}.ticket: names no item; send the result's `ticket` unchanged, or leave it out"
         )
     return vectors, classes
+
+
+def _check_against(item: _RecordedItem, sent: dict[str, Vectors], place: str) -> None:
+    """Answers that differ were made up, or belong to another item, as the label then may."""
+    for question, answers in sent.items():
+        recorded = item.vectors[question]
+        for name in answers.keys() - {LOCAL_MODEL}:  # A result shows that answer as corrected.
+            if not np.allclose(answers[name], recorded.get(name, np.nan), atol=_ROUNDING):
+                raise invalid(
+                    f"{place}.answers: are not those that were recorded for this ticket; "
+                    "check the ticket, and leave out `answers`"
+                )
 
 
 def _read(engine: Engine, answers: dict[str, Any], place: str) -> dict[str, Vectors]:

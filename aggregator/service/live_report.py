@@ -1,25 +1,34 @@
 """The scorecard, the audit and the page. Without a recording, that shows the latest answers."""
 
 import asyncio
+import base64
+import hashlib
+import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.resources import files
 from typing import TypeVar
 
 from aggregator._audit import Audit
 from aggregator._results import Scorecard
+from aggregator.fit.audit import with_reviewers
 from aggregator.fit.fit import Fit
+from aggregator.fit.measurement import Measurement
 from aggregator.live.engine import Engine
 from aggregator.live.learner import Learner
-from aggregator.report.data import Live, Report, Status
+from aggregator.report.data import Report
 from aggregator.report.figures import for_page, overall_report
-from aggregator.report.page import render
+from aggregator.report.page import REFRESH_SECONDS, render
 from aggregator.report.source import Subject, open_subjects
 from aggregator.service.labels import Suggestion, suggestions
+from aggregator.service.status import read_status
 
 T = TypeVar("T")
 _SLOW_SECONDS, _REST_FACTOR = 1.0, 10
+_SCRIPT = (files(__package__) / "refresh.js").read_text("utf-8")
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
 
 
 class LiveFigures:
@@ -35,9 +44,10 @@ class LiveFigures:
         return self._engine.scorecard(await self._on_copies(Learner.scorecard))
 
     async def audit(self, level: float = 0.9) -> Audit:
-        return self._engine.audit(
-            await self._on_copies(self._engine.auditor(level, as_served=True))
-        )
+        found = await self._on_copies(self._engine.auditor(level, as_served=True))
+        async with self._turn:
+            found = await asyncio.to_thread(self._with_reviewers, found, level)
+        return self._engine.audit(found)
 
     async def suggestions(self, count: int) -> list[Suggestion]:
         async with self._turn:
@@ -48,19 +58,23 @@ class LiveFigures:
         if self._making is None or (self._making.done() and time.time() > self._is_fresh_until):
             self._making = asyncio.create_task(self._summarise())
         report, made_at = await asyncio.shield(self._making)
-        alerts = self._engine.alerts()
-        statuses = {
-            name: Status(
-                state=(health := handle.health).state,
-                since=health.since,
-                cause=health.cause,
-                latency=health.latency(50),
-                drift=alerts.get(name),
-            )
-            for name, handle in self._engine.fetcher.registry.handles.items()
-        }
-        live = Live(time=time.time(), figures_time=made_at, providers=statuses)
-        return await asyncio.to_thread(render, replace(report, live=live))
+        live = read_status(self._engine, made_at)
+        questions = {name: replace(own, live=live) for name, own in report.questions.items()}
+        page = await asyncio.to_thread(render, replace(report, live=live, questions=questions))
+        return _updating_in_place(page)
+
+    def _with_reviewers(
+        self, found: dict[str, Measurement], level: float
+    ) -> dict[str, Measurement]:
+        """Only the recording knows who gave which label."""
+        store, task = self._engine.store, self._engine.settings.task
+        if store is None or not store.reviews.names():
+            return found
+        with open_subjects(store.path, level=level, described=task) as (_, subjects):
+            return {
+                name: with_reviewers(found[name], each.fit) if each.fit else found[name]
+                for name, each in zip(task.by_name, subjects, strict=True)
+            }
 
     async def _on_copies(self, work: Callable[[Learner], T]) -> dict[str, T]:
         await self._engine.pull_labels()
@@ -96,7 +110,7 @@ class LiveFigures:
                 _, each_one = stack.enter_context(open_subjects(store.path, described=task))
             reports = {
                 name: for_page(
-                    subject,
+                    self._without_skewed_failures(subject),
                     source,
                     audit.questions.get(name, audit),
                     scorecard.questions.get(name, scorecard),
@@ -104,6 +118,21 @@ class LiveFigures:
                 for name, subject in zip(task.by_name, each_one, strict=True)
             }
         return overall_report(task, reports, audit)
+
+    def _without_skewed_failures(self, subject: Subject) -> Subject:
+        """A recording lacks the calls that were cut short, so only the status table can tell."""
+        if subject.recording is None or not self._engine.settings.enough_answers:
+            return subject
+        return replace(subject, recording=replace(subject.recording, failures=None))
+
+
+def _updating_in_place(page: str) -> str:
+    """A report may run no script. The live one gets this one, and reloads only if it can't run."""
+    head, _, body = page.partition("</head>")
+    allowed = f"script-src 'sha256-{_SCRIPT_HASH}'; connect-src 'self'; "
+    head = head.replace("default-src", f"{allowed}default-src", 1)
+    head = re.sub(r'<meta http-equiv="refresh".*?>', r"<noscript>\g<0></noscript>", head, count=1)
+    return f'{head}<script data-seconds="{REFRESH_SECONDS}">{_SCRIPT}</script></head>{body}'
 
 
 def _unrecorded(fit: Fit) -> Subject:

@@ -7,9 +7,11 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from aggregator._results import Result
+from aggregator.client.status import State
 from aggregator.live.engine import Engine
 from aggregator.service.admission import Queue
 from aggregator.service.results import ItemReply
+from aggregator.service.status import ServiceNow, Verdict, read_status
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _CONFIDENCES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
@@ -73,7 +75,9 @@ class Metrics(Collector):
             yield GaugeMetricFamily(
                 "aggregator_local_model_up", "0 while it answers nothing.", is_on
             )
-        yield from self._of_providers()
+        now = read_status(self._engine)
+        yield from _of_service(now)
+        yield from _of_providers(now)
         spent, queue = self._engine.backend.budget.spent, self._queue
         # Gauges, because a reserved call that never leaves is refunded.
         yield GaugeMetricFamily("aggregator_spent_calls", "Calls to providers.", spent.calls)
@@ -81,20 +85,40 @@ class Metrics(Collector):
         yield GaugeMetricFamily("aggregator_queue_items", "Items under way.", queue.items)
         yield GaugeMetricFamily("aggregator_queue_bytes", "Their bodies' size.", queue.size)
 
-    def _of_providers(self) -> Iterator[Metric]:
-        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"aggregator_{name}", meaning, labels=["provider", *labels])
 
-        up = gauge("provider_up", "0 while its calls keep failing.")
-        drifted = gauge("provider_drift", "1 from a drift alert until the provider is reset.")
-        latency = gauge("provider_latency_seconds", "Of its latest answers.", "quantile")
-        for name, handle in self._engine.fetcher.registry.handles.items():
-            up.add_metric([name], handle.health.state != "down")
-            drifted.add_metric([name], name in self._engine.alerts())
-            for percentile in (50, 95):
-                if (seconds := handle.health.latency(percentile)) is not None:
-                    latency.add_metric([name, str(percentile / 100)], seconds)
-        yield from (up, drifted, latency)
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"aggregator_{name}", meaning, labels=labels)
+
+
+def _of_service(now: ServiceNow) -> Iterator[Metric]:
+    status = _gauge("status", "1 for the status that /health gives.", "status")
+    for verdict in Verdict:
+        status.add_metric([verdict], verdict is now.verdict)
+    used = _gauge("budget_used", "What counts against the limit.", "setting")
+    most = _gauge("budget_limit", "The limit.", "setting")
+    for limit in now.limits:
+        used.add_metric([limit.setting], limit.used)
+        most.add_metric([limit.setting], limit.most)
+    yield from (status, used, most)
+
+
+def _of_providers(now: ServiceNow) -> Iterator[Metric]:
+    up = _gauge("provider_up", "0 while it is failing or down.", "provider")
+    states = _gauge("provider_state", "1 for the state that /report shows.", "provider", "state")
+    failed = _gauge("provider_failed_ratio", "Of its recent calls.", "provider")
+    drifted = _gauge("provider_drift", "1 from a drift alert until it is reset.", "provider")
+    latency = _gauge("provider_latency_seconds", "Of its latest answers.", "provider", "quantile")
+    for name, row in now.rows.items():
+        up.add_metric([name], row.cause is None)
+        for state in State:
+            states.add_metric([name, state], state == row.state)
+        if row.failed_share is not None:
+            failed.add_metric([name], row.failed_share)
+        drifted.add_metric([name], row.drift is not None)
+        for quantile, seconds in ("0.5", row.latency), ("0.95", row.latency_p95):
+            if seconds is not None:
+                latency.add_metric([name, quantile], seconds)
+    yield from (up, states, failed, drifted, latency)
 
 
 def _labels_of(result: Result) -> list[str]:

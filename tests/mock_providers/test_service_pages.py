@@ -24,7 +24,7 @@ async def test_the_examples_work_and_the_report_shows_an_outage(server, page, tm
         await page.get_by_role("link", name="Docs").click()
         for path, expected in {
             "/classify": '"label": "1"',
-            "/labels": '"learnt": 1',
+            "/labels": '"learnt": 0',
             "/v2/models/aggregator/infer": '"outputs"',
         }.items():
             route = page.locator(f".opblock:has([data-path='{path}'])")
@@ -32,6 +32,8 @@ async def test_the_examples_work_and_the_report_shows_an_outage(server, page, tm
             await route.get_by_role("button", name="Try it out").click()
             await route.get_by_role("button", name="Execute").click()
             await expect(route.locator(".live-responses-table")).to_contain_text(expected)
+        for shade in range(3):  # Two failures are not yet an outage.
+            await aggregator.classify([shade] * 256)
         await page.goto(f"{address}/report")
         await expect(page.locator("#status")).to_contain_text("1 of 3 providers is failing")
         await expect(page.locator("#status")).to_contain_text("503")

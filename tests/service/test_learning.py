@@ -126,6 +126,41 @@ async def test_with_a_recording_a_ticket_is_enough_and_suggestions_are_remembere
     assert (await client.get("/suggestions?count=0")).status_code == 422
 
 
+@pytest.mark.parametrize("settings", ["", 'record = "answers.db"'])
+async def test_the_example_in_the_docs_teaches_nothing_made_up(start, settings):
+    client = await start(config_text(settings))
+    (result,) = await client.classify("yes")
+    route = (await client.get("/openapi.json")).json()["paths"]["/labels"]["post"]
+    example = route["requestBody"]["content"]["application/json"]["example"]
+    assert (await client.post("/labels", json=example)).json() == {"learnt": 0}
+    assert client.aggregator.scorecard().labels == 0
+
+    example["labels"][0]["ticket"] = result["ticket"]
+    reply = await client.post("/labels", json=example)
+    assert reply.status_code == (200 if settings else 422)
+    assert taught_providers(client) == ([("a", "b", "c")] if settings else [])
+
+
+async def test_answers_sent_with_a_label_never_replace_the_recorded_ones(start):
+    client = await start(config_text('record = "answers.db"'))
+    no, yes = await client.classify("no", "yes")
+    label = {"ticket": no["ticket"], "label": "no"}
+    for answers in yes["answers"], no["answers"] | {"b": {"no": 1}}:
+        reply = await client.post("/labels", json={"labels": [label | {"answers": answers}]})
+        assert reply.status_code == 422
+        assert "not those that were recorded" in reply.text
+    assert taught_providers(client) == []
+
+    some = {"a": no["answers"]["a"]}
+    await client.post("/labels", json={"labels": [label | {"answers": some}]})
+    assert taught_providers(client) == [("a", "b", "c")]
+
+
+def taught_providers(client):
+    (model,) = client.aggregator._engine.backend.models.values()
+    return [label.providers for label in model.state.labels]
+
+
 async def test_without_a_recording_a_ticket_is_not_enough(start):
     client = await start()
     (result,) = await client.classify("no")

@@ -67,3 +67,12 @@ async def test_a_single_question_gains_no_keys(start):
     pages = [(await client.get(path)).json() for path in ("/audit", "/scorecard")]
     assert not {"score", "labels", "questions"} & result.keys()
     assert not {"questions", "mean_absolute_error"} & {*pages[0], *pages[1]}
+
+
+@pytest.mark.parametrize("kind", ["tags", "both"])
+async def test_a_results_own_answers_match_the_recording(start, kind):
+    client = await start(config_text(kind, 'record = "answers.db"\ncache = "cache.db"'))
+    results = [*await client.classify(*items(3)), *await client.classify(*items(3))]
+    label = (tags_of if kind == "tags" else answers_to)(0)
+    labels = [{"ticket": x["ticket"], "answers": x["answers"], "label": label} for x in results]
+    assert (await client.post_json("/labels", {"labels": labels})).json() == {"learnt": 6}

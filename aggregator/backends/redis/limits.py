@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from aggregator._errors import StateError
+from aggregator._results import Spending
 from aggregator.backends.base import Backend
 from aggregator.backends.redis.connection import RedisConnection, Unreachable, has_evicted
 from aggregator.client.budget import OVER_BUDGET, Budget, total_of
@@ -130,6 +131,18 @@ class SharedBudget(Budget):
             WeakKeyDictionary()
         )
 
+    @property
+    def used(self) -> Spending:
+        """The other replicas' part is as of the latest exchange."""
+        others = {"calls": 0, "cost": 0}
+        for field, amount in self._remembered.items():
+            unit, _, run = field.decode().partition(":")
+            if run != self._run:
+                others[unit] += int(amount)
+        own = self.spent
+        cost = own.cost + others["cost"] / _UNITS_TO_ONE
+        return Spending(calls=own.calls + others["calls"], cost=cost)
+
     async def _take(self, charges: Sequence[Charge]) -> str | None:
         if not charges:
             return None
@@ -153,6 +166,8 @@ class SharedBudget(Budget):
                 async with self._connection.using() as redis:
                     if await self._declare(redis, 0, Decimal(), _NO_LIMIT, _NO_LIMIT) is None:
                         await self._remember_more(redis)
+                        if self._refusal != OVER_BUDGET:  # Redis can be used again.
+                            self._refusal = None
 
     async def _remember_more(self, redis: Any) -> None:
         """Read one page, since every run that there ever was has its fields."""
