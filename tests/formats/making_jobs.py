@@ -1,8 +1,10 @@
 """Write jobs that are half done, each in a folder of its own, as a user would leave them."""
 
-from contextlib import chdir, suppress
+from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
+
+import pytest
 
 from aggregator.cli import app
 from aggregator.cli.job_display import JobDisplay
@@ -15,11 +17,10 @@ COMBINE = "combine in.csv --output out.csv"
 TEAM = f"{CLASSIFY} --by parity --features"
 
 
-def command(line):
-    try:
+def command(line, code=0):
+    with pytest.raises(SystemExit) as exited:
         app(line.split())
-    except SystemExit as exited:
-        assert exited.code == 0, line
+    assert exited.value.code == code, line
 
 
 def two_features(items):
@@ -98,8 +99,8 @@ def write_batches():
     with serve(models=f"{vendors.__name__}:models", api_key=vendors.KEY) as server:
         vendors.Vendors(server).configure(["anthropic"], head=KEY_FILE)
         server.set_faults(batch_seconds=3600)
-        with patch.object(JobDisplay, "notice", interrupt), suppress(AssertionError):
-            command(f"{CLASSIFY} --batch")
+        with patch.object(JobDisplay, "notice", interrupt):
+            command(f"{CLASSIFY} --batch", code=130)
 
 
 def write_jobs():
