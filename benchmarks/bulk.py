@@ -5,7 +5,9 @@ Each measurement runs in a process of its own. The first release comes from this
 
 import argparse
 import asyncio
+import compileall
 import contextlib
+import gc
 import io
 import json
 import os
@@ -46,26 +48,37 @@ class Vendor(httpx.AsyncBaseTransport):
                 self.n_refused += 1
                 return httpx.Response(429)
         await asyncio.sleep(1e6 if self.hangs and b'50"' in request.content else self.latency)
-        began, host = time.perf_counter(), request.url.host
+        began, host = time.thread_time(), request.url.host
         items = json.loads(request.content)["instances"]
         rows = ",".join(self._rows[hash((item, host)) % 997] for item in items)
         reply = httpx.Response(200, content=f'{{"predictions":[{rows}]}}'.encode())
-        self.cpu += time.perf_counter() - began
+        self.cpu += time.thread_time() - began
         return reply
 
+    def stand_in(self):
+        """Answer all of this process's requests."""
+        httpx.AsyncHTTPTransport.handle_async_request = self.handle_async_request
 
-def run_job(vendor, n_rows, n_providers=1, head="", each=""):
-    """Return the job's seconds by the clock, and its CPU seconds."""
-    httpx.AsyncHTTPTransport.handle_async_request = vendor.handle_async_request
+
+def write_job(folder, n_rows, n_providers=1, head="", each=""):
+    """Write an input and a configuration, and return the command for them."""
     tables = (
         f'[[providers]]\nname = "p{j}"\nprotocol = "instances"\nurl = "https://p{j}.test/"\n{each}'
         for j in range(n_providers)
     )
+    Path(folder, "providers.toml").write_text("\n".join([f"classes = {CLASSES}", head, *tables]))
+    with Path(folder, "in.csv").open("w") as file:
+        file.write("id,text\n")
+        file.writelines(f"{n},A review of a few words: number {n}\n" for n in range(n_rows))
+    return ["classify", "in.csv", "--column", "text", "--output", "out.csv"]
+
+
+def run_job(vendor, n_rows, n_providers=1, head="", each=""):
+    """Return the job's seconds by the clock, and its CPU seconds."""
+    vendor.stand_in()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        Path("providers.toml").write_text("\n".join([f"classes = {CLASSES}", head, *tables]))
-        lines = (f"{n},A review of a few words: number {n}\n" for n in range(n_rows))
-        Path("in.csv").write_text("id,text\n" + "".join(lines))
-        command = ["classify", "in.csv", "--column", "text", "--output", "out.csv"]
+        command = write_job(folder, n_rows, n_providers, head, each)
+        gc.set_threshold(50_000)  # Earlier releases do this in `main`, which `app` passes by.
         clock, cpu = time.monotonic(), time.process_time()
         with contextlib.redirect_stdout(io.StringIO()):
             app(command, standalone_mode=False)
@@ -160,20 +173,36 @@ def trouble_rows(rounds):
     yield "200 providers and 1,000 classes", outcome, "", "", "refused", seconds is not None
 
 
+@contextlib.contextmanager
+def released(commit):
+    """Yield a folder that has the package as it was then."""
+    archive = subprocess.run(
+        ["git", "archive", commit, "aggregator"], cwd=ROOT, capture_output=True, check=True
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+        # An installed package has its bytecode.
+        compileall.compile_dir(folder, quiet=1)
+        yield folder
+
+
 def cpu_rows(rounds):
     """The two take turns, and the least of each counts, since noise only ever adds."""
-    archive = subprocess.run(
-        ["git", "archive", FIRST_RELEASE, "aggregator"], cwd=ROOT, capture_output=True, check=True
-    )
-    with tempfile.TemporaryDirectory() as released:
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(released, filter="data")
+    with released(FIRST_RELEASE) as first:
         for name in (name for name in MEASURES if name.startswith("a ")):
-            runs = [(measured(name), measured(name, released)) for _ in range(rounds)]
+            runs = [(measured(name), measured(name, first)) for _ in range(rounds)]
             ours, theirs = map(min, zip(*runs, strict=True))
             mark, ratio = 1.5 if "row" in name else 1.4, theirs / ours
             figures = (f"{1e6 * seconds:.0f} µs" for seconds in (ours, theirs))
             yield f"CPU for {name}", *figures, f"{ratio:.2f}x less", f"{mark}x", ratio >= mark
+
+
+def print_rows(rows):
+    from common import markdown  # It imports what the first release lacks.
+
+    headings = ["Work", "Ours", "Baseline", "Ratio", "Mark", "Holds"]
+    print(markdown(headings, [(*cells, "yes" if holds else "NO") for *cells, holds in rows]))
 
 
 def main():
@@ -186,11 +215,7 @@ def main():
     if arguments.measure:
         print(json.dumps(MEASURES[arguments.measure]()))
         return
-    from common import markdown  # It imports what the first release lacks.
-
-    rows = [row for name in arguments.only for row in parts[name](arguments.rounds)]
-    headings = ["Work", "Ours", "Baseline", "Ratio", "Mark", "Holds"]
-    print(markdown(headings, [(*cells, "yes" if holds else "NO") for *cells, holds in rows]))
+    print_rows([row for name in arguments.only for row in parts[name](arguments.rounds)])
 
 
 if __name__ == "__main__":

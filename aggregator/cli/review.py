@@ -230,7 +230,7 @@ def _serve(
         retrain = job.retrain_local_model
     with (
         listen("127.0.0.1", port) as listener,
-        closing(AnswerStore.for_review(project.store.path)) as store,
+        closing(AnswerStore.for_review(project.store.path, is_checked=True)) as store,
         closing(Session(project, store, retrain, finder)) as session,
     ):
         page = ReviewApp(session, partial(_write_output, job, store) if job else None, name)

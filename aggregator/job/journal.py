@@ -19,10 +19,12 @@ from aggregator.ensemble.repeats import find_among
 from aggregator.job.scan import Scan
 from aggregator.storage.answer_store import AnswerStore, is_store, read_property
 from aggregator.storage.atomic import locked
-from aggregator.storage.items import GONE, STREAMED
+from aggregator.storage.items import GONE, STREAMED, number_items
+from aggregator.tables import Table
 
 COMBINED = "combined"
 """The property that marks a journal of `aggregator combine`."""
+_INPUT = "digest of the input"
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Journal:
         self._old_positions = before = np.append(positions, GONE)[found]
         kept = before[before != GONE]
         n_added, n_removed = len(before) - len(kept), int(np.sum(positions != GONE)) - len(kept)
-        self._gone = np.setdiff1d(ids[positions != GONE], self.ids)
+        self._gone = ids[(positions != GONE) & ~np.isin(ids, self.ids)]
         n_reviews_gone = int(np.sum(find_among(reviewed, scanned.fingerprints) < 0))
         is_reordered = bool((np.diff(kept) < 0).any())
         changes = Changes(n_added, n_removed, is_reordered, len(reviewed), n_reviews_gone)
@@ -135,8 +137,22 @@ class Journal:
             self.ids[is_new] = items.add_rows(np.flatnonzero(is_new), fingerprints[is_new])
             items.set_positions(self.ids[moved], moved)
             items.set_positions(self._gone, np.full(len(self._gone), GONE))
+            self.store.properties.set(_INPUT, None)
             self._pass_on_reviews(fingerprints)
             self._share_outcomes(fingerprints)
+
+    def note_input(self, table: Table) -> None:
+        """Remember the file whose rows were adopted, so that a review need not scan it."""
+        self.store.properties.set(_INPUT, self._digest_of(table))
+
+    def has_rows_of(self, table: Table) -> bool:
+        """Say whether the journal's rows are known to be just those of this table."""
+        noted = self.store.properties.get(_INPUT)
+        return noted is not None and noted == self._digest_of(table)
+
+    def _digest_of(self, table: Table) -> bytes | None:
+        digest = table.digest()
+        return digest and self.key.hash(digest)
 
     def _pass_on_reviews(self, fingerprints: NDArray[np.bytes_]) -> None:
         """Give the review of a row that went to another row that holds the same item."""
@@ -149,7 +165,7 @@ class Journal:
 
     def _share_outcomes(self, fingerprints: NDArray[np.bytes_]) -> None:
         """Let the oldest of the rows that hold one item keep the outcomes of them all."""
-        _, groups = np.unique(fingerprints, return_inverse=True)
+        groups = number_items(fingerprints)
         oldest = np.full(len(groups), self.ids.max(initial=0))
         np.minimum.at(oldest, groups, self.ids)
         before, self.holders = self.holders, oldest[groups]

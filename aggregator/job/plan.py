@@ -254,6 +254,7 @@ class PlannedJob(FileJob):
         refuse_retyped_labels(table, settings.task, truths + labels)
         scanned = scan(table, journal.key.hash, self._earlier.hashes, truths + labels)
         self._adopt_rows(journal, scanned)
+        journal.note_input(table)
         is_stale = self._outdated(journal) or journal.store.has_changed_classes
         if is_stale or (asks and not settings.local_model):
             LocalJournal(journal).forget()

@@ -1,6 +1,6 @@
 """A store's rows as a `Dataset`. Jobs, the review page and reports all make theirs here."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -28,6 +28,8 @@ from aggregator.fit.fit import Fit, fit
 from aggregator.job.earlier import EarlierRows
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.draws import read_sample
+from aggregator.storage.items import number_items
+from aggregator.storage.packed import PackedAnswers
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.reader import find_repeated
 from aggregator.storage.verdicts import independent
@@ -42,6 +44,8 @@ class Rows:
     providers: Sequence[str]
     ids: Ints
     fingerprints: NDArray[np.bytes_]
+    items: Ints
+    """The same as numbers below the count of rows, which are quicker to sort."""
     has_item: Bools
     is_selective: Bools
     is_repeat: Bools
@@ -70,7 +74,8 @@ class Rows:
         """`shared` gives any of the other fields, for every question."""
         is_selective = store.items.are_selective(store.items.holders(ids))
         shared.setdefault("has_item", np.ones(len(ids), bool))
-        shared["is_repeat"] = find_repeated(store, ids, fingerprints)
+        shared["items"] = number_items(fingerprints)
+        shared["is_repeat"] = find_repeated(store, ids, fingerprints, shared["items"])
         return {
             name: cls(
                 question=question,
@@ -93,10 +98,16 @@ class Rows:
         """Keep only these rows, whose `features` are given if they are to be used."""
         by_row = ("ids", "fingerprints", "has_item", "is_selective", "is_repeat")
         parts = {name: getattr(self, name)[rows] for name in by_row}
+        parts["items"] = number_items(parts["fingerprints"])
         earlier = self.earlier.for_rows(rows)
         return replace(
             self, **parts, earlier=earlier, features=features, groups=None, is_whole=False
         )
+
+    def pack(self) -> None:
+        """Make the answers quick to read again, if they are too many to hold."""
+        ids = self.ids if self._is_long else self.ids[:0]
+        PackedAnswers(self.stored, self.providers).write(ids)
 
     def fit(self) -> Fit:
         return fit(self.dataset(), self.question.learning)
@@ -143,16 +154,14 @@ class Rows:
 
         labelled = np.flatnonzero(own.classes != GAP)
         prefer = (mask[labelled] for mask in (own.is_reviewed, own.teaches, own.is_random))
-        chosen = labelled[first_of_each(self.fingerprints[labelled], prefer=tuple(prefer))]
+        chosen = labelled[first_of_each(self.items[labelled], prefer=tuple(prefer))]
         classes = np.full(len(self), GAP)
         classes[chosen] = own.classes[chosen]
         # A label that taught, even from an earlier file, leaves its item nothing to measure.
         classes[~own.teaches & (kept != GAP)] = GAP
         is_replaced = np.isin(np.arange(len(earlier.truth)), earlier.places[own.teaches])
         truth = np.append(classes, np.where(is_replaced, GAP, earlier.truth))
-        sample = read_sample(
-            self.stored, self.ids, self.fingerprints, own, earlier.inherited != GAP
-        )
+        sample = read_sample(self.stored, self.ids, self.items, own, earlier.inherited != GAP)
         is_disputed = self.spread(np.zeros(len(self), np.int64), own.is_disputed) != GAP
         is_disputed = (is_disputed | earlier.is_disputed) & (kept == GAP)
         holders = self._holders(truth, kept, sample.weights > 0)
@@ -198,13 +207,13 @@ class Rows:
         holders = np.where((holders == GAP) & is_inherited, len(self) + places, holders)
         is_open = (holders == GAP) & (is_drawn | (kept != GAP))
         firsts = np.flatnonzero(is_open)
-        holders[firsts] = firsts[find_among(self.fingerprints[firsts], self.fingerprints[firsts])]
+        holders[firsts] = firsts[find_among(self.items[firsts], self.items[firsts])]
         return holders
 
     def spread(self, values: Ints, is_given: Bools) -> Ints:
         """Give a row's value to the other rows that hold the same item. The rest get `GAP`."""
         known = np.flatnonzero(is_given & self.has_item)
-        places = find_among(self.fingerprints, self.fingerprints[known])
+        places = find_among(self.items, self.items[known])
         return np.where(is_given, values, np.append(values[known], GAP)[places])
 
     def local_answers(self, rows: Ints) -> Floats:
@@ -213,14 +222,7 @@ class Rows:
 
     def _answers(self) -> AnswerSource:
         shape = len(self.providers), len(self.question.classes)
-
-        def read_stored(rows: Ints) -> Floats:
-            probabilities: Floats = self.stored.read(self.ids[rows], self.providers)["probs"]
-            return probabilities
-
-        own = self.held_answers or LazyAnswers(read_stored, (len(self), *shape))
-        if self.held_answers is None and len(self) * shape[0] * shape[1] <= CELLS_PER_CHUNK:
-            own = LazyAnswers(read_stored(np.arange(len(self))).__getitem__, (len(self), *shape))
+        own = self.held_answers or LazyAnswers(self._reader(), (len(self), *shape))
         if not len(self.earlier.truth):
             return own
         own_rows = find_among(np.arange(len(self.earlier.truth)), self.earlier.places)
@@ -237,6 +239,17 @@ class Rows:
             return cells
 
         return LazyAnswers(read_both, (len(self) + len(self.earlier.truth), *shape))
+
+    def _reader(self) -> Callable[[Ints], Floats]:
+        if self._is_long:
+            packed = PackedAnswers(self.stored, self.providers)
+            return lambda rows: packed.read(self.ids[rows])
+        held: Floats = self.stored.read(self.ids, self.providers)["probs"]
+        return held.__getitem__
+
+    @property
+    def _is_long(self) -> bool:
+        return len(self) * len(self.providers) * len(self.question.classes) > CELLS_PER_CHUNK
 
     def _gaps(self) -> MissingAnswers | None:
         masks = self.stored.gaps(self.ids, self.providers)

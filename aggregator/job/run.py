@@ -103,6 +103,8 @@ class Job(PlannedJob):
                 if pilot is not None:
                     self.watcher.notice(*pilot.note_progress(self._history(journal, scanned)))
             rows = read_rows(features=features, groups=groups, level=self.figures.level)
+            for each in rows.values():
+                each.pack()
             fits = {name: each.fit() for name, each in rows.items()}
             progress = fetcher.progress if fetcher else None
             summary = self._finish(

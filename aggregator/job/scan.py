@@ -134,6 +134,8 @@ def scan(
 
 def _spellings(item: Any) -> list[Any]:
     """The first is the one to store."""
+    if type(item) is str and item.isascii() and item.isprintable() and item[:1] != "'":
+        return [item]
     *earlier, last = map(_with_any_endings, _forms(item))
     # Each kind of spelling has the same place in every row's list.
     return [x for each in earlier for x in (each * _N_ENDINGS)[:_N_ENDINGS]] + last
@@ -194,6 +196,8 @@ async def items_at(
 
 def _as_scanned(row: Row, expected: bytes, hash_of: Hash) -> Any:
     item, _ = item_of(row)
+    if fingerprint(item, hash_of) == expected:
+        return item
     for each in _forms(item):
         if any(fingerprint(x, hash_of) == expected for x in _with_any_endings(each)):
             return each

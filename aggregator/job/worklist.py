@@ -77,7 +77,7 @@ class Worklist:
         self.seed = _seed_of(store) if seed is None else seed
         self._can_show = np.ones(len(rows), bool) if can_show is None else can_show
         shown = np.flatnonzero(self._can_show)
-        distinct = shown[first_of_each(rows.fingerprints[shown], prefer=[~rows.is_repeat[shown]])]
+        distinct = shown[first_of_each(rows.items[shown], prefer=[~rows.is_repeat[shown]])]
         if not store.is_journal:  # A stream counts each item once, however often it came.
             self._can_show = np.isin(np.arange(len(rows)), distinct)
         # A long file's doubtful rows come from a sample, which outlasts a restart.
@@ -116,7 +116,7 @@ class Worklist:
         if draws.pilot:
             whole_order, is_done = whole_order[: draws.is_asked.sum()], is_done | ~draws.is_asked
         drawn = whole_order[(self._can_show & ~is_settled)[whole_order]]
-        drawn = drawn[np.sort(np.unique(rows.fingerprints[drawn], return_index=True)[1])]
+        drawn = drawn[np.sort(np.unique(rows.items[drawn], return_index=True)[1])]
         still_open = self._sample_order[~is_done[self._sample_order]]
         n_drawn = max(2 * count, _FEWEST_DRAWN)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from aggregator.privacy.images import is_image
 
+_SHORTEST_BARE = 32
 _LETTER = "[A-Za-z0-9+/_-]"
 # MIME and PEM break the lines, JSON may escape those breaks and slashes, and a URL escapes more.
 _BASE64 = (
@@ -31,7 +32,7 @@ _CANDIDATE = re.compile(
     r"|(?i:\bdata:[a-z]++/[\w.+;=-]++,)(?P<escaped_url>[^\s\"<>]++)"
     rf"|\b(?P<literal>{_LITERAL})"
     rf"|(?P<latin_1>{_LATIN_1})"
-    rf"|(?<!{_LETTER})(?=[\w+/\\%-]{{32}})(?P<bare>{_BASE64})",
+    rf"|(?<!{_LETTER})(?=[\w+/\\%-]{{{_SHORTEST_BARE}}})(?P<bare>{_BASE64})",
     re.ASCII,
 )
 _HEX = re.compile(r"(0?x)?((?:[0-9A-Fa-f]{2})++)")
@@ -58,6 +59,9 @@ class Encoded(NamedTuple):
 
 def may_hold_files(text: str) -> bool:
     """A quick test that decodes nothing."""
+    has_mark = ":" in text or "\\" in text or "\0" in text  # Only bare base64 needs none of these.
+    if not has_mark and max(map(len, text.split()), default=0) < _SHORTEST_BARE:
+        return False
     return _CANDIDATE.search(text) is not None
 
 

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, tee
 from sys import getsizeof
 from typing import Any
 
@@ -12,6 +12,7 @@ from aggregator.review.fields import Field, fields_of, summary, templates_of
 from aggregator.review.pictures import for_browser
 from aggregator.tables import Table
 from aggregator.tables.images import ImageFolder
+from aggregator.tables.table import elements_at
 
 _MOST_BYTES, _MOST_BYTES_OF_STARTS, _BYTES_OF_AN_ENTRY = 256 << 20, 32 << 20, 300
 _COMPARED = 20
@@ -91,11 +92,16 @@ class ShownItems:
 
 def read_fields(table: Table, positions: Iterable[int]) -> Iterator[tuple[int, list[Field]]]:
     """Yield the items at these rising positions, and read no further. At -1 there is none."""
-    is_folder = isinstance(table, ImageFolder)
-    rows, reached, fields = table.rows(with_items=not is_folder), -1, list[Field]()
+    positions, wanted = tee(positions)
+    rising = (position for position, _ in groupby(wanted) if position >= 0)
+    if isinstance(table, ImageFolder):
+        rows = elements_at(table.rows(with_items=False), rising)
+    else:
+        rows = table.rows_at(rising)
+    reached, fields = -1, list[Field]()
     for position in positions:
         if position > reached:
-            row, reached = next(islice(rows, position - reached - 1, None), None), position
+            row, reached = next(rows, None), position
             if row is None:
                 table.check_unchanged()
                 raise IndexError("the table has no such row")

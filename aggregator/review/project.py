@@ -26,7 +26,7 @@ from aggregator.job.encoding import RowEncoder
 from aggregator.job.features import FeatureSource, features_of_cells, on_disk
 from aggregator.job.journal import Journal
 from aggregator.job.rows import Rows
-from aggregator.job.scan import Scan, item_of, scan
+from aggregator.job.scan import Scan, fingerprint, item_of, scan
 from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Worklist
 from aggregator.local.encoding import Encoding
@@ -188,6 +188,17 @@ def _match_items(
     """For `aggregator classify`."""
     described = request.settings or job
     journal = Journal(store, described.key_file if described else None)
+    if not FeatureSource.of(store).is_used and journal.has_rows_of(table):
+        items = store.items.current()
+        has_item = items.fingerprints != np.bytes_(fingerprint(None, journal.key.hash))
+        return _Match(
+            table=table,
+            ids=items.ids,
+            fingerprints=items.identities,
+            positions=np.where(has_item, items.positions, -1),
+            n_items=int(has_item.sum()),
+            is_whole=True,
+        )
     scanned = scan(table, journal.key.hash)
 
     def encode() -> NDArray[Any]:

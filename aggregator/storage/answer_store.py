@@ -1,20 +1,23 @@
 """The one store of answers and true labels, for a live recording and a job's journal alike."""
 
+import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from aggregator._errors import StateError
 from aggregator.config.setup import Setup
 from aggregator.config.task import Task
-from aggregator.ensemble.answers import Bools, Floats
+from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.storage.atomic import replacing
 from aggregator.storage.classes import StoredTask
-from aggregator.storage.database import Access, Database
+from aggregator.storage.database import Access, Database, int_rows
 from aggregator.storage.hashed_store import KEY_CHECK, Key, load_key
 from aggregator.storage.holds import StoredHolds
 from aggregator.storage.items import StoredItems
@@ -36,7 +39,9 @@ DESCRIBE = """INSERT INTO providers (name, covers, family, price) {} ON CONFLICT
     DO UPDATE SET covers = excluded.covers, family = excluded.family, price = excluded.price"""
 _ADD_CALL = f"""INSERT INTO outcomes (item, provider, {CALL_COLUMNS})
     VALUES (?, (SELECT id FROM providers WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_ADD_ANSWER = "INSERT INTO outcomes (item, provider, {}, time) VALUES (?, ?, ?, {})"
 _STREAM_TASK = "stream task"
+_NULL = math.nan  # SQLite stores it as NULL, and `sqlite3` binds it far quicker than None.
 
 
 class CallRecord(NamedTuple):
@@ -64,14 +69,18 @@ class AnswerStore:
     `close` opens the file again.
 
     A store that `is_trial` works on a temporary copy, and leaves the file as it is. One that is
-    given no `task` only reads, and has the questions and classes of the file.
+    given no `task` only reads, and has the questions and classes of the file. One that
+    `is_checked` was just opened by another connection, which has searched it for damage.
     """
 
     _stored: StoredTask
 
-    def __init__(self, path: Path, task: Task | None, *, is_trial: bool = False) -> None:
+    def __init__(
+        self, path: Path, task: Task | None, *, is_trial: bool = False, is_checked: bool = False
+    ) -> None:
         self.path, self.is_trial = path if task is None else path.absolute(), is_trial
         self.has_changed_classes = self._was_opened = False
+        self._is_checked = is_checked
         access: Access = "read" if task is None else "trial" if is_trial else "write"
         self.database = database = Database(FORMAT, self.path, access, partial(self._adopt, task))
         database.open()
@@ -96,11 +105,12 @@ class AnswerStore:
         return closing(AnswerStore(path, None))
 
     @classmethod
-    def for_review(cls, path: Path) -> "AnswerStore":
+    def for_review(cls, path: Path, *, is_checked: bool = False) -> "AnswerStore":
         """Open a file with the classes that it has. Each write is on the disk when it returns."""
         with cls.reading(path) as found:
             task = found.task
-        store = AnswerStore(path, task)  # Only now, since a reader may hold up a writer.
+        # Only now, since a reader may hold up a writer.
+        store = AnswerStore(path, task, is_checked=is_checked)
         store.database.open().execute("PRAGMA synchronous = FULL")
         return store
 
@@ -179,7 +189,24 @@ class AnswerStore:
         listed = list(calls)
         with self.database.writing():
             self.records.add_setups((name, call.setup) for _, name, call in listed)
-            self.database.write_each(_ADD_CALL, self._rows_of(listed))
+            rows = ([_NULL if x is None else x for x in row] for row in self._rows_of(listed))
+            self.database.write_each(_ADD_CALL, rows)
+
+    def add_answers(
+        self, items: Ints, providers: Ints, names: Sequence[str], vectors: Floats
+    ) -> None:
+        """Add answers that a table gave. `providers` are positions in `names`."""
+        database, stored, now = self.database, self._stored, time.time()
+        is_vote = (np.count_nonzero(vectors, axis=1) == 1) & (vectors.max(axis=1) == 1)
+        votes = stored.to_stored[vectors[is_vote].argmax(axis=1)]
+        scores = (stored.encode(vector)[1] for vector in vectors[~is_vote])
+        with database.writing():
+            ids = dict(database.rows("SELECT name, id FROM providers"))
+            providers = np.array([ids[name] for name in names])[providers]
+            rows = int_rows(items[is_vote], providers[is_vote], votes)
+            database.write_each(_ADD_ANSWER.format("vote", now), rows)
+            others = items[~is_vote].tolist(), providers[~is_vote].tolist(), scores
+            database.write_each(_ADD_ANSWER.format("vector", now), zip(*others, strict=True))
 
     def close(self) -> None:
         self.database.close()
@@ -207,14 +234,14 @@ class AnswerStore:
         stored = before.changed_to(task, last, self.path)
         if self._was_opened and stored != self._stored:
             raise StateError(f"{self.path} was replaced by another recording; start again")
-        if not self._was_opened and database.value("PRAGMA quick_check(1)") != "ok":
+        if not self._is_checked and database.value("PRAGMA quick_check(1)") != "ok":
             raise FORMAT.damaged(self.path)
         has_changed = (stored.rows, stored.ids) != (before.rows, before.ids)
         if has_changed or stored.summary != before.summary:
             stored.write(database)
             StoredReviews(database, stored.classes).follow_classes()
             self.has_changed_classes |= has_changed
-        self._stored, self._was_opened = stored, True
+        self._stored, self._was_opened, self._is_checked = stored, True, True
 
 
 def is_store(path: Path) -> bool:

@@ -193,13 +193,14 @@ class StoredTask:
     def _is_in_order(self) -> bool:
         return bool(self.to_stored.tolist() == list(range(len(self.rows))))
 
-    def encode(self, vector: Floats | None) -> tuple[int | None, bytes | None]:
+    def encode(self, vector: Floats | None) -> tuple[int | None, bytearray | None]:
         """Return a `vote` and a `vector`. Keep every bit: rounding would make and break ties."""
         if vector is None:
             return None, None
         if 1 in (values := vector.tolist()) and values.count(0) == len(values) - 1:
             return int(self.to_stored[values.index(1)]), None
-        return None, self.by_position(vector).astype(VECTOR_TYPE, copy=False).tobytes()
+        # `sqlite3` binds a bytearray at once, but first looks for an adapter for bytes.
+        return None, bytearray(self.by_position(vector).astype(VECTOR_TYPE, copy=False).data)
 
     def by_position(self, values: NDArray[Any]) -> NDArray[Any]:
         """Turn values in the order of the task into values by stored position."""

@@ -225,4 +225,4 @@ def in_columns(cursor: sqlite3.Cursor, n_rows: int) -> Iterator[list[tuple[Any, 
 
 def int_rows(*columns: Ints) -> Iterator[tuple[int, ...]]:
     """Turn arrays into rows of Python's own integers, since SQLite would store NumPy's as blobs."""
-    return zip(*(map(int, column) for column in columns), strict=True)
+    return zip(*(np.ascontiguousarray(column, np.int64).data for column in columns), strict=True)

@@ -2,10 +2,8 @@
 
 import io
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.draws import Choice, Drawn, Draws, uniform_chances, weights_in_stream
@@ -28,9 +26,9 @@ class StoredSample:
 
 
 def read_sample(
-    stored: StoredQuestion, ids: Ints, fingerprints: NDArray[Any], own: ItemLabels, known: Bools
+    stored: StoredQuestion, ids: Ints, items: Ints, own: ItemLabels, known: Bools
 ) -> StoredSample:
-    """`known` marks the rows that have a label from elsewhere, such as an earlier file."""
+    """Equal `items` share a number. `known` marks rows with a label from elsewhere."""
     store, is_labelled = stored.store, own.classes != GAP
     draws = read_draws(store, ids)
     if not store.is_journal:  # A stream has no end, so each label carries its own weight.
@@ -39,7 +37,6 @@ def read_sample(
         return StoredSample(weights, np.ones(len(ids), bool), n_skipped, draws)
     if not own.is_drawn.any():
         return StoredSample(np.zeros(len(ids)), np.zeros(len(ids), bool), 0, draws)
-    _, items = np.unique(fingerprints, return_inverse=True)
     sample = _sample(store, ids, own, known, draws, items)
     is_covered = sample.chances > 0
     if draws.pilot:

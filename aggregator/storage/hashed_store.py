@@ -27,9 +27,12 @@ class Key:
     def __init__(self, secret: bytes | None = None) -> None:
         """With no secret, it makes one that is never stored."""
         self._secret = secret or secrets.token_bytes(_KEY_BYTES)
+        self._prepared = hmac.new(self._secret, digestmod="sha256")
 
     def hash(self, message: bytes) -> bytes:
-        return hmac.digest(self._secret, message, "sha256")
+        hashing = self._prepared.copy()  # Preparing the key takes longer than hashing a text.
+        hashing.update(message)
+        return hashing.digest()
 
     @property
     def check(self) -> bytes:

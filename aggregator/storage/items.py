@@ -26,6 +26,14 @@ _SELECT = (
 _TYPES = [np.int64, np.int64, np.int64, FINGERPRINT]
 
 
+def number_items(fingerprints: NDArray[np.bytes_]) -> Ints:
+    """Number the distinct items from 0, and return each row's number."""
+    starts = np.sort(fingerprints.astype("S8").view(np.uint64))  # Far quicker to sort than bytes.
+    if (starts[1:] != starts[:-1]).all():
+        return np.arange(len(fingerprints))
+    return np.unique(fingerprints, return_inverse=True)[1]
+
+
 class ItemColumns(NamedTuple):
     ids: Ints
     holders: Ints
@@ -41,7 +49,9 @@ class ItemColumns(NamedTuple):
     @property
     def identities(self) -> NDArray[np.bytes_]:
         """The fingerprints, where a row that has none stands for an item of its own."""
-        return np.where(self.fingerprints == b"", self.ids.astype(FINGERPRINT), self.fingerprints)
+        identities, is_lacking = self.fingerprints.copy(), self.fingerprints == b""
+        identities[is_lacking] = self.ids[is_lacking].astype(FINGERPRINT)
+        return identities
 
 
 class ItemNames(NamedTuple):
@@ -85,11 +95,11 @@ class StoredItems:
 
     def holders(self, items: Ints) -> Ints:
         """Return the ids under which these items' outcomes stand."""
-        query = "SELECT key, same_as FROM json_each(?) JOIN items ON items.id = value WHERE same_as"
-        places, others = self._database.columns(query, [np.int64, np.int64], str(items.tolist()))
-        holders = items.copy()
-        holders[places] = others
-        return holders
+        query = "SELECT id, same_as FROM items WHERE same_as AND id BETWEEN ? AND ?"
+        bounds = int(items.min(initial=_LARGEST_ID)), int(items.max(initial=0))
+        ids, others = self._database.columns(query, [np.int64, np.int64], *bounds)
+        places = find_among(items, ids)
+        return np.where(places < 0, items, np.append(others, 0)[places])
 
     def find(self, ticket: str) -> int | None:
         """Return the id of the ticket's item."""
@@ -121,7 +131,7 @@ class StoredItems:
             self._database.write_each(
                 "INSERT INTO items (id, ticket, position, fingerprint) VALUES (?, ?, ?, ?)",
                 (
-                    (id_, f"{run}{row:08x}", row, bytes(fingerprint))
+                    (id_, f"{run}{row:08x}", row, bytearray(fingerprint))
                     for (id_, row), fingerprint in zip(
                         int_rows(ids, positions), fingerprints, strict=True
                     )

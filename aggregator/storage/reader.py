@@ -17,7 +17,7 @@ from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.repeats import find_repeats, first_of_each
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.draws import read_sample
-from aggregator.storage.items import FINGERPRINT, ItemColumns
+from aggregator.storage.items import FINGERPRINT, ItemColumns, number_items
 from aggregator.storage.old_versions import find_cached_copies
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.recording import Recording, assemble, check_size, load_npz
@@ -78,9 +78,10 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
     covers, families, prices = stored.describe(names)
 
     has_label, identities = labels.classes != GAP, items.identities
-    repeated = find_repeated(store, items.ids, identities)
+    numbers = number_items(identities)
+    repeated = find_repeated(store, items.ids, identities, numbers)
     # An item's label is one random draw, however many rows hold it.
-    sample = read_sample(stored, items.ids, identities, labels, np.zeros(len(has_label), bool))
+    sample = read_sample(stored, items.ids, numbers, labels, np.zeros(len(has_label), bool))
     drawn, is_drawn = np.flatnonzero(has_label & (sample.weights > 0)), np.zeros_like(has_label)
     is_drawn[drawn[first_of_each(identities[drawn], prefer=[~repeated[drawn]])]] = True
     is_skipped = ~has_label & (sample.weights > 0 if store.is_journal else labels.is_skipped)
@@ -116,13 +117,15 @@ def recording_of(stored: StoredQuestion, items: ItemColumns) -> Recording:
     )
 
 
-def find_repeated(store: AnswerStore, ids: Ints, identities: NDArray[np.bytes_]) -> Bools:
+def find_repeated(
+    store: AnswerStore, ids: Ints, identities: NDArray[np.bytes_], numbers: Ints
+) -> Bools:
     """Mark the answered rows of each item, but for the one that is best to learn from."""
     repeated = np.zeros(len(ids), bool)
-    if len(np.unique(identities)) < len(ids):  # Otherwise spare the store a pass.
+    if numbers.max(initial=-1) + 1 < len(ids):  # Otherwise spare the store a pass.
         holders = store.items.holders(ids)
         n_answers = store.outcomes.count_answers(holders)
-        repeated = find_repeats(identities, n_answers, store.items.are_selective(holders))
+        repeated = find_repeats(numbers, n_answers, store.items.are_selective(holders))
     return repeated | find_cached_copies(store, ids, identities)
 
 

@@ -15,7 +15,7 @@ from aggregator.tables.joined_rows import JoinedRows
 from aggregator.tables.lines import encoding_like, read_lines
 from aggregator.tables.names import fold, unused
 from aggregator.tables.options import USUAL_DELIMITERS, ReadOptions, WriteOptions, parse_delimiter
-from aggregator.tables.table import Problem, Row, Source, Table
+from aggregator.tables.table import Problem, Row, Source, Table, elements_at
 from aggregator.tables.values import as_text
 
 _DELIMITERS = ",;\t|"
@@ -55,8 +55,17 @@ class DelimitedTable(Table):
         self._choose_columns(named[0] if len(named) == 1 else None)
 
     def rows(self, *, with_items: bool = True) -> Iterator[Row]:
+        return self._rows_of(self._records(), with_items)
+
+    def rows_at(self, positions: Iterable[int]) -> Iterator[Row]:
+        return self._rows_of(elements_at(self._records(), positions), True)
+
+    def sound_cells(self) -> Iterator[Sequence[Any]]:
+        return self._records() if self._is_even else super().sound_cells()
+
+    def _rows_of(self, records: Iterable[list[str]], with_items: bool) -> Iterator[Row]:
         width, total = self._width, len(self.columns)
-        for cells in self._records():
+        for cells in records:
             if len(cells) > width and (len(cells) > self._longest or _filled(cells[width:])):
                 extra = [self._delimiter.join(cells[width:])]
                 yield Row((cells[:width] + extra)[:total], None, Problem.TOO_WIDE)
@@ -111,7 +120,7 @@ class DelimitedTable(Table):
                 "marks, and they look like rows of their own. If they are, correct the stray "
                 "quotation marks, or add --no-quotes. If they are one cell, add --multiline"
             )
-        self._width = width
+        self._width, self._is_even = width, lengths == {width} and not spills
         # Some programs end every row but the header with a delimiter.
         self._longest = max(len(names), min(lengths, default=0))
         self.columns = names[:width]
@@ -190,10 +199,11 @@ def _unlike_thousands(value: Any) -> Any:
 
 def _inert(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    if value is None or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    text = value if type(value) is str else as_text(value)
-    return "'" + text if _is_formula(text) else text
+    if type(value) is not str:
+        if value is None or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        value = as_text(value)
+    return value if value[:1].isalnum() or not _is_formula(value) else "'" + value
 
 
 def unescaped(item: Any) -> Any:

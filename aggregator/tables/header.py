@@ -133,7 +133,7 @@ def count_survey_rows(names: Sequence[str], below: Head) -> int:
 
 def _bare(cell: Any) -> str:
     """A joined file's byte-order mark keeps the quotation marks in its first name."""
-    return as_text(cell).strip('\ufeff" ')
+    return (cell if type(cell) is str else as_text(cell)).strip('\ufeff" ')
 
 
 def _filled_cells(row: Sequence[Any]) -> dict[int, str]:

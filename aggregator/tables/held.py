@@ -23,5 +23,8 @@ class HeldTable(Table):
         for cells in zip(*self._cells, strict=True):
             yield self._row(cells) if with_items else Row(cells, None, None)
 
+    def digest(self) -> None:
+        return None
+
     def _stamp(self) -> object:
         return None  # An edit to the file no longer matters.

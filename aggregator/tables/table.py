@@ -1,17 +1,22 @@
 """What every format gives: named columns, and rows that each hold an item or a reason."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from aggregator._errors import InputError
 from aggregator._items import IMAGE_FORMATS, MAX_BYTES, MAX_CHARACTERS
 from aggregator.tables.names import distinct, find_column, listed
 from aggregator.tables.options import ReadOptions, WriteOptions
 from aggregator.tables.values import as_field, as_text, is_empty
+
+T = TypeVar("T")
 
 
 class Problem(StrEnum):
@@ -92,6 +97,29 @@ class Table(ABC):
     def position_of(self, column: str) -> int:
         return find_column(column, self.columns, self._source.name)
 
+    def rows_at(self, positions: Iterable[int]) -> Iterator[Row]:
+        """Yield the rows at these rising positions, if there are such, and read no further."""
+        return elements_at(self.rows(), positions)
+
+    def sound_cells(self) -> Iterator[Sequence[Any]]:
+        """Stream the rows' cells, and refuse a row that could not be divided into its columns."""
+        for number, row in enumerate(self.rows(with_items=False), 1):
+            if row.problem:
+                row.check_cells(f"data row {number}")
+            yield row.cells
+
+    def digest(self) -> bytes | None:
+        """Tables with the same digest have the same items. Only a file has one."""
+        if not self._source.path.is_file():
+            return None
+        try:
+            with self._source.path.open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise self._source.unreadable(error) from None
+        self.check_unchanged()
+        return content + json.dumps([vars(self._options), self.columns, self._fields]).encode()
+
     def cells_of_rows(self, positions: Sequence[int]) -> list[Sequence[Any]]:
         """Return the cells of the rows at these positions, in that order."""
         wanted = set(positions)
@@ -142,3 +170,10 @@ class Table(ABC):
             return Row(cells, value, None)
         item = as_field(value) if isinstance(value, bytes | list | dict) else as_text(value)
         return Row(cells, item, None)
+
+
+def elements_at(elements: Iterator[T], positions: Iterable[int]) -> Iterator[T]:
+    reached = 0
+    for position in positions:
+        yield from islice(elements, position - reached, position - reached + 1)
+        reached = position + 1

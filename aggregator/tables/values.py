@@ -71,6 +71,8 @@ def plain(cell: Any) -> Any:
 
 def name_of(cell: Any) -> str:
     """Return the name of the class or provider that a cell stands for."""
+    if type(cell) is str and not cell.endswith("0"):
+        return cell
     cell = plain(cell)
     text = as_text(cell) if isinstance(cell, str | int | Decimal) else str(cell)
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text

@@ -10,7 +10,7 @@ from aggregator.job.combine.long_column import LongColumn
 from aggregator.job.description import Layout
 from aggregator.job.fed_back import own_columns
 from aggregator.tables import Table
-from aggregator.tables.answers.columns import Columns
+from aggregator.tables.answers.columns import Coded, Columns
 from aggregator.tables.answers.reader import TableAnswers
 from aggregator.tables.answers.shapes import TRUTH_NAME, probability_columns
 from aggregator.tables.held import HeldTable
@@ -70,9 +70,9 @@ class ItemRows:
     def is_text(self, name: str) -> bool:
         """Say whether the column looks like the items themselves, and not like their ids."""
         # Names such as "Image 17.jpg" differ only in their digits.
-        values = {_DIGITS.sub("", as_text(cell)).strip() for cell in self.cells(name)}
-        n_texts = sum(" " in value or not value.isascii() for value in values)
-        return 2 * n_texts > self.n_items
+        texts = filter(_is_wordy, map(as_text, self.cells(name)))
+        values = {_DIGITS.sub("", text).strip() for text in texts}
+        return 2 * sum(map(_is_wordy, values)) > self.n_items
 
     def layout(
         self, answers: TableAnswers, task: Task, truths: Sequence[str], shown: Sequence[str]
@@ -189,9 +189,10 @@ class ItemRows:
 
     def _is_telling(self, name: str, task: Task) -> bool:
         """A column of nothing but classes holds someone's answers."""
-        values = self._columns.coded(self.name_of(name)).values
-        if not all(_are_classes(values, name, task)):
-            return bool(TRUTH_NAME.fullmatch(name))
+        cells = self._columns.cells(self.name_of(name))
+        for some in (cells[:_SAMPLED_CELLS], cells):  # The first few mostly settle it.
+            if not all(_are_classes(values := Coded.of(some).values, name, task)):
+                return bool(TRUTH_NAME.fullmatch(name))
         return len(values) < self._columns.n_rows
 
     def _may_sway(self, name: str, answers: TableAnswers, task: Task) -> bool:
@@ -223,6 +224,10 @@ def _are_classes(cells: Iterable[Any], column: str, task: Task) -> Iterator[bool
             yield False
         else:
             yield True
+
+
+def _is_wordy(text: str) -> bool:
+    return " " in text or not text.isascii()
 
 
 def _words(name: str) -> str:

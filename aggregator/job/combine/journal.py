@@ -6,14 +6,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aggregator._errors import StateError
 from aggregator.config.task import UNNAMED, YES, Task
+from aggregator.ensemble.answers import Floats, Ints
 from aggregator.ensemble.sparse import SparseAnswers
 from aggregator.job.description import JobDescription
 from aggregator.job.journal import COMBINED, Journal, is_of_combine
-from aggregator.storage.answer_store import AnswerStore, CallRecord
+from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.atomic import LEFT_ALONE
 
 _DIGEST, _ANSWERS_AT_ONCE = "digest of the answers", 20_000
@@ -76,28 +76,23 @@ def replace_answers(
             store.describe(name, np.ones(store.task.width, bool), None, None)
     step = max(1, _ANSWERS_AT_ONCE * len(journal.ids) // max(len(x.items) for x in answers))
     for start in range(0, len(journal.ids), step):
-        store.add_calls(
-            (int(journal.ids[item]), providers[provider], CallRecord(vector))
-            for item, provider, vector in _vectors(answers, start, start + step)
-        )
+        items, columns, vectors = _vectors(answers, start, start + step)
+        store.add_answers(journal.ids[items], columns, providers, vectors)
     with store.atomically():
         store.outcomes.delete_up_to(last)
         store.providers.keep_only(providers)
         store.properties.set(_DIGEST, digest)
 
 
-def _vectors(
-    answers: Sequence[SparseAnswers], start: int, stop: int
-) -> Iterator[tuple[int, int, NDArray[np.float64]]]:
-    """Yield each of these items with each provider that answered, and all of its answers."""
+def _vectors(answers: Sequence[SparseAnswers], start: int, stop: int) -> tuple[Ints, Ints, Floats]:
+    """Return each of these items with each provider that answered, and all of its answers."""
     m, k = answers[0].n_providers, answers[0].n_classes
     runs = [slice(*each.items.searchsorted([start, stop])) for each in answers]
     pairs = [x.items[run] * m + x.providers[run] for x, run in zip(answers, runs, strict=True)]
-    every = np.unique(np.concatenate(pairs))
+    every = np.unique(np.concatenate(pairs)) if len(pairs) > 1 else np.sort(pairs[0])
     vectors = np.zeros((len(every), len(answers), k))
     for n, (each, run, own) in enumerate(zip(answers, runs, pairs, strict=True)):
         given = each.given[run]
         shares = given if each.has_probabilities else given[:, None] == np.arange(k)
         vectors[every.searchsorted(own), n] = shares
-    rows = vectors.reshape(len(every), len(answers) * k)
-    return zip((every // m).tolist(), (every % m).tolist(), rows, strict=True)
+    return every // m, every % m, vectors.reshape(len(every), len(answers) * k)

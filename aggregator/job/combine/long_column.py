@@ -9,8 +9,10 @@ import numpy as np
 
 from aggregator._text import visible
 from aggregator.ensemble.answers import GAP, Ints
-from aggregator.tables.answers.columns import Coded, cells_by_item, differing_rows
+from aggregator.tables.answers.columns import Coded, differing_rows, first_filled_rows
 from aggregator.tables.values import name_of
+
+_NESTED = list, dict
 
 
 class LongColumn:
@@ -18,10 +20,11 @@ class LongColumn:
 
     def __init__(self, cells: Sequence[Any], ids: Coded) -> None:
         self._cells, self._ids = cells, ids
-        self._written = Coded.of([str(x) if x and isinstance(x, list | dict) else x for x in cells])
+        self._written = Coded.of([str(x) if isinstance(x, _NESTED) and x else x for x in cells])
         self._looks = self._written.by_looks().codes
         self._is_filled = (self._looks != GAP) & (ids.codes != GAP)
         self._n_filled = np.bincount(ids.codes[self._is_filled], minlength=len(ids.values))
+        self._first_rows = first_filled_rows(self._written.codes, ids)
         self.differing = self._items_that_differ(self._looks)
         """The items whose rows have visibly different values."""
 
@@ -34,8 +37,8 @@ class LongColumn:
         """
         agrees = self._n_filled > 1
         agrees[self.differing] = False
-        agreed = np.unique(self._looks[self._is_filled & agrees[self._ids.codes]])
-        return 2 * len(self.differing) <= len(agreed)
+        agreed = np.bincount(self._looks[self._is_filled & agrees[self._ids.codes]])
+        return bool(2 * len(self.differing) <= np.count_nonzero(agreed))
 
     @cached_property
     def n_repeated(self) -> int:
@@ -57,7 +60,7 @@ class LongColumn:
 
     def by_item(self, rank: int = 0) -> list[Any]:
         """Return each item's commonest cell, or with a `rank` a rarer one where it has any."""
-        cells = list(cells_by_item(self._cells, self._ids))
+        cells = [None if row == GAP else self._cells[row] for row in self._first_rows.data]
         for item, rows in self._ranked.items():
             cells[item] = self._cells[rows[min(rank, len(rows) - 1)]]
         return cells
@@ -86,5 +89,5 @@ class LongColumn:
         return [row_of[text] for text in sorted(row_of, key=order)]
 
     def _items_that_differ(self, codes: Ints) -> Ints:
-        items: Ints = np.setdiff1d(self._ids.codes[differing_rows(codes, self._ids)], [GAP])
-        return items
+        items = self._ids.codes[differing_rows(codes, self._ids)]
+        return np.flatnonzero(np.bincount(items[items != GAP]))

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ _FLAGS = ArgumentNames(
     positive="--positive",
 )
 _AT_EACH_END = 15
+_ROWS_AT_ONCE, _MOST_SHARED = 1000, 500_000
 
 
 def open_answers(
@@ -44,13 +46,16 @@ def read_columns(table: Table) -> Columns:
     """Hold the cells. Equal texts share their memory, since a long table repeats most of them."""
     cells: list[list[Any]] = [[] for _ in table.columns]
     texts: dict[str, str] = {}
-    for number, row in enumerate(table.rows(with_items=False), 1):
-        if row.problem:
-            row.check_cells(f"data row {number}")
-        for column, cell in zip(cells, row.cells, strict=True):
-            if type(cell) is str and cell not in texts:
-                texts[cell] = unescaped(cell)
-            column.append(texts[cell] if type(cell) is str else cell)
+    records = table.sound_cells()
+    while some := list(islice(records, _ROWS_AT_ONCE)):
+        if len(texts) > _MOST_SHARED:
+            texts.clear()
+        for column, part in zip(cells, zip(*some, strict=True), strict=True):
+            column += [
+                texts.setdefault(x, unescaped(x) if x[:1] == "'" else x) if type(x) is str else x
+                for x in part
+            ]
+    table.check_unchanged()
     names, n_rows = distinct(table.columns), len(cells[0]) if cells else 0
     return Columns(names, n_rows, cells.__getitem__, lambda row: f"data row {row + 1}", _FLAGS)
 

@@ -7,6 +7,8 @@ Every row is an item of its own, however like another it is. So a fingerprint ha
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import repeat
+from json.encoder import encode_basestring_ascii as quoted
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from aggregator.ensemble.repeats import find_among
 from aggregator.job.combine.items import ItemRows
 from aggregator.job.description import Layout
 from aggregator.job.journal import Journal
-from aggregator.job.scan import Hash, Scan, fingerprint, with_endings
+from aggregator.job.scan import Hash, Scan, with_endings
 from aggregator.storage.items import FINGERPRINT, GONE
 from aggregator.tables.answers.columns import Coded
 from aggregator.tables.names import fold
@@ -28,6 +30,7 @@ _HALF, _RANDOM_BITS = np.dtype(">u8"), 48
 # With more of its rows changed than this, a table's order is no longer trusted.
 _MOST_EDITED = 0.1
 _MOST_RANKS = 3
+_ENDINGS = "\n", "\r\n"
 
 
 def recognise(
@@ -114,36 +117,54 @@ def _hashes(
     items: ItemRows, layout: Layout, hash_of: Hash, rank: int = 0
 ) -> Iterator[tuple[Hashes, Hashes]]:
     """Yield the names and marks to store, and then those for any other line endings."""
-    written, spellings = _keys(items, layout, rank), list[Sequence[Any]]()
-    for keys in (*([with_endings(x, end) for x in written] for end in ("\n", "\r\n")), written):
-        if keys in spellings:
+    columns = [_texts(items.cells(name, rank)) for name in layout.key]
+    spellings = [columns]
+    if any("\n" in text or "\r" in text for column in columns for text in column):
+        spellings[:0] = ([[with_endings(x, end) for x in y] for y in columns] for end in _ENDINGS)
+    for n, texts in enumerate(spellings):
+        if texts in spellings[:n]:
             continue
-        spellings.append(keys)
-        hashes = _hashed(keys, hash_of)
+        hashes = _hashed(_keys(layout.key, texts, items.n_items), hash_of)
         if layout.item is not None:
             yield hashes, hashes
-        else:
-            given = [map(fold, _texts(items, name)) for name in layout.answers if items.has(name)]
-            yield hashes, _hashed(zip(keys, *given, strict=True), hash_of)
+            continue
+        given = (_answers(items.cells(name)) for name in layout.answers if items.has(name))
+        parts = zip(_keys(layout.key, texts, items.n_items), *given, strict=True)
+        yield hashes, _hashed((f"[{', '.join(each)}]" for each in parts), hash_of)
 
 
-def _keys(items: ItemRows, layout: Layout, rank: int) -> Sequence[Any]:
-    """They are spelt as `classify` spells items, so that either can learn from the other."""
-    cells = [_texts(items, name, rank) for name in layout.key]
-    if len(cells) < 2:
-        return cells[0] if cells else [""] * items.n_items
-    return [dict(zip(layout.key, row, strict=True)) for row in zip(*cells, strict=True)]
+def _keys(names: Sequence[str], columns: Sequence[Sequence[str]], n_items: int) -> Iterator[str]:
+    """Yield each item as JSON, as `classify` spells it, so that either can learn from the other.
+
+    Putting it together from its fields is several times quicker than `json.dumps`.
+    """
+    if len(columns) < 2:
+        return map(quoted, columns[0] if columns else repeat("", n_items))
+    fields = (
+        map(f"{quoted(name)}: ".__add__, map(quoted, texts))
+        for name, texts in zip(names, columns, strict=True)
+    )
+    return (f"{{{', '.join(each)}}}" for each in zip(*fields, strict=True))
 
 
-def _texts(items: ItemRows, name: str, rank: int = 0) -> list[str]:
-    coded = Coded.of(items.cells(name, rank))
+def _answers(cells: Sequence[Any]) -> Iterator[str]:
+    """Yield each as JSON."""
+    coded = Coded.of(cells)
+    texts = [quoted(fold(text)) for text in [*_texts(coded.values), ""]]
+    return map(texts.__getitem__, coded.codes.data)
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    if all(type(cell) is str for cell in cells):
+        return [name_of(cell).strip() for cell in cells]
+    coded = Coded.of(cells)
     texts = [*(name_of(value).strip() for value in coded.values), ""]
     return [texts[code] for code in coded.codes.tolist()]
 
 
-def _hashed(values: Any, hash_of: Hash) -> Hashes:
-    joined = b"".join(fingerprint(value, hash_of)[: _HALF.itemsize] for value in values)
-    return np.frombuffer(joined, _HALF).astype(np.uint64)
+def _hashed(texts: Iterable[str], hash_of: Hash) -> Hashes:
+    digests = (hash_of(text.encode()) for text in texts)
+    return np.fromiter(digests, f"S{_HALF.itemsize}").view(_HALF).astype(np.uint64)
 
 
 def _joined(names: Hashes, marks: Hashes) -> NDArray[np.bytes_]:

@@ -1,7 +1,9 @@
 """Named columns of cells, wherever they came from."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +38,7 @@ class Columns:
     place: Callable[[int], str]
     """What a message calls the row at a position."""
     arguments: ArgumentNames
+    _ids: dict[str, "Coded"] = field(default_factory=dict, init=False, repr=False)
 
     def position_of(self, name: str) -> int:
         return find_column(name, self.names)
@@ -51,7 +54,9 @@ class Columns:
 
     def ids(self, name: str) -> "Coded":
         """Ids that look the same are the same. Case may tell them apart."""
-        return self.coded(name).by_looks()
+        if name not in self._ids:
+            self._ids[name] = self.coded(name).by_looks()
+        return self._ids[name]
 
 
 @dataclass(frozen=True)
@@ -65,16 +70,12 @@ class Coded:
     @classmethod
     def of(cls, cells: Sequence[Any]) -> "Coded":
         """An empty list is no gap, since it may say that no class holds."""
-        seen: dict[Any, int] = {}
         try:
-            codes = [seen.setdefault(cell, len(seen)) for cell in cells]
-            values = list(seen)
+            values, codes = _numbered(cells)
         except TypeError:  # Lists and mappings have no hash, so each stands for itself.
-            seen.clear()
-            keys = [c if c.__hash__ else (cls, row) for row, c in enumerate(cells)]
-            codes = [seen.setdefault(key, len(seen)) for key in keys]
+            _, codes = _numbered([c if c.__hash__ else (cls, row) for row, c in enumerate(cells)])
             values = [cells[row] for row in np.unique(codes, return_index=True)[1].tolist()]
-        every = cls([plain(value) for value in values], np.array(codes, np.int64))
+        every = cls([plain(value) for value in values], codes)
         return every.where([value == [] or not is_empty(value) for value in every.values])
 
     def merged(self, keys: Sequence[Hashable]) -> "Coded":
@@ -84,11 +85,12 @@ class Coded:
         return Coded(values, self.mapped(distinct.codes))
 
     def by_looks(self) -> "Coded":
-        return self.merged([visible(name_of(value)) for value in self.values])
+        looks = [visible(name_of(value)) for value in self.values]
+        return self if looks == self.values else self.merged(looks)
 
     def where(self, is_kept: Sequence[bool]) -> "Coded":
         """Turn the other values into gaps."""
-        values = [value for value, kept in zip(self.values, is_kept, strict=True) if kept]
+        values = list(compress(self.values, is_kept))
         return Coded(values, self.mapped(np.where(is_kept, np.cumsum(is_kept) - 1, GAP)))
 
     def mapped(self, numbers: ArrayLike) -> Ints:
@@ -112,6 +114,13 @@ class Coded:
     @property
     def counts(self) -> Ints:
         return np.bincount(self.codes[self.codes != GAP], minlength=len(self.values))
+
+
+def _numbered(keys: Sequence[Hashable]) -> tuple[list[Any], Ints]:
+    """Return the distinct keys, and each key's position among them."""
+    numbers = defaultdict[Hashable, int](count().__next__)
+    codes = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
+    return list(numbers), codes
 
 
 def first_filled_rows(codes: Ints, ids: Coded) -> Ints:
