@@ -28,6 +28,7 @@ from aggregator.cli import app
 
 ROOT, FIRST_RELEASE = Path(__file__).parent.parent, "14839ca"
 CLASSES = ["negative", "neutral", "positive"]
+IN_BATCHES = "batch_size = 128\nconcurrency = 4"
 RATE, N_LIMITED_ROWS, DEADLINE = 20, 600, 3
 
 
@@ -127,7 +128,8 @@ def request_cpu(n_providers):
 
 
 def row_cpu():
-    return run_job(Vendor(), 50_000, 3, each="batch_size = 128\nconcurrency = 4")[1] / 50_000
+    run_job(Vendor(), 500, 3, each=IN_BATCHES)  # This leaves imports out of the time.
+    return run_job(Vendor(), 50_000, 3, each=IN_BATCHES)[1] / 50_000
 
 
 def large_stream():

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
-from bulk import CLASSES, ROOT, print_rows, released, write_job
+from bulk import CLASSES, IN_BATCHES, ROOT, print_rows, released, write_job
 
 LAST_RELEASE, MOST_MEBIBYTES, N_LABELS = "4f1f84d", 300, 200
 COMMAND = "from aggregator.cli import main; main()"
@@ -82,7 +82,7 @@ def job_rows(folder, n_rows):
     ours, theirs = folder / "ours", folder / "theirs"
     for each in (ours, theirs):
         each.mkdir()
-        command = " ".join(write_job(each, n_rows, 3, each="batch_size = 128\nconcurrency = 4"))
+        command = " ".join(write_job(each, n_rows, 3, each=IN_BATCHES))
     with released(LAST_RELEASE) as old, ThreadPoolExecutor() as threads:
         old_job = threads.submit(run, theirs, WITH_VENDOR, command, old)
         yield memory_row(f"`classify`, {n_rows:,} rows", *run(ours, WITH_VENDOR, command))

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -96,23 +97,21 @@ class Aligner:
             return None
 
     def _plain_vectors(self, rows: Sequence[Any]) -> list[Floats] | None:
-        """Take lists of probabilities, where each label has a class to itself.
-
-        Most replies hold one short row, for which plain Python is quicker than numpy.
-        """
-        vectors, size = [], len(self.labels)
-        for row in rows:
-            is_sound = (
-                type(row) is list
-                and len(row) == size
-                and _NUMBERS.issuperset(map(type, row))
-                and 0 <= min(row) <= max(row) <= 1 + SUM_TOLERANCE
-                and abs((total := sum(row)) - 1) <= SUM_TOLERANCE
-            )
-            if not is_sound:
-                return None
-            vectors.append([0.0 if k < 0 else row[k] / total for k in self._sources])
-        return [np.array(vectors[0])] if len(vectors) == 1 else list(np.array(vectors))
+        """Take lists of probabilities, where each label has a class to itself."""
+        if not all(type(row) is list and len(row) == len(self.labels) for row in rows):
+            return None
+        numbers = list(chain.from_iterable(rows))
+        if not _NUMBERS.issuperset(map(type, numbers)):
+            return None
+        if not 0 <= min(numbers) <= max(numbers) <= 1 + SUM_TOLERANCE:
+            return None
+        totals = list(map(sum, rows))
+        if not all(abs(total - 1) <= SUM_TOLERANCE for total in totals):
+            return None
+        if len(rows) == 1:  # For one short row, plain Python is quicker than numpy.
+            return [np.array([0.0 if k < 0 else numbers[k] / totals[0] for k in self._sources])]
+        shares = np.reshape(numbers, (len(rows), -1)) / np.array(totals)[:, None]
+        return list(np.column_stack([shares, np.zeros(len(rows))]).take(self._sources, axis=1))
 
     def _one_hot(self, raw: Any) -> Floats:
         """A confidence is ignored: vendors' scales differ, and some put a winner under 0.5."""

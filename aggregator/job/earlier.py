@@ -51,18 +51,17 @@ class EarlierRows:
             weights=np.zeros(0),
             is_selective=np.zeros(0, bool),
             fingerprints=np.zeros(0, SHORT_FINGERPRINT),
-            places=np.full(n_rows, -1),
-            inherited=np.full(n_rows, GAP),
+            places=np.broadcast_to(-1, n_rows),
+            inherited=np.broadcast_to(np.int32(GAP), n_rows),
             is_disputed=np.zeros(n_rows, bool),
         )
 
     def for_rows(self, rows: Ints) -> Self:
         """Describe these of our own rows, where -1 stands for a row that is new."""
-        places, inherited = np.append(self.places, -1), np.append(self.inherited, GAP)
+        places = np.append(self.places, -1).astype(np.int32)[rows]
+        inherited = np.append(self.inherited, GAP).astype(np.int32)[rows]
         is_disputed = np.append(self.is_disputed, False)[rows]
-        return replace(
-            self, places=places[rows], inherited=inherited[rows], is_disputed=is_disputed
-        )
+        return replace(self, places=places, inherited=inherited, is_disputed=is_disputed)
 
 
 class _Labels(NamedTuple):

@@ -19,7 +19,7 @@ from aggregator.ensemble.repeats import find_among
 from aggregator.job.scan import Scan
 from aggregator.storage.answer_store import AnswerStore, is_store, read_property
 from aggregator.storage.atomic import locked
-from aggregator.storage.items import GONE, STREAMED, number_items
+from aggregator.storage.items import GONE, number_items
 from aggregator.tables import Table
 
 COMBINED = "combined"
@@ -114,8 +114,8 @@ class Journal:
 
     def match(self, scanned: Scan) -> Changes | None:
         """Pair the input's rows with the journal's, and change nothing. None if it has none."""
-        items, labelled = self.store.items.read(), self.store.items.reviewed()
-        ids, holders, positions, known = items.where(items.positions != STREAMED)
+        ids, holders, positions, known = self.store.items.of_inputs()
+        labelled = self.store.items.reviewed()
         reviewed = np.unique(labelled.fingerprints[labelled.positions >= 0])
         scanned.recognise(known)
         found = _pair_up(scanned.fingerprints, known)
@@ -133,6 +133,7 @@ class Journal:
         """Make the journal's rows those of the input. Those that went are kept, set aside."""
         items, is_new = self.store.items, self.ids == 0
         moved = np.flatnonzero(~is_new & (self._old_positions != np.arange(len(is_new))))
+        self._old_positions = np.zeros(0, np.int64)  # It would take memory for the whole job.
         with self.store.atomically():
             self.ids[is_new] = items.add_rows(np.flatnonzero(is_new), fingerprints[is_new])
             items.set_positions(self.ids[moved], moved)
@@ -179,6 +180,8 @@ class Journal:
 
 def _pair_up(wanted: NDArray[np.bytes_], known: NDArray[np.bytes_]) -> Ints:
     """Return each wanted value's place in `known`, or -1. Repeated values pair off in order."""
+    if np.array_equal(wanted, known):
+        return np.arange(len(known))
     found = np.full(len(wanted), -1)
     if not len(known):
         return found

@@ -155,15 +155,14 @@ class Rows:
         labelled = np.flatnonzero(own.classes != GAP)
         prefer = (mask[labelled] for mask in (own.is_reviewed, own.teaches, own.is_random))
         chosen = labelled[first_of_each(self.items[labelled], prefer=tuple(prefer))]
-        classes = np.full(len(self), GAP)
+        classes = np.full(len(self), GAP, np.int32)
         classes[chosen] = own.classes[chosen]
         # A label that taught, even from an earlier file, leaves its item nothing to measure.
         classes[~own.teaches & (kept != GAP)] = GAP
         is_replaced = np.isin(np.arange(len(earlier.truth)), earlier.places[own.teaches])
-        truth = np.append(classes, np.where(is_replaced, GAP, earlier.truth))
+        truth = np.append(classes, np.where(is_replaced, GAP, earlier.truth).astype(np.int32))
         sample = read_sample(self.stored, self.ids, self.items, own, earlier.inherited != GAP)
-        is_disputed = self.spread(np.zeros(len(self), np.int64), own.is_disputed) != GAP
-        is_disputed = (is_disputed | earlier.is_disputed) & (kept == GAP)
+        is_disputed = (self.spread_marks(own.is_disputed) | earlier.is_disputed) & (kept == GAP)
         holders = self._holders(truth, kept, sample.weights > 0)
         return Labels.of(
             truth,
@@ -201,10 +200,11 @@ class Rows:
 
     def _holders(self, truth: Ints, kept: Ints, is_drawn: Bools) -> Ints:
         """Find each row's label in a row of its item, or else in an earlier file's row."""
-        rows, places = np.arange(len(self)), self.earlier.places
-        holders = self.spread(rows, truth[rows] != GAP)
-        is_inherited = (places >= 0) & (np.append(truth[len(self) :], GAP)[places] != GAP)
-        holders = np.where((holders == GAP) & is_inherited, len(self) + places, holders)
+        rows, places = np.arange(len(self), dtype=np.int32), self.earlier.places
+        holders = self.spread(rows, truth[: len(self)] != GAP)
+        heirs = np.flatnonzero((holders == GAP) & (places >= 0))
+        heirs = heirs[truth[len(self) + places[heirs]] != GAP]
+        holders[heirs] = len(self) + places[heirs]
         is_open = (holders == GAP) & (is_drawn | (kept != GAP))
         firsts = np.flatnonzero(is_open)
         holders[firsts] = firsts[find_among(self.items[firsts], self.items[firsts])]
@@ -213,8 +213,15 @@ class Rows:
     def spread(self, values: Ints, is_given: Bools) -> Ints:
         """Give a row's value to the other rows that hold the same item. The rest get `GAP`."""
         known = np.flatnonzero(is_given & self.has_item)
-        places = find_among(self.items, self.items[known])
-        return np.where(is_given, values, np.append(values[known], GAP)[places])
+        firsts = known[first_of_each(self.items[known], prefer=())]
+        by_item = np.full(len(self), GAP, np.int32)
+        by_item[self.items[firsts]] = values[firsts]
+        return np.where(is_given, values, by_item[self.items])
+
+    def spread_marks(self, is_marked: Bools) -> Bools:
+        """Mark the other rows that hold the same items too."""
+        is_reached: Bools = self.spread(np.zeros(len(self), np.int32), is_marked) != GAP
+        return is_reached
 
     def local_answers(self, rows: Ints) -> Floats:
         """Return (rows, classes). The local model must have answered each of these rows."""
@@ -244,8 +251,7 @@ class Rows:
         if self._is_long:
             packed = PackedAnswers(self.stored, self.providers)
             return lambda rows: packed.read(self.ids[rows])
-        held: Floats = self.stored.read(self.ids, self.providers)["probs"]
-        return held.__getitem__
+        return self.stored.read_answers(self.ids, self.providers).__getitem__
 
     @property
     def _is_long(self) -> bool:
@@ -263,5 +269,7 @@ class Rows:
 
     def _padded(self, values: NDArray[Any], filling: int) -> NDArray[Any]:
         """Add an entry for each of the earlier files' rows."""
+        if not len(self.earlier.truth):
+            return values
         shape = len(self.earlier.truth), *values.shape[1:]
         return np.concatenate([values, np.full(shape, filling, values.dtype)])

@@ -221,7 +221,7 @@ def _shape(rows: Rows) -> list[list[str]]:
 
 
 def _digest_of_labels(labels: Labels) -> str:
-    return _digest(labels.classes, labels.is_random, labels.teaches)
+    return _digest(labels.classes.astype(np.int64), labels.is_random, labels.teaches)
 
 
 def _digest(*arrays: NDArray[Any]) -> str:

@@ -16,6 +16,7 @@ from aggregator.job.rows import Rows
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.comparisons import read_trials
 from aggregator.storage.draws import add_draw
+from aggregator.storage.items import has_repeats
 
 _FEWEST_DRAWN, _FEWEST_SAMPLED = 500, 1000
 
@@ -76,13 +77,14 @@ class Worklist:
         store = rows.stored.store
         self.seed = _seed_of(store) if seed is None else seed
         self._can_show = np.ones(len(rows), bool) if can_show is None else can_show
-        shown = np.flatnonzero(self._can_show)
-        distinct = shown[first_of_each(rows.items[shown], prefer=[~rows.is_repeat[shown]])]
+        distinct = np.flatnonzero(self._can_show)
+        if has_repeats(rows.items):
+            distinct = distinct[first_of_each(rows.items[distinct], [~rows.is_repeat[distinct]])]
         if not store.is_journal:  # A stream counts each item once, however often it came.
             self._can_show = np.isin(np.arange(len(rows)), distinct)
         # A long file's doubtful rows come from a sample, which outlasts a restart.
         numbers = np.random.default_rng(self.seed).random(rows.ids.max(initial=0) + 1)
-        self._sample_order = distinct[numbers[rows.ids[distinct]].argsort()]
+        self._sample_order = distinct[numbers[rows.ids[distinct]].argsort()].astype(np.int32)
 
     def refit(self) -> dict[str, Fit]:
         """Return each question's fit, with the labels as they are now."""
@@ -116,7 +118,8 @@ class Worklist:
         if draws.pilot:
             whole_order, is_done = whole_order[: draws.is_asked.sum()], is_done | ~draws.is_asked
         drawn = whole_order[(self._can_show & ~is_settled)[whole_order]]
-        drawn = drawn[np.sort(np.unique(rows.items[drawn], return_index=True)[1])]
+        if has_repeats(rows.items):
+            drawn = drawn[first_of_each(rows.items[drawn], prefer=())]
         still_open = self._sample_order[~is_done[self._sample_order]]
         n_drawn = max(2 * count, _FEWEST_DRAWN)
 
@@ -163,8 +166,7 @@ class Worklist:
         for rows in self.by_question.values():
             labels = rows.stored.true_labels(rows.ids)
             is_skipped = labels.is_skipped & (labels.is_drawn | labels.is_disputed | (not for_draw))
-            was_seen = (labels.classes != GAP) | is_skipped
-            was_seen = rows.spread(np.zeros(len(rows), np.int64), was_seen) != GAP
+            was_seen = rows.spread_marks((labels.classes != GAP) | is_skipped)
             is_done &= was_seen | (rows.earlier.inherited != GAP)
             is_set_aside |= labels.is_skipped | ((labels.classes != GAP) & ~labels.teaches)
         return is_done, is_set_aside & is_done

@@ -126,9 +126,7 @@ class JournalWriter:
                 yield from ({} for _ in some)
                 continue
             ids, questions = self.journal.ids[some], self.journal.store.questions.values()
-            vectors = np.concatenate(
-                [each.read(ids, stored)["probs"] for each in questions], axis=2
-            )
+            vectors = np.concatenate([each.read_answers(ids, stored) for each in questions], axis=2)
             for item, kept in zip(np.nan_to_num(vectors), is_kept.tolist(), strict=True):
                 yield dict(compress(zip(names, item, strict=True), kept))
 
@@ -141,7 +139,7 @@ class JournalWriter:
     def note(self, row: int, name: str, status: CallStatus) -> None:
         cell = row, self.columns[name]
         if status > self.statuses.item(cell):
-            self.statuses[cell] = status.value
+            self.statuses[cell] = int(status)  # NumPy is slow to convert an enum.
 
     def note_outcome(
         self,

@@ -138,7 +138,7 @@ def _saying(rows: Rows, provider: str, said: int | None) -> _Condition:
     width = len(names) * len(rows.question.classes)
 
     def has_said(some: Ints) -> Bools:
-        answers = rows.stored.read(rows.ids[some], names)["probs"]
+        answers = rows.stored.read_answers(rows.ids[some], names)
         if LOCAL_MODEL in names:
             answers[:, names.index(LOCAL_MODEL)] = rows.stored.local_answers(rows.ids[some])
         votes = np.where(np.isnan(answers[..., 0]), GAP, answers.argmax(axis=2))

@@ -195,7 +195,7 @@ def _match_items(
             table=table,
             ids=items.ids,
             fingerprints=items.identities,
-            positions=np.where(has_item, items.positions, -1),
+            positions=np.where(has_item, items.positions, -1).astype(np.int32),
             n_items=int(has_item.sum()),
             is_whole=True,
         )

@@ -189,8 +189,7 @@ class AnswerStore:
         listed = list(calls)
         with self.database.writing():
             self.records.add_setups((name, call.setup) for _, name, call in listed)
-            rows = ([_NULL if x is None else x for x in row] for row in self._rows_of(listed))
-            self.database.write_each(_ADD_CALL, rows)
+            self.database.write_each(_ADD_CALL, self._rows_of(listed))
 
     def add_answers(
         self, items: Ints, providers: Ints, names: Sequence[str], vectors: Floats
@@ -214,12 +213,26 @@ class AnswerStore:
     def _rows_of(
         self, calls: Iterable[tuple[object, str, CallRecord]]
     ) -> Iterator[tuple[Any, ...]]:
-        now = time.time()
+        now, encode = time.time(), self._stored.encode
         for item, name, call in calls:
             answer, failure, status, seconds, cost, cached, sent, setup, version, batched = call
-            why, origin = failure and str(failure), (setup and setup.key, version, now)
-            outcome = *self._stored.encode(answer), why, status, seconds, cost
-            yield item, name, *outcome, int(cached), int(sent), int(batched), *origin
+            vote, vector = encode(answer)
+            yield (
+                item,
+                name,
+                _NULL if vote is None else vote,
+                vector or _NULL,
+                _NULL if failure is None else str(failure),
+                _NULL if status is None else status,
+                _NULL if seconds is None else seconds,
+                _NULL if cost is None else cost,
+                int(cached),
+                int(sent),
+                int(batched),
+                _NULL if setup is None else setup.key,
+                _NULL if version is None else version,
+                now,
+            )
 
     def _adopt(self, task: Task | None, is_new: bool) -> None:
         """Check the file, and change its questions and classes to those of the task."""

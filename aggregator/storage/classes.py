@@ -108,7 +108,7 @@ class StoredClasses:
         voted = votes[:, None]
         rows = np.where(voted == GAP, np.nan, voted == np.arange(len(self.current)))
         sizes = np.array([-1 if vector is None else len(vector) for vector in vectors])
-        for size in np.unique(sizes[sizes >= 0]).tolist():
+        for size in set(sizes.tolist()) - {-1}:
             if size < 8 * sum(not row.added_after for row in self.rows):
                 raise ValueError("a vector has an entry for each of the file's first classes")
             joined = b"".join(vector for vector in vectors if vector and len(vector) == size)
@@ -200,7 +200,7 @@ class StoredTask:
         if 1 in (values := vector.tolist()) and values.count(0) == len(values) - 1:
             return int(self.to_stored[values.index(1)]), None
         # `sqlite3` binds a bytearray at once, but first looks for an adapter for bytes.
-        return None, bytearray(self.by_position(vector).astype(VECTOR_TYPE, copy=False).data)
+        return None, bytearray(self.by_position(vector).astype(VECTOR_TYPE, copy=False).tobytes())
 
     def by_position(self, values: NDArray[Any]) -> NDArray[Any]:
         """Turn values in the order of the task into values by stored position."""

@@ -17,7 +17,6 @@ from aggregator.ensemble.answers import Ints
 from aggregator.storage.sqlite import Format, connect, connect_to_read, use_write_ahead_log
 
 Access = Literal["write", "trial", "read", "peek"]
-_ROWS_AT_ONCE = 20_000
 
 
 class Database:
@@ -95,12 +94,10 @@ class Database:
             return connection.execute(query, parameters).fetchall()
 
     def columns(self, query: str, dtypes: Sequence[Any], *parameters: object) -> list[NDArray[Any]]:
-        parts: list[list[NDArray[Any]]] = [[np.zeros(0, dtype)] for dtype in dtypes]
+        fields = [(str(n), dtype) for n, dtype in enumerate(dtypes)]
         with self.reading() as connection:
-            for columns in in_columns(connection.execute(query, parameters), _ROWS_AT_ONCE):
-                for part, column, dtype in zip(parts, columns, dtypes, strict=True):
-                    part.append(np.array(column, dtype))
-        return [np.concatenate(part) for part in parts]
+            rows = np.fromiter(connection.execute(query, parameters), fields)
+        return [np.ascontiguousarray(rows[name]) for name, _ in fields]
 
     def ids(self, query: str, *parameters: object) -> Ints:
         return self.columns(query, [np.int64], *parameters)[0]

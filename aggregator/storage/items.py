@@ -30,8 +30,13 @@ def number_items(fingerprints: NDArray[np.bytes_]) -> Ints:
     """Number the distinct items from 0, and return each row's number."""
     starts = np.sort(fingerprints.astype("S8").view(np.uint64))  # Far quicker to sort than bytes.
     if (starts[1:] != starts[:-1]).all():
-        return np.arange(len(fingerprints))
-    return np.unique(fingerprints, return_inverse=True)[1]
+        return np.arange(len(fingerprints), dtype=np.int32)
+    return np.unique(fingerprints, return_inverse=True)[1].astype(np.int32)
+
+
+def has_repeats(numbers: Ints) -> bool:
+    """Take what `number_items` returns."""
+    return bool(numbers.max(initial=-1) + 1 < len(numbers))
 
 
 class ItemColumns(NamedTuple):
@@ -67,9 +72,16 @@ class StoredItems:
         """Return every item, in the order of their ids."""
         return ItemColumns(*self._database.columns(f"{_SELECT} ORDER BY id", _TYPES))
 
+    def of_inputs(self) -> ItemColumns:
+        """The same, for the items that an input file holds or once held."""
+        query = f"{_SELECT} WHERE position NOT NULL ORDER BY id"
+        return ItemColumns(*self._database.columns(query, _TYPES))
+
     def current(self) -> ItemColumns:
         """Return a journal's items in the order of its input, or all of a stream's."""
         every = self.read()
+        if np.array_equal(every.positions, np.arange(len(every.ids))):
+            return every
         order = np.argsort(every.positions, kind="stable")
         return every.where(order[every.positions[order] != GONE])
 
@@ -98,6 +110,8 @@ class StoredItems:
         query = "SELECT id, same_as FROM items WHERE same_as AND id BETWEEN ? AND ?"
         bounds = int(items.min(initial=_LARGEST_ID)), int(items.max(initial=0))
         ids, others = self._database.columns(query, [np.int64, np.int64], *bounds)
+        if not len(ids):
+            return items
         places = find_among(items, ids)
         return np.where(places < 0, items, np.append(others, 0)[places])
 

@@ -38,7 +38,7 @@ class PackedAnswers:
         for number, places in self._by_block(items):
             block = self._database.properties.get(f"{self._start}{number}", self._decode)
             if block is None:
-                return self._read_outcomes(items)
+                return self._stored.read_answers(items, self._names)
             answers[places] = block[items[places] % self._size]
         return answers
 
@@ -49,7 +49,8 @@ class PackedAnswers:
         self._database.write(outdated, self._of_question, self._start)
         for number, _ in self._by_block(items) if self._shape[1] <= _MOST_CLASSES else ():
             if properties.get(key := f"{self._start}{number}") is None:
-                block = self._read_outcomes(number * self._size + np.arange(self._size))
+                ids = number * self._size + np.arange(self._size)
+                block = self._stored.read_answers(ids, self._names)
                 properties.set(key, block.astype(VECTOR_TYPE).tobytes())
 
     def _by_block(self, items: Ints) -> list[tuple[int, Ints]]:
@@ -60,7 +61,3 @@ class PackedAnswers:
 
     def _decode(self, content: bytes) -> Floats:
         return np.frombuffer(content, VECTOR_TYPE).reshape(self._size, *self._shape)
-
-    def _read_outcomes(self, items: Ints) -> Floats:
-        answers: Floats = self._stored.read(items, self._names)["probs"]
-        return answers

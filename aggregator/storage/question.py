@@ -14,7 +14,7 @@ from aggregator.ensemble.repeats import find_among
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import in_columns
 from aggregator.storage.labels import FROM_A_COLUMN, IS_DISPUTED, SKIPPED, TEACHES
-from aggregator.storage.outcome_arrays import read_outcomes
+from aggregator.storage.outcome_arrays import read_answers, read_outcomes
 
 if TYPE_CHECKING:
     from aggregator.storage.answer_store import AnswerStore
@@ -102,11 +102,12 @@ class StoredQuestion:
         self, items: Ints, names: Sequence[str], *, votes_only: bool = False
     ) -> dict[str, NDArray[Any]]:
         """Return these providers' outcomes, as arrays of the exchange layout."""
-        ids, covers = self._provider_ids(), self.describe(names).covers
-        providers = np.array([ids.get(name, _NO_PROVIDER) for name in names])
-        return read_outcomes(
-            self.store.database, items, providers, covers, self.classes, votes_only=votes_only
-        )
+        database, providers = self.store.database, self._columns(names)
+        return read_outcomes(database, items, *providers, self.classes, votes_only=votes_only)
+
+    def read_answers(self, items: Ints, names: Sequence[str]) -> Floats:
+        """Return (items, providers, classes), with NaN for a gap."""
+        return read_answers(self.store.database, items, *self._columns(names), self.classes)
 
     def gaps(self, items: Ints, names: Sequence[str]) -> tuple[Bools, Bools]:
         """Mark, by item and provider, where the last call failed and where none was wanted."""
@@ -132,7 +133,7 @@ class StoredQuestion:
     def answers(self, items: Ints) -> list[dict[str, Floats]]:
         """Return each item's answers by name, as a result has them."""
         providers = self.providers()
-        parts = self.read(items, providers)["probs"], self.local_answers(items)[:, None]
+        parts = self.read_answers(items, providers), self.local_answers(items)[:, None]
         names = [*providers, LOCAL_MODEL]
         return [
             {name: row for name, row in zip(names, item, strict=True) if not np.isnan(row[0])}
@@ -146,7 +147,7 @@ class StoredQuestion:
             f"class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight, draw "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
-        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, bool, np.float64, np.int64]
+        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, bool, np.float64, np.int32]
         with self.store.database.reading():
             found, classes, *flags = self.store.database.columns(
                 query, dtypes, self.classes.question
@@ -154,7 +155,7 @@ class StoredQuestion:
             classes = self.classes.decode_votes(classes.tolist())
         places = find_among(items, found)
         flags = [np.append(each, False)[places] for each in flags]
-        return ItemLabels(np.append(classes, GAP)[places], *flags)
+        return ItemLabels(np.append(classes, GAP).astype(np.int32)[places], *flags)
 
     def label_changes(self, after: float) -> LabelSet:
         """Return the labels, withdrawals and skips that are later than this Unix time.
@@ -201,8 +202,16 @@ class StoredQuestion:
         with database.reading() as connection:
             rows = connection.execute(query, [classes.question])
             found = {item: places.get(classes.served(ticket) or "", GAP) for item, ticket in rows}
-        served: Ints = np.array([*found.values(), GAP])[find_among(items, np.array(list(found)))]
+        labels = np.array([*found.values(), GAP], np.int32)
+        served: Ints = labels[find_among(items, np.array(list(found)))]
         return served
+
+    def _columns(self, names: Sequence[str]) -> tuple[Ints, Bools]:
+        """Return these providers' ids, and the classes that each knows."""
+        ids = self._provider_ids()
+        return np.array([ids.get(name, _NO_PROVIDER) for name in names]), self.describe(
+            names
+        ).covers
 
     def _provider_ids(self) -> dict[str, int]:
         """Return them by name, oldest first."""

@@ -17,7 +17,7 @@ from aggregator.ensemble.answers import GAP, Bools, Ints
 from aggregator.ensemble.repeats import find_repeats, first_of_each
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.draws import read_sample
-from aggregator.storage.items import FINGERPRINT, ItemColumns, number_items
+from aggregator.storage.items import FINGERPRINT, ItemColumns, has_repeats, number_items
 from aggregator.storage.old_versions import find_cached_copies
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.recording import Recording, assemble, check_size, load_npz
@@ -122,7 +122,7 @@ def find_repeated(
 ) -> Bools:
     """Mark the answered rows of each item, but for the one that is best to learn from."""
     repeated = np.zeros(len(ids), bool)
-    if numbers.max(initial=-1) + 1 < len(ids):  # Otherwise spare the store a pass.
+    if has_repeats(numbers):  # Otherwise spare the store a pass.
         holders = store.items.holders(ids)
         n_answers = store.outcomes.count_answers(holders)
         repeated = find_repeats(numbers, n_answers, store.items.are_selective(holders))

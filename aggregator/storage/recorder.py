@@ -112,7 +112,7 @@ class Recorder(AnswerStore):
             size=_BYTES_A_ROW + len(str(given_id)),
         )
         for _, _, _, vector, *_ in rows.calls:
-            rows.size += _BYTES_A_ROW + len(vector or b"")
+            rows.size += _BYTES_A_ROW + (len(vector) if isinstance(vector, bytearray) else 0)
         if local is not None:
             rows.local_answers.append((ticket, *self._stored.encode(local), time.time()))
             rows.size += _BYTES_A_ROW + local.nbytes

@@ -45,8 +45,8 @@ class StoredRecords:
 
     def add_setups(self, setups: Iterable[tuple[str, Setup | None]]) -> None:
         """Each comes with its provider's name. One that the provider has had changes nothing."""
-        distinct = {(name, setup.key): setup.text for name, setup in setups if setup}
-        rows = [(name, f'$."{key}"', text) for (name, key), text in distinct.items()]
+        distinct = {(name, id(setup)): setup for name, setup in setups if setup is not None}
+        rows = [(name, f'$."{setup.key}"', setup.text) for (name, _), setup in distinct.items()]
         if rows:
             self._database.write_each(_ADD_SETUP, rows)
 

@@ -38,7 +38,7 @@ class DelimitedTable(Table):
         if options.delimiter is not None:
             self._delimiter = parse_delimiter(options.delimiter, "--delimiter")
         self._spaced = False
-        self._lines_above = 0
+        self._lines_above = self._n_lines = 0
         self._header_rows = HeaderRows([], 0)
         head = self._head()
         if not "".join(head).strip():
@@ -58,7 +58,13 @@ class DelimitedTable(Table):
         return self._rows_of(self._records(), with_items)
 
     def rows_at(self, positions: Iterable[int]) -> Iterator[Row]:
-        return self._rows_of(elements_at(self._records(), positions), True)
+        if not self._has_line_per_row:
+            return self._rows_of(elements_at(self._records(), positions), True)
+        # Passing over lines is several times quicker than parsing them.
+        lines = read_lines(self._source, self._options.encoding)
+        body = islice(lines, self._lines_above + (self._options.header_row != 0), None)
+        wanted = self._reader(elements_at(body, positions), self._delimiter, spaced=self._spaced)
+        return self._rows_of(wanted, True)
 
     def sound_cells(self) -> Iterator[Sequence[Any]]:
         return self._records() if self._is_even else super().sound_cells()
@@ -105,7 +111,7 @@ class DelimitedTable(Table):
     def _measure(self, names: list[str]) -> None:
         """Drop nameless empty columns at the end, and add one for cells beyond the header's."""
         width = max(named_positions(names), default=0) + 1
-        lengths = set()
+        lengths, number = set(), 0
         spills, joined = False, JoinedRows(self._delimiter)
         for number, cells in enumerate(self._records(), 1):
             lengths.add(len(cells))
@@ -120,6 +126,7 @@ class DelimitedTable(Table):
                 "marks, and they look like rows of their own. If they are, correct the stray "
                 "quotation marks, or add --no-quotes. If they are one cell, add --multiline"
             )
+        self._has_line_per_row = self._n_lines == number + (self._options.header_row != 0)
         self._width, self._is_even = width, lengths == {width} and not spills
         # Some programs end every row but the header with a delimiter.
         self._longest = max(len(names), min(lengths, default=0))
@@ -143,6 +150,7 @@ class DelimitedTable(Table):
                     done = reader.line_num
                     if (cells and cells[0].strip()) or _filled(cells):
                         yield cells
+                self._n_lines = done
             except csv.Error:
                 raise InputError(
                     f"The row at line {self._lines_above + done + 1} of {self._source.name} has a "

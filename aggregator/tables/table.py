@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -118,7 +119,9 @@ class Table(ABC):
         except OSError as error:
             raise self._source.unreadable(error) from None
         self.check_unchanged()
-        return content + json.dumps([vars(self._options), self.columns, self._fields]).encode()
+        # Another release may divide the same file into other rows.
+        reading = version("smee-aggregator"), vars(self._options), self._fields
+        return content + json.dumps(reading).encode()
 
     def cells_of_rows(self, positions: Sequence[int]) -> list[Sequence[Any]]:
         """Return the cells of the rows at these positions, in that order."""

@@ -89,7 +89,8 @@ def _vectors(answers: Sequence[SparseAnswers], start: int, stop: int) -> tuple[I
     m, k = answers[0].n_providers, answers[0].n_classes
     runs = [slice(*each.items.searchsorted([start, stop])) for each in answers]
     pairs = [x.items[run] * m + x.providers[run] for x, run in zip(answers, runs, strict=True)]
-    every = np.unique(np.concatenate(pairs)) if len(pairs) > 1 else np.sort(pairs[0])
+    every = np.sort(np.concatenate(pairs))
+    every = every[np.diff(every, prepend=-1) > 0]  # `np.unique` takes many times as long.
     vectors = np.zeros((len(every), len(answers), k))
     for n, (each, run, own) in enumerate(zip(answers, runs, pairs, strict=True)):
         given = each.given[run]

@@ -71,7 +71,7 @@ class LocalRounds:
         found = []
         for rows in self.trainer.read_rows().values():
             for some in np.array_split(local, 1 + len(local) // _ROWS_A_WRITE):
-                answers = rows.stored.read(rows.ids[some], required)["probs"]
+                answers = rows.stored.read_answers(rows.ids[some], required)
                 found.append(some[is_disputed(rows.question, rows.local_answers(some), answers)])
         return np.concatenate(found)
 
