@@ -19,6 +19,7 @@ from aggregator.job.chain.file import EarlierFile, FileId, ScannedItems
 from aggregator.job.scan import Scan
 from aggregator.storage.array_file import Arrays
 from aggregator.storage.excerpts import DISPUTED, Names, fingerprints_of
+from aggregator.storage.items import NARROW
 
 # A service keeps only this much of a fingerprint.
 SHORT_FINGERPRINT = np.dtype("S8")
@@ -52,14 +53,14 @@ class EarlierRows:
             is_selective=np.zeros(0, bool),
             fingerprints=np.zeros(0, SHORT_FINGERPRINT),
             places=np.broadcast_to(-1, n_rows),
-            inherited=np.broadcast_to(np.int32(GAP), n_rows),
+            inherited=np.broadcast_to(NARROW(GAP), n_rows),
             is_disputed=np.zeros(n_rows, bool),
         )
 
     def for_rows(self, rows: Ints) -> Self:
         """Describe these of our own rows, where -1 stands for a row that is new."""
-        places = np.append(self.places, -1).astype(np.int32)[rows]
-        inherited = np.append(self.inherited, GAP).astype(np.int32)[rows]
+        places = np.append(self.places, -1).astype(NARROW)[rows]
+        inherited = np.append(self.inherited, GAP).astype(NARROW)[rows]
         is_disputed = np.append(self.is_disputed, False)[rows]
         return replace(self, places=places, inherited=inherited, is_disputed=is_disputed)
 

@@ -28,7 +28,7 @@ from aggregator.fit.fit import Fit, fit
 from aggregator.job.earlier import EarlierRows
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.draws import read_sample
-from aggregator.storage.items import number_items
+from aggregator.storage.items import NARROW, number_items
 from aggregator.storage.packed import PackedAnswers
 from aggregator.storage.question import StoredQuestion
 from aggregator.storage.reader import find_repeated
@@ -155,12 +155,12 @@ class Rows:
         labelled = np.flatnonzero(own.classes != GAP)
         prefer = (mask[labelled] for mask in (own.is_reviewed, own.teaches, own.is_random))
         chosen = labelled[first_of_each(self.items[labelled], prefer=tuple(prefer))]
-        classes = np.full(len(self), GAP, np.int32)
+        classes = np.full(len(self), GAP, NARROW)
         classes[chosen] = own.classes[chosen]
         # A label that taught, even from an earlier file, leaves its item nothing to measure.
         classes[~own.teaches & (kept != GAP)] = GAP
         is_replaced = np.isin(np.arange(len(earlier.truth)), earlier.places[own.teaches])
-        truth = np.append(classes, np.where(is_replaced, GAP, earlier.truth).astype(np.int32))
+        truth = np.append(classes, np.where(is_replaced, GAP, earlier.truth).astype(NARROW))
         sample = read_sample(self.stored, self.ids, self.items, own, earlier.inherited != GAP)
         is_disputed = (self.spread_marks(own.is_disputed) | earlier.is_disputed) & (kept == GAP)
         holders = self._holders(truth, kept, sample.weights > 0)
@@ -200,7 +200,7 @@ class Rows:
 
     def _holders(self, truth: Ints, kept: Ints, is_drawn: Bools) -> Ints:
         """Find each row's label in a row of its item, or else in an earlier file's row."""
-        rows, places = np.arange(len(self), dtype=np.int32), self.earlier.places
+        rows, places = np.arange(len(self), dtype=NARROW), self.earlier.places
         holders = self.spread(rows, truth[: len(self)] != GAP)
         heirs = np.flatnonzero((holders == GAP) & (places >= 0))
         heirs = heirs[truth[len(self) + places[heirs]] != GAP]
@@ -214,13 +214,13 @@ class Rows:
         """Give a row's value to the other rows that hold the same item. The rest get `GAP`."""
         known = np.flatnonzero(is_given & self.has_item)
         firsts = known[first_of_each(self.items[known], prefer=())]
-        by_item = np.full(len(self), GAP, np.int32)
+        by_item = np.full(len(self), GAP, NARROW)
         by_item[self.items[firsts]] = values[firsts]
         return np.where(is_given, values, by_item[self.items])
 
     def spread_marks(self, is_marked: Bools) -> Bools:
         """Mark the other rows that hold the same items too."""
-        is_reached: Bools = self.spread(np.zeros(len(self), np.int32), is_marked) != GAP
+        is_reached: Bools = self.spread(np.zeros(len(self), NARROW), is_marked) != GAP
         return is_reached
 
     def local_answers(self, rows: Ints) -> Floats:

@@ -16,7 +16,7 @@ from aggregator.job.rows import Rows
 from aggregator.storage.answer_store import AnswerStore
 from aggregator.storage.comparisons import read_trials
 from aggregator.storage.draws import add_draw
-from aggregator.storage.items import has_repeats
+from aggregator.storage.items import NARROW, has_repeats
 
 _FEWEST_DRAWN, _FEWEST_SAMPLED = 500, 1000
 
@@ -84,7 +84,7 @@ class Worklist:
             self._can_show = np.isin(np.arange(len(rows)), distinct)
         # A long file's doubtful rows come from a sample, which outlasts a restart.
         numbers = np.random.default_rng(self.seed).random(rows.ids.max(initial=0) + 1)
-        self._sample_order = distinct[numbers[rows.ids[distinct]].argsort()].astype(np.int32)
+        self._sample_order = distinct[numbers[rows.ids[distinct]].argsort()].astype(NARROW)
 
     def refit(self) -> dict[str, Fit]:
         """Return each question's fit, with the labels as they are now."""

@@ -31,6 +31,7 @@ from aggregator.job.stored import StoredJob
 from aggregator.job.worklist import Worklist
 from aggregator.local.encoding import Encoding
 from aggregator.storage.answer_store import AnswerStore
+from aggregator.storage.items import NARROW
 from aggregator.tables import ReadOptions, Table, open_table
 from aggregator.tables.delimited import unescaped
 from aggregator.tables.values import as_text
@@ -195,7 +196,7 @@ def _match_items(
             table=table,
             ids=items.ids,
             fingerprints=items.identities,
-            positions=np.where(has_item, items.positions, -1).astype(np.int32),
+            positions=np.where(has_item, items.positions, -1).astype(NARROW),
             n_items=int(has_item.sum()),
             is_whole=True,
         )

@@ -189,7 +189,7 @@ class AnswerStore:
         listed = list(calls)
         with self.database.writing():
             self.records.add_setups((name, call.setup) for _, name, call in listed)
-            self.database.write_each(_ADD_CALL, self._rows_of(listed))
+            self.database.insert(_ADD_CALL, self._rows_of(listed))
 
     def add_answers(
         self, items: Ints, providers: Ints, names: Sequence[str], vectors: Floats
@@ -203,9 +203,9 @@ class AnswerStore:
             ids = dict(database.rows("SELECT name, id FROM providers"))
             providers = np.array([ids[name] for name in names])[providers]
             rows = int_rows(items[is_vote], providers[is_vote], votes)
-            database.write_each(_ADD_ANSWER.format("vote", now), rows)
+            database.insert(_ADD_ANSWER.format("vote", now), rows)
             others = items[~is_vote].tolist(), providers[~is_vote].tolist(), scores
-            database.write_each(_ADD_ANSWER.format("vector", now), zip(*others, strict=True))
+            database.insert(_ADD_ANSWER.format("vector", now), zip(*others, strict=True))
 
     def close(self) -> None:
         self.database.close()

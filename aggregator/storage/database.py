@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from aggregator.ensemble.answers import Ints
 from aggregator.storage.sqlite import Format, connect, connect_to_read, use_write_ahead_log
 
 Access = Literal["write", "trial", "read", "peek"]
+_ROWS_IN_A_STATEMENT, _ROWS_AT_ONCE = 32, 2048
 
 
 class Database:
@@ -108,6 +109,21 @@ class Database:
     def write_each(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with self.writing() as connection:
             connection.executemany(statement, rows)
+
+    def insert(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Like `write_each`, for a statement that ends with its `VALUES`.
+
+        Beginning a statement takes SQLite longer than adding a row, so each adds several.
+        """
+        size, rows = _ROWS_IN_A_STATEMENT, iter(rows)
+        several = statement + f",{statement.partition('VALUES')[2]}" * (size - 1)
+        with self.writing() as connection:
+            while some := list(islice(rows, _ROWS_AT_ONCE)):
+                if end := len(some) // size * size:
+                    groups = (some[start : start + size] for start in range(0, end, size))
+                    connection.executemany(several, ([*chain(*group)] for group in groups))
+                if some[end:]:
+                    connection.executemany(statement, some[end:])
 
     def with_values(self, statement: str, rows: Sequence[Sequence[object]]) -> list[Any]:
         """Run the statement with the rows as `VALUES` in place of `{}`. Return what it selects.

@@ -18,6 +18,8 @@ GONE = -1
 """The position of an item that its input file no longer holds."""
 STREAMED = -2
 """The position of an item that came from no input file."""
+NARROW: Any = np.int32
+"""It holds a class or the number of a row, and halves the memory that a long job's arrays take."""
 _LARGEST_ID = 2**63 - 1
 _SELECT = (
     f"SELECT id, coalesce(same_as, id), coalesce(position, {STREAMED}), "
@@ -30,8 +32,8 @@ def number_items(fingerprints: NDArray[np.bytes_]) -> Ints:
     """Number the distinct items from 0, and return each row's number."""
     starts = np.sort(fingerprints.astype("S8").view(np.uint64))  # Far quicker to sort than bytes.
     if (starts[1:] != starts[:-1]).all():
-        return np.arange(len(fingerprints), dtype=np.int32)
-    return np.unique(fingerprints, return_inverse=True)[1].astype(np.int32)
+        return np.arange(len(fingerprints), dtype=NARROW)
+    return np.unique(fingerprints, return_inverse=True)[1].astype(NARROW)
 
 
 def has_repeats(numbers: Ints) -> bool:
@@ -142,7 +144,7 @@ class StoredItems:
         with self._database.writing():
             last: int = self._database.value("SELECT coalesce(max(id), 0) FROM items")
             ids = last + 1 + np.arange(len(positions))
-            self._database.write_each(
+            self._database.insert(
                 "INSERT INTO items (id, ticket, position, fingerprint) VALUES (?, ?, ?, ?)",
                 (
                     (id_, f"{run}{row:08x}", row, bytearray(fingerprint))

@@ -13,6 +13,7 @@ from aggregator.ensemble.labels import MOST_LABELS, LabelSet, TrueLabel
 from aggregator.ensemble.repeats import find_among
 from aggregator.storage.classes import StoredClasses
 from aggregator.storage.database import in_columns
+from aggregator.storage.items import NARROW
 from aggregator.storage.labels import FROM_A_COLUMN, IS_DISPUTED, SKIPPED, TEACHES
 from aggregator.storage.outcome_arrays import read_answers, read_outcomes
 
@@ -147,7 +148,7 @@ class StoredQuestion:
             f"class IS NOT NULL AND NOT {FROM_A_COLUMN}, draw_weight, draw "
             "FROM truths JOIN items USING (ticket) WHERE question = ?"
         )
-        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, bool, np.float64, np.int32]
+        dtypes = [np.int64, np.int64, bool, bool, bool, bool, bool, bool, np.float64, NARROW]
         with self.store.database.reading():
             found, classes, *flags = self.store.database.columns(
                 query, dtypes, self.classes.question
@@ -155,7 +156,7 @@ class StoredQuestion:
             classes = self.classes.decode_votes(classes.tolist())
         places = find_among(items, found)
         flags = [np.append(each, False)[places] for each in flags]
-        return ItemLabels(np.append(classes, GAP).astype(np.int32)[places], *flags)
+        return ItemLabels(np.append(classes, GAP).astype(NARROW)[places], *flags)
 
     def label_changes(self, after: float) -> LabelSet:
         """Return the labels, withdrawals and skips that are later than this Unix time.
@@ -202,7 +203,7 @@ class StoredQuestion:
         with database.reading() as connection:
             rows = connection.execute(query, [classes.question])
             found = {item: places.get(classes.served(ticket) or "", GAP) for item, ticket in rows}
-        labels = np.array([*found.values(), GAP], np.int32)
+        labels = np.array([*found.values(), GAP], NARROW)
         served: Ints = labels[find_among(items, np.array(list(found)))]
         return served
 

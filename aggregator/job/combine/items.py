@@ -184,7 +184,8 @@ class ItemRows:
     def _by_item(self, name: str) -> LongColumn:
         assert self._ids is not None
         if (name := self.name_of(name)) not in self._long:
-            self._long[name] = LongColumn(self._columns.cells(name), self._ids)
+            columns = self._columns
+            self._long[name] = LongColumn(columns.cells(name), columns.coded(name), self._ids)
         return self._long[name]
 
     def _is_telling(self, name: str, task: Task) -> bool:

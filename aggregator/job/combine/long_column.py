@@ -18,9 +18,10 @@ _NESTED = list, dict
 class LongColumn:
     """Cells that look the same count as the same. Nothing depends on the order of the rows."""
 
-    def __init__(self, cells: Sequence[Any], ids: Coded) -> None:
-        self._cells, self._ids = cells, ids
-        self._written = Coded.of([str(x) if isinstance(x, _NESTED) and x else x for x in cells])
+    def __init__(self, cells: Sequence[Any], written: Coded, ids: Coded) -> None:
+        if any(isinstance(value, _NESTED) for value in written.values):
+            written = Coded.of([str(x) if x and isinstance(x, _NESTED) else x for x in cells])
+        self._cells, self._written, self._ids = cells, written, ids
         self._looks = self._written.by_looks().codes
         self._is_filled = (self._looks != GAP) & (ids.codes != GAP)
         self._n_filled = np.bincount(ids.codes[self._is_filled], minlength=len(ids.values))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress, count
 from typing import Any, NamedTuple
 
@@ -38,7 +39,8 @@ class Columns:
     place: Callable[[int], str]
     """What a message calls the row at a position."""
     arguments: ArgumentNames
-    _ids: dict[str, "Coded"] = field(default_factory=dict, init=False, repr=False)
+    _of_ids: dict[str, "Coded"] = field(default_factory=dict, init=False, repr=False)
+    """Columns of ids are asked for again and again."""
 
     def position_of(self, name: str) -> int:
         return find_column(name, self.names)
@@ -50,13 +52,11 @@ class Columns:
         return self.cells_at(self.position_of(name))
 
     def coded(self, name: str) -> "Coded":
-        return Coded.of(self.cells(name))
+        return self._of_ids.get(name) or Coded.of(self.cells(name))
 
     def ids(self, name: str) -> "Coded":
         """Ids that look the same are the same. Case may tell them apart."""
-        if name not in self._ids:
-            self._ids[name] = self.coded(name).by_looks()
-        return self._ids[name]
+        return self._of_ids.setdefault(name, self.coded(name)).by_looks()
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,12 @@ class Coded:
         return Coded(values, self.mapped(distinct.codes))
 
     def by_looks(self) -> "Coded":
+        return self._look_alikes or self
+
+    @cached_property
+    def _look_alikes(self) -> "Coded | None":
         looks = [visible(name_of(value)) for value in self.values]
-        return self if looks == self.values else self.merged(looks)
+        return None if looks == self.values else self.merged(looks)
 
     def where(self, is_kept: Sequence[bool]) -> "Coded":
         """Turn the other values into gaps."""
@@ -116,7 +120,7 @@ class Coded:
         return np.bincount(self.codes[self.codes != GAP], minlength=len(self.values))
 
 
-def _numbered(keys: Sequence[Hashable]) -> tuple[list[Any], Ints]:
+def _numbered(keys: Sequence[Any]) -> tuple[list[Any], Ints]:
     """Return the distinct keys, and each key's position among them."""
     numbers = defaultdict[Hashable, int](count().__next__)
     codes = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
