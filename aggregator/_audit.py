@@ -1,12 +1,14 @@
 """How right the labels are, and what could be done about it."""
 
 from dataclasses import dataclass, field
+from math import sqrt
 from typing import Literal
 
 from aggregator._display import OPTIONAL, Rows, as_html, as_text, percent, printable
 
 FEWEST_COMPARED = 10
 _MOST_NAMED, _MOST_ALPHAS = 3, 8
+_LEAST_OVERLAP = 0.75
 CostBasis = Literal["cost", "known cost", "calls"]
 
 
@@ -131,7 +133,7 @@ class Audit:
     """For each provider, what dropping it alone would change."""
     cheapest: Alternative | None = None
     """The cheapest set of providers that was found to be as good as all of them, in accuracy and
-    in every class's recall.
+    in every class's recall. It keeps a provider that measurably beats the combination.
     """
     labels_to_halve: int | None = None
     """About how many more random labels would halve the intervals, if so many rows are left."""
@@ -159,7 +161,8 @@ class Audit:
     def _parts(self) -> list[Rows | str]:
         classes = [["class", "true share", "precision", "recall"]]
         for name, share in self.class_shares.items():
-            figures = share, self.precision[name], self.recall[name]
+            recall = self.missed.get(name, telling(self.recall[name]))
+            figures = share, telling(self.precision[name]), recall
             classes.append([printable(name), *(str(figure or "-") for figure in figures)])
         tables = [classes, _by_group(self), _within_groups(self), _by_question(self)]
         tables = [
@@ -170,6 +173,17 @@ class Audit:
             bound = "At least " if self.questions else ""
             notes.insert(0, f"{bound}{percent(self.accepted)} of the items need no review.")
         return [*findings(self), *notes, *reviewer_agreement(self), *tables]
+
+
+def telling(figure: Estimate | None) -> Estimate | None:
+    """Return None for a share that rests on fewer than about five labels.
+
+    The overlap of an interval's ends depends only on their number. Its width would favour 100%.
+    """
+    if figure is None:
+        return None
+    overlap = sqrt(figure.low * figure.high) + sqrt((1 - figure.low) * (1 - figure.high))
+    return figure if overlap >= _LEAST_OVERLAP else None
 
 
 def worst_first(missed: dict[str, Estimate | None]) -> dict[str, Estimate | None]:
@@ -262,6 +276,8 @@ def details(audit: Audit, *, only_figures: bool = False) -> list[str]:
     if audit.lead is not None:
         best, lead = repr(audit.best_provider), in_points(audit.lead)
         lines.append(f"The lead over the best provider, {best}, is {lead} points.")
+        if audit.beats_best_provider is False:
+            lines.append(f"The answer of {best} is better than the label, wherever it gives one.")
     if (cheapest := audit.cheapest) and cheapest.cost_saved:
         names = ", ".join(map(repr, cheapest.providers))
         saving = f"{percent(cheapest.cost_saved)} of the {cheapest.cost_basis}"

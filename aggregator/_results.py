@@ -252,7 +252,8 @@ class ProviderScore:
     name: str
     """The provider's name."""
     rank: int | None
-    """Its place by estimated accuracy, from 1. A rank takes 30 answers."""
+    """Its place by accuracy, from 1. An estimated rank takes 30 answers. Once true labels measure,
+    a rank takes answers to 20 labelled items, and to a fifth of them if any provider has that."""
     weight: float
     """Its weight in the method that is in use."""
     estimated_accuracy: float | None

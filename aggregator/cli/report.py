@@ -1,5 +1,6 @@
 """`aggregator report`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +11,9 @@ from aggregator.cli.output import Overwrite, plain_console, printable
 from aggregator.cli.samples import MaxError
 from aggregator.job.description import files_of
 from aggregator.report.data import Report
-from aggregator.report.figures import for_page, overall_report
+from aggregator.report.figures import for_page, in_short, overall_report
 from aggregator.report.page import render
-from aggregator.report.source import find_recording, open_subjects
+from aggregator.report.source import Subject, find_recording, open_subjects
 from aggregator.report.terminal import show_summary
 from aggregator.storage.guard import Target
 
@@ -36,7 +37,8 @@ def report(
     """Print a job's findings and its scorecard, or write a page that works offline."""
     recording = find_recording(recording)
     if output is None:
-        show_summary(_report_on(recording, method, max_error, question, level), plain_console())
+        found = _report_on(recording, in_short, method, max_error, question, level)
+        show_summary(found, plain_console())
         return
     written = write_report(
         recording, output, method, max_error, question, level=level, overwrite=overwrite
@@ -61,7 +63,7 @@ def write_report(
     needed = files_of(recording.expanduser())
     target = Target(path=output.expanduser(), kind="report", overwrite=overwrite, needed=needed)
     target.check()
-    summary = _report_on(recording, method, max_error, question, level)
+    summary = _report_on(recording, for_page, method, max_error, question, level)
     with target.writing() as file:
         file.write(render(summary).encode())
     return summary
@@ -69,6 +71,7 @@ def write_report(
 
 def _report_on(
     recording: Path,
+    reduce: Callable[[Subject, str], Report],
     method: str | None,
     max_error: float | None,
     question: str | None,
@@ -79,5 +82,5 @@ def _report_on(
         task,
         subjects,
     ):
-        reports = [for_page(subject, recording.name) for subject in subjects]
+        reports = [reduce(subject, recording.name) for subject in subjects]
     return overall_report(task, dict(zip(task.by_name, reports, strict=True)))

@@ -1,29 +1,39 @@
-"""What asking fewer providers would change."""
+"""Try sets of providers, and pick the one to advise. The audit and the report both ask this.
 
-from dataclasses import astuple, dataclass, replace
-from typing import TYPE_CHECKING
+Twenty labels can't rank sets by themselves: some cheap set would always win by luck. But the items
+without labels show how many labels a set changes, and how sure all the providers were of those. So
+until the true labels pin a set's loss down, its estimate starts from that. Its interval rests on
+the true labels alone, and is widened since many sets were tried.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple, replace
+from functools import cached_property, reduce
+from itertools import combinations, groupby
+from statistics import fmean
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from aggregator._audit import Alternative, Audit, Estimate
-from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
-from aggregator.ensemble.draws import FEWEST_LABELS
-from aggregator.ensemble.fit_data import Sample
-from aggregator.ensemble.fitting import fit_model, left_out
-from aggregator.ensemble.grades import grades_of, usual_step
+from aggregator.config.task import UNNAMED, YES
+from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.ensemble.grades import usual_step
+from aggregator.ensemble.repeats import find_among
 from aggregator.fit.costs import Costs
-from aggregator.fit.intervals import Weighting, mean_difference, mean_error, proportion, quantile
+from aggregator.fit.intervals import mean_difference, proportion, quantile, weighted_share
+from aggregator.fit.subsets import Drops, Labelling, Names, QuestionSearch
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
 
-_MOST_ITEMS, _MOST_LABELS, _MOST_TO_REFIT, _MOST_CELLS_TO_REFIT = 2000, 500, 35, 500
-# A subset is as good as all the providers if its likely and its worst loss are within these.
+# A set is as good as all the providers if its likely and its worst loss are within these.
 # With ordered classes, the same limits hold for its mean error, in steps of the scale.
-LIKELY_LOSS, _WORST_LOSS = 0.005, 0.025
-_MOST_SKIPPED = 0.1
-# A class keeps its recall if it loses no more than this. It takes a few rows to show that.
-_RECALL_LOSS, _FEWEST_OF_A_CLASS = 0.05, 5
+LIKELY_LOSS, WORST_LOSS = 0.005, 0.025
+_MOST_TO_TRY_ALL, _PRICE_CAPS, _SIZES = 5, (1 / 3, 2 / 3, 1), (2, 3, 5, 8, 13, 21, 34, 55)
+# What the providers' own confidence says counts for as much as so many checks of changed labels.
+_PRIOR_LABELS = 25
+Shortfall = Literal["accuracy", "uncertain", "error", "recall", "ahead", "missed"]
 
 
 def with_alternatives(audit: Audit, fit: "Fit") -> Audit:
@@ -35,233 +45,251 @@ def with_alternatives(audit: Audit, fit: "Fit") -> Audit:
         )
     if fit.data.panel.removed.issuperset(fit.data.panel.names):
         return audit
-    search = SubsetSearch(fit, audit.level)
-    without = search.without_each()
-    cheapest = None if search.cannot_tell else search.cheapest(without)
-    return replace(audit, without=without, cheapest=cheapest)
+    search = QuestionSearch(fit)
+    finder = Finder({UNNAMED: search}, search.costs)
+    drops = Drops(finder.without_each())
+    drops.search = search
+    return replace(audit, without=drops, cheapest=finder.cheapest())
 
 
-def _fair_rows(fit: "Fit") -> Ints:
-    """An item that frugal mode thinned out can't show what the other providers would have said."""
-    data, random = fit.data, fit.roles.random
-    fair = random[~(data.is_selective | data.is_local)[random]]
-    if data.panel.removed and len(fair):
-        is_current = [name not in data.panel.removed for name in data.panel.names]
-        fair = fair[data.answers.rows(fair).answered[:, is_current].any(axis=1)]
-    return fair
+def mean_of(estimates: Iterable[Estimate | None]) -> Estimate:
+    """The mean of the intervals is wide enough even if the questions' errors go together."""
+    return Estimate(*np.mean([astuple(each) for each in estimates if each], axis=0).tolist())
 
 
-def _why_not_compared(fit: "Fit", n_fair: int) -> str | None:
-    if n_fair < FEWEST_LABELS:
-        return (
-            f"comparing sets of providers takes {FEWEST_LABELS} random labels of items that went "
-            f"to every provider, and there are {n_fair}"
+class _Outcome(NamedTuple):
+    """How a set does on one question, or on all the classes of a multi-label row."""
+
+    is_changed: Bools
+    """For each sampled item."""
+    is_right: Bools
+    """For each labelled item."""
+
+
+class _Score:
+    """Scores sets on the items that these questions share. An item is right if all of them are."""
+
+    def __init__(self, questions: Mapping[str, QuestionSearch]) -> None:
+        self._questions, every = questions, list(questions.values())
+        self._sampled = _shared([each.positions for each in every])
+        self._labelled = _shared([each.keys for each in every])
+        self._share_unchecked = every[0].share_unchecked
+        self.weighting = every[0].weighting.of(self._labelled[0])
+        self._all = {name: each.of_all for name, each in questions.items()}
+        self.is_right = self._outcome(self._all).is_right
+
+    def changed(self, labellings: Mapping[str, Labelling]) -> float:
+        is_changed = self._outcome(labellings).is_changed
+        return float(is_changed.sum() / max(len(is_changed), 1))
+
+    def measured(self, labellings: Mapping[str, Labelling], z: float) -> Estimate:
+        is_changed, is_right = self._outcome(labellings)
+        gains = is_right.astype(float) - self.is_right
+        # Accuracy can move no more than the labels do, which is known from far more items.
+        most = proportion(is_changed.sum(), len(is_changed), z) or Estimate(1, 1, 1)
+        change = astuple(mean_difference(gains, self.weighting, z))
+        value, low, high = np.clip(change, -most.high, most.high).tolist()
+        value = float(np.clip(value, -most.value, most.value))
+        return Estimate(value, min(low, value), max(high, value))
+
+    def likely(self, labellings: Mapping[str, Labelling], z: float) -> float:
+        measured = self.measured(labellings, z)
+        expected = self._mean_chance(labellings) - self._mean_chance(self._all)
+        n_checks = self.changed(labellings) / self.weighting.step
+        lean = self._share_unchecked * _PRIOR_LABELS / (n_checks + _PRIOR_LABELS)
+        likely = measured.value + lean * (expected - measured.value)
+        return float(np.clip(likely, measured.low, measured.high))
+
+    def _mean_chance(self, labellings: Mapping[str, Labelling]) -> float:
+        parts = zip(self._questions.items(), self._sampled, strict=True)
+        by_question = [each.chances(labellings[name])[rows] for (name, each), rows in parts]
+        chances: Floats = np.prod(by_question, axis=0)
+        return float(chances.sum() / max(len(chances), 1))
+
+    def _outcome(self, labellings: Mapping[str, Labelling]) -> _Outcome:
+        changes, hits = [], []
+        for n, (name, each) in enumerate(self._questions.items()):
+            changes.append((labellings[name].labels != each.of_all.labels)[self._sampled[n]])
+            hits.append((labellings[name].given == each.truth)[self._labelled[n]])
+        return _Outcome(np.any(changes, axis=0), np.all(hits, axis=0))
+
+
+def _shared(keys: list[Ints]) -> list[Ints]:
+    """Return where each list has the keys that are in all of them."""
+    if len(keys) == 1:
+        return [np.arange(len(keys[0]))]
+    common = reduce(np.intersect1d, keys)
+    return [find_among(common, own) for own in keys]
+
+
+class Finder:
+    """One set serves all the questions, since a call is saved only if none of them needs it."""
+
+    def __init__(
+        self, questions: Mapping[str, QuestionSearch], costs: Costs, *, is_multi_label: bool = False
+    ) -> None:
+        self._questions, self.costs, self._is_multi_label = questions, costs, is_multi_label
+        self._names = list(dict.fromkeys(x for each in questions.values() for x in each.prices))
+        self.everyone = frozenset(self._names)
+        groups = [questions] if is_multi_label else [{n: x} for n, x in questions.items()]
+        self._scores = [_Score(group) for group in groups]
+        self.can_measure = all(len(score.is_right) for score in self._scores) and not any(
+            each.cannot_tell for each in questions.values()
         )
-    # The skipped items may be just those on which a provider is needed.
-    if fit.roles.n_skipped > _MOST_SKIPPED * len(fit.roles.random):
-        return "too many drawn rows were skipped to compare sets of providers; label those rows"
-    return None
-
-
-def accuracy_change(changes: Bools, gains: Floats, weighting: Weighting, z: float) -> Estimate:
-    """`changes` marks the sampled items whose labels change. `gains` are of the labelled items."""
-    # Accuracy can move no more than the labels do, which is known from far more items.
-    changed = proportion(changes.sum(), len(changes), z) or Estimate(1, 1, 1)
-    measured = astuple(mean_difference(gains, weighting, z))
-    value, low, high = np.clip(measured, -changed.high, changed.high).tolist()
-    value = float(np.clip(value, -changed.value, changed.value))
-    return Estimate(value, min(low, value), max(high, value))
-
-
-@dataclass(frozen=True)
-class Labelling:
-    """The labels that one set of providers gives, with `GAP` where none of them answered."""
-
-    labels: Ints
-    """Those of the sampled items."""
-    given: Ints
-    """Those of the items that have a random true label."""
-
-
-class SubsetSearch:
-    """Each set of providers is fitted afresh, on a part of the items and labels."""
-
-    def __init__(self, fit: "Fit", level: float) -> None:
-        roles, data, rng = fit.roles, fit.evidence.unlabelled, np.random.default_rng(0)
-        fair = _fair_rows(fit)
-        self.cannot_tell = _why_not_compared(fit, len(fair))
-        self._method, self.names = fit.method, fit.data.panel.names
-        self._level = None if self.cannot_tell else level
-        self._costs, self._classes = Costs.of_fit(fit), fit.data.classes
-        self._grades = grades_of(fit.data.classes) if fit.method.ordinal else None
-        rows = np.sort(rng.permutation(len(data.sample.importance))[:_MOST_ITEMS])
-        sample = Sample(data.sample.answers.of_items(rows), data.sample.importance[rows])
-        if not len(rows):
-            sample = Sample.of(roles.taught_data.labelled.answers)
-
-        # With very many providers, one fit on half the labels serves for all the sets.
-        self._refits = (
-            len(self.names) <= _MOST_TO_REFIT and data.covers.size <= _MOST_CELLS_TO_REFIT
-        )
-        weights = np.zeros(len(roles.weights))
-        weights[fair] = roles.weights[fair]
-        taught = roles.since_drift(roles.taught)
-        most = _MOST_LABELS if self._refits else min(_MOST_LABELS, len(taught) // 2)
-        taught = taught[rng.permutation(len(taught)) < most]
-        labelled = replace(roles.labelled_answers(taught), weights=weights[taught])
-        self._data = replace(data, labelled=labelled, draw_sample=lambda: sample)
-        if not self._refits:  # Similar items would bring back a dropped provider's answers.
-            self._data = replace(self._data, graph=None)
-
-        self._is_left_out = labelled.is_random & self._refits
-        held_out = roles.as_many_as_fit(np.setdiff1d(fair, taught))
-        self._scored = [labelled.of_items(self._is_left_out), roles.labelled_answers(held_out)]
-        self.rows = np.append(taught[self._is_left_out], held_out)
-        """Those whose true labels score a set."""
-        self.weighting = Weighting.of_sample(weights[self.rows])
-        self.truth = np.concatenate([part.truth for part in self._scored])
-        self._model = fit_model(self._method, self._data)
-        self._everyone = np.array([name not in fit.data.panel.removed for name in self.names])
-        self.of_all = self.labelling(self._everyone)
-        self._occurs = np.isin(np.arange(len(self._classes)), sample.answers.votes)
-        self._occurs[self.truth] = True
-
-    def sampled(self) -> tuple[Ints | None, Floats]:
-        """Return the sampled items' rows, and the probabilities that all the providers give."""
-        answers = self._data.sample.answers
-        prediction = self._method.predict(self._model, answers, self._data.covers)
-        return answers.positions, prediction.probabilities
+        self.ahead = self.everyone & {each.ahead for each in questions.values()}
+        """The providers that measurably beat the combination. No advice drops them."""
+        self.level = next(iter(questions.values())).level
+        # Bonferroni's, for each provider that might be dropped by luck.
+        self._wide = quantile(1 - (1 - self.level) / len(self._names))
+        self._compared: dict[Names, Alternative] = {}
 
     def without_each(self) -> dict[str, Alternative]:
-        masks = self._everyone & ~np.eye(len(self.names), dtype=bool)
-        return {
-            self.names[j]: self.compared(masks[j], self.labelling(masks[j]))
-            for j in np.flatnonzero(self._everyone & masks.any(axis=1))
-        }
+        fewer = {name: self.everyone - {name} for name in self._names}
+        z = quantile(self.level)
+        return {name: self._measured(names, z) for name, names in fewer.items() if names}
 
-    def cheapest(self, without: dict[str, Alternative]) -> Alternative:
-        """Drop providers while the rest are as good, the least missed for their cost first."""
-        is_kept, best = self._everyone, self.compared(self._everyone, self.of_all)
-        spent, unpriced = self._costs.spent, self._costs.unpriced
-
-        def loss_for_cost(name: str) -> float:
-            return (0.01 - _change(without[name])) / (spent[name] + 1e-12)
-
-        for name in sorted((name for name in without if name in spent), key=loss_for_cost):
-            fewer = is_kept & (np.arange(len(is_kept)) != self.names.index(name))
-            if not fewer.any() or _change(without[name]) < -_WORST_LOSS:
-                continue
-            if trial := self._if_as_good(fewer, self.labelling(fewer)):
-                is_kept, best = fewer, trial
-        lone = [name for name in without if not set(unpriced) - {name}]
-        found = [best, *filter(None, map(self._alone, lone))]
-        return max(found, key=lambda each: (round(each.cost_saved or 0, 9), _change(each)))
-
-    def _alone(self, name: str) -> Alternative | None:
-        is_kept = np.arange(len(self.names)) == self.names.index(name)
-        return self._if_as_good(is_kept, self.labelling(is_kept))
-
-    def _if_as_good(self, is_kept: Bools, subset: Labelling) -> Alternative | None:
-        """Return the subset if it is as good. The interval allows for the many subsets tried."""
-        found = self.compared(is_kept, subset, n_tried=len(is_kept))
-        change = found.accuracy_change
-        if change is None or change.value < -LIKELY_LOSS or change.low < -_WORST_LOSS:
+    def cheapest(self) -> Alternative | None:
+        """Return None if there is no telling, or if one provider beats every set that is safe."""
+        if not self.can_measure:
             return None
-        if self._grades is not None and (rise := found.error_change):
-            step = usual_step(self._grades)
-            if rise.value > LIKELY_LOSS * step or rise.high > _WORST_LOSS * step:
-                return None
-        return None if found.recall_at_risk else found
+        advised = self.alone_ahead or self._cheapest_of(self.tried)
+        return None if self.shortfall(advised) else self.compared(advised)
 
-    def _recall_at_risk(self, subset: Labelling, z: float | None) -> list[str]:
-        """A class keeps its recall if the rows that have it keep it, or if its labels show that."""
-        before, n_classes = self.of_all.labels, len(self._classes)
-        n_rows = np.bincount(before[before != GAP], minlength=n_classes)
-        n_kept = np.bincount(
-            before[(before != GAP) & (before == subset.labels)], minlength=n_classes
-        )
-        is_safe = (n_rows >= _FEWEST_OF_A_CLASS) & (n_rows - n_kept <= _RECALL_LOSS * n_rows)
-        gains = (subset.given == self.truth).astype(float) - (self.of_all.given == self.truth)
-        at_risk = []
-        for k in np.flatnonzero(self._occurs & ~is_safe).tolist():
-            is_own = self.truth == k
-            if z and is_own.any():
-                change = mean_difference(gains[is_own], self.weighting.of(is_own), z)
-                if change.low >= -_RECALL_LOSS:
-                    continue
-            at_risk.append(self._classes[k])
-        return at_risk
+    @cached_property
+    def alone_ahead(self) -> Names | None:
+        """The provider that beats the combination, if it still does with its gaps counted wrong."""
+        if len(self.ahead) != 1 or not self._serves(self.ahead) or self.ahead == self.everyone:
+            return None
+        change = self.change(self.ahead)
+        is_always_ahead = all(each.ahead for each in self._questions.values())
+        return self.ahead if (change.value if is_always_ahead else change.low) > 0 else None
 
-    def compared(self, is_kept: Bools, subset: Labelling, n_tried: int = 1) -> Alternative:
-        z = self._level and quantile_among(self._level, n_tried)
-        changes = subset.labels != self.of_all.labels
-        gains = (subset.given == self.truth).astype(float) - (self.of_all.given == self.truth)
-        change = error = None
-        if z and len(gains):
-            change = accuracy_change(changes, gains, self.weighting, z)
-            error = self._error_change(subset, z)
-        is_everyone = (is_kept == self._everyone).all()
+    @cached_property
+    def tried(self) -> list[Names]:
+        """Thin out the cheapest candidate that is as good, the least missed for its cost first."""
+        tried = [names for names in self._candidates() if self._serves(names)]
+        best, spent = self._cheapest_of(tried), self.costs.spent
+        if best != self.everyone:
+            drops = {name: self.everyone - {name} for name in self._names if name in spent}
+            losses = {n: -self.change(x).value for n, x in drops.items() if self._serves(x)}
+            for name in sorted(losses, key=lambda x: (0.01 + losses[x]) / (spent[x] + 1e-12)):
+                if name in best and losses[name] <= WORST_LOSS and self._serves(best - {name}):
+                    tried.append(best - {name})
+                    best = best if self.shortfall(tried[-1]) else tried[-1]
+        return [names for names in dict.fromkeys(tried) if names != self.everyone]
+
+    def shortfall(self, names: Names) -> Shortfall | None:
+        """Say why the set is not shown to be as good as all the providers."""
+        found, change = self.compared(names), self.change(names)
+        if change.value < -LIKELY_LOSS:
+            return "accuracy"
+        if change.low < -WORST_LOSS:
+            return "uncertain"
+        for each in self._questions.values():
+            if len(self._questions) > 1 and not self._is_multi_label:  # A mean would hide a loss.
+                own = _Score({UNNAMED: each}).measured({UNNAMED: each.labelling(names)}, self._wide)
+                if own.value < -WORST_LOSS:
+                    return "accuracy"
+            if each.grades is not None and names != self.everyone:
+                rise = each.error_change(each.labelling(names), self._wide)
+                assert rise is not None
+                step = usual_step(each.grades)
+                if rise.value > LIKELY_LOSS * step or rise.high > WORST_LOSS * step:
+                    return "error"
+        if found.recall_at_risk:
+            return "recall"
+        return None if names >= self.ahead else "ahead"
+
+    def compared(self, names: Names) -> Alternative:
+        if names not in self._compared:
+            found = self._measured(names, self._wide)
+            change = found.accuracy_change
+            assert change is not None
+            if names == self.everyone:
+                change = Estimate(0.0, 0.0, 0.0)
+            # One that lacks a single provider keeps the figure that the audit's `without` has.
+            elif change.low < -WORST_LOSS and len(self.everyone - names) > 1:
+                change = replace(change, value=self._likely(self._labellings(names)))
+            self._compared[names] = replace(found, accuracy_change=change)
+        return self._compared[names]
+
+    def change(self, names: Names) -> Estimate:
+        change = self.compared(names).accuracy_change
+        assert change is not None
+        return change
+
+    def order(self, names: Names) -> tuple[float, float, int, list[str]]:
+        """Put the cheapest first, and of equally cheap sets the most accurate."""
+        return self.cost(names), -self.change(names).value, len(names), sorted(names)
+
+    def cost(self, names: Names) -> float:
+        return float(f"{self.costs.for_a_thousand_rows(names):.9g}")
+
+    def own_accuracy(self) -> Estimate:
+        z = quantile(self.level)
+        return mean_of(weighted_share(x.is_right, x.weighting, z) for x in self._scores)
+
+    def _cheapest_of(self, sets: list[Names]) -> Names:
+        """Dearer sets than the first that is as good are not even fitted."""
+        cheaper = [names for names in sets if self.cost(names) < self.cost(self.everyone)]
+        for _, alike in groupby(sorted(cheaper, key=self.cost), key=self.cost):
+            if as_good := [names for names in alike if not self.shortfall(names)]:
+                return min(as_good, key=self.order)
+        return self.everyone
+
+    def _candidates(self) -> Iterator[Names]:
+        """Among many providers, try the best few under each of some prices."""
+        prices, unpriced = self.costs.prices, frozenset(self.costs.unpriced)
+        if len(prices) <= _MOST_TO_TRY_ALL:
+            for size in range(len(prices)):
+                yield from map(unpriced.union, combinations(prices, size))
+            return
+        yield unpriced
+        yield from (self.everyone - {name} for name in prices)
+        ranked = sorted(prices, key=lambda name: -self._merit(name))
+        for place, name in enumerate(ranked):
+            if place < 2 or all(prices[name] < prices[better] for better in ranked[:place]):
+                yield unpriced | {name}
+        for cap in np.unique(np.quantile(list(prices.values()), _PRICE_CAPS, method="higher")):
+            affordable = [name for name in ranked if prices[name] <= cap]
+            yield from (unpriced.union(affordable[:size]) for size in (*_SIZES, None))
+
+    def _merit(self, name: str) -> float:
+        """Judge a provider by its own votes, on the questions that it answers."""
+        own = [each for each in self._questions.values() if name in each.prices]
+        votes = [{UNNAMED: each.votes(frozenset([name]))} for each in own]
+        return fmean(_Score({UNNAMED: x}).likely(v, 2) for x, v in zip(own, votes, strict=True))
+
+    def _serves(self, names: Names) -> bool:
+        return all(names & each.prices.keys() for each in self._questions.values())
+
+    def _labellings(self, names: Names) -> dict[str, Labelling]:
+        return {name: each.labelling(names) for name, each in self._questions.items()}
+
+    def _likely(self, labellings: Mapping[str, Labelling]) -> float:
+        return fmean(score.likely(labellings, self._wide) for score in self._scores)
+
+    def _measured(self, names: Names, z: float) -> Alternative:
+        labellings, change, error = self._labellings(names), None, None
+        if self.can_measure:
+            change = mean_of(score.measured(labellings, z) for score in self._scores)
+            if UNNAMED in self._questions:
+                error = self._questions[UNNAMED].error_change(labellings[UNNAMED], z)
         found = Alternative(
-            providers=[name for name, kept in zip(self.names, is_kept, strict=True) if kept],
-            labels_changed=float(changes.mean()) if len(changes) else 0.0,
+            providers=[name for name in self._names if name in names],
+            labels_changed=fmean(score.changed(labellings) for score in self._scores),
             accuracy_change=change,
             error_change=error,
-            recall_at_risk=[] if is_everyone else self._recall_at_risk(subset, z),
+            recall_at_risk=[] if names == self.everyone else self._at_risk(labellings, z),
         )
-        return self._costs.with_saving(found)
+        return self.costs.with_saving(found)
 
-    def _error_change(self, subset: Labelling, z: float) -> Estimate | None:
-        if (grades := self._grades) is None:
-            return None
-
-        def distances(first: Ints, second: Ints) -> Floats:
-            """Losing a label counts as missing by the whole scale."""
-            apart = np.abs(grades[first] - grades[second])
-            return np.where((first == GAP) != (second == GAP), np.ptp(grades), apart)
-
-        truth, step = self.truth, usual_step(grades)
-        rises = distances(subset.given, truth) - distances(self.of_all.given, truth)
-        # The error can move no further than the labels do.
-        moves = distances(subset.labels, self.of_all.labels)
-        most = mean_error(moves, Weighting.of_sample(np.ones(len(moves))), z, step).high
-        rise = mean_error(rises, self.weighting, z, step, least=-np.inf)
-        bounded = np.clip(astuple(rise), -most, most)
-        return Estimate(*bounded.tolist())
-
-    def labelling(self, is_kept: Bools) -> Labelling:
-        """If the sets aren't refitted, a lone provider's own votes are its labels."""
-        if not self._refits and is_kept.sum() == 1:
-            parts = [self._data.sample.answers, *(part.answers for part in self._scored)]
-            sampled, *scored = (each.votes[:, is_kept.argmax()] for each in parts)
-            return Labelling(sampled, np.concatenate(scored))
-        method, data, model, columns = (
-            self._method,
-            self._data,
-            self._model,
-            np.flatnonzero(is_kept),
-        )
-        if self._refits and not is_kept.all():
-            data = data.of_providers(columns)
-            model = fit_model(method, data)
-
-        def labels_of(answers: Answers, labels: Ints | None = None) -> Ints:
-            fewer = answers.of_providers(columns) if self._refits else answers.masked(is_kept)
-            if labels is None:
-                labels = method.predict(model, fewer, data.covers).labels
-            return np.where(fewer.answered.any(axis=1), labels, GAP)
-
-        taught, held_out = self._scored
-        of_taught = labels_of(
-            taught.answers, left_out(method, model, data).labels[self._is_left_out]
-        )
-        given = np.concatenate([of_taught, labels_of(held_out.answers)])
-        return Labelling(labels_of(self._data.sample.answers), given)
-
-
-def quantile_among(level: float, n_tried: int) -> float:
-    """Bonferroni's: with it, the intervals of all the sets that were tried hold together."""
-    return quantile(1 - (1 - level) / n_tried)
-
-
-def _change(alternative: Alternative) -> float:
-    return alternative.accuracy_change.value if alternative.accuracy_change else 0.0
+    def _at_risk(self, labellings: Mapping[str, Labelling], z: float) -> list[str]:
+        pairs = [
+            (name, label)
+            for name, each in self._questions.items()
+            for label in each.recall_at_risk(labellings[name], z if self.can_measure else None)
+        ]
+        if self._is_multi_label:
+            return [name for name, label in pairs if label == YES]
+        return [f"{name}: {label}" if name else label for name, label in pairs]

@@ -12,6 +12,9 @@ from aggregator.fit.measures import votes_in
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
 
+# A provider costs only for the rows that it answers. Among calls, a few gaps are ones that failed.
+_NEARLY_ALL = 0.9
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -19,7 +22,7 @@ class Costs:
 
     basis: CostBasis
     prices: dict[str, float]
-    """What one call counts for. A provider whose price is unknown is left out."""
+    """What each one counts for in a row. A provider whose price is unknown is left out."""
     spent: dict[str, float]
     """What all of each one's calls count for, in some unit."""
     unpriced: list[str]
@@ -40,14 +43,19 @@ class Costs:
     @classmethod
     def of_fit(cls, fit: "Fit") -> Self:
         data, names = fit.data, fit.data.panel.names
-        n_calls = fit.evidence.unlabelled.counts.answers_given
+        counts = fit.evidence.unlabelled.counts
+        shares = counts.answers_given / (counts.items or 1)
+        if not shares.any():
+            shares = np.ones(len(names))
+        if cls.of(prices_by_name(fit)).basis == "calls":
+            shares[shares >= _NEARLY_ALL] = 1
+        n_calls = shares
         random = fit.roles.random[~data.is_local[fit.roles.random]]
         if data.is_selective[random].any():  # The counts are only of items that went to everyone.
-            n_calls = np.bincount(votes_in(data, random).providers, minlength=len(names)).astype(
-                float
-            )
-        by_name = dict(zip(names, n_calls.tolist(), strict=True)) if n_calls.any() else None
-        return cls.of(prices_by_name(fit), by_name)
+            n_calls = np.bincount(votes_in(data, random).providers, minlength=len(names))
+        costs = cls.of(prices_by_name(fit), dict(zip(names, n_calls.tolist(), strict=True)))
+        by_name = dict(zip(names, shares.tolist(), strict=True))
+        return replace(costs, prices={name: x * by_name[name] for name, x in costs.prices.items()})
 
     def with_saving(self, alternative: Alternative) -> Alternative:
         kept, saved = set(alternative.providers), None

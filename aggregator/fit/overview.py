@@ -1,20 +1,19 @@
 """Sum up several questions' weights, scorecards and audits. A lone question stands as it is."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 from statistics import fmean
 
-import numpy as np
-
-from aggregator._audit import Alternative, Audit, Estimate, worst_first
+from aggregator._audit import Audit, Estimate, worst_first
 from aggregator._results import ProviderScore, Scorecard
 from aggregator.config.task import UNNAMED, YES, Task
-from aggregator.fit.alternatives import LIKELY_LOSS
+from aggregator.fit.alternatives import Finder, mean_of
 from aggregator.fit.audit import with_reviewers
 from aggregator.fit.costs import Costs, prices_by_name
 from aggregator.fit.fit import Fit
 from aggregator.fit.measurement import Measurement, with_wholly_right
 from aggregator.fit.reviewers import reviewers_of
+from aggregator.fit.subsets import QuestionSearch, search_behind
 
 
 def weights_by_name(fit: Fit) -> dict[str, float]:
@@ -116,7 +115,9 @@ def overall_audit(
     )
     if len(measured) < len(every):
         return audit
-    audit = replace(audit, cheapest=_cheapest(task, every, prices))
+    finder = finder_of(task, {name: search_behind(own.without) for name, own in audits.items()})
+    if finder and not any(audit.missed.values()):
+        audit = replace(audit, cheapest=finder.cheapest())
     if task.is_multi_label:
         return with_wholly_right(audit, [x.items for x in measurements.values() if x.items])
     return replace(audit, accuracy=mean_of(each.accuracy for each in every))
@@ -144,33 +145,13 @@ def first_problem(task: Task, problems: Mapping[str, str | None]) -> str | None:
     return next((task.by_name[name].about(problem) for name, problem in found.items()), None)
 
 
-def mean_of(estimates: Iterable[Estimate | None]) -> Estimate:
-    """The mean of the intervals is wide enough even if the questions' errors go together."""
-    return Estimate(*np.mean([astuple(each) for each in estimates if each], axis=0).tolist())
-
-
-def _cheapest(
-    task: Task, audits: list[Audit], prices: Mapping[str, float | None]
-) -> Alternative | None:
-    if len(found := [audit.cheapest for audit in audits if audit.cheapest]) < len(audits):
+def finder_of(task: Task, searches: Mapping[str, QuestionSearch | None]) -> Finder | None:
+    questions = {name: each for name, each in searches.items() if each}
+    if len(questions) < len(searches):
         return None
-    costs = Costs.of(prices)
-    needed = {name for each in found for name in each.providers}.union(costs.unpriced)
-    # A question's own set was tried, but not that set with the providers of the other questions.
-    if any(own.providers != found[0].providers for own in found):
-        drops = [pair for audit in audits for pair in audit.without.items()]
-        needed |= {name for name, drop in drops if drop.recall_at_risk}
-    # A mistake in any class spoils a multi-label row, so the classes' changes add up.
-    scale = len(found) if task.is_multi_label else 1
-    change = Estimate(*(scale * x for x in astuple(mean_of(x.accuracy_change for x in found))))
-    if change.value < -LIKELY_LOSS:
-        return None
-    cheapest = Alternative(
-        providers=[name for name in prices if name in needed],
-        labels_changed=min(scale * fmean(each.labels_changed for each in found), 1),
-        accuracy_change=change,
-    )
-    return costs.with_saving(cheapest)
+    prices = {name: x for each in questions.values() for name, x in each.prices.items()}
+    costs = questions[UNNAMED].costs if task.is_single else Costs.of(prices)
+    return Finder(questions, costs, is_multi_label=task.is_multi_label)
 
 
 def _mean_score(name: str, weight: float, cards: Mapping[str, Scorecard]) -> ProviderScore:

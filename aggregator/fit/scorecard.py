@@ -1,15 +1,17 @@
-"""Rank the providers by the random true labels, and by their agreement where those are few."""
+"""Rank the providers by the random true labels, or by their agreement if those are too few."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from aggregator._results import ProviderScore, Scorecard
-from aggregator.ensemble.answers import GAP, Floats
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.class_scores import class_scores
+from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.agreement import FEWEST_ANSWERS, among_providers, among_workers, ratio
-from aggregator.fit.intervals import quantile
+from aggregator.fit.intervals import mean_difference, quantile, with_unknown
+from aggregator.fit.measures import ProviderTally
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -35,22 +37,30 @@ def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
     excess /= max(tally.trials.sum() + FEWEST_LABELS * len(names), 1)
     by_class = (ratio(n_right, n_true, FEWEST_OF_A_CLASS) - excess).clip(0, 1)
     by_class[np.isnan(estimates)] = np.nan
-    # The audit names the best provider by the labels alone, so a measurement comes first here too.
-    measured = ratio(tally.hits, tally.trials, FEWEST_LABELS)
-    accuracies = np.where(np.isnan(measured), np.clip(estimates - excess, low, high), measured)
-    ranks = 1 + np.sort(-accuracies).searchsorted(-accuracies - 1e-12)
 
-    # Labels measure. Agreement only estimates, but it has many more items to go on.
-    is_measured = (tally.trials >= FEWEST_LABELS * len(classes)) | bool(agreement.cannot_tell)
+    is_measured = tally.trials >= FEWEST_LABELS
+    measured = ratio(tally.hits, tally.trials)
+    accuracies = np.where(is_measured, measured, np.clip(estimates - excess, low, high))
+    has_enough = labels_by_class(tally) >= FEWEST_OF_A_CLASS
+    recalls = np.where(has_enough, ratio(tally.n_right, tally.n_true), np.nan)
+    by_class = np.where(is_measured[:, None], recalls, by_class)
     by_labels = np.stack([tally.n_right, tally.n_named, tally.n_true], axis=1)
-    class_counts = np.where(is_measured[:, None, None], by_labels, agreement.class_counts)
+    takes_labels = is_measured | bool(agreement.cannot_tell)
+    class_counts = np.where(takes_labels[:, None, None], by_labels, agreement.class_counts)
+
+    # A ranking has one basis. A few lucky labels, or an estimate, must not outrank a measurement.
+    bases = _rivals(fit), is_measured, ~np.isnan(accuracies)
+    is_ranked = next((each for each in bases if each.any()), bases[-1])
+    keys = -accuracies.round(7)
+    ranks = 1 + np.sort(keys[is_ranked]).searchsorted(keys)
+    order = np.lexsort([keys, ~is_measured, ~is_ranked])
 
     def score(j: int) -> ProviderScore:
         n_right, n_named, n_true = class_counts[j]
         for_classes = class_scores(n_right, n_named, n_true, classes, FEWEST_OF_A_CLASS)
         return ProviderScore(
             name=names[j],
-            rank=None if np.isnan(accuracies[j]) else int(ranks[j]),
+            rank=int(ranks[j]) if is_ranked[j] else None,
             weight=float(weights[j]),
             estimated_accuracy=known(accuracies[j]),
             estimated_accuracy_by_class=dict(zip(classes, map(known, by_class[j]), strict=True)),
@@ -65,7 +75,7 @@ def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
 
     groups = agreement.groups
     return Scorecard(
-        providers={names[j]: score(j) for j in np.argsort(-accuracies, kind="stable").tolist()},
+        providers={names[j]: score(j) for j in order.tolist()},
         cannot_tell=agreement.cannot_tell if np.isnan(accuracies).all() else None,
         warnings=agreement.warnings,
         near_copies=[
@@ -75,6 +85,32 @@ def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
         items=data.history.n_items if data.history else int(data.is_learnt.sum()),
         labels=int(np.sum((data.labels.classes != GAP) & ~data.is_local)),
     )
+
+
+def _rivals(fit: "Fit") -> Bools:
+    """Mark the providers that answered enough of the labelled items to be called the best."""
+    tally = fit.tally
+    is_rival: Bools = tally.trials >= max(len(tally.checks.rows) / 5, FEWEST_LABELS)
+    return is_rival & (fit.evidence.panel.names != (POOLED,))
+
+
+def provider_ahead(fit: "Fit") -> str | None:
+    """Return the best provider, if it measurably beats the combination where it answers."""
+    tally, is_rival = fit.tally, _rivals(fit)
+    if not is_rival.any():
+        return None
+    best = int(np.argmax(np.where(is_rival, ratio(tally.hits, tally.trials).round(7), -1)))
+    checks, votes, weighting = tally.of_provider(best)
+    gains = (checks.labels == checks.truth).astype(float) - (votes == checks.truth)
+    lead = with_unknown(mean_difference(gains, weighting, quantile(fit.data.level)), tally.unknown)
+    return fit.data.panel.names[best] if lead and lead.high < 0 else None
+
+
+def labels_by_class(tally: ProviderTally) -> Ints:
+    """Return (M, K): how many labelled items of each class each provider answered."""
+    (n_providers, n_classes), votes = tally.n_true.shape, tally.votes
+    cells = votes.providers * n_classes + tally.checks.truth[votes.items]
+    return np.bincount(cells, minlength=n_providers * n_classes).reshape(n_providers, n_classes)
 
 
 def known(value: float) -> float | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
+from aggregator._audit import Estimate
 from aggregator.fit.frontier import Level
 from aggregator.report.data import Grid, WeightHistory
 
@@ -15,7 +16,6 @@ _WIDE_RANGE = 20
 class Line:
     name: str
     points: str
-    last: float
     colour: int | None
 
 
@@ -46,7 +46,7 @@ class LevelChart:
 @dataclass(frozen=True)
 class HeatMap:
     columns: list[str]
-    rows: dict[str, list[float | None]]
+    rows: dict[str, list[Estimate | None]]
     low: float
     high: float
 
@@ -71,9 +71,7 @@ def line_chart(history: WeightHistory, most: int) -> LineChart:
     def line(name: str) -> Line:
         pairs = zip(history.items, weights[name], strict=True)
         points = " ".join(f"{100 * item / end:.1f},{height(weight)}" for item, weight in pairs)
-        return Line(
-            name, points, weights[name][-1], coloured.index(name) if name in coloured else None
-        )
+        return Line(name, points, coloured.index(name) if name in coloured else None)
 
     stride = max(1, round(_round_step(end / 4)))
     return LineChart(
@@ -125,11 +123,11 @@ def level_chart(levels: Sequence[Level]) -> LevelChart:
 
 def heat_map(grid: Grid, rows: Sequence[str], columns: Sequence[str] = ()) -> HeatMap | None:
     """Return None if no cell is known. The scale spans the cells, in whole tenths."""
-    if not grid:
+    if not (rows := [row for row in rows if row in grid]):
         return None
-    shown = list(columns or grid[rows[0]])
+    shown = list(columns) or [x for x in grid[rows[0]] if any(grid[row][x] for row in rows)]
     cells = {row: [grid[row][column] for column in shown] for row in rows}
-    if not (known := [share for row in cells.values() for share in row if share is not None]):
+    if not (known := [share.value for row in cells.values() for share in row if share]):
         return None
     low = min(math.floor(10 * min(known)), 8)
     return HeatMap(shown, cells, low / 10, max(min(math.ceil(10 * max(known)), 10), low + 2) / 10)

@@ -15,6 +15,7 @@ from aggregator.ensemble.table import AnswerTable
 from aggregator.fit.agreement import ratio
 from aggregator.fit.dataset import Dataset, Labels
 from aggregator.fit.fit import Fit, fit
+from aggregator.fit.intervals import Weighting, around, quantile
 from aggregator.fit.measures import ProviderTally, votes_in
 from aggregator.fit.scorecard import known
 
@@ -43,6 +44,7 @@ class _ClassScores:
 
 @dataclass(frozen=True, kw_only=True)
 class MethodReport(_ClassScores, Scores):
+    accuracy_interval: tuple[float, float] | None
     agreement: float | None
     """The mean of `agreement_with_providers`."""
     agreement_with_providers: dict[str, float | None]
@@ -66,6 +68,7 @@ def compare_methods(
 ) -> dict[str, MethodReport]:
     """Run the methods with the fit's other settings. A longer dataset is cut to `most_items`."""
     data, (truth, weights) = fitted.data, random_truth(fitted)
+    level = data.level
     data = replace(data, labels=Labels.of(np.full(len(truth), GAP)), predictions=None)
     if most_items is not None and data.is_own.sum() > most_items:
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(data.is_own))
@@ -88,6 +91,7 @@ def compare_methods(
         shares = [share for share in with_providers[name].values() if share is not None]
         return MethodReport(
             **vars(scores),
+            accuracy_interval=_interval(scores.accuracy, weights[truth != GAP], level),
             **_by_class(labels[name], truth, weights, data.classes),
             agreement=sum(shares) / len(shares) if shares else None,
             agreement_with_providers=with_providers[name],
@@ -135,6 +139,14 @@ def random_truth(fitted: Fit) -> tuple[Ints, Floats]:
     truth, weights = np.where(is_guess, data.labels.classes, GAP), data.labels.weights * is_guess
     truth[checks.rows], weights[checks.rows] = checks.truth, checks.item_weights
     return truth, weights
+
+
+def _interval(accuracy: float | None, weights: Floats, level: float) -> tuple[float, float] | None:
+    if accuracy is None:
+        return None
+    step = Weighting.of_sample(weights).step
+    found = around(accuracy, accuracy * (1 - accuracy) * step, step, quantile(level))
+    return found.low, found.high
 
 
 def _of_rows(data: Dataset, rows: Ints) -> Dataset:

@@ -2,27 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from aggregator._audit import Audit
+from aggregator._audit import Audit, Estimate
 from aggregator._results import DriftAlert, Failure, Scorecard
-from aggregator.fit.frontier import Frontier, QuestionSearch
+from aggregator.fit.frontier import Frontier
 from aggregator.fit.measurement import Measurement
 from aggregator.report.comparison import MethodReport, ProviderReport
 from aggregator.report.frugal import FrugalReport
 from aggregator.storage.records import AnswerGroup
 
-Grid = dict[str, dict[str, float | None]]
-"""Shares by row and column, with None where there is too little to go on."""
-
-
-@dataclass(frozen=True)
-class HitRate:
-    right: float = 0
-    """The labels count by their weights."""
-    out_of: int = 0
-
-    @property
-    def share(self) -> float | None:
-        return self.right / self.out_of if self.out_of else None
+Grid = dict[str, dict[str, Estimate | None]]
+"""Shares by row and column, or None with too little to go on. An unmeasured one has no width."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +47,7 @@ class Band:
     """The decisions in one of several equal ranges of confidence, from 0 to 1."""
 
     items: int
-    measured: HitRate = HitRate()
+    right: Estimate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,21 +108,18 @@ class Report:
     measurement: Measurement | None = None
     """One question's audit, in the form that the overall audit is made from."""
     job_measurement: Measurement | None = None
-    search: QuestionSearch | None = None
-    """One question's side of the search for the `frontier`, which covers all the questions."""
     frontier: Frontier | None = None
     weights: dict[str, float] = field(default_factory=dict)
     prices: dict[str, float] = field(default_factory=dict)
     scorecard: Scorecard | None = None
-    """Only the page has it, and only if something was answered."""
+    """It is None if nothing was answered."""
     n_taught: int = 0
     """How many true labels the method has learnt from."""
     fallback: str | None = None
     history: WeightHistory | None = None
     agreement: Grid = field(default_factory=dict)
     strengths: Grid = field(default_factory=dict)
-    """By provider, for the commonest classes."""
-    are_strengths_measured: bool = False
+    """By provider, for the commonest classes. They are measured if the accuracy is."""
     confidence: list[Band] = field(default_factory=list)
 
     labelled: int = 0
@@ -142,8 +128,8 @@ class Report:
     is_draw_uniform: bool = False
     drawn: int = 0
     """How many labels are of rows that the product drew."""
-    measured: dict[str, HitRate] = field(default_factory=dict)
-    """Each provider's votes against the truth."""
+    measured: dict[str, int] = field(default_factory=dict)
+    """How many labels measure each provider, if those are enough to."""
     by_provider: dict[str, ProviderReport] = field(default_factory=dict)
     methods: dict[str, MethodReport] = field(default_factory=dict)
     """What each would give if no true label taught it."""
@@ -152,3 +138,24 @@ class Report:
     frugal: FrugalReport | None = None
     questions: dict[str, "Report"] = field(default_factory=dict)
     """With several questions, each one's own report."""
+
+    @property
+    def failing(self) -> list[tuple[str, Calls]]:
+        """The providers that had failures, the worst first."""
+        pairs = [(name, calls) for name, calls in self.calls.items() if calls.failed]
+        return sorted(pairs, key=lambda pair: -pair[1].failure_rate)
+
+    @property
+    def failure_rate(self) -> float:
+        n_failed = sum(calls.failed for calls in self.calls.values())
+        return n_failed / max(n_failed + sum(calls.answers for calls in self.calls.values()), 1)
+
+    @property
+    def cost(self) -> float | None:
+        known = [calls.cost for calls in self.calls.values() if calls.cost is not None]
+        return sum(known) if known else None
+
+    def coverage(self, provider: str) -> float:
+        """Return the share that it answered, of the items that went to the providers."""
+        n_answers = self.calls[provider].answers if provider in self.calls else 0
+        return min(n_answers / max(self.items - self.unasked - self.local, 1), 1)

@@ -1,34 +1,37 @@
 """Reduce a fit, and the recording of its calls, to a `Report`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aggregator._audit import Audit
+from aggregator._audit import Alternative, Audit, Estimate
 from aggregator._results import Scorecard
 from aggregator.config.task import UNNAMED, Task
-from aggregator.ensemble.answers import GAP, Floats, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.counts import PairCounts
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.methods import METHODS
 from aggregator.ensemble.near_copies import agreements
-from aggregator.fit.agreement import FEWEST_ANSWERS, ratio
+from aggregator.fit.agreement import FEWEST_ANSWERS
 from aggregator.fit.costs import prices_by_name
 from aggregator.fit.fit import Fit
-from aggregator.fit.frontier import QuestionSearch, frontier_of
+from aggregator.fit.frontier import frontier_of
+from aggregator.fit.intervals import Weighting, quantile, weighted_share
 from aggregator.fit.measurement import Measurement
 from aggregator.fit.overview import overall_audit, overall_weights, weights_by_name
 from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, known
+from aggregator.fit.subsets import search_behind
 from aggregator.report.comparison import compare_methods, score_providers
-from aggregator.report.data import Band, Calls, Grid, HitRate, Report
+from aggregator.report.data import Band, Calls, Grid, Report
 from aggregator.report.history import weight_history
 from aggregator.report.method import changes_of, method_sentences
 from aggregator.report.source import Subject
 from aggregator.storage.recording import ABSURD, Recording
 
-MOST_CLASSES = 20
+MOST_PROVIDERS, MOST_CLASSES = 30, 20
 MOST_COMPARED, FEWEST_COMPARED, _CELLS_TO_COMPARE = 100_000, 2_000, 20_000_000
 _CELLS_TO_REFINE = 1_000_000
 _BANDS = 10
@@ -37,7 +40,7 @@ _NO_ANSWERS = "the accuracy is unchecked, since no provider has answered"
 
 def for_text(subject: Subject, source: str, methods: Sequence[str]) -> Report:
     """Compare these methods on all the items."""
-    report = _summary(subject, source)
+    report = in_short(subject, source)
     if subject.fit is None:
         return report
     return replace(report, methods=compare_methods(subject.fit, methods), compared_on=report.items)
@@ -46,17 +49,29 @@ def for_text(subject: Subject, source: str, methods: Sequence[str]) -> Report:
 def for_page(
     subject: Subject, source: str, audit: Audit | None = None, scorecard: Scorecard | None = None
 ) -> Report:
-    """Add the scorecard and the charts. A running service gives its own audit and scorecard."""
+    """Add the charts. A running service gives its own audit and scorecard."""
+    report, fit = in_short(subject, source, audit, scorecard), subject.fit
+    if fit is None:
+        return report
+    report = replace(report, strengths=_strengths(report, fit))
+    if fit.evidence.crowd is None:
+        report = replace(report, history=weight_history(fit))
+    can_compare = report.labelled >= FEWEST_LABELS and subject.recording
+    return _with_methods(report, fit) if can_compare else report
+
+
+def in_short(
+    subject: Subject, source: str, audit: Audit | None = None, scorecard: Scorecard | None = None
+) -> Report:
+    """Give all that the findings and the scorecard rest on."""
     report, fit = _summary(subject, source, audit), subject.fit
     if fit is None:
         return report
-    scorecard = scorecard or fit.scorecard()
-    report = replace(report, scorecard=scorecard, confidence=_bands(fit))
-    report = _with_strengths(report, fit, scorecard)
-    if fit.evidence.crowd is None:
-        grid = _agreement(fit.data.panel.names, fit.evidence.unlabelled.counts)
-        report = replace(report, history=weight_history(fit), agreement=grid)
-    return _with_methods(report, fit) if report.labelled and subject.recording else report
+    report = replace(report, scorecard=scorecard or fit.scorecard(), confidence=_bands(fit))
+    if fit.evidence.crowd is not None:
+        return report
+    grid = _agreement(fit.data.panel.names, fit.evidence.unlabelled.counts)
+    return replace(report, agreement=grid)
 
 
 def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Report:
@@ -112,7 +127,6 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         audit=audit or fit.own_audit,
         measurement=None if audit else fit.measurement,
         is_as_served=audit is not None or bool((data.labels.served != GAP).any()),
-        search=QuestionSearch.of(fit) if data.predictions is None else None,
         frontier=subject.frontier,
         weights=weights_by_name(fit),
         prices=prices_by_name(fit),
@@ -123,9 +137,9 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         labelled=n_random,
         not_random=int(is_labelled.sum()) - n_random,
         measured={
-            name: HitRate(float(hits), int(trials))
-            for name, hits, trials in zip(data.panel.names, tally.hits, tally.trials, strict=True)
-            if trials
+            name: n
+            for name, n in zip(data.panel.names, tally.trials.tolist(), strict=True)
+            if n >= FEWEST_LABELS
         },
         by_provider=score_providers(fit, tally, n_answers),
     )
@@ -141,12 +155,18 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
     """Sum up the questions' reports, and add what only all of them together can say."""
     report = reports[UNNAMED] if task.is_single else _of_several(task, reports, served)
     frontier = next((each.frontier for each in reports.values() if each.frontier), None)
-    if frontier is None and report.audit:
-        searches = {name: each.search for name, each in reports.items()}
-        frontier = frontier_of(task, searches, report.audit, is_audited=served is None)
+    if (audit := report.audit) and frontier is None:
+        audits = audit.questions or {UNNAMED: audit}
+        searches = {name: search_behind(own.without) for name, own in audits.items()}
+        frontier = frontier_of(task, searches, audit)
+    elif audit and frontier and report.questions:  # Only the job could try sets with its features.
+        as_good = (each for each in frontier.sets if each.is_as_good)
+        names = [each.name for each in fields(Alternative)]
+        found = (Alternative(**{name: getattr(x, name) for name in names}) for x in as_good)
+        audit = replace(audit, cheapest=next(found, None))
     return replace(
         report,
-        search=None,
+        audit=audit,
         frontier=frontier,
         caveats=[*report.caveats, *changes_of(report)],
         sentences=method_sentences(task, report),
@@ -190,12 +210,13 @@ def _of_several(task: Task, reports: dict[str, Report], served: Audit | None) ->
         is_job=first.is_job,
         job_method=job_method,
         job_audit=overall(of_job) if job_method else None,
+        prices=prices,
+        is_as_served=any(each.is_as_served for each in reports.values()),
         weights=overall_weights(report.weights for report in reports.values()),
         questions={
             name: replace(
                 report,
                 audit=audit.questions.get(name) if audit else None,
-                search=None,
                 frontier=None,
             )
             for name, report in reports.items()
@@ -229,21 +250,33 @@ def _usable(amounts: NDArray[Any]) -> Floats:
     return floats[(floats >= 0) & (floats < ABSURD)]
 
 
-def _with_strengths(report: Report, fit: Fit, scorecard: Scorecard) -> Report:
-    data, tally = fit.data, fit.tally
-    truth = tally.checks.truth
-    n_classes = max(len(np.unique(truth)), len(data.classes) / 2)
-    is_measured = len(truth) >= FEWEST_ANSWERS * n_classes
-    shown = _commonest(truth if is_measured else fit.labels[_shown_rows(fit)], data.classes)
-    recalls = ratio(tally.n_right, tally.n_true, FEWEST_OF_A_CLASS)
-    strengths: Grid = {}
-    for name, score in scorecard.providers.items():
-        by_class = score.estimated_accuracy_by_class
-        if is_measured:
-            own = recalls[data.panel.names.index(name)]
-            by_class = {label: known(own[k]) for label, k in shown.items()}
-        strengths[name] = {label: by_class[label] for label in shown}
-    return replace(report, strengths=strengths, are_strengths_measured=is_measured)
+def _strengths(report: Report, fit: Fit) -> Grid:
+    """Once true labels measure, an estimate never stands in for a class that has too few."""
+    assert report.scorecard is not None
+    data, tally, scores = fit.data, fit.tally, report.scorecard.providers
+    if not (report.audit and report.audit.accuracy):
+        shown = _commonest(fit.labels[_shown_rows(fit)], data.classes)
+        return {
+            name: {label: _bare(score.estimated_accuracy_by_class[label]) for label in shown}
+            for name, score in scores.items()
+        }
+    shown, z, grid = _commonest(tally.checks.truth, data.classes), quantile(data.level), Grid()
+    for name in [name for name in scores if name in report.measured][:MOST_PROVIDERS]:
+        checks, votes, weighting = tally.of_provider(data.panel.names.index(name))
+        grid[name] = {
+            label: _share(votes == k, weighting, checks.truth == k, z) for label, k in shown.items()
+        }
+    return grid
+
+
+def _share(hits: Bools, weighting: Weighting, is_own: Bools, z: float) -> Estimate | None:
+    if is_own.sum() < FEWEST_OF_A_CLASS:
+        return None
+    return weighted_share(hits[is_own], weighting.of(is_own), z)
+
+
+def _bare(share: float | None) -> Estimate | None:
+    return None if share is None else Estimate(share, share, share)
 
 
 def _commonest(labels: Ints, classes: tuple[str, ...]) -> dict[str, int]:
@@ -261,15 +294,12 @@ def _bands(fit: Fit) -> list[Band]:
     rows = _shown_rows(fit)
     n_items = np.bincount(bands[rows[fit.roles.has_label[rows]]], minlength=_BANDS).tolist()
     checks = fit.checks.of(fit.checks.is_labelled & (fit.checks.weights > 0))
-    counts, checked = checks.for_all_rows.counts, bands[checks.rows]
-    n_labels = np.bincount(checked, minlength=_BANDS)
-    right, total = (
-        np.bincount(checked, x, _BANDS) for x in (counts * (checks.labels == checks.truth), counts)
-    )
-    n_right = np.nan_to_num(ratio(right, total, 1e-9)) * n_labels
+    is_right, z = checks.labels == checks.truth, quantile(data.level)
+    if len(checks.rows) < FEWEST_LABELS:
+        return list(map(Band, n_items))
     return [
-        Band(n, HitRate(right, out_of))
-        for n, right, out_of in zip(n_items, n_right.tolist(), n_labels.tolist(), strict=True)
+        Band(n, _share(is_right, checks.for_all_rows, bands[checks.rows] == band, z))
+        for band, n in enumerate(n_items)
     ]
 
 
@@ -277,7 +307,7 @@ def _agreement(names: Sequence[str], counts: PairCounts) -> Grid:
     shares = np.where(counts.shared >= FEWEST_ANSWERS, agreements(counts)[0], np.nan)
     np.fill_diagonal(shares, np.nan)
     return {
-        name: dict(zip(names, map(known, row), strict=True))
+        name: {other: _bare(known(share)) for other, share in zip(names, row, strict=True)}
         for name, row in zip(names, shares.tolist(), strict=True)
     }
 

@@ -1,16 +1,24 @@
 """A `Report` as text for a terminal, or as JSON."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Console
 from rich.table import Column, Table
 
-from aggregator._audit import in_points
+from aggregator._audit import Estimate, in_points
 from aggregator._display import as_json, as_text, percent, printable
+from aggregator._results import ESTIMATES_NOTE, Scorecard
+from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.frontier import Frontier
 from aggregator.report.data import Report
+from aggregator.report.findings import (
+    about_providers,
+    findings_of,
+    ranking_basis,
+)
 from aggregator.report.frugal import FrugalReport
 from aggregator.report.method import prompts_of
 from aggregator.report.text import amount
@@ -21,6 +29,7 @@ _ROOM_FOR_NAMES = 10
 
 def report_as_json(report: Report) -> dict[str, Any]:
     figures = {"method": report.method, "weights": report.weights, "audit": as_json(report.audit)}
+    figures["summary"] = list(map(str, findings_of(report)))
     if report.frontier:
         figures["frontier"] = as_json(report.frontier)
     if report.sentences:
@@ -38,6 +47,11 @@ def report_as_json(report: Report) -> dict[str, Any]:
         **figures,
         "methods": as_json(report.methods),
         "by_provider": as_json(report.by_provider),
+        "scorecard": as_json(report.scorecard),
+        "agreement": {
+            name: {other: share and share.value for other, share in row.items()}
+            for name, row in report.agreement.items()
+        },
         "frugal": as_json(report.frugal),
     }
     return {key: value for key, value in content.items() if value is not None}
@@ -61,13 +75,30 @@ def _record(report: Report) -> dict[str, Any]:
 
 def show_summary(report: Report, console: Console) -> None:
     """Print the page's opening and its scorecard."""
-    for caveat in report.caveats:
-        console.print(caveat, soft_wrap=True)
+    lines = [*report.caveats, *map(str, findings_of(report))]
+    if report.job_method:
+        lines.insert(0, f"This is what {report.method} would give in place of {report.job_method}.")
+    for line in lines:
+        console.print(line, soft_wrap=not console.is_terminal)
+    if report.scorecard:
+        console.print(f"\n{_scorecard(report, report.scorecard)}", soft_wrap=True)
     for name, own in report.questions.items():
-        console.print(printable(f"Question {name!r}"))
+        console.print(f"\nQuestion {name!r}")
         show_summary(own, console)
-    if not report.questions:
-        console.print(str(report.scorecard or "No provider has answered."), soft_wrap=True)
+
+
+def _scorecard(report: Report, card: Scorecard) -> str:
+    rows = [["rank", "provider", "accuracy", "answered", "weight", "agreement"]]
+    for name, score in card.providers.items():
+        accuracy = "" if (value := score.estimated_accuracy) is None else f"~{value:.0%}"
+        if name in report.measured and value is not None and score.accuracy_interval:
+            accuracy = str(Estimate(value, *score.accuracy_interval))
+        agreement = "" if score.agreement is None else percent(score.agreement)
+        figures = accuracy, percent(report.coverage(name)), f"{score.weight:.3f}", agreement
+        rows.append([str(score.rank or ""), printable(name), *figures])
+    note = "" if report.measured or card.cannot_tell else ESTIMATES_NOTE
+    warnings = [f"Warning: {warning}" for warning in card.warnings]
+    return as_text(rows, ranking_basis(report), note, *warnings)
 
 
 def show_report(report: Report, console: Console) -> None:
@@ -109,6 +140,8 @@ def _show_audits(report: Report, title: str, console: Console) -> None:
         console.print(own, soft_wrap=True)
         what = f"\nWhat {report.method} would give instead"
     console.print(f"{what}\n{report.audit}", soft_wrap=True)
+    if advice := list(map(str, about_providers(report))):
+        console.print("\n".join(["\nProviders, in short", *advice]), soft_wrap=True)
     if report.frontier:
         console.print(f"\n{_levels(report.frontier)}", soft_wrap=True)
 
@@ -117,7 +150,7 @@ def _levels(frontier: Frontier) -> str:
     if frontier.cannot_tell:
         return f"Cost against accuracy: {frontier.cannot_tell}."
     basis = frontier.cost_basis
-    rows = [[f"{basis} for 1,000 rows", "accuracy", "points against all", "providers"]]
+    rows = [[f"{basis} for 1,000 rows", "accuracy", "points against all", "", "providers"]]
     for each in frontier.sets:
         cost, change = each.cost_per_thousand, each.accuracy_change
         rows.append(
@@ -125,10 +158,11 @@ def _levels(frontier: Frontier) -> str:
                 f"{cost:,.0f}" if basis == "calls" else amount(cost),
                 str(each.accuracy),
                 in_points(change) if change and each is not frontier.sets[-1] else "",
+                "advised" if each is frontier.advised else "",
                 ", ".join(map(printable, each.providers)),
             ]
         )
-    notes = [f"The intervals allow for having picked among {frontier.sets_tried:,} sets."]
+    notes = [f"The intervals are widened, since {frontier.sets_tried:,} sets were tried."]
     if names := ", ".join(map(repr, frontier.unpriced)):
         notes.append(f"No price is known for {names}. Every set keeps those, and no cost has them.")
     if names := ", ".join(map(repr, frontier.removed)):
@@ -175,7 +209,8 @@ def _show_counts(report: Report, console: Console) -> None:
 
 def _show_comparison(report: Report, console: Console) -> None:
     console.print("\nThe tables show what each method would give from the answers alone.")
-    for table in (_scored if report.labelled else _unscored)(report):
+    is_scored = report.labelled >= min(FEWEST_LABELS, report.items)
+    for table in (_scored if is_scored else _unscored)(report):
         # Too narrow a terminal must wrap the lines, or rich would cut the figures.
         headings = sum(max(len(str(column.header)), len("100.0%")) + 1 for column in table.columns)
         console.width = max(console.width, headings + _ROOM_FOR_NAMES)
@@ -184,19 +219,26 @@ def _show_comparison(report: Report, console: Console) -> None:
     for name, each in report.methods.items():
         if each.fallback:
             console.print(printable(f"{name} fell back to averaging: {each.fallback}"))
-    if not report.labelled:
+    if not is_scored:
         console.print("\nAgreement is not accuracy: providers can be wrong together.")
+        console.print(f"Comparing accuracies takes {FEWEST_LABELS} random true labels.")
 
 
 def _scored(report: Report) -> Iterable[Table]:
+    assert report.scorecard is not None
+    by_provider = {name: report.by_provider[name] for name in report.scorecard.providers}
+    for name, own in by_provider.items():
+        if name not in report.measured and report.labelled >= FEWEST_LABELS:
+            by_provider[name] = replace(own, accuracy=None, balanced_accuracy=None)
     yield _table(
         "Methods",
-        ["accuracy", "balanced accuracy", "calibration error"],
+        ["accuracy", "balanced accuracy", "calibration error", "interval of the accuracy"],
         {
             name: [
                 _percent(r.accuracy),
                 _percent(r.balanced_accuracy),
                 f"{r.calibration_error:.3f}",
+                " to ".join(map(_percent, r.accuracy_interval or ())),
             ]
             for name, r in report.methods.items()
         },
@@ -205,8 +247,8 @@ def _scored(report: Report) -> Iterable[Table]:
         "Providers, each on the items it answered",
         ["answered", "accuracy", "balanced accuracy"],
         {
-            name: map(_percent, [r.answered, r.accuracy, r.balanced_accuracy])
-            for name, r in report.by_provider.items()
+            name: map(_percent, [report.coverage(name), r.accuracy, r.balanced_accuracy])
+            for name, r in by_provider.items()
         },
     )
     name, first = report.method, report.methods[report.method]

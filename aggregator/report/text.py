@@ -27,7 +27,7 @@ def name(text: str) -> Markup:
     return Markup("<bdi>{}</bdi>").format(legible(text).strip())
 
 
-def sentence(message: str) -> Markup:
+def sentence(message: str, *, whole: bool = False) -> Markup:
     """Set one of the library's messages, which put names in quotes and settings in backticks."""
     pieces = [
         _quoted(piece) if position % 2 else escape(piece)
@@ -35,13 +35,15 @@ def sentence(message: str) -> Markup:
             _QUOTED.split(message[:1].upper() + message[1:].removesuffix("."))
         )
     ]
-    if len(pieces) > _MOST_PIECES:
+    if len(pieces) > _MOST_PIECES and not whole:
         pieces[_MOST_PIECES - 8 : -6] = [escape(", …, ")]
     return Markup("").join(pieces) + "."
 
 
 def _quoted(piece: str) -> Markup:
-    return Markup("<code>{}</code>").format(piece[1:-1]) if piece[0] == "`" else name(piece[1:-1])
+    if piece[0] == "`":
+        return Markup("<code>{}</code>").format(piece[1:-1])
+    return name(re.sub(r"""\\([\\'"])""", r"\1", piece[1:-1]))
 
 
 def between(estimate: Estimate) -> str:

@@ -24,6 +24,7 @@ def test_the_truth_changes_only_the_scores(tmp_path):
     recording = read_recording(record(tmp_path / "r", *noisy_answers()))
     told, blind = (evaluate_recording(r) for r in (recording, replace(recording, truth=None)))
     unknown = dict.fromkeys(["precision", "recall", "f1"], dict.fromkeys("abc"))
+    unknown["accuracy_interval"] = None
     for name, report in told.methods.items():
         assert report.accuracy > 0.7
         assert replace(report, **vars(Scores()), **unknown) == blind.methods[name]

@@ -6,8 +6,7 @@ import pytest
 from aggregator import combine
 from aggregator.ensemble.methods import METHODS
 from aggregator.report import figures
-from aggregator.report.data import HitRate
-from aggregator.report.findings import find
+from aggregator.report.findings import better_method
 from aggregator.storage.recording import Recording
 from tests.report.making import evaluate_recording, simulated, summarise
 from tests.storage.making import noisy_answers
@@ -31,12 +30,12 @@ def test_figures_worked_by_hand():
     assert (p.failures, p.failure_rate, p.latency, p.cost) == ({"timeout": 1}, 1 / 4, 2, 5)
     # It wasn't asked about two of the items.
     assert (q.failures, q.failure_rate, q.latency, q.cost) == ({"auth": 1}, 1 / 2, None, None)
-    assert report.measured == {"p": HitRate(2, 3), "q": HitRate(1, 1)}
+    assert (report.coverage("p"), report.coverage("q")) == (3 / 4, 1 / 4)
     assert (report.unanswered, report.labelled) == (1, 3)
-    assert report.methods["sml"].accuracy == pytest.approx(2 / 3)
+    assert (report.measured, report.methods) == ({}, {})
     assert [band.items for band in report.confidence] == [0] * 7 + [2, 0, 1]
-    assert report.confidence[7].measured == HitRate(1, 2)
-    assert (find(report).failure_rate, find(report).cost) == (2 / 6, 5)
+    assert not any(band.right for band in report.confidence)
+    assert (report.failure_rate, report.cost) == (2 / 6, 5)
 
 
 def test_prices_stand_in_for_costs_and_absurd_numbers_are_ignored():
@@ -66,9 +65,9 @@ def test_the_grids_match_direct_counts():
     recording = simulated()
     report, (first, _, last), truth = summarise(recording, "r"), recording.votes.T, recording.truth
     same = np.mean((first == last)[last >= 0])
-    assert report.agreement["vendor-0"]["vendor-2"] == pytest.approx(same)
+    assert report.agreement["vendor-0"]["vendor-2"].value == pytest.approx(same)
     recall = np.mean(last[(truth == 1) & (last >= 0)] == 1)
-    assert report.strengths["vendor-2"]["class-1"] == pytest.approx(recall)
+    assert report.strengths["vendor-2"]["class-1"].value == pytest.approx(recall)
 
 
 @pytest.mark.parametrize("method", ["sml", "refined"])
@@ -79,7 +78,8 @@ def test_labels_that_only_measure_change_nothing_that_is_learnt(method):
     assert (misled.weights, misled.history) == (blind.weights, blind.history)
     assert [band.items for band in misled.confidence] == [band.items for band in blind.confidence]
     assert max(scores.accuracy for scores in misled.methods.values()) < 0.2
-    assert (misled.are_strengths_measured, blind.are_strengths_measured) == (True, False)
+    assert misled.strengths["vendor-0"]["class-0"].high < 0.2
+    assert blind.strengths["vendor-0"]["class-0"].value > 0.7
 
 
 def test_selective_items_judge_nobody():
@@ -115,4 +115,4 @@ def test_another_method_is_advised_only_when_it_clearly_leads():
     for lead, advised in [(0.01, None), (0.09, "vote")]:
         scores = report.methods["refined"]
         methods = {"refined": scores, "vote": replace(scores, accuracy=scores.accuracy + lead)}
-        assert find(replace(report, methods=methods)).better_method == advised
+        assert better_method(replace(report, methods=methods)) == advised
