@@ -20,7 +20,9 @@ from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, provider_ahead
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
 
-_MOST_ITEMS, _MOST_LABELS, _MOST_TO_REFIT, _MOST_CELLS_TO_REFIT = 2000, 500, 35, 500
+# Each set gives every sampled item a probability for every class, so many classes get fewer items.
+_FEWEST_ITEMS, _MOST_ITEMS, _MOST_CELLS = 200, 2000, 200_000
+_MOST_LABELS, _MOST_TO_REFIT, _MOST_CELLS_TO_REFIT = 500, 35, 500
 _MOST_SKIPPED = 0.1
 # A class keeps its recall if it loses no more than this.
 _RECALL_LOSS = 0.05
@@ -69,7 +71,8 @@ class QuestionSearch:
         is_thinned = (fit.data.is_selective | fit.data.is_local)[fit.data.is_own].any()
         self.is_as_audited = not (is_served or is_thinned or self.removed)
 
-        rows = np.sort(rng.permutation(len(data.sample.importance))[:_MOST_ITEMS])
+        n_items = np.clip(_MOST_CELLS // len(self._classes), _FEWEST_ITEMS, _MOST_ITEMS)
+        rows = np.sort(rng.permutation(len(data.sample.importance))[:n_items])
         sample = Sample(data.sample.answers.of_items(rows), data.sample.importance[rows])
         if not len(rows):
             sample = Sample.of(roles.taught_data.labelled.answers)
@@ -184,10 +187,10 @@ class QuestionSearch:
             return np.where(fewer.answered.any(axis=1), labels, GAP)
 
         taught, held_out = self._scored
-        of_taught = labels_of(
-            taught.answers, left_out(method, model, data).labels[self._is_left_out]
-        )
-        given = np.concatenate([of_taught, labels_of(held_out.answers)])
+        given = labels_of(held_out.answers)
+        if self._refits:
+            own = left_out(method, model, data).labels[self._is_left_out]
+            given = np.concatenate([labels_of(taught.answers, own), given])
         return Labelling(labels_of(self._data.sample.answers), given)
 
 

@@ -317,11 +317,7 @@ def _with_methods(report: Report, fit: Fit) -> Report:
     cells_an_item = fit.data.panel.covers.size
     most = min(max(_CELLS_TO_COMPARE // cells_an_item, FEWEST_COMPARED), MOST_COMPARED)
     # Refining fills a table of classes by classes for each provider, however few the items.
-    can_refine = cells_an_item * len(report.classes) <= _CELLS_TO_REFINE
-    names = [
-        name
-        for name, method in METHODS.items()
-        if can_refine or not method.needs_items or name == report.method
-    ]
-    methods = compare_methods(fit, names, most)
+    if cells_an_item * len(report.classes) > _CELLS_TO_REFINE:
+        return report
+    methods = compare_methods(fit, METHODS, most)
     return replace(report, methods=methods, compared_on=min(report.items, most))

@@ -12,14 +12,15 @@ from aggregator.report.data import WeightHistory
 
 _FEWEST_POINTS, _MOST_POINTS = 4, 48
 # A fit takes an eigenvector for each class, so wide recordings get fewer points.
-_CELLS_TO_FIT = 6_000_000
+_CELLS_TO_FIT, _CELLS_FOR_A_CLASS = 6_000_000, 1500
 
 
 def weight_history(fit: Fit) -> WeightHistory | None:
     """Return None if no weights were learnt."""
     data, (m, k) = fit.data, fit.data.panel.covers.shape
     rows = np.flatnonzero(data.is_learnt if data.history else data.is_own)
-    n_points = min(max(_CELLS_TO_FIT // (k * m * m), _FEWEST_POINTS), _MOST_POINTS, len(rows))
+    cells = k * max(m * m, _CELLS_FOR_A_CLASS)
+    n_points = min(max(_CELLS_TO_FIT // cells, _FEWEST_POINTS), _MOST_POINTS, len(rows))
     counts, is_learnt, start = PairCounts.empty(m, k), data.is_learnt, 0
     points: dict[int, Floats] = {}
     for stop in (len(rows) * point // n_points for point in range(1, n_points + 1)):

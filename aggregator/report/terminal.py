@@ -74,27 +74,30 @@ def _record(report: Report) -> dict[str, Any]:
 
 
 def show_summary(report: Report, console: Console) -> None:
-    """Print the page's opening and its scorecard."""
-    lines = [*report.caveats, *map(str, findings_of(report))]
+    """Print the page's scorecard and its findings. Those come last, and so stay on the screen."""
     if report.job_method:
-        lines.insert(0, f"This is what {report.method} would give in place of {report.job_method}.")
-    for line in lines:
-        console.print(line, soft_wrap=not console.is_terminal)
-    if report.scorecard:
-        console.print(f"\n{_scorecard(report, report.scorecard)}", soft_wrap=True)
+        console.print(f"This is what {report.method} would give in place of {report.job_method}.")
     for name, own in report.questions.items():
-        console.print(f"\nQuestion {name!r}")
-        show_summary(own, console)
+        console.print(f"Question {name!r}", soft_wrap=True)
+        show_summary(replace(own, caveats=[], job_method=None), console)
+        console.print()
+    if report.questions:
+        console.print("All the questions")
+    if report.scorecard:
+        console.print(_scorecard(report, report.scorecard), end="\n\n", soft_wrap=True)
+    for line in (*report.caveats, *map(str, findings_of(report))):
+        console.print(line, soft_wrap=True)
 
 
 def _scorecard(report: Report, card: Scorecard) -> str:
-    rows = [["rank", "provider", "accuracy", "answered", "weight", "agreement"]]
+    heading = "accuracy" if report.measured else "est. accuracy"
+    rows = [["rank", "provider", "weight", heading, "agreement", "availability"]]
     for name, score in card.providers.items():
         accuracy = "" if (value := score.estimated_accuracy) is None else f"~{value:.0%}"
         if name in report.measured and value is not None and score.accuracy_interval:
             accuracy = str(Estimate(value, *score.accuracy_interval))
         agreement = "" if score.agreement is None else percent(score.agreement)
-        figures = accuracy, percent(report.coverage(name)), f"{score.weight:.3f}", agreement
+        figures = f"{score.weight:.3f}", accuracy, agreement, percent(report.coverage(name), 1)
         rows.append([str(score.rank or ""), printable(name), *figures])
     note = "" if report.measured or card.cannot_tell else ESTIMATES_NOTE
     warnings = [f"Warning: {warning}" for warning in card.warnings]

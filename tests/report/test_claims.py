@@ -107,7 +107,9 @@ def test_the_page_the_text_and_the_json_agree(run, kind):
     assert bare == [line.text.strip() for line in page.lines["summary"]]
     assert set(found["audit"]["cheapest"]["providers"]) == page.kept
     assert list(found["scorecard"]["providers"]) == list(page.scores)
-    assert run("report", "r.npz", "--method", "vote")[1].startswith("\n".join(found["summary"]))
+    assert (
+        run("report", "r.npz", "--method", "vote")[1].strip().endswith("\n".join(found["summary"]))
+    )
     assert found["summary"][2] in run("evaluate", "r.npz", "--method", "vote")[1]
 
 

@@ -173,11 +173,9 @@ def test_with_no_answers_it_shows_why():
 
 def test_a_shortened_comparison_says_so(monkeypatch):
     monkeypatch.setattr(figures, "MOST_COMPARED", 100)
+    assert "a sample of 100 items" in sections_of(simulated())["methods"]
     monkeypatch.setattr(figures, "_CELLS_TO_REFINE", 1)
-    methods = sections_of(simulated())["methods"]
-    assert "Leaving out refined" in methods
-    assert "a sample of 100 items" in methods
-    assert re.search(r"refined \d", sections_of(simulated(), method="refined")["methods"])
+    assert "aggregator evaluate compares them" in sections_of(simulated())["methods"]
 
 
 def test_rounding_hides_nothing():
