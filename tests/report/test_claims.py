@@ -44,10 +44,6 @@ def panel(kind):
     return replace(plain, cost=cost * (votes >= 0))
 
 
-def written():
-    return Path("r.html").read_text()
-
-
 @cache
 def page_of(kind, n_labels=300):
     return render(report_on(panel(kind), n_labels, "vote"))
@@ -140,17 +136,22 @@ def test_no_claims_conflict_on_any_shared_recording(recordings):
     assert {name: each for name, each in found.items() if each} == {}
 
 
-@pytest.mark.slow
-async def test_paper_shows_every_question_and_nothing_collides(run, page):
+@pytest.fixture
+def two_questions(run):
     questions.configure("both")
     truths = pd.DataFrame(map(questions.answers_to, range(200))).add_prefix("true_")
     truths.assign(text=questions.items(200)).to_csv("in.csv", index=False)
     flags = "--truth-column", "tone=true_tone", "--truth-column", "stars=true_stars"
     assert run("classify", "in.csv", "--column", "text", "--output", "out.csv", *flags)[0] == 0
     assert run("report", "out.csv", "--output", "r.html")[0] == 0
+    return Path("r.html").read_text()
+
+
+@pytest.mark.slow
+async def test_paper_shows_every_question_and_nothing_collides(two_questions, page):
     await page.emulate_media(media="print")
     await page.set_viewport_size({"width": 688, "height": 1000})  # A4, less the margins.
-    for html, n_cards in (written(), 2), (page_of("crowd"), 1):
+    for html, n_cards in (two_questions, 2), (page_of("crowd"), 1):
         await page.set_content(html)
         assert await page.locator(".scorecard:visible").count() == n_cards
         boxes = page.locator("html, .scroll, th, td, .level > span")
