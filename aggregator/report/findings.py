@@ -143,8 +143,8 @@ def _accuracy(report: Report, audit: Audit) -> Iterator[Finding]:
     if error := audit.mean_absolute_error:
         ranks = audit.rank_correlation
         yield Finding(
-            f"A label is {error.value:.2f} grades off on average {_ends(error)}.",
-            f"The score's rank correlation with the truth is {ranks.value:.2f} {_ends(ranks)}."
+            f"A label is {error.value:.2f} grades off on average{_ends(error)}.",
+            f"The score's rank correlation with the truth is {ranks.value:.2f}{_ends(ranks)}."
             if ranks
             else "",
         )
@@ -332,4 +332,4 @@ def _moves(change: Estimate) -> str:
 
 
 def _ends(figure: Estimate) -> str:
-    return f"({figure.low:.2f} to {figure.high:.2f})"
+    return "" if figure.is_exact else f" ({figure.low:.2f} to {figure.high:.2f})"

@@ -153,6 +153,7 @@ async def test_paper_shows_every_question_and_nothing_collides(two_questions, pa
     await page.set_viewport_size({"width": 688, "height": 1000})  # A4, less the margins.
     for html, n_cards in (two_questions, 2), (page_of("crowd"), 1):
         await page.set_content(html)
+        await page.locator("details").evaluate_all("all => all.slice(1).map(x => x.open = false)")
         assert await page.locator(".scorecard:visible").count() == n_cards
         boxes = page.locator("html, .scroll, th, td, .level > span")
         is_cut = "x.matches('.scroll') && x.scrollHeight > x.clientHeight + 1"
