@@ -49,11 +49,11 @@ class Costs:
             shares = np.ones(len(names))
         if cls.of(prices_by_name(fit)).basis == "calls":
             shares[shares >= _NEARLY_ALL] = 1
-        n_calls = shares
+        n_calls = shares.tolist()
         random = fit.roles.random[~data.is_local[fit.roles.random]]
         if data.is_selective[random].any():  # The counts are only of items that went to everyone.
-            n_calls = np.bincount(votes_in(data, random).providers, minlength=len(names))
-        costs = cls.of(prices_by_name(fit), dict(zip(names, n_calls.tolist(), strict=True)))
+            n_calls = np.bincount(votes_in(data, random).providers, minlength=len(names)).tolist()
+        costs = cls.of(prices_by_name(fit), dict(zip(names, n_calls, strict=True)))
         by_name = dict(zip(names, shares.tolist(), strict=True))
         return replace(costs, prices={name: x * by_name[name] for name, x in costs.prices.items()})
 
