@@ -15,16 +15,20 @@ def prepare(workspace):
         assert shown["instruction"] == written["instruction"]
         assert shown["providers"][0]["name"] == written["providers"][0]["name"]
 
+    def text(shown):
+        if shown.startswith("rank"):
+            words = shown.partition("...")[0].split()
+            assert workspace.printed[-1].split()[: len(words)] == words
+
     messages.prepare(workspace, n_reviewed=60)
-    workspace.toml = toml
+    workspace.toml, workspace.text = toml, text
 
 
 def check(workspace):
-    checked, first, scorecard, *_, second, _ = workspace.printed
+    checked, first, *_, second, _ = workspace.printed
     assert "3 of 3 providers work" in checked
     assert "delivery 324, billing 275, returns 239, account 151, safety 11" in first
     assert "made 3,000 calls" in first
-    assert "mock-gemini" in scorecard
     assert "made 0 calls" in second
     assert "Reviewed: 60 rows" in second
     assert "The labels are right" in second
