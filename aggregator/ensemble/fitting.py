@@ -31,6 +31,13 @@ _USUAL_STAND_INS, _MOST_STAND_IN_CELLS = 200, 1 << 19
 
 
 def fit_model(method: Method, data: FitData) -> Model:
+    model = fit_decisions(method, data)
+    has_other_weights = model.correction or (model.parameters and not method.ordinal)
+    return _weighted_by_skill(model, method, data) if has_other_weights else model
+
+
+def fit_decisions(method: Method, data: FitData) -> Model:
+    """Fit all that decides an item. The model's `weights` are then only those of its first stage."""
     model = method.fit(data)
     is_learning = method.learns and len(data.labelled.truth) >= FEWEST_TO_LEARN
     if is_learning and labels_are_not_random(method, model, data):
@@ -45,8 +52,7 @@ def fit_model(method: Method, data: FitData) -> Model:
         if correction := _correction(method, model, data, usual):
             correction = _keeping_classes(correction, usual, data)
             model = replace(model, correction=correction, fallback=None)
-    has_other_weights = model.correction or (model.parameters and not method.ordinal)
-    return _weighted_by_skill(model, method, data) if has_other_weights else model
+    return model
 
 
 def left_out(method: Method, model: Model, data: FitData) -> Prediction:

@@ -166,17 +166,25 @@ class Finder:
 
     @cached_property
     def tried(self) -> list[Names]:
-        """Thin out the cheapest candidate that is as good, the least missed for its cost first."""
+        """Try the candidates, and then thin out the cheapest that is as good."""
         tried = [names for names in self._candidates() if self._serves(names)]
-        best, spent = self._cheapest_of(tried), self.costs.spent
-        if best != self.everyone:
-            drops = {name: self.everyone - {name} for name in self._names if name in spent}
-            losses = {n: -self.change(x).value for n, x in drops.items() if self._serves(x)}
-            for name in sorted(losses, key=lambda x: (0.01 + losses[x]) / (spent[x] + 1e-12)):
-                if name in best and losses[name] <= WORST_LOSS and self._serves(best - {name}):
-                    tried.append(best - {name})
-                    best = best if self.shortfall(tried[-1]) else tried[-1]
+        if (best := self._cheapest_of(tried)) != self.everyone:
+            thinner = self._thinned(best)
+            while thinner:  # A binary search, since each set takes a fit.
+                middle = len(thinner) // 2
+                tried.append(thinner[middle])
+                thinner = thinner[:middle] if self.shortfall(tried[-1]) else thinner[middle + 1 :]
         return [names for names in dict.fromkeys(tried) if names != self.everyone]
+
+    def _thinned(self, names: Names) -> list[Names]:
+        """Drop one more provider at each step, the least missed for its cost first."""
+        spent, found = self.costs.spent, [names]
+        drops = {name: self.everyone - {name} for name in self._names if name in spent}
+        losses = {n: -self.change(x).value for n, x in drops.items() if self._serves(x)}
+        for name in sorted(losses, key=lambda x: (0.01 + losses[x]) / (spent[x] + 1e-12)):
+            if name in names and losses[name] <= WORST_LOSS and self._serves(found[-1] - {name}):
+                found.append(found[-1] - {name})
+        return found[1:]
 
     def shortfall(self, names: Names) -> Shortfall | None:
         """Say why the set is not shown to be as good as all the providers."""

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aggregator._audit import Alternative, Estimate
-from aggregator.ensemble.answers import GAP, Answers, Floats, Ints
+from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
 from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fit_data import Sample
-from aggregator.ensemble.fitting import fit_model, left_out
+from aggregator.ensemble.fitting import fit_decisions, left_out
 from aggregator.ensemble.grades import grades_of, usual_step
 from aggregator.fit.costs import Costs, prices_by_name
 from aggregator.fit.intervals import Weighting, mean_difference, mean_error
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Each set gives every sampled item a probability for every class, so many classes get fewer items.
 _FEWEST_ITEMS, _MOST_ITEMS, _MOST_CELLS = 200, 2000, 200_000
 _MOST_LABELS, _MOST_TO_REFIT, _MOST_CELLS_TO_REFIT = 500, 35, 500
+_FEW_PROVIDERS, _MOST_MISSED = 5, 2
 _MOST_SKIPPED = 0.1
 # A class keeps its recall if it loses no more than this.
 _RECALL_LOSS = 0.05
@@ -55,7 +56,7 @@ def search_behind(without: dict[str, Alternative]) -> "QuestionSearch | None":
 
 
 class QuestionSearch:
-    """Each set is fitted afresh, on a part of the items and labels. It doesn't hold the fit."""
+    """Sets are fitted afresh, on a part of the items and labels. It doesn't hold the fit."""
 
     def __init__(self, fit: "Fit") -> None:
         roles, data, rng = fit.roles, fit.evidence.unlabelled, np.random.default_rng(0)
@@ -102,9 +103,10 @@ class QuestionSearch:
         self.weighting = Weighting.of_sample(weights[scored_rows])
         self.truth = np.concatenate([part.truth for part in self._scored])
 
-        self._model = fit_model(self._method, self._data)
+        self._model = fit_decisions(self._method, self._data)
         self._labellings: dict[Names, Labelling] = {}
         self.of_all = self.labelling(frozenset(self.prices))
+        self._labellings |= self._without_minor_providers()
         self._occurs = np.isin(np.arange(len(self._classes)), sample.answers.votes)
         self._occurs[self.truth] = True
 
@@ -172,13 +174,43 @@ class QuestionSearch:
         answers = self._data.sample.answers
         return self._method.predict(self._model, answers, self._data.covers).probabilities
 
+    def _without_minor_providers(self) -> dict[Names, Labelling]:
+        """Among many providers, hiding one's answers shows what a fit without it would show.
+
+        That is not so for the most missed ones, since a new fit makes up for much of their loss.
+        Nor is it with features or a kept rare class. Those sets are left to be fitted.
+        """
+        method, model, data, everyone = self._method, self._model, self._data, set(self.prices)
+        keeps_a_class = model.correction is not None and model.correction.cuts is not None
+        is_plain = self._refits and not (self.removed or data.graph or keeps_a_class)
+        if not is_plain or len(everyone) <= _FEW_PROVIDERS:
+            return {}
+        taught, held_out = (part.answers for part in self._scored)
+        # Adding this takes out of an item's probabilities what its own label put there.
+        unseen = left_out(method, model, data).probabilities[self._is_left_out]
+        own_part = unseen - method.predict(model, taught, data.covers).probabilities
+
+        def labels_of(answers: Answers, is_kept: Bools, offset: Floats | float = 0) -> Ints:
+            fewer = answers.masked(is_kept)
+            shares = (method.predict(model, fewer, data.covers).probabilities + offset).clip(0)
+            labels = method.label(shares / shares.sum(axis=1, keepdims=True)).labels
+            return np.where(fewer.answered.any(axis=1), labels, GAP)
+
+        found = {}
+        for name, is_kept in zip(self._names, ~np.eye(len(self._names), dtype=bool), strict=True):
+            given = np.append(labels_of(taught, is_kept, own_part), labels_of(held_out, is_kept))
+            labels = labels_of(data.sample.answers, is_kept)
+            found[frozenset(everyone - {name})] = Labelling(labels, given)
+        ranked = sorted(found, key=lambda x: np.sum(found[x].labels == self.of_all.labels))
+        return {names: found[names] for names in ranked[_MOST_MISSED:]}
+
     def _fitted(self, names: Names) -> Labelling:
         method, data, model = self._method, self._data, self._model
         is_kept = np.array([name in names for name in self._names])
         columns = np.flatnonzero(is_kept)
         if self._refits and not is_kept.all():
             data = data.of_providers(columns)
-            model = fit_model(method, data)
+            model = fit_decisions(method, data)
 
         def labels_of(answers: Answers, labels: Ints | None = None) -> Ints:
             fewer = answers.of_providers(columns) if self._refits else answers.masked(is_kept)
