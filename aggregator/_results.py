@@ -277,6 +277,8 @@ class ProviderScore:
     """Its recall for each class, found in the same way."""
     f1: dict[str, float | None] = field(default_factory=dict)
     """Its F1 score for each class, found in the same way."""
+    state: str | None = field(default=None, metadata=OPTIONAL)
+    """In an `Aggregator`, its state as the service's page shows it, such as "up" or "failing"."""
     latency: float | None = None
     """The median time of its latest answers, in seconds."""
     latency_p95: float | None = None
@@ -316,7 +318,7 @@ class Scorecard:
         scores = list(self.providers.values())
         header = ["rank", "provider", "weight", "est. accuracy", "90% interval", "agreement"]
         return [
-            [[*header, "availability", "latency"], *map(_cells, scores)],
+            [[*header, "availability", "latency", "state"], *map(_cells, scores)],
             _by_class(scores),
             _by_question(self),
             self.cannot_tell or f"From {self.items} items and {self.labels} labels.",
@@ -349,7 +351,7 @@ def _by_class(scores: list[ProviderScore]) -> Rows:
 
 
 def _cells(score: ProviderScore) -> list[str]:
-    def shown(value: float | None, form: str) -> str:
+    def shown(value: float | str | None, form: str) -> str:
         return "" if value is None else form.format(value)
 
     interval = score.accuracy_interval
@@ -362,4 +364,5 @@ def _cells(score: ProviderScore) -> list[str]:
         shown(score.agreement, "{:.0%}"),
         shown(score.availability, "{:.1%}"),
         shown(score.latency and score.latency * 1000, "{:.0f} ms"),
+        shown(None if score.state == "up" else score.state, "{}"),
     ]

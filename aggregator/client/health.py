@@ -79,13 +79,6 @@ class Health:
         self._limiter = limiter
         self._queue = asyncio.Lock()
 
-    @property
-    def availability(self) -> float | None:
-        return self.status.availability
-
-    def latency(self, percentile: float) -> float | None:
-        return self.status.latency(percentile)
-
     def count(self, call: Call) -> None:
         """Count a call that has ended."""
         failure = call.failure

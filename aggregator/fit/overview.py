@@ -170,6 +170,7 @@ def _mean_score(name: str, weight: float, cards: Mapping[str, Scorecard]) -> Pro
         agreement=mean(score.agreement for score in own),
         answers=max(score.answers for score in own),
         availability=mean(score.availability for score in own),
+        state=own[0].state,
         latency=own[0].latency,
         latency_p95=own[0].latency_p95,
         drift=next((score.drift for score in own if score.drift), None),

@@ -288,12 +288,13 @@ class Engine:
     def _with_health(self, card: Scorecard) -> Scorecard:
         scores = dict(card.providers)
         for name in scores.keys() & (handles := self.fetcher.registry.handles):
-            health = handles[name].health
+            status = handles[name].health.status
             scores[name] = replace(
                 scores[name],
-                availability=health.availability,
-                latency=health.latency(50),
-                latency_p95=health.latency(95),
+                state=str(status.state),
+                availability=status.availability,
+                latency=status.latency(50),
+                latency_p95=status.latency(95),
             )
         return replace(card, providers=scores)
 

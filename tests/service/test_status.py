@@ -43,7 +43,9 @@ async def reading(client):
     rows = re.findall(
         r'<bdi>(\w+)</bdi></th>\s*<td class="state"><span.*?>(.*?)<.*\s*<td>(.*?)<', page
     )
+    scores = client.aggregator.scorecard().providers
     for name, state, failed in rows:
+        assert scores[name].state == state
         of = f'provider="{name}"'
         assert await client.metric(f'aggregator_provider_state{{{of},state="{state}"}}') == 1
         is_up = await client.metric(f"aggregator_provider_up{{{of}}}")
