@@ -37,7 +37,7 @@ def fit_model(method: Method, data: FitData) -> Model:
 
 
 def fit_decisions(method: Method, data: FitData) -> Model:
-    """Fit all that decides an item. The model's `weights` are then only those of its first stage."""
+    """Fit all that decides an item. The model has only the weights of its first stage."""
     model = method.fit(data)
     is_learning = method.learns and len(data.labelled.truth) >= FEWEST_TO_LEARN
     if is_learning and labels_are_not_random(method, model, data):

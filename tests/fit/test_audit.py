@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from aggregator import AggregatorError, Estimate, OnlineEnsemble, combine
+from aggregator.fit import subsets
 from tests.simulation import as_stream, class_names, feed, simulate
 
 DATA = simulate([0.85, 0.75, 0.7, 0.25], 2000)
@@ -151,3 +152,25 @@ def test_a_streams_prices_are_checked(prices):
 def test_a_figure_that_is_nearly_all_or_none_does_not_print_as_all_or_none():
     assert str(Estimate(0.9997, 0.934, 0.9999)) == ">99.9% (93.4% to >99.9%)"
     assert str(Estimate(0.0002, 0.0, 0.02)) == "<0.1% (0.0% to 2.0%)"
+
+
+def test_among_many_providers_few_sets_are_fitted_and_each_drop_still_holds(monkeypatch):
+    data = simulate([0.9, 0.6, 0.6, 0.55, 0.55, 0.5, 0.5, 0.45, 0.45, 0.25], 1000)
+    given = {"labels": dict(enumerate(data.truth[:200])), "chosen_at_random": True}
+    sizes, fit_decisions = [], subsets.fit_decisions
+
+    def counted(method, some):
+        sizes.append(len(some.covers))
+        return fit_decisions(method, some)
+
+    def accuracy(votes):
+        return np.mean(combine(votes, **given).labels[200:] == data.truth[200:])
+
+    monkeypatch.setattr(subsets, "fit_decisions", counted)
+    without = combine(data.votes, **given).audit().without
+    of_all = accuracy(data.votes)
+    changes = [accuracy(np.delete(data.votes, j, axis=1)) - of_all for j in range(10)]
+
+    assert sizes.count(9) == 2
+    assert without["0"].accuracy_change.high < 0
+    assert sum(holds(without[str(j)].accuracy_change, x) for j, x in enumerate(changes)) >= 9
