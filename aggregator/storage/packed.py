@@ -47,7 +47,9 @@ class PackedAnswers:
         properties = self._database.properties
         outdated = "DELETE FROM properties WHERE key GLOB ? || '*' AND NOT key GLOB ? || '*'"
         self._database.write(outdated, self._of_question, self._start)
-        for number, _ in self._by_block(items) if self._shape[1] <= _MOST_CLASSES else ():
+        if self._shape[1] > _MOST_CLASSES:
+            return
+        for number in np.flatnonzero(np.bincount(items // self._size)).tolist():
             if properties.get(key := f"{self._start}{number}") is None:
                 ids = number * self._size + np.arange(self._size)
                 block = self._stored.read_answers(ids, self._names)

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -25,6 +26,8 @@ _HEAD_CHARACTERS = 1 << 20
 
 _FORMULA = re.compile(r"[\t\r]|[\s\0\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _SIGNED_NUMBER = re.compile(r" *[+-][.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?%? *")
+# Spelling a number is slow, and votes lead to the same few probabilities again and again.
+_spelt = lru_cache(1 << 14)(str)
 
 
 class DelimitedTable(Table):
@@ -208,8 +211,10 @@ def _unlike_thousands(value: Any) -> Any:
 def _inert(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
     if type(value) is not str:
-        if value is None or (isinstance(value, float) and math.isfinite(value)):
-            return value
+        if isinstance(value, float) and math.isfinite(value):
+            return _spelt(value) if value else value  # To the cache, -0.0 is 0.0.
+        if value is None:
+            return None
         value = as_text(value)
     return value if value[:1].isalnum() or not _is_formula(value) else "'" + value
 
