@@ -203,6 +203,8 @@ class StoredJob:
             if header["shape"] != _shape(rows):
                 return None
             arrays = {key: stored[key] for key in stored if key not in ("header", "ids")}
+            if not len(arrays["truth"]) and not len(stored["ids"]):  # This takes no memory.
+                return EarlierRows.none(len(rows), *arrays["answers"].shape[1:])
             arrays.setdefault("is_disputed", np.zeros(len(stored["ids"]), bool))
             fingerprints = np.zeros(len(arrays["truth"]), SHORT_FINGERPRINT)
             earlier = EarlierRows(**arrays, fingerprints=fingerprints)

@@ -191,7 +191,8 @@ def write_delimited(
         writer.writerow(map(_inert, names))
         for row in rows:
             written += 1
-            writer.writerow(map(_inert, map(_unlike_thousands, row) if delimiter == ";" else row))
+            cells = map(_unlike_thousands, row) if delimiter == ";" else row
+            writer.writerow([x if type(x) is str and x[:1].isalnum() else _inert(x) for x in cells])
         return
     except UnicodeEncodeError:
         pass  # The error holds the row, so ours must not chain to it.
@@ -210,13 +211,12 @@ def _unlike_thousands(value: Any) -> Any:
 
 def _inert(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    if type(value) is not str:
-        if isinstance(value, float) and math.isfinite(value):
-            return _spelt(value) if value else value  # To the cache, -0.0 is 0.0.
-        if value is None:
-            return None
-        value = as_text(value)
-    return value if value[:1].isalnum() or not _is_formula(value) else "'" + value
+    if isinstance(value, float) and math.isfinite(value):
+        return _spelt(value) if value else value  # To the cache, -0.0 is 0.0.
+    if value is None:
+        return None
+    text = value if type(value) is str else as_text(value)
+    return "'" + text if _is_formula(text) else text
 
 
 def unescaped(item: Any) -> Any:

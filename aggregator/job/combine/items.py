@@ -70,9 +70,14 @@ class ItemRows:
     def is_text(self, name: str) -> bool:
         """Say whether the column looks like the items themselves, and not like their ids."""
         # Names such as "Image 17.jpg" differ only in their digits.
-        texts = filter(_is_wordy, map(as_text, self.cells(name)))
-        values = {_DIGITS.sub("", text).strip() for text in texts}
-        return 2 * sum(map(_is_wordy, values)) > self.n_items
+        texts = set[str]()
+        for n_read, cell in enumerate(self.cells(name), 1):
+            text = as_text(cell)
+            if _is_wordy(text) and _is_wordy(words := _DIGITS.sub("", text).strip()):
+                texts.add(words)
+            if 2 * max(len(texts), n_read - len(texts)) > self.n_items:
+                break  # The other cells can't change the outcome.
+        return 2 * len(texts) > self.n_items
 
     def layout(
         self, answers: TableAnswers, task: Task, truths: Sequence[str], shown: Sequence[str]

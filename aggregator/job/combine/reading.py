@@ -51,10 +51,10 @@ def read_columns(table: Table) -> Columns:
         if len(texts) > _MOST_SHARED:
             texts.clear()
         for column, part in zip(cells, zip(*some, strict=True), strict=True):
-            column += [
-                texts.setdefault(x, unescaped(x) if x[:1] == "'" else x) if type(x) is str else x
-                for x in part
-            ]
+            if set(map(type, part)) == {str} and "'" not in "".join(part):
+                column += map(texts.setdefault, part, part)
+            else:
+                column += [texts.setdefault(x, unescaped(x)) if type(x) is str else x for x in part]
     table.check_unchanged()
     names, n_rows = distinct(table.columns), len(cells[0]) if cells else 0
     return Columns(names, n_rows, cells.__getitem__, lambda row: f"data row {row + 1}", _FLAGS)
