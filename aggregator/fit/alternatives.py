@@ -17,7 +17,7 @@ import numpy as np
 
 from aggregator._audit import Alternative, Audit, Estimate
 from aggregator.config.task import UNNAMED, YES
-from aggregator.ensemble.answers import Bools, Floats, Ints
+from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.grades import usual_step
 from aggregator.ensemble.repeats import find_among
 from aggregator.fit.costs import Costs
@@ -232,6 +232,13 @@ class Finder:
 
     def cost(self, names: Names) -> float:
         return float(f"{self.costs.for_a_thousand_rows(names):.9g}")
+
+    def unanswered(self, names: Names) -> float:
+        """Return the share of the items that would lose their label, in the worst question."""
+        return max(
+            float(np.mean((each.labelling(names).labels == GAP) & (each.of_all.labels != GAP)))
+            for each in self._questions.values()
+        )
 
     def own_accuracy(self) -> Estimate:
         z = quantile(self.level)

@@ -24,6 +24,8 @@ class Level(Alternative):
     cost_per_thousand: float
     is_as_good: bool
     """It is the audit's `cheapest`, and saves something."""
+    unanswered: float = 0.0
+    """The share of the items that only other providers answered."""
     is_ahead: bool = False
     """It is one provider that measurably beats the combination."""
     shortfall: Shortfall | None = None
@@ -81,6 +83,7 @@ def frontier_of(
             accuracy=_moved(accuracy, finder.change(names)),
             cost_per_thousand=finder.costs.for_a_thousand_rows(names),
             is_as_good=names == cheapest and not is_all,
+            unanswered=finder.unanswered(names),
             is_ahead=names == finder.alone_ahead,
             shortfall=shortfall,
         )

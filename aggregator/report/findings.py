@@ -169,7 +169,7 @@ def _by_agreement(report: Report) -> Iterator[Finding]:
         best, worst = ranked[0].name, ranked[-1].name
         detail = "That is only an estimate, so drop nobody before you have true labels."
         if share := _partial_coverage(report, best):
-            detail = f"{best!r} answered {share} of the items. {detail}"
+            detail = f"{detail} {best!r} answered {share} of the items."
         claim = f"By agreement alone, {best!r} looks the most accurate and {worst!r} the least."
         yield Finding(claim, detail)
 
@@ -228,6 +228,9 @@ def _ask_fewer(report: Report, audit: Audit, advised: Alternative) -> Finding:
     assert advised.accuracy_change is not None
     what = "Against the model as it is now, accuracy" if report.is_as_served else "Accuracy"
     details = [f"{what} would change by {_moves(advised.accuracy_change)}."]
+    level = report.frontier and report.frontier.advised
+    if level and level.unanswered > 1 - _NEARLY_ALL:
+        details.append(f"That counts {percent(level.unanswered)} of the items going unanswered.")
     if (best := audit.best_provider) in dropped:
         share = _partial_coverage(report, best)
         why = f"it answered {share} of the items, and " if share else ""

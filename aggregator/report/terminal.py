@@ -153,7 +153,8 @@ def _levels(frontier: Frontier) -> str:
     if frontier.cannot_tell:
         return f"Cost against accuracy: {frontier.cannot_tell}."
     basis = frontier.cost_basis
-    rows = [[f"{basis} for 1,000 rows", "accuracy", "points against all", "", "providers"]]
+    headings = "accuracy", "points against all", "unanswered", "", "providers"
+    rows = [[f"{basis} for 1,000 rows", *headings]]
     for each in frontier.sets:
         cost, change = each.cost_per_thousand, each.accuracy_change
         rows.append(
@@ -161,6 +162,7 @@ def _levels(frontier: Frontier) -> str:
                 f"{cost:,.0f}" if basis == "calls" else amount(cost),
                 str(each.accuracy),
                 in_points(change) if change and each is not frontier.sets[-1] else "",
+                percent(each.unanswered) if each.unanswered else "",
                 "advised" if each is frontier.advised else "",
                 ", ".join(map(printable, each.providers)),
             ]

@@ -160,7 +160,8 @@ def _advice(page):
         yield "the advice is not the advised level"
         return
     cheaper = levels[: levels.index(advised[0])]
-    if not page.finding("is worse") and not all(level.tags for level in cheaper):
+    shortfalls = [[tag for tag in x.tags if "unanswered" not in tag] for x in cheaper]
+    if not page.finding("is worse") and not all(shortfalls):
         yield "a cheaper level is as good as the advised one"
     own, full = (float(re.sub("[<,]", "", x.cells[1].split()[0])) for x in (*advised, levels[-1]))
     saving = re.search(f"and save {SHARE}", page.advice[0].text)

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import pytest
 
 from aggregator import read_recording
 from aggregator.config.task import UNNAMED, Task
+from aggregator.fit.overview import audit_of
 from aggregator.report.figures import overall_report
 from aggregator.report.page import render
+from aggregator.report.source import Subject
 from aggregator.report.terminal import report_as_json
 from tests import questions
 from tests.report.claims import Claims, conflicts
@@ -109,6 +112,33 @@ def test_the_page_the_text_and_the_json_agree(run, kind):
     assert found["summary"][2] in run("evaluate", "r.npz", "--method", "vote")[1]
 
 
+def test_a_level_says_how_much_it_leaves_unanswered():
+    recording = panel("plain")
+    recording.votes[np.arange(N) % 2 == 0, 3] = -1
+    cheapest = Claims(render(report_on(recording, 300, "vote"))).lines["levels"][0]
+    assert cheapest.names == ["vendor-3"]
+    assert re.fullmatch(r"leaves 5\d% unanswered", cheapest.tags[0])
+
+
+def test_several_questions_get_a_set_that_was_tried_on_them_all():
+    """Each question alone would keep another provider, and a third is as good for both."""
+    first, second = simulated().truth, simulated(seed=1).truth
+    votes = {
+        "q": np.column_stack([first, second, first]),
+        "r": np.column_stack([first, second, second]),
+    }
+    fits = {}
+    for (name, given), truth in zip(votes.items(), (first, second), strict=True):
+        recording = simulated(votes=given, truth=truth, failures=None, prices=np.array([2, 2, 3.0]))
+        fits[name] = Subject.of_recording(recording, method="vote").fit
+    assert [fit.own_audit.cheapest.providers for fit in fits.values()] == [
+        ["vendor-0"],
+        ["vendor-1"],
+    ]
+    task = SimpleNamespace(is_single=False, is_multi_label=False)
+    assert audit_of(task, fits).cheapest.providers == ["vendor-2"]
+
+
 def test_one_label_scores_no_method_in_the_text(run):
     recording = panel("plain")
     replace(recording, truth=np.where(np.arange(N), -1, recording.truth)).save_npz(Path("r.npz"))
@@ -123,14 +153,14 @@ def test_no_claims_conflict_on_any_shared_recording(recordings):
     paths, found = [path for folder in folders for path in sorted(folder.glob("*.npz"))], {}
     for n, path in enumerate(paths):
         whole = read_recording(path)
-        rows = np.random.default_rng(n).permutation(np.flatnonzero(whole.truth >= 0))[:200]
+        rows = np.random.default_rng(n).permutation(np.flatnonzero(whole.truth >= 0))[:400]
         scores = None if whole.probabilities is None else whole.probabilities[rows]
         part = replace(
             whole, votes=whole.votes[rows], probabilities=scores, truth=whole.truth[rows]
         )
         # Every set of providers takes a fit, so only small panels get the slowest method.
         method = None if len(whole.providers) * len(whole.classes) <= 30 else "vote"
-        report = report_on(part, (100, 30, 200, 100, 5)[n % 5], method)
+        report = report_on(part, (100, 30, 400, 300, 5)[n % 5], method)
         found[path.stem] = conflicts(render(report))
     assert paths
     assert {name: each for name, each in found.items() if each} == {}
