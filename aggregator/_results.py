@@ -218,7 +218,7 @@ class BudgetError(TooFewAnswersError):
 
 ESTIMATES_NOTE = (
     "Without labels, accuracies are estimates, about 10 points off on average and usually too "
-    "high: mistakes that providers share can't be seen. Trust the order more than the figures."
+    "high: mistakes that providers share can't be seen, so even the order can be wrong."
 )
 
 

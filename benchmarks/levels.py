@@ -16,7 +16,7 @@ from common import Recording, is_dense, labelled_recordings, markdown, mean_of_f
 from aggregator import combine
 from aggregator.config.task import UNNAMED, Task
 from aggregator.fit.fit import fit as fit_dataset
-from aggregator.fit.frontier import QuestionSearch, frontier_of
+from aggregator.fit.frontier import frontier_of
 
 FEWEST_ITEMS, MOST_ITEMS = 500, 2000
 
@@ -35,7 +35,7 @@ def run(recording: Recording, n_labels: int, seed: int) -> Iterator[tuple[str, f
     panel = replace(fit.data.panel, prices=prices.astype(float))
     fit = fit_dataset(replace(fit.data, panel=panel), fit.settings)
     audit, began = fit.own_audit, time.process_time()
-    frontier = frontier_of(Task.of(fit.data.classes), {UNNAMED: QuestionSearch.of(fit)}, audit)
+    frontier = frontier_of(Task.of(fit.data.classes), {UNNAMED: fit.measurement.search}, audit)
     if frontier is None or not frontier.sets[1:]:
         return
     yield "Seconds", time.process_time() - began

@@ -42,7 +42,10 @@ COMMANDS = {
         "evaluate",
         "Audit a job or a recording, and compare the methods and the providers, with no calls.",
     ),
-    "report": ("report", "Show what happened in a recording, on one page that works offline."),
+    "report": (
+        "report",
+        "Print a job's findings and its scorecard, or write a page that works offline.",
+    ),
     "export": ("export", "Write a recording as NumPy arrays, to share or to analyse."),
     "rank": (
         "rank",

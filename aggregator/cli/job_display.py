@@ -29,6 +29,7 @@ from aggregator.fit.audit import FEWEST_OF_A_GROUP
 from aggregator.job.cost import MOST_ROUNDS, CostEstimate, money
 from aggregator.job.files import FileJob
 from aggregator.job.history import Gaps
+from aggregator.job.journal import journal_beside
 from aggregator.job.output import JobSummary
 from aggregator.job.plan import PlannedJob
 from aggregator.job.writer import Progress
@@ -312,7 +313,8 @@ def _next_steps(outcome: JobSummary, job: FileJob) -> Iterator[str]:
     missed = [name for name, x in outcome.audit.missed.items() if x] if outcome.audit else []
     if missed and (outcome.task.is_single or outcome.task.is_multi_label):
         yield f"To find the rows that were missed, run: {job.review_command('--find', missed[0])}"
-    report = ["aggregator", "report", str(job.journal), "--output", "report.html"]
+    source = job.output if job.journal == journal_beside(job.output) else job.journal
+    report = ["aggregator", "report", str(source), "--output", "report.html"]
     yield f"See more with: {shlex.join(report)}"
 
 

@@ -18,11 +18,12 @@ import numpy as np
 from aggregator._audit import Alternative, Audit, Estimate
 from aggregator.config.task import UNNAMED, YES
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
+from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.grades import usual_step
 from aggregator.ensemble.repeats import find_among
 from aggregator.fit.costs import Costs
 from aggregator.fit.intervals import mean_difference, proportion, quantile, weighted_share
-from aggregator.fit.subsets import Drops, Labelling, Names, QuestionSearch
+from aggregator.fit.subsets import Labelling, Names, QuestionSearch
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
@@ -36,20 +37,25 @@ _PRIOR_LABELS = 25
 Shortfall = Literal["accuracy", "uncertain", "error", "recall", "ahead", "missed"]
 
 
-def with_alternatives(audit: Audit, fit: "Fit") -> Audit:
-    if (stored := fit.data.predictions) is not None:
-        with_saving = Costs.of_fit(fit).with_saving
-        without = {name: with_saving(each) for name, each in stored.without.items()}
-        return replace(
-            audit, without=without, cheapest=stored.cheapest and with_saving(stored.cheapest)
-        )
-    if fit.data.panel.removed.issuperset(fit.data.panel.names):
+def search_among(fit: "Fit") -> QuestionSearch | None:
+    """Return None for a pooled crowd, or if a job has stored its own advice."""
+    panel = fit.data.panel
+    if fit.data.predictions is not None or panel.removed.issuperset(panel.names):
+        return None
+    return None if fit.evidence.panel.names == (POOLED,) else QuestionSearch(fit)
+
+
+def with_alternatives(audit: Audit, fit: "Fit", search: QuestionSearch | None) -> Audit:
+    if search is not None:
+        finder = Finder({UNNAMED: search}, search.costs)
+        return replace(audit, without=finder.without_each(), cheapest=finder.cheapest())
+    if (stored := fit.data.predictions) is None:
         return audit
-    search = QuestionSearch(fit)
-    finder = Finder({UNNAMED: search}, search.costs)
-    drops = Drops(finder.without_each())
-    drops.search = search
-    return replace(audit, without=drops, cheapest=finder.cheapest())
+    with_saving = Costs.of_fit(fit).with_saving
+    without = {name: with_saving(each) for name, each in stored.without.items()}
+    return replace(
+        audit, without=without, cheapest=stored.cheapest and with_saving(stored.cheapest)
+    )
 
 
 def mean_of(estimates: Iterable[Estimate | None]) -> Estimate:

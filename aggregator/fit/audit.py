@@ -8,17 +8,17 @@ import numpy as np
 from aggregator._audit import Audit, Estimate
 from aggregator._errors import ConfigError
 from aggregator.ensemble.answers import GAP, Bools, Ints
-from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.accuracy import quantile_for, share_of, with_accuracy
-from aggregator.fit.alternatives import with_alternatives
+from aggregator.fit.alternatives import search_among, with_alternatives
 from aggregator.fit.checks import Checks
 from aggregator.fit.evidence import MOST_SAMPLED_ITEMS
-from aggregator.fit.intervals import mean_difference, quantile, with_unknown
+from aggregator.fit.intervals import quantile
 from aggregator.fit.measurement import CheckedItems, Measurement
 from aggregator.fit.measures import ProviderTally
 from aggregator.fit.missed import with_missed
 from aggregator.fit.reviewers import ReviewedItems, alpha_of, reviewers_of
+from aggregator.fit.scorecard import lead_over_best
 from aggregator.fit.shares import ShareEstimator
 
 if TYPE_CHECKING:
@@ -41,7 +41,11 @@ def measure(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) -> 
 
     With `tries_fewer`, also try smaller sets of providers, which takes a fit for each set.
     """
-    return with_reviewers(_of_decisions(fit, as_served=as_served, tries_fewer=tries_fewer), fit)
+    found = with_reviewers(_of_decisions(fit, as_served=as_served), fit)
+    if not tries_fewer:
+        return found
+    search = search_among(fit)
+    return replace(found, audit=with_alternatives(found.audit, fit, search), search=search)
 
 
 def with_reviewers(found: Measurement, fit: "Fit") -> Measurement:
@@ -51,7 +55,7 @@ def with_reviewers(found: Measurement, fit: "Fit") -> Measurement:
     return replace(found, audit=replace(found.audit, reviewers=reviewers), reviewed=reviewed)
 
 
-def _of_decisions(fit: "Fit", *, as_served: bool, tries_fewer: bool) -> Measurement:
+def _of_decisions(fit: "Fit", *, as_served: bool) -> Measurement:
     data, roles = fit.data, fit.roles
     rows = roles.random_or_past if as_served else roles.random
     is_own = data.is_own & roles.has_label
@@ -64,8 +68,6 @@ def _of_decisions(fit: "Fit", *, as_served: bool, tries_fewer: bool) -> Measurem
     )
     if not data.panel.names:
         return Measurement(audit)
-    if tries_fewer and fit.evidence.panel.names != (POOLED,):
-        audit = with_alternatives(audit, fit)
     if fit.settings.max_error is not None:
         audit = replace(audit, accepted=_accepted(fit, is_own), cannot_accept=fit.cannot_accept)
     if audit.cannot_tell:
@@ -208,14 +210,8 @@ def _why_unchecked(fit: "Fit", n_labels: int) -> str | None:
 def _with_providers(audit: Audit, tally: ProviderTally, fit: "Fit", z: float) -> Audit:
     names = fit.data.panel.names
     audit = replace(audit, provider_accuracy=dict(zip(names, tally.accuracies(z), strict=True)))
-    is_rival = tally.trials >= max(len(tally.checks.rows) / 5, FEWEST_LABELS)
-    # Each worker of a crowd has too few labels of its own for a fair comparison.
-    if fit.evidence.panel.names == (POOLED,) or not is_rival.any():
+    if (found := lead_over_best(fit, tally)) is None:
         return audit
-    best = int(np.argmax(np.where(is_rival, (tally.hits / tally.trials.clip(1)).round(7), -1)))
-    checks, votes, weighting = tally.of_provider(best)
-    gains = (checks.labels == checks.truth).astype(float) - (votes == checks.truth)
-    lead = with_unknown(mean_difference(gains, weighting, z), tally.unknown, least=-1)
-    assert lead is not None
+    best, lead = found
     verdict = None if lead.low <= 0 <= lead.high else lead.low > 0
-    return replace(audit, best_provider=names[best], lead=lead, beats_best_provider=verdict)
+    return replace(audit, best_provider=best, lead=lead, beats_best_provider=verdict)

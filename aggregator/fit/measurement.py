@@ -16,6 +16,7 @@ from aggregator.fit.reviewers import ReviewedItems
 
 if TYPE_CHECKING:
     from aggregator.fit.fit import Fit
+    from aggregator.fit.subsets import QuestionSearch
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Measurement:
     """It is None if the accuracy is unchecked."""
     groups: dict[str, "Measurement"] = field(default_factory=dict)
     reviewed: ReviewedItems | None = None
+    search: "QuestionSearch | None" = None
+    """The sets of providers that were tried, so that all advice comes from the same fits."""
 
 
 def with_wholly_right(audit: Audit, questions: Sequence[CheckedItems]) -> Audit:

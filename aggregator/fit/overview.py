@@ -9,11 +9,11 @@ from aggregator._results import ProviderScore, Scorecard
 from aggregator.config.task import UNNAMED, YES, Task
 from aggregator.fit.alternatives import Finder, mean_of
 from aggregator.fit.audit import with_reviewers
-from aggregator.fit.costs import Costs, prices_by_name
+from aggregator.fit.costs import Costs
 from aggregator.fit.fit import Fit
 from aggregator.fit.measurement import Measurement, with_wholly_right
 from aggregator.fit.reviewers import reviewers_of
-from aggregator.fit.subsets import QuestionSearch, search_behind
+from aggregator.fit.subsets import QuestionSearch
 
 
 def weights_by_name(fit: Fit) -> dict[str, float]:
@@ -21,8 +21,7 @@ def weights_by_name(fit: Fit) -> dict[str, float]:
 
 
 def audit_of(task: Task, fits: Mapping[str, Fit]) -> Audit:
-    prices = {name: x for fit in fits.values() for name, x in prices_by_name(fit).items()}
-    return overall_audit(task, {name: fit.measurement for name, fit in fits.items()}, prices)
+    return overall_audit(task, {name: fit.measurement for name, fit in fits.items()})
 
 
 def audit_of_reviewers(task: Task, fits: Mapping[str, Fit]) -> Audit:
@@ -31,7 +30,7 @@ def audit_of_reviewers(task: Task, fits: Mapping[str, Fit]) -> Audit:
         name: with_reviewers(Measurement(Audit(level=fit.data.level, labels=0)), fit)
         for name, fit in fits.items()
     }
-    return overall_audit(task, measurements, {})
+    return overall_audit(task, measurements)
 
 
 def overall_weights(by_question: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -71,9 +70,7 @@ def overall_scorecard(task: Task, cards: dict[str, Scorecard]) -> Scorecard:
     )
 
 
-def overall_audit(
-    task: Task, measurements: Mapping[str, Measurement], prices: Mapping[str, float | None]
-) -> Audit:
+def overall_audit(task: Task, measurements: Mapping[str, Measurement]) -> Audit:
     """A call answers all of a provider's questions, so it is saved only if none needs it."""
     audits = {name: each.audit for name, each in measurements.items()}
     if task.is_single:
@@ -101,7 +98,7 @@ def overall_audit(
         labels_to_halve=max(audit.labels_to_halve or 0 for audit in every) or None,
         reviewers=reviewers_of(reviewed) if reviewed else None,
         groups={
-            group: overall_audit(task, _of_group(measurements, group), {})
+            group: overall_audit(task, _of_group(measurements, group))
             for group in max((audit.groups for audit in every), key=len)
         },
         cannot_tell=first_problem(
@@ -115,7 +112,7 @@ def overall_audit(
     )
     if len(measured) < len(every):
         return audit
-    finder = finder_of(task, {name: search_behind(own.without) for name, own in audits.items()})
+    finder = finder_of(task, {name: each.search for name, each in measurements.items()})
     if finder and not any(audit.missed.values()):
         audit = replace(audit, cheapest=finder.cheapest())
     if task.is_multi_label:

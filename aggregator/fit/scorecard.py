@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from aggregator._audit import Estimate
 from aggregator._results import ProviderScore, Scorecard
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.class_scores import class_scores
@@ -49,7 +50,7 @@ def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
     class_counts = np.where(takes_labels[:, None, None], by_labels, agreement.class_counts)
 
     # A ranking has one basis. A few lucky labels, or an estimate, must not outrank a measurement.
-    bases = _rivals(fit), is_measured, ~np.isnan(accuracies)
+    bases = _rivals(fit, tally), is_measured, ~np.isnan(accuracies)
     is_ranked = next((each for each in bases if each.any()), bases[-1])
     keys = -accuracies.round(7)
     ranks = 1 + np.sort(keys[is_ranked]).searchsorted(keys)
@@ -87,23 +88,30 @@ def make_scorecard(fit: "Fit", weights: Floats) -> Scorecard:
     )
 
 
-def _rivals(fit: "Fit") -> Bools:
+def _rivals(fit: "Fit", tally: ProviderTally) -> Bools:
     """Mark the providers that answered enough of the labelled items to be called the best."""
-    tally = fit.tally
     is_rival: Bools = tally.trials >= max(len(tally.checks.rows) / 5, FEWEST_LABELS)
+    # Each worker of a crowd has too few labels of its own for a fair comparison.
     return is_rival & (fit.evidence.panel.names != (POOLED,))
 
 
-def provider_ahead(fit: "Fit") -> str | None:
-    """Return the best provider, if it measurably beats the combination where it answers."""
-    tally, is_rival = fit.tally, _rivals(fit)
-    if not is_rival.any():
+def lead_over_best(fit: "Fit", tally: ProviderTally) -> tuple[str, Estimate] | None:
+    """Return the best provider, and the combination's lead on the items that it answers."""
+    if not (is_rival := _rivals(fit, tally)).any():
         return None
     best = int(np.argmax(np.where(is_rival, ratio(tally.hits, tally.trials).round(7), -1)))
     checks, votes, weighting = tally.of_provider(best)
     gains = (checks.labels == checks.truth).astype(float) - (votes == checks.truth)
-    lead = with_unknown(mean_difference(gains, weighting, quantile(fit.data.level)), tally.unknown)
-    return fit.data.panel.names[best] if lead and lead.high < 0 else None
+    known_lead = mean_difference(gains, weighting, quantile(fit.data.level))
+    lead = with_unknown(known_lead, tally.unknown, least=-1)
+    assert lead is not None
+    return fit.data.panel.names[best], lead
+
+
+def provider_ahead(fit: "Fit") -> str | None:
+    """Return the best provider, if it measurably beats the combination where it answers."""
+    found = lead_over_best(fit, fit.tally)
+    return found[0] if found and found[1].high < 0 else None
 
 
 def labels_by_class(tally: ProviderTally) -> Ints:

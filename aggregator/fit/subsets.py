@@ -2,11 +2,11 @@
 
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aggregator._audit import Alternative, Estimate
+from aggregator._audit import Estimate
 from aggregator.ensemble.answers import GAP, Answers, Bools, Floats, Ints
 from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.ensemble.fit_data import Sample
@@ -38,21 +38,6 @@ class Labelling:
     """Those of the sampled items."""
     given: Ints
     """Those of the items that have a random true label."""
-
-
-class Drops(dict[str, Alternative]):
-    """An audit's `without`. It keeps its search, so that the advice for several questions and the
-    report's levels come from the very fits that the audit made. A copy has no search.
-    """
-
-    search: "QuestionSearch"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
-def search_behind(without: dict[str, Alternative]) -> "QuestionSearch | None":
-    return without.search if isinstance(without, Drops) else None
 
 
 class QuestionSearch:
@@ -109,11 +94,6 @@ class QuestionSearch:
         self._labellings |= self._without_minor_providers()
         self._occurs = np.isin(np.arange(len(self._classes)), sample.answers.votes)
         self._occurs[self.truth] = True
-
-    @classmethod
-    def of(cls, fit: "Fit") -> "QuestionSearch | None":
-        """Return the search that the fit's own audit made, if it made one."""
-        return search_behind(fit.own_audit.without)
 
     def labelling(self, names: Names) -> Labelling:
         """If the sets aren't refitted, a lone provider's own votes are its labels."""

@@ -98,7 +98,7 @@ class TableFit:
             question: fit.measured([known[name] for name in fit.data.panel.names], level, groups)
             for question, fit in self._fits.items()
         }
-        return overall_audit(self._task, measurements, known)
+        return overall_audit(self._task, measurements)
 
     def draw(self, count: int = 100, *, seed: int = 0) -> Draw:
         """Draw items to label, as the review page does. Their labels both measure and teach.

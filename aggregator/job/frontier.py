@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from aggregator.config.task import Task
 from aggregator.fit.fit import Fit
-from aggregator.fit.frontier import Frontier, QuestionSearch, frontier_of
+from aggregator.fit.frontier import Frontier, frontier_of
 from aggregator.fit.overview import audit_of
 from aggregator.job.rows import Rows
 from aggregator.storage.answer_store import AnswerStore
@@ -17,7 +17,7 @@ _PROPERTY = "frontier"
 def store_frontier(store: AnswerStore, task: Task, fits: Mapping[str, Fit]) -> None:
     found = None
     if any(fit.data.features is not None for fit in fits.values()):
-        searches = {name: QuestionSearch.of(fit) for name, fit in fits.items()}
+        searches = {name: fit.measurement.search for name, fit in fits.items()}
         found = frontier_of(task, searches, audit_of(task, fits))
     store.properties.set(_PROPERTY, found and TypeAdapter(Frontier).dump_json(found).decode())
 

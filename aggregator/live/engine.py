@@ -279,7 +279,7 @@ class Engine:
         return {name: self.local.latest(name) if self.local else [] for name in self.learners}
 
     def audit(self, measurements: dict[str, Measurement]) -> Audit:
-        return overall_audit(self.settings.task, measurements, self.prices)
+        return overall_audit(self.settings.task, measurements)
 
     @property
     def prices(self) -> dict[str, float | None]:

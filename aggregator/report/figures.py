@@ -23,7 +23,6 @@ from aggregator.fit.intervals import Weighting, quantile, weighted_share
 from aggregator.fit.measurement import Measurement
 from aggregator.fit.overview import overall_audit, overall_weights, weights_by_name
 from aggregator.fit.scorecard import FEWEST_OF_A_CLASS, known
-from aggregator.fit.subsets import search_behind
 from aggregator.report.comparison import compare_methods, score_providers
 from aggregator.report.data import Band, Calls, Grid, Report
 from aggregator.report.history import weight_history
@@ -47,10 +46,13 @@ def for_text(subject: Subject, source: str, methods: Sequence[str]) -> Report:
 
 
 def for_page(
-    subject: Subject, source: str, audit: Audit | None = None, scorecard: Scorecard | None = None
+    subject: Subject,
+    source: str,
+    served: Measurement | None = None,
+    scorecard: Scorecard | None = None,
 ) -> Report:
     """Add the charts. A running service gives its own audit and scorecard."""
-    report, fit = in_short(subject, source, audit, scorecard), subject.fit
+    report, fit = in_short(subject, source, served, scorecard), subject.fit
     if fit is None:
         return report
     report = replace(report, strengths=_strengths(report, fit))
@@ -61,10 +63,13 @@ def for_page(
 
 
 def in_short(
-    subject: Subject, source: str, audit: Audit | None = None, scorecard: Scorecard | None = None
+    subject: Subject,
+    source: str,
+    served: Measurement | None = None,
+    scorecard: Scorecard | None = None,
 ) -> Report:
     """Give all that the findings and the scorecard rest on."""
-    report, fit = _summary(subject, source, audit), subject.fit
+    report, fit = _summary(subject, source, served), subject.fit
     if fit is None:
         return report
     report = replace(report, scorecard=scorecard or fit.scorecard(), confidence=_bands(fit))
@@ -74,7 +79,7 @@ def in_short(
     return replace(report, agreement=grid)
 
 
-def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Report:
+def _summary(subject: Subject, source: str, served: Measurement | None = None) -> Report:
     recording, fit = subject.recording, subject.fit
     report = Report(
         source=source,
@@ -85,8 +90,9 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         caveats=subject.caveats,
         records=subject.records,
         comparisons=subject.comparisons,
-        audit=audit,
-        is_as_served=audit is not None,
+        audit=served.audit if served else None,
+        measurement=served,
+        is_as_served=served is not None,
         is_job=subject.is_job,
     )
     if recording is not None:
@@ -124,9 +130,9 @@ def _summary(subject: Subject, source: str, audit: Audit | None = None) -> Repor
         is_draw_uniform=data.labels.draws is not None and data.labels.draws.are_uniform,
         local=int(data.is_local[rows].sum()),
         selective=int(data.is_selective[rows].sum()),
-        audit=audit or fit.own_audit,
-        measurement=None if audit else fit.measurement,
-        is_as_served=audit is not None or bool((data.labels.served != GAP).any()),
+        audit=(served or fit.measurement).audit,
+        measurement=served or fit.measurement,
+        is_as_served=served is not None or bool((data.labels.served != GAP).any()),
         frontier=subject.frontier,
         weights=weights_by_name(fit),
         prices=prices_by_name(fit),
@@ -151,13 +157,12 @@ def _shown_rows(fit: Fit) -> Ints:
     return np.flatnonzero(data.is_own & ~data.is_repeat if data.history else data.is_own)
 
 
-def overall_report(task: Task, reports: dict[str, Report], served: Audit | None = None) -> Report:
+def overall_report(task: Task, reports: dict[str, Report]) -> Report:
     """Sum up the questions' reports, and add what only all of them together can say."""
-    report = reports[UNNAMED] if task.is_single else _of_several(task, reports, served)
+    report = reports[UNNAMED] if task.is_single else _of_several(task, reports)
     frontier = next((each.frontier for each in reports.values() if each.frontier), None)
     if (audit := report.audit) and frontier is None:
-        audits = audit.questions or {UNNAMED: audit}
-        searches = {name: search_behind(own.without) for name, own in audits.items()}
+        searches = {n: x.measurement.search if x.measurement else None for n, x in reports.items()}
         frontier = frontier_of(task, searches, audit)
     elif audit and frontier and report.questions:  # Only the job could try sets with its features.
         as_good = (each for each in frontier.sets if each.is_as_good)
@@ -173,7 +178,7 @@ def overall_report(task: Task, reports: dict[str, Report], served: Audit | None 
     )
 
 
-def _of_several(task: Task, reports: dict[str, Report], served: Audit | None) -> Report:
+def _of_several(task: Task, reports: dict[str, Report]) -> Report:
     """A call answers several questions, so its cost and its time are counted only once."""
     first = next((each for each in reports.values() if each.method), next(iter(reports.values())))
     calls: dict[str, Calls] = {}
@@ -186,9 +191,9 @@ def _of_several(task: Task, reports: dict[str, Report], served: Audit | None) ->
         if (found := next(filter(None, measurements.values()), None)) is None:
             return None
         blank = Measurement(Audit(level=found.audit.level, labels=0, cannot_tell=_NO_ANSWERS))
-        return overall_audit(task, {n: each or blank for n, each in measurements.items()}, prices)
+        return overall_audit(task, {n: each or blank for n, each in measurements.items()})
 
-    audit = served or overall({name: each.measurement for name, each in reports.items()})
+    audit = overall({name: each.measurement for name, each in reports.items()})
     job_method = None
     if any(each.job_method for each in reports.values()):
         job_method = " and ".join({each.job_method or each.method: 0 for each in reports.values()})

@@ -37,7 +37,7 @@ class _Dial(Validated):
     change_rate: ChangeRate
 
 
-def replay_frugally(fitted: Fit, change_rate: float, seed: int = 0) -> FrugalReport:
+def replay_frugally(fitted: Fit, change_rate: float) -> FrugalReport:
     """A gap in the recording plays as a call that failed, and is counted as a call.
 
     Repeats are left out, and so are items that frugal mode has already thinned out.
@@ -49,11 +49,11 @@ def replay_frugally(fitted: Fit, change_rate: float, seed: int = 0) -> FrugalRep
         Task.of(data.classes),
         {UNNAMED: frugal},
         _Dial(change_rate=change_rate).change_rate,
-        seed=seed,
+        seed=0,
     )
     priced = {name: price for name, price in zip(names, prices, strict=True) if not np.isnan(price)}
     planner.set_candidates([Candidate(name) for name in names], priced.get)
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.is_own))
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(data.is_own))
     rows = rows[data.is_learnt[rows]]
     if not (n_items := len(rows)):
         raise InputError("the recording has no item that went to every provider")

@@ -111,7 +111,7 @@ class Planner:
             reviewed = project.rows_to_show([*self._store.labels.reviews()]).values()
             self._items.load(soon, [*later, *reviewed])
             audits = {name: measure(fit, tries_fewer=False) for name, fit in plan.fits.items()}
-            audit = overall_audit(project.task, audits, {})
+            audit = overall_audit(project.task, audits)
             self.outlook = Outlook(labels, plan, queue, self._figures(plan, queue, audit))
 
     def _labels(self) -> object:

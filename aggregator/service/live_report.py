@@ -44,10 +44,9 @@ class LiveFigures:
         return self._engine.scorecard(await self._on_copies(Learner.scorecard))
 
     async def audit(self, level: float = 0.9) -> Audit:
-        found = await self._on_copies(self._engine.auditor(level, as_served=True))
-        async with self._turn:
-            found = await asyncio.to_thread(self._with_reviewers, found, level)
-        return self._engine.audit(found)
+        found = await self._measure(level)
+        async with self._turn:  # With several questions, it fits more sets of providers.
+            return await asyncio.to_thread(self._engine.audit, found)
 
     async def suggestions(self, count: int) -> list[Suggestion]:
         async with self._turn:
@@ -62,6 +61,11 @@ class LiveFigures:
         questions = {name: replace(own, live=live) for name, own in report.questions.items()}
         page = await asyncio.to_thread(render, replace(report, live=live, questions=questions))
         return _updating_in_place(page)
+
+    async def _measure(self, level: float = 0.9) -> dict[str, Measurement]:
+        found = await self._on_copies(self._engine.auditor(level, as_served=True))
+        async with self._turn:
+            return await asyncio.to_thread(self._with_reviewers, found, level)
 
     def _with_reviewers(
         self, found: dict[str, Measurement], level: float
@@ -86,7 +90,7 @@ class LiveFigures:
 
     async def _summarise(self) -> tuple[Report, float]:
         engine, began = self._engine, time.time()
-        audit, scorecard = await self.audit(), await self.scorecard()
+        served, scorecard = await self._measure(), await self.scorecard()
         subjects = None
         if engine.store is None:
             latest, prices = engine.latest_answers(), engine.prices
@@ -94,13 +98,15 @@ class LiveFigures:
                 lambda each: each.fit(latest=latest[each.question], prices=prices)
             )
             subjects = [_unrecorded(fit) for fit in fits.values()]
-        report = await asyncio.to_thread(self._report, subjects, audit, scorecard)
+        report = await asyncio.to_thread(self._report, subjects, served, scorecard)
         # A page that reloads itself must not keep a core busy with a long recording.
         if (seconds := time.time() - began) > _SLOW_SECONDS:
             self._is_fresh_until = time.time() + _REST_FACTOR * seconds
         return report, began
 
-    def _report(self, subjects: list[Subject] | None, audit: Audit, scorecard: Scorecard) -> Report:
+    def _report(
+        self, subjects: list[Subject] | None, served: dict[str, Measurement], scorecard: Scorecard
+    ) -> Report:
         store, task = self._engine.store, self._engine.settings.task
         with ExitStack() as stack:
             source, each_one = "Recent answers", iter(subjects or ())
@@ -112,12 +118,12 @@ class LiveFigures:
                 name: for_page(
                     self._without_skewed_failures(subject),
                     source,
-                    audit.questions.get(name, audit),
+                    served[name],
                     scorecard.questions.get(name, scorecard),
                 )
                 for name, subject in zip(task.by_name, each_one, strict=True)
             }
-        return overall_report(task, reports, audit)
+        return overall_report(task, reports)
 
     def _without_skewed_failures(self, subject: Subject) -> Subject:
         """A recording lacks the calls that were cut short, so only the status table can tell."""
