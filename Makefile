@@ -71,4 +71,6 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/mathematics.py
 	$(BIN)/python benchmarks/client.py
 	$(BIN)/python benchmarks/bulk.py
+	$(BIN)/python benchmarks/waits.py
+	$(BIN)/python benchmarks/files.py
 	$(if $(RECORDINGS),$(BIN)/python benchmarks/accuracy.py $(RECORDINGS),@echo "To time refined against Dawid-Skene too, set RECORDINGS to a folder of recordings.")

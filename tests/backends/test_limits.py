@@ -55,6 +55,7 @@ async def test_refunds_reach_the_other_replicas(redis):
         assert await n_labelled(other, 5) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_redis_up", [True, False])
 async def test_one_rate_limit_serves_all(redis, is_redis_up):
     times = []

@@ -92,6 +92,7 @@ def test_it_starts_without_redis_and_catches_up_on_another_loop(redis):
         assert other.scorecard().items == 200
 
 
+@pytest.mark.slow
 async def test_true_labels_and_resets_reach_every_replica(redis):
     async with replica(redis) as a, replica(redis) as b:
         for n, result in enumerate(await feed(a, 0, 60)):
@@ -216,6 +217,7 @@ async def test_counts_and_labels_follow_a_change_of_classes(redis, classes, rena
             assert (agg.scorecard().items, agg.scorecard().labels) == (n_items, 10)
 
 
+@pytest.mark.slow
 async def test_a_drift_outdates_late_labels_in_every_replica(redis):
     before, after = simulate([0.9] * 5, 400), simulate([0.25] + [0.9] * 4, 200, seed=1)
     providers = replaying(np.concatenate([before.probabilities, after.probabilities]))

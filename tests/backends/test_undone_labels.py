@@ -67,6 +67,7 @@ def counts(stream):
     return stream.scorecard().labels, stream.audit().skipped
 
 
+@pytest.mark.slow
 async def test_undone_labels_leave_the_stream_its_state_and_a_restart(reviewer):
     async with start(record="answers.db", state="state.npz", **OFTEN) as agg:
         assert share_of_c0(await classify(agg)) < 0.4
@@ -129,6 +130,7 @@ async def test_another_writer_of_the_state_file_brings_no_label_back(reviewer):
     assert counts(OnlineEnsemble.load("state.npz")) == (1, 0)
 
 
+@pytest.mark.slow
 async def test_undoing_and_skipping_reach_every_replica(reviewer, redis):
     shared = {"state": redis.url, **OFTEN}
     async with start(record="answers.db", **shared) as a, start(**shared) as b:

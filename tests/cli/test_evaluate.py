@@ -72,6 +72,7 @@ def test_a_narrow_terminal_cuts_nothing(run, monkeypatch):
     assert re.search(rf"\nq( +-?\d\.\d{{3}}){{{len(METHODS)}}}", text)
 
 
+@pytest.mark.slow
 def test_an_export_evaluates_the_same(run):
     answers, truth = noisy_answers()
     record(Path("r.db"), answers, np.where(np.arange(120) % 2, truth, -1))

@@ -32,6 +32,7 @@ def test_the_replay_shows_the_saving_and_never_sees_the_truth(run):
     assert replay(run, "blind.npz", "--change-rate", 0.2)["share_of_calls"] < 0.55
 
 
+@pytest.mark.slow
 def test_prices_give_costs(run):
     code, output = run("evaluate", save("priced.npz", prices=[1, 1, 1, 1, 6.0]), "--frugal")
     assert code == 0

@@ -14,7 +14,14 @@ BLOCK = re.compile(r"^( *)```(\w+)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 EVERY_PAGE = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [page for page in EVERY_PAGE if BLOCK.search(page.read_text(encoding="utf-8"))]
 # These start servers and make hundreds of calls. The tutorial does too, but always runs.
-SLOW = {"compare-groups", "find-a-rare-class", "try-before-paying", "use-mock-providers"}
+SLOW = {
+    "compare-groups",
+    "find-a-rare-class",
+    "limit-data",
+    "try-before-paying",
+    "use-batch-apis",
+    "use-mock-providers",
+}
 
 
 def name_of(page):

@@ -248,6 +248,7 @@ def test_labels_of_unknown_origin_still_teach_poor_providers():
     assert fit.audit().accuracy is None
 
 
+@pytest.mark.slow
 def test_a_hundred_labels_find_the_good_provider_among_many_classes():
     rng, n_items, n_classes = np.random.default_rng(0), 2000, 100
     truth = rng.integers(n_classes, size=(n_items, 1))

@@ -45,6 +45,7 @@ def test_the_rows_that_a_class_keeps_have_honest_probabilities():
     assert expected == pytest.approx(true, rel=0.3)
 
 
+@pytest.mark.slow
 def test_the_audit_describes_the_rows_that_the_class_keeps():
     n_covered = 0
     for seed in range(10):

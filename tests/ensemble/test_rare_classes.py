@@ -28,6 +28,7 @@ def streamed(votes, method, **settings):
     return np.array([int(online.update(row).label) for row in rows])
 
 
+@pytest.mark.slow
 @given(st.floats(0, 1), st.integers(3, 15), st.integers(0, 2**32 - 1))
 def test_no_collapse_at_any_share(rarity, n_providers, seed):
     rng = np.random.default_rng(seed)

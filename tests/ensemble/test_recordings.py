@@ -30,6 +30,7 @@ def test_online_and_offline_labels_rarely_differ(recordings):
     assert np.mean(differing) <= 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("domain", DOMAINS)
 def test_a_random_newcomer_among_real_experts(recordings, domain):
     answers, truth = shuffled_digits(recordings, domain)

@@ -154,6 +154,7 @@ def test_a_figure_that_is_nearly_all_or_none_does_not_print_as_all_or_none():
     assert str(Estimate(0.0002, 0.0, 0.02)) == "<0.1% (0.0% to 2.0%)"
 
 
+@pytest.mark.slow
 def test_among_many_providers_few_sets_are_fitted_and_each_drop_still_holds(monkeypatch):
     data = simulate([0.9, 0.6, 0.6, 0.55, 0.55, 0.5, 0.5, 0.45, 0.45, 0.25], 1000)
     given = {"labels": dict(enumerate(data.truth[:200])), "chosen_at_random": True}

@@ -42,6 +42,7 @@ def test_only_new_items_are_paid_for(jobs, two_days):
     assert "reused" not in jobs.classify("c", rows, "b")
 
 
+@pytest.mark.slow
 def test_the_same_file_each_day_does_not_fill_the_journal(jobs):
     for day in range(6):
         jobs.classify(f"d{day}", range(1000), [f"d{day - 1}"] if day else [])

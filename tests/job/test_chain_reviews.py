@@ -91,6 +91,7 @@ def test_an_item_counts_once_in_a_diamond(jobs, monkeypatch, has_own_keys):
     assert reviewed("e") == labels_of([28, 48, 60])
 
 
+@pytest.mark.slow
 def test_a_cycle_counts_nothing_twice_and_loses_nothing(jobs):
     jobs.classify("z", range(100, 120))
     jobs.review("z", labels_of([100]))

@@ -125,6 +125,7 @@ def test_a_long_table_gives_a_row_for_each_item_with_its_constant_columns(combin
     assert reviewed(output) == dict.fromkeys(sheet.text, "cat")
 
 
+@pytest.mark.slow
 def test_reviews_outlast_sorting_edits_and_new_columns(combine, label, run):
     frame = with_texts()
     combine(frame, *WIDE)
@@ -174,6 +175,7 @@ def test_a_row_keeps_its_review_when_its_text_comes_again(combine, label):
     assert output.reviewed.tolist() == (output.text.isin(texts) & output.a.notna()).tolist()
 
 
+@pytest.mark.slow
 def test_classes_come_and_go_but_a_reviewed_one_stays(combine, label):
     frame = with_texts()
     combine(frame, *WIDE)
@@ -345,6 +347,7 @@ def test_slips_in_spelling_are_never_silent(combine):
     assert_same(output, combine_table(frame.replace({"0 ": "0", "cat.": "cat"})))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", ["text", "x,y", "text,x"])
 def test_features_decide_as_in_the_library_and_are_not_kept(combine, columns):
     frame, truth = described_pets()
@@ -373,6 +376,7 @@ def test_reviews_teach_through_the_features(combine, label, monkeypatch):
     assert "60 rows keep the labels" in printed
 
 
+@pytest.mark.slow
 def test_the_page_s_button_uses_the_features_again(combine, run):
     output, _ = combine(described_pets()[0], *WIDE, "--features", "text")
     Path("out.csv").write_text("")

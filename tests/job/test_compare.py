@@ -73,6 +73,7 @@ def test_it_reads_other_unicode_forms_and_exports_like_its_input(compare, classi
     assert header.endswith(";text;note")
 
 
+@pytest.mark.slow
 def test_it_asks_only_the_candidate_about_only_the_reviewed_rows(compare, reviewed, classify, run):
     before, figures = Path("out.csv").read_bytes(), audit(run)
     assert "In all, 120 calls, costing 2.40" in compare("--dry-run")[1]
@@ -100,6 +101,7 @@ def test_it_asks_only_the_candidate_about_only_the_reviewed_rows(compare, review
     assert all(row["after"] == row["true_label"] == truth_of(row) for row in changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["new", "p2"])
 def test_an_adopted_candidate_is_not_paid_for_again(compare, reviewed, classify, name):
     table = propose(name)
@@ -116,6 +118,7 @@ def test_an_adopted_candidate_is_not_paid_for_again(compare, reviewed, classify,
     assert "by 120 random labels" in printed
 
 
+@pytest.mark.slow
 def test_adopting_asks_before_it_pays_for_a_whole_file_again(compare, reviewed, classify):
     classify()
     table = propose("p2")
@@ -152,6 +155,7 @@ def test_a_copy_that_leaves_a_provider_out_costs_nothing(compare, reviewed):
     assert not panel.calls
 
 
+@pytest.mark.slow
 def test_comparisons_are_counted_and_fresh_rows_confirm(compare, reviewed, classify, run):
     first = as_json(compare("--json"))
     assert as_json(compare("--json")) == first

@@ -124,6 +124,7 @@ def test_a_search_and_a_saved_state_follow_the_labels(fit):
     assert len(TableFit.predict_saved("state.npz", answers())) == N
 
 
+@pytest.mark.slow
 def test_a_journal_resumes_and_the_commands_work_on_it(run):
     fit = classify_table(journal="work.db")
     fit.teach(frame()["truth"][fit.draw(30).items])
@@ -246,6 +247,7 @@ async def test_it_uses_the_callers_transport_redactor_and_budget(caplog):
     assert "351 from 'p'" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_cap_on_providers_holds_across_calls():
     panel.configure(5, head="max_providers = 2")
     panel.calls.clear()

@@ -46,6 +46,7 @@ def asked():
     return {text for _, text in panel.calls}
 
 
+@pytest.mark.slow
 def test_a_pilot_asks_about_rows_from_all_over_the_file_and_never_pays_again(classify):
     code, printed = classify("--pilot", 100)
     first = asked()
@@ -76,6 +77,7 @@ def test_a_dry_run_counts_only_the_pilot(classify):
     assert not Path("out.csv.journal.db").exists()
 
 
+@pytest.mark.slow
 def test_the_reviews_of_a_pilot_measure_the_whole_file(classify, run):
     classify("--pilot", 100)
     piloted = asked()
@@ -142,6 +144,7 @@ def test_a_common_item_counts_by_its_rows(classify, run):
     assert audit(run)["class_shares"][CLASSES[0]]["value"] == pytest.approx(true_share, abs=0.08)
 
 
+@pytest.mark.slow
 def test_a_budget_that_stops_the_rest_leaves_a_random_sample(classify, run):
     classify("--pilot", 60)
     review(run)
@@ -165,6 +168,7 @@ def test_rows_from_before_a_pilot_are_not_accepted_on_its_word(classify, run):
     assert {row["needs_review"] for row in others} == {"true"}
 
 
+@pytest.mark.slow
 def test_labels_stop_measuring_if_the_other_rows_are_decided_in_another_way(classify, run):
     panel.configure(5, head=f"{KEY}\nfrugal = 0.1")
     assert "won't measure them" in classify("--pilot", 60)[1]

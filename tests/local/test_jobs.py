@@ -39,6 +39,7 @@ def accuracy(world, path="out.csv"):
     return world.accuracy([row["label"] for row in rows], [int(row["id"]) for row in rows])
 
 
+@pytest.mark.slow
 def test_a_job_keeps_rows_at_home_and_a_rerun_changes_nothing(world, classify, run):
     configure('local_model = true\nledger = "ledger.db"')
     printed, kept = classify(), at_home()

@@ -25,6 +25,7 @@ def share_at_home(results):
     return np.mean([result.local for result in results])
 
 
+@pytest.mark.slow
 def test_most_items_stay_at_home_and_every_record_says_which(run):
     world = World()
     with start(ledger="ledger.db", record="answers.db") as agg:
@@ -78,6 +79,7 @@ def test_a_rare_class_that_it_cannot_see_is_not_traded_away():
     assert share_at_home([result for result in results[1000:] if result.label == "c1"]) > 0.7
 
 
+@pytest.mark.slow
 def test_an_item_unlike_any_seen_is_sent():
     world = World()
     world.features[1000:1004, :3] *= 10

@@ -32,6 +32,7 @@ def test_public_names():
     assert public - {"cli", "data"} == set(mock_providers.__all__)
 
 
+@pytest.mark.slow
 def test_help_needs_no_extra():
     hide = "import sys; sys.modules.update(torch=None, starlette=None, uvicorn=None); "
     output = subprocess.check_output([sys.executable, "-c", hide + MAIN, "--help"], text=True)
@@ -111,6 +112,7 @@ def test_a_description_teaches_the_language_models_new_words():
         assert model.labels[told.index(max(told))] == "safety"
 
 
+@pytest.mark.slow
 def test_an_edited_configuration_is_never_overwritten(server, tmp_path):
     config = tmp_path / "providers.toml"
     write_config(config, server, keyed=False)

@@ -88,6 +88,7 @@ async def test_a_fault_costs_only_that_providers_answer(
     assert not (await ask(providers, image)).failures
 
 
+@pytest.mark.slow
 def test_five_experts_of_each_other_domain_answer_everything(demo, digits):
     runs, _ = demo
     for target, run in runs.items():
@@ -136,6 +137,7 @@ def run_example(server, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_combining_example_runs(run_example):
     assert "of 500 digits right" in run_example("combine_apis.py")
 
@@ -164,6 +166,7 @@ def test_the_statistics_example_ranks_three_domains(run_example):
     assert 0 < distances[0] < distances[1] < distances[2]
 
 
+@pytest.mark.slow
 def test_the_nearest_source_example_is_mostly_right(run_example):
     csm, l2sm = (int(s) for s in re.findall(r"(\d+)% right", run_example("nearest_source.py")))
     assert min(csm, l2sm) > 50

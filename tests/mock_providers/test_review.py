@@ -53,6 +53,7 @@ def accuracy():
     return np.mean([row["label"] for row in read_output()] == TRUTH)
 
 
+@pytest.mark.slow
 async def test_the_whole_loop(classify, review, page):  # noqa: F811
     assert "900 calls" in (await classify())[1]
     assert accuracy() < 0.7

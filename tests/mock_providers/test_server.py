@@ -190,6 +190,7 @@ def test_the_server_stops_with_its_block(http):
         server.set_faults()
 
 
+@pytest.mark.slow
 @needs("mock")
 def test_the_server_dies_with_a_killed_parent():
     script = f"""

@@ -113,6 +113,7 @@ def test_a_sensitivity_that_cannot_be_compared_is_refused(sensitivity):
         Item("x", sensitivity=sensitivity)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frugal", [False, True])
 async def test_a_cap_is_spent_mostly_on_the_best_and_never_passed(frugal):
     answers = simulate([0.4, 0.9, 0.35, 0.85, 0.45, 0.8], 1500).probabilities

@@ -82,6 +82,7 @@ def test_indenting_changes_only_white_space():
     }
 
 
+@pytest.mark.slow
 @given(JSON, st.booleans())
 def test_indented_json_says_the_same(value, is_ascii):
     for item in [value], json.dumps([value], ensure_ascii=is_ascii):

@@ -119,6 +119,7 @@ def test_removed_rows_may_have_been_hits(combine, export, take_in):
     assert "You may stop" not in export(1, *FIND)
 
 
+@pytest.mark.slow
 def test_a_skip_and_an_undo_on_the_page_and_a_restart(combine, run):
     def read_on(client, count):
         for _ in range(count):

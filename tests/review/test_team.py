@@ -73,6 +73,7 @@ def hand_in(run):
     return hand_in
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tabs", [UNNAMED_TABS, (FIRST, SECOND), (FIRST, FIRST | {"tab": "2"})])
 def test_sixty_presses_in_two_tabs_make_sixty_labels_that_measure(run, job, tabs):
     def work(page):
@@ -167,6 +168,7 @@ def test_undo_restores_a_columns_label_and_its_place_in_the_sample(run, classify
         assert np.array_equal(getattr(after, name), getattr(before, name))
 
 
+@pytest.mark.slow
 def test_second_opinions_are_blind_and_a_disagreement_waits_to_be_settled(run, job, classify):
     def label(page):
         assert "type your name" in page.get("next", params={"tab": "3"}).json()["error"]
@@ -433,6 +435,7 @@ def test_a_row_that_comes_up_for_a_new_question_keeps_its_earlier_answer(run, cl
     on_page(run, work)
 
 
+@pytest.mark.slow
 def test_the_lists_show_mistakes_and_a_slip_until_it_is_confirmed(run, job):
     sure = int(np.argmax([float(row["confidence"]) for row in read_output()]))
 

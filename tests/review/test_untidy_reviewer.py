@@ -134,6 +134,7 @@ def test_added_rows_are_unmeasured_until_they_are_reviewed(run):
     assert list(read()[0]) == ["review_id", "text", "region", "true_label"]
 
 
+@pytest.mark.slow
 def test_removing_rows_for_their_label_makes_no_promise(run):
     project, flags = Project(run, 0), ("--max-error", 0.05)
     project.label(range(1500))
@@ -183,6 +184,7 @@ def test_a_column_that_was_random_does_not_speak_for_later_rows(run):
         assert project.audit("new.csv.journal.db")["unmeasured"] == count - 400
 
 
+@pytest.mark.slow
 def test_a_repeated_item_counts_for_each_of_its_rows(run, classify):
     rows = [*range(600), *[0] * 400]
     write_input(rows)
@@ -206,6 +208,7 @@ def test_a_repeated_item_counts_for_each_of_its_rows(run, classify):
     assert exported["class_shares"][name]["value"] == pytest.approx(share, abs=0.05)
 
 
+@pytest.mark.slow
 def test_groups_and_the_level_reach_every_view(run):
     project, flags = Project(run, 0), ("--by", "region", "--level", 0.8)
     project.label(range(800), *flags)

@@ -186,6 +186,7 @@ async def test_a_suggestion_that_is_passed_over_counts_as_skipped(start, run):
     assert again == suggested[30:]
 
 
+@pytest.mark.slow
 async def test_suggestions_count_by_the_traffic_that_they_stand_for(start):
     client = await start(config_text('record = "answers.db"'), max_batch=1000)
     # Every item is served as "yes". That is right for the first 60, and wrong for the next 540.

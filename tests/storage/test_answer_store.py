@@ -186,6 +186,7 @@ def test_processes_share_a_new_file_and_lose_nothing_by_not_closing(path):
     assert sorted(read_recording(path).ids) == sorted([*range(300)] * 3)
 
 
+@pytest.mark.slow
 def test_reading_does_not_let_another_process_take_the_file_away(path):
     with closing(Recorder(path, CLASSES)) as recorder:
         recorder.append("before", {"p": said(1, 0, 0)})
@@ -196,6 +197,7 @@ def test_reading_does_not_let_another_process_take_the_file_away(path):
     assert read_recording(path).ids == ("before", 0, "after")
 
 
+@pytest.mark.slow
 def test_a_killed_process_leaves_a_recording_that_can_be_resumed(path):
     with start(path, "print(flush=True)\nwhile True: append(10); time.sleep(0.001)") as process:
         try:

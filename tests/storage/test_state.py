@@ -81,6 +81,7 @@ def test_an_unreadable_file_is_explained_and_never_overwritten(online, path, cas
     assert path.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_a_new_process_decides_identically(online, path):
     online.remove_provider("p3")
     online.save(path)

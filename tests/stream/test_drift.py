@@ -37,6 +37,7 @@ def test_without_forgetting_it_alerts_and_leaves_the_weights_to_sml():
     assert online.scorecard().providers["p2"].drift is None
 
 
+@pytest.mark.slow
 def test_a_watch_carries_on_from_saved_state(tmp_path):
     watched(BEFORE, AFTER[:15])[0].save(tmp_path / "state")
     alerts = []
@@ -65,6 +66,7 @@ def test_harder_items_are_nobodys_fault():
     assert watched(BEFORE, simulate([0.4] * 5, 600, seed=1).probabilities)[1] == []
 
 
+@pytest.mark.slow
 def test_forgetting_follows_a_provider_that_improves():
     poor, good = (
         simulate([a, 0.7, 0.7, 0.7], 500, seed=int(a > 0.5)).probabilities for a in (0.3, 0.95)

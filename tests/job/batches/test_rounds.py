@@ -46,6 +46,7 @@ def finish(classify, monkeypatch):
     return finish
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stops", [False, True])
 def test_frugal_rounds_are_few_and_save_calls(vendors, finish, stops):
     write_input(range(2000))
@@ -63,6 +64,7 @@ def test_frugal_rounds_are_few_and_save_calls(vendors, finish, stops):
     assert np.mean(votes.min(axis=1) == votes.max(axis=1)) == pytest.approx(0.8, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_doubt_sends_only_a_few_rows_to_everyone(vendors, classify, monkeypatch):
     rounds, learn = itertools.count(1), BatchPasses._learn
 
@@ -79,6 +81,7 @@ def test_a_doubt_sends_only_a_few_rows_to_everyone(vendors, classify, monkeypatc
     assert 600 < n_to_everyone < 1200
 
 
+@pytest.mark.slow
 def test_a_row_that_waits_for_a_batch_is_not_drawn_again(vendors, classify, monkeypatch):
     draws, progress_of = Counter(), BatchPasses._progress_of
 
@@ -96,6 +99,7 @@ def test_a_row_that_waits_for_a_batch_is_not_drawn_again(vendors, classify, monk
     billed_once(vendors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stops", [False, True])
 def test_max_providers_holds_across_rounds(vendors, finish, stops):
     write_input(range(500))
@@ -107,6 +111,7 @@ def test_max_providers_holds_across_rounds(vendors, finish, stops):
     assert in_journal(query) == [(2,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stops", [False, True])
 def test_the_local_model_learns_from_batches(vendors, classify, finish, stops):
     write_input(range(1200))

@@ -317,6 +317,7 @@ def test_reserves_that_are_freed_pay_for_further_rounds(vendors, classify):
     assert vendors.times_billed("gemini") == once_each(range(60))
 
 
+@pytest.mark.slow
 def test_max_cost_holds_with_prices_by_the_token(vendors, classify):
     write_input(range(500))
     vendors.configure(["openai"], "max_cost = 1.5", TOKEN_PRICE)
