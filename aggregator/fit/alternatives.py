@@ -46,16 +46,18 @@ def search_among(fit: "Fit") -> QuestionSearch | None:
 
 
 def with_alternatives(audit: Audit, fit: "Fit", search: QuestionSearch | None) -> Audit:
+    """No set is advised while a class is mostly missed."""
+    can_advise = not any(audit.missed.values())
     if search is not None:
         finder = Finder({UNNAMED: search}, search.costs)
-        return replace(audit, without=finder.without_each(), cheapest=finder.cheapest())
+        cheapest = finder.cheapest() if can_advise else None
+        return replace(audit, without=finder.without_each(), cheapest=cheapest)
     if (stored := fit.data.predictions) is None:
         return audit
     with_saving = Costs.of_fit(fit).with_saving
     without = {name: with_saving(each) for name, each in stored.without.items()}
-    return replace(
-        audit, without=without, cheapest=stored.cheapest and with_saving(stored.cheapest)
-    )
+    cheapest = with_saving(stored.cheapest) if stored.cheapest and can_advise else None
+    return replace(audit, without=without, cheapest=cheapest)
 
 
 def mean_of(estimates: Iterable[Estimate | None]) -> Estimate:

@@ -52,8 +52,7 @@ def with_missed(audit: Audit, checks: Checks, fit: "Fit", rows: Ints, *, is_serv
         elif is_rare and (recall is None or recall.high - recall.low > _HALF):
             missed[name] = None
     # It takes every provider's answers to find such a class, even if its label is seldom given.
-    cheapest = None if any(missed.values()) else audit.cheapest
-    return replace(audit, recall=recalls, missed=worst_first(missed), cheapest=cheapest)
+    return replace(audit, recall=recalls, missed=worst_first(missed))
 
 
 def _count_given(fit: "Fit", rows: Ints, z: float) -> tuple[Floats, Floats]:
