@@ -41,7 +41,7 @@ class RowTraits:
             runner_up = np.partition(prediction.probabilities, -2, axis=1)[:, -2]
             distances = (centres**2).sum(axis=1) - 2 * _points(source.rows(part)) @ centres.T
             kinds = labels * _N_CLUSTERS + distances.argmin(axis=1)
-            parts.append((kinds, confidence, (confidence - runner_up).clip(0)))
+            parts.append((kinds.astype(np.int32), confidence, (confidence - runner_up).clip(0)))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def sizes(self, fit: "Fit") -> Floats:
@@ -66,12 +66,13 @@ class RowTraits:
         """
         n_rows, counts = len(self.kinds), np.bincount(self.kinds)
         order = np.lexsort((rng.random(n_rows), self.confidence.round(9), self.kinds))
-        kinds, scattered = self.kinds[order], _GOLDEN * np.arange(n_rows) % 1
-        ranks = np.empty(n_rows)
-        ranks[np.lexsort((scattered, kinds))] = np.arange(n_rows)
+        kinds = self.kinds[order]
+        scattered = order[np.lexsort((_GOLDEN * np.arange(n_rows) % 1, kinds))]
         numbers = np.empty(n_rows)
-        numbers[order] = (ranks / counts[kinds] + rng.random(len(counts))[kinds]) % 1
-        return numbers
+        numbers[scattered] = np.arange(n_rows)
+        numbers /= counts[self.kinds]
+        numbers += rng.random(len(counts))[self.kinds]
+        return numbers % 1
 
 
 def _points(answers: Answers) -> Floats:

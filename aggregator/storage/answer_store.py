@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from aggregator.config.task import Task
 from aggregator.ensemble.answers import Bools, Floats, Ints
 from aggregator.storage.atomic import replacing
 from aggregator.storage.classes import StoredTask
-from aggregator.storage.database import Access, Database, int_rows
+from aggregator.storage.database import Access, Database
 from aggregator.storage.hashed_store import KEY_CHECK, Key, load_key
 from aggregator.storage.holds import StoredHolds
 from aggregator.storage.items import StoredItems
@@ -39,7 +40,10 @@ DESCRIBE = """INSERT INTO providers (name, covers, family, price) {} ON CONFLICT
     DO UPDATE SET covers = excluded.covers, family = excluded.family, price = excluded.price"""
 _ADD_CALL = f"""INSERT INTO outcomes (item, provider, {CALL_COLUMNS})
     VALUES (?, (SELECT id FROM providers WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
-_ADD_ANSWER = "INSERT INTO outcomes (item, provider, {}, time) VALUES (?, ?, ?, {})"
+_ADD_SCORES = "INSERT INTO outcomes (item, provider, vector, time) VALUES (?, ?, ?, ?)"
+# Each number is a place in an array of items by providers by classes. Rows take twice as long.
+_ADD_VOTES = """INSERT INTO outcomes (item, provider, vote, time)
+    SELECT value / ?3 / ?2, value / ?3 % ?2, value % ?3, ?4 FROM json_each(?1)"""
 _STREAM_TASK = "stream task"
 _NULL = math.nan  # SQLite stores it as NULL, and `sqlite3` binds it far quicker than None.
 
@@ -202,10 +206,11 @@ class AnswerStore:
         with database.writing():
             ids = dict(database.rows("SELECT name, id FROM providers"))
             providers = np.array([ids[name] for name in names])[providers]
-            rows = int_rows(items[is_vote], providers[is_vote], votes)
-            database.insert(_ADD_ANSWER.format("vote", now), rows)
-            others = items[~is_vote].tolist(), providers[~is_vote].tolist(), scores
-            database.insert(_ADD_ANSWER.format("vector", now), zip(*others, strict=True))
+            m, k = max(ids.values()) + 1, len(stored.rows)
+            places = (items[is_vote] * m + providers[is_vote]) * k + votes
+            database.write(_ADD_VOTES, str(places.tolist()), m, k, now)
+            others = items[~is_vote].tolist(), providers[~is_vote].tolist(), scores, repeat(now)
+            database.insert(_ADD_SCORES, zip(*others, strict=False))
 
     def close(self) -> None:
         self.database.close()

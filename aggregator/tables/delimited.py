@@ -26,8 +26,6 @@ _HEAD_CHARACTERS = 1 << 20
 
 _FORMULA = re.compile(r"[\t\r]|[\s\0\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _SIGNED_NUMBER = re.compile(r" *[+-][.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?%? *")
-# Spelling a number is slow, and votes lead to the same few probabilities again and again.
-_spelt = lru_cache(1 << 14)(str)
 
 
 class DelimitedTable(Table):
@@ -186,13 +184,15 @@ def write_delimited(
 ) -> None:
     text = io.TextIOWrapper(file, encoding, newline="")
     writer = csv.writer(text, delimiter=delimiter)
-    written = 0
+    # Spelling a number is slow, and votes lead to the same few probabilities again and again.
+    # Zeros pass the cache by, since it would take -0.0 for 0.0.
+    spelt, written = lru_cache(1 << 14)(_inert), 0
     try:
         writer.writerow(map(_inert, names))
         for row in rows:
             written += 1
             cells = map(_unlike_thousands, row) if delimiter == ";" else row
-            writer.writerow([x if type(x) is str and x[:1].isalnum() else _inert(x) for x in cells])
+            writer.writerow([spelt(x) if type(x) is float and x else _inert(x) for x in cells])
         return
     except UnicodeEncodeError:
         pass  # The error holds the row, so ours must not chain to it.
@@ -211,10 +211,10 @@ def _unlike_thousands(value: Any) -> Any:
 
 def _inert(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    if value is None or (type(value) is str and value[:1].isalnum()):
+        return value
     if isinstance(value, float) and math.isfinite(value):
-        return _spelt(value) if value else value  # To the cache, -0.0 is 0.0.
-    if value is None:
-        return None
+        return str(value)
     text = value if type(value) is str else as_text(value)
     return "'" + text if _is_formula(text) else text
 
