@@ -250,7 +250,7 @@ def headline(audit: Audit) -> list[str]:
         right = f"right {audit.accuracy} of the time"
         right += ", on average over the questions" if audit.questions else ""
     if audit.is_all_reviewed:
-        return [f"Every row has its true label. Without those, the labels would be {right}."]
+        return [f"Every row has its true label. The combination's own labels would be {right}."]
     return [f"The labels are {right}, by {audit.labels:,} random labels."]
 
 

@@ -229,7 +229,9 @@ def _review(outcome: JobSummary) -> Iterator[str]:
     columns = outcome.columns
     n_reviewed = columns.is_reviewed.sum()
     limit = max(question.learning.max_error or 0 for question in outcome.task.questions)
-    if n_reviewed:
+    if n_reviewed == 1:
+        yield "  Reviewed: 1 row keeps the label that it was given."
+    elif n_reviewed:
         yield f"  Reviewed: {n_reviewed:,} rows keep the labels that they were given."
     if n_lacking := columns.is_lacking.sum():
         yield (

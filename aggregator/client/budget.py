@@ -26,6 +26,8 @@ class Budget:
         self._n_unsettled = 0
         self._estimated = Decimal()
         """The part of the cost that is only reserved, for calls that are priced by the token."""
+        self._in_doubt = Decimal()
+        """How much more the calls that reported no usage may have cost than they likely did."""
         self._queues: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = (
             WeakKeyDictionary()
         )
@@ -36,12 +38,14 @@ class Budget:
     @property
     def spent(self) -> Spending:
         """Includes the flat prices of calls that are about to leave."""
-        return Spending(calls=self._calls, cost=float(self._cost - self._estimated))
+        return Spending(
+            calls=self._calls, cost=float(self._cost - self._estimated - self._in_doubt)
+        )
 
     @property
     def used(self) -> Spending:
         """All that counts against the limits, whoever spent it."""
-        return self.spent
+        return Spending(calls=self._calls, cost=float(self._cost - self._estimated))
 
     def problem(self, needed: Spending) -> str | None:
         """Say why an item that needs this much would be refused, if it would."""
@@ -52,7 +56,10 @@ class Budget:
         if self._max_cost is not None and cost > self._max_cost:
             return f"{OVER_BUDGET}; raise `max_cost` to go on"
         if self._refusal == OVER_BUDGET:
-            return f"{OVER_BUDGET}; raise `max_calls` or `max_cost` to go on"
+            return (
+                f"{OVER_BUDGET}, since what is left doesn't cover the most that an item may need; "
+                "raise `max_calls` or `max_cost` to go on"
+            )
         return self._refusal
 
     def could_never_afford(self, charges: Sequence[Charge]) -> bool:
@@ -89,6 +96,11 @@ class Budget:
         if self._has_settled is not None:
             self._has_settled.set()
 
+    def settle_unreported(self, charge: Charge) -> None:
+        """The call is said to have cost what is likely, but the limit counts the most it could."""
+        self._in_doubt += charge.amount - charge.likely
+        self.settle(charge, charge.amount)
+
     def defer(self) -> None:
         """A reserved call has gone into a batch, which ends too late for any other to wait for."""
         self._n_unsettled -= 1
@@ -116,7 +128,7 @@ class Budget:
         self._refusal = None
         self._calls += len(charges)
         self._n_unsettled += len(charges)
-        for amount, is_estimate in charges:
+        for amount, is_estimate, _ in charges:
             if amount:
                 self._cost += amount
             if is_estimate:

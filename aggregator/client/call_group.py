@@ -139,7 +139,7 @@ class CallGroup:
         else:
             health.status.count(call)
         if call.vector is not None:
-            self.vectors[handle.name] = call.vector
+            self.vectors[handle.name], health.has_answered = call.vector, True
         self._on_end(handle.name, call)
         if not self._pending or (self._enough and self.has_enough):
             self._is_settled = True

@@ -135,15 +135,20 @@ class Call:
         self.is_paid_for = True
 
     def settle(self, budget: Budget, cost: Decimal | None = None) -> None:
-        """Settle the charge. A sent attempt of unknown cost is charged all that was reserved."""
+        """Settle the charge. With no `cost`, the reply gave none, or never came."""
         if (charge := self.charge) is None:
             return
-        if cost is None or not charge.is_estimate:
-            cost = charge.amount
         self.charge = None
-        budget.settle(charge, None if self.is_paid_for else cost)
-        if cost and not self.is_paid_for:
-            self.cost += cost
+        if self.is_paid_for:
+            budget.settle(charge, None)
+        elif cost is None and charge.is_estimate:
+            budget.settle_unreported(charge)
+            self.cost += charge.likely
+        else:
+            cost = cost if cost is not None and charge.is_estimate else charge.amount
+            budget.settle(charge, cost)
+            if cost:
+                self.cost += cost
 
     def end(self, outcome: Floats | PartialAnswer | Failure | None) -> None:
         if self.has_ended:

@@ -13,7 +13,7 @@ import asyncio
 import math
 import time
 
-from aggregator._results import Failure, FailureKind
+from aggregator._results import Failure, FailureKind, is_unreadable
 from aggregator.client.calls import Call, still_waiting
 from aggregator.client.errors import RequestError
 from aggregator.client.job_limits import JobLimits
@@ -22,7 +22,7 @@ from aggregator.client.rate_finder import RateFinder
 from aggregator.client.status import ProviderStatus
 from aggregator.config.provider import Provider
 
-_STRIKES_TO_HOLD = 5
+_STRIKES_TO_HOLD, _UNREAD_TO_GIVE_UP = 5, 100
 # A 500 may be the item's fault, and a failure of an item that has failed before probably is.
 _DOUBTFUL_STRIKE, _SUSPECTS_STRIKE = 0.25, 0.05
 _FIRST_REST, _REST_GROWTH, _LONGEST_REST = 0.1, 1.5, 5.0
@@ -73,6 +73,9 @@ class Health:
 
         self.n_lost = 0
         """The calls in a row that ended with no answer, even if their items were at fault."""
+        self.has_answered = False
+        self._n_unread = 0
+        """A job's replies that couldn't be read, before the first that could."""
 
     def start_on_this_loop(self, limiter: Limiter | None) -> None:
         """Replace the parts that belong to one event loop."""
@@ -91,6 +94,17 @@ class Health:
                 self.cause, self._since = failure, time.monotonic()
             elif call.attempts:  # Our own refusals would hide the provider's last reply.
                 self.cause = failure
+        if self.job and failure and is_unreadable(failure) and not call.n_earlier_failures:
+            self._count_unread(failure)
+
+    def _count_unread(self, failure: Failure) -> None:
+        """Each such reply is paid for, so a wrong prompt must not cost the whole file."""
+        if self.has_answered:
+            return
+        self._n_unread += 1
+        if self._n_unread >= _UNREAD_TO_GIVE_UP:
+            self._strike(failure, time.monotonic(), 0)
+            self._trip()
 
     # Whether a call goes, waits or fails.
 

@@ -33,6 +33,8 @@ class Charge(NamedTuple):
     amount: Decimal
     is_estimate: bool = False
     """The amount is the most that the call can cost, and is corrected when the call ends."""
+    likely: Decimal = Decimal()
+    """For an estimate, what the call probably cost if no reply says so."""
 
 
 def exact(amount: float) -> Decimal:
@@ -81,7 +83,10 @@ class Pricing:
     def charge_for(self, item: Any) -> Charge:
         if not isinstance(self.price, TokenPrice):
             return self._flat
-        return Charge(self.most(tokens_in(item)[1]), is_estimate=True)
+        usual_tokens, most_tokens = tokens_in(item)
+        most, known = self.most(most_tokens), self.known
+        likely = self.likely(usual_tokens) if known is None else exact(known)
+        return Charge(most, is_estimate=True, likely=min(likely, most))
 
     def likely(self, item_tokens: float) -> Decimal:
         output = min(_USUAL_OUTPUT_TOKENS, self._most_output)

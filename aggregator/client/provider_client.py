@@ -240,9 +240,8 @@ class ProviderClient:
         The reply's token limit may have been raised while the call waited. A call that is priced by
         the token is never batched.
         """
-        charge = call.charge
-        pricing = self._handle.pricing
-        if charge and charge.is_estimate and charge != pricing.charge_for(call.payload.data):
+        held, charge_for = call.charge, self._handle.pricing.charge_for
+        if held and held.is_estimate and held.amount != charge_for(call.payload.data).amount:
             call.settle(self._budget)
             call.is_paid_for = False
         return call.is_paid_for

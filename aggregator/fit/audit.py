@@ -201,9 +201,10 @@ def _why_unchecked(fit: "Fit", n_labels: int) -> str | None:
     if n_labels >= FEWEST_LABELS:
         return None
     since = " for items answered since a provider drifted" if fit.roles.has_drifted else ""
+    are, s = ("is", "") if n_labels == 1 else ("are", "s")
     return (None if since else why_labels_cannot_measure(fit)) or (
-        f"{_UNCHECKED} there are {n_labels} random labels{since} and at least {FEWEST_LABELS} are "
-        f"needed; {_DRAW}"
+        f"{_UNCHECKED} there {are} {n_labels} random label{s}{since} and at least {FEWEST_LABELS} "
+        f"are needed; {_DRAW}"
     )
 
 

@@ -12,8 +12,8 @@ from aggregator.fit.alternatives import LIKELY_LOSS, Finder, Shortfall
 from aggregator.fit.overview import finder_of, first_problem
 from aggregator.fit.subsets import Names, QuestionSearch
 
-__all__ = ["MOST_LEVELS", "Frontier", "Level", "QuestionSearch", "frontier_of"]
 MOST_LEVELS = 8
+_MOST_UNANSWERED = 0.75
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +95,9 @@ def frontier_of(
 
 def _worth_having(finder: Finder, advised: Names) -> list[Names]:
     """A dearer set must gain something. The least gain grows until few enough sets are left."""
-    ordered = sorted({*finder.tried, advised} - {finder.everyone}, key=finder.order)
+    # A set that leaves so many rows without a label is cheap only because it does little.
+    useful = [names for names in finder.tried if finder.unanswered(names) <= _MOST_UNANSWERED]
+    ordered = sorted({*useful, advised} - {finder.everyone}, key=finder.order)
     least, full_cost = LIKELY_LOSS, finder.cost(finder.everyone)
     while True:
         chosen: list[Names] = []

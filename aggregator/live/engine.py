@@ -27,7 +27,7 @@ from aggregator.backends.base import Backend
 from aggregator.client.pricing import flat_price
 from aggregator.config.provider import Provider
 from aggregator.config.settings import Settings
-from aggregator.config.task import UNNAMED
+from aggregator.config.task import NO, UNNAMED
 from aggregator.fit.measurement import Measurement
 from aggregator.fit.overview import overall_audit, overall_scorecard, overall_weights
 from aggregator.live.concurrency import InOrder, check_iterable
@@ -147,11 +147,11 @@ class Engine:
 
     async def _conclude(self, fetched: FetchResult, *, bulk: bool) -> Result:
         task = self.settings.task
-        parts, served = fetched.by_question(task), None
+        parts, served = fetched.by_question(task), {}
         try:
             await self.learn(parts)
             decisions = {n: decide(task.by_name[n], x, self.learners[n]) for n, x in parts.items()}
-            served = decisions[UNNAMED].label if task.is_single else None
+            served = {name: decision.label for name, decision in decisions.items()}
         finally:  # Answers that were paid for are recorded even if the caller has gone.
             ticket = self._record(fetched, served)
         if self.local is not None:
@@ -164,13 +164,15 @@ class Engine:
         }
         return overall_result(task, fetched, results)
 
-    def _record(self, fetched: FetchResult, served: str | None) -> str | None:
+    def _record(self, fetched: FetchResult, served: Mapping[str, str | None]) -> str | None:
         """Return the item's ticket, unless the budget left it with no call and no answer."""
         has_answer = bool(fetched.cached) or fetched.local is not None
         if fetched.is_over_budget and not fetched.calls and not has_answer:
             return None
         fingerprint = fetched.fingerprint
-        ticket = new_ticket(fingerprint, served, fetched.is_selective, time.time())
+        # With hundreds of classes that may hold, listing only those that do keeps a ticket short.
+        usual = NO if self.settings.task.is_multi_label else served.get(UNNAMED)
+        ticket = new_ticket(fingerprint, usual, fetched.is_selective, time.time(), served)
         if self.store is not None:
             self.store.add_item(
                 ticket,

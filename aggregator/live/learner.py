@@ -112,7 +112,8 @@ class Learner:
         # A correction must stand even if the earlier label's clock was ahead of ours.
         now = max(time.time(), self.stream.state.labels.changed_at(ticket) + 1e-3)
         self.stream.enrol(vectors)
-        served = served_label(ticket, classes) or served or self.stream.decide(vectors).label
+        served = served_label(ticket, self.question, classes) or served
+        served = served or self.stream.decide(vectors).label
         if draw_weight is None:
             earlier = self.stream.state.labels.find(ticket)
             draw_weight = (earlier and earlier.draw_weight) or self.offers.weight_of(ticket)

@@ -119,6 +119,7 @@ def _summary(subject: Subject, source: str, served: Measurement | None = None) -
     tally = fit.tally
     n_random = int(np.sum(~data.is_local[fit.roles.random_or_past]))
     is_labelled = (data.labels.classes != GAP) & data.is_own & ~data.is_local
+    is_labelled &= fit.evidence.is_answered
     n_unasked = 0 if data.is_unasked is None else int(data.is_unasked.sum())
     return replace(
         report,

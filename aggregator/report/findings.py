@@ -125,7 +125,7 @@ def _accuracy(report: Report, audit: Audit) -> Iterator[Finding]:
         return
     subject = "The labels are"
     if audit.is_all_reviewed:
-        subject = "Every row has its true label. Without those, the labels would be"
+        subject = "Every row has its true label. The combination's own labels would be"
     elif report.is_as_served:
         subject = "The labels that were served are"
     elif report.job_method:
@@ -197,11 +197,22 @@ def _ask_the_best(report: Report, alone: Alternative) -> Finding:
     if share := _partial_coverage(report, name):
         details = [f"It is more accurate even though {share} of the items would get a label."]
     if at_risk := alone.recall_at_risk:
-        details.append(
-            f"These labels don't show that it keeps the recall of {some_of(at_risk)}. If that "
-            "matters more than the accuracy, label more random rows before you switch."
-        )
+        details.append(f"But it may find less of {some_of(at_risk)}.")
+        details += _recalls(report, name, at_risk[0])
+        details.append("If that matters more than the accuracy, keep every provider.")
     return Finding(f"Ask only {name!r}{_saving(alone)}.", " ".join(details))
+
+
+def _recalls(report: Report, provider: str, label: str) -> Iterator[str]:
+    """Compare the provider's recall with the combination's, if true labels measure both."""
+    if report.scorecard is None or report.audit is None:
+        return
+    own, ours = report.scorecard.providers[provider].recall, report.audit.recall
+    if (alone := own.get(label)) is not None and (combined := ours.get(label)):
+        yield (
+            f"Its recall of {label!r} is {percent(alone)}, "
+            f"and the combination's is {percent(combined.value)}."
+        )
 
 
 def _if_beaten(report: Report, question: str, advised: Alternative | None) -> Iterator[Finding]:
@@ -300,7 +311,12 @@ def _calls(report: Report) -> Iterator[Finding]:
             "are mostly harder.",
         )
     if report.unanswered:
-        yield Finding(f"Nobody answered {report.unanswered:,} of the items.")
+        yield Finding(
+            f"Nobody answered {report.unanswered:,} of the items.",
+            "The accuracy and the classes' shares describe only the other items."
+            if report.audit and report.audit.accuracy
+            else "",
+        )
 
 
 def _is_ahead(report: Report) -> bool:

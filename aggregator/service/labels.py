@@ -44,7 +44,7 @@ class GivenLabel(Message):
     )
     ticket: str | None = Field(
         None,
-        pattern=rf"^([0-9a-f]{{1,64}}|{EXAMPLE_TICKET})$",
+        pattern=rf"^([0-9a-f]{{1,10000}}|{EXAMPLE_TICKET})$",
         description="The result's `ticket`. The label then replaces any earlier one for its item.",
     )
 

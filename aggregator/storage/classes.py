@@ -132,8 +132,8 @@ class StoredClasses:
             values, places = values[..., places != GAP], places[places != GAP]
         return regrouped(values, places, len(self.current))
 
-    def served(self, ticket: str) -> str | None:
-        return self.renames.get(served_label(ticket, list(self.renames)) or "")
+    def served(self, ticket: str, question: str) -> str | None:
+        return self.renames.get(served_label(ticket, question, list(self.renames)) or "")
 
 
 @dataclass(frozen=True)

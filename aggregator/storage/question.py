@@ -185,7 +185,9 @@ class StoredQuestion:
             given, names, answers, strict=True
         ):
             label = TrueLabel.of(ticket, when, name, is_random, own)
-            labels.append(replace(label, served=classes.served(ticket), draw_weight=weight))
+            labels.append(
+                replace(label, served=classes.served(ticket, self.name), draw_weight=weight)
+            )
         return LabelSet(
             [label for label in labels if label.providers],
             taken_back={ticket: when for ticket, when, *_ in taken_back},
@@ -202,8 +204,8 @@ class StoredQuestion:
         )
         with database.reading() as connection:
             rows = connection.execute(query, [classes.question])
-            found = {item: places.get(classes.served(ticket) or "", GAP) for item, ticket in rows}
-        labels = np.array([*found.values(), GAP], NARROW)
+            found = {item: classes.served(ticket, self.name) for item, ticket in rows}
+        labels = np.array([*(places.get(x or "", GAP) for x in found.values()), GAP], NARROW)
         served: Ints = labels[find_among(items, np.array(list(found)))]
         return served
 

@@ -1,3 +1,5 @@
+import asyncio
+
 import httpx
 import pytest
 
@@ -26,12 +28,29 @@ async def test_max_cost_caps_the_bill_and_is_mostly_used(length):
 
 
 @pytest.mark.parametrize(("status", "is_charged"), [(400, False), (200, True)])
-async def test_without_usage_a_reply_costs_the_estimate_and_a_refusal_nothing(status, is_charged):
+async def test_without_usage_a_reply_costs_the_forecast_and_a_refusal_nothing(status, is_charged):
     reply = httpx.Response(status, json={"choices": [{"message": {"content": "yes"}}]})
     transport = httpx.MockTransport(lambda _: reply)
     async with Aggregator(CLASSES, [chat()], transport=transport) as agg:
         await collect(agg, ["x" * 4000])
-    assert agg.spent.cost > 4 if is_charged else agg.spent.cost == 0
+    assert agg.spent.cost == pytest.approx(1.058 * is_charged, rel=0.1)
+
+
+async def test_a_call_that_timed_out_costs_the_usual_but_the_limit_counts_its_reserve():
+    vendor = Vendor()
+
+    async def hang_on_some(request):
+        if b"hang" in request.content:
+            await asyncio.sleep(10)
+        return await httpx.MockTransport(vendor).handle_async_request(request)
+
+    transport, providers = httpx.MockTransport(hang_on_some), [chat(retries=0)]
+    async with Aggregator(CLASSES, providers, transport=transport, deadline=0.2) as agg:
+        (usual,), (hung,) = await collect(agg, ["well"]), await collect(agg, ["hang"])
+        assert hung.label is None
+        assert hung.spent.cost == pytest.approx(usual.spent.cost)
+        assert agg.spent.cost == pytest.approx(2 * usual.spent.cost)
+        assert agg._engine.backend.budget.used.cost > 5 * usual.spent.cost
 
 
 async def test_an_item_that_no_budget_could_pay_for_fails_alone():

@@ -275,3 +275,26 @@ async def test_a_low_limit_on_open_files_costs_no_answer(serve, classify):
         True,
         True,
     )
+
+
+def unreadable_for(is_hard):
+    async def trouble(now, items):
+        if any(map(is_hard, items)):
+            return httpx.Response(200, json={"predictions": ["no idea"] * len(items)})
+        return None
+
+    return trouble
+
+
+def test_a_provider_whose_replies_can_never_be_read_is_not_paid_for_the_whole_file(job):
+    vendors = {"garbled": Vendor(unreadable_for(bool)), "sound": Vendor()}
+    code, printed, _ = job(vendors, n_rows=600)
+    assert (code, len(vendors["sound"].answered)) == (1, 600)
+    assert 100 <= vendors["garbled"].n_refused < 150
+    assert "garbled" in printed
+
+
+def test_a_run_of_unreadable_replies_after_a_good_one_stops_nothing(job):
+    vendor = Vendor(unreadable_for(lambda item: 50 <= int(item.split()[-1]) < 250))
+    job({"x": vendor}, n_rows=300)
+    assert len(vendor.answered) == 100

@@ -52,6 +52,22 @@ def page_of(run, path=JOURNAL):
     return Page(Path("report.html").read_text()).sections
 
 
+def test_a_provider_that_seldom_answers_is_no_level_by_itself():
+    votes = simulate([0.8] * 4, 1000, 3, seed=0).votes
+    votes[5:, 0] = -1
+    report, _ = report_of([0.8] * 4, [0.001] * 4, 200, votes=votes)
+    assert len(report.frontier.sets) > 1
+    assert max(level.unanswered for level in report.frontier.sets) == 0
+
+
+def test_items_that_nobody_answered_are_said_to_be_left_out():
+    votes = simulate([0.8] * 3, 1000, 3, seed=0).votes
+    votes[:30] = -1
+    page = render(report_of([0.8] * 3, None, 1000, votes=votes)[0])
+    assert "describe only the other items" in Page(page).sections["summary"]
+    assert "on purpose" not in page
+
+
 def test_twenty_labels_give_levels_and_nineteen_none():
     prices = 0.001 * 1.4 ** np.arange(13)
     assert report_of(MANY, prices, 19)[0].frontier is None

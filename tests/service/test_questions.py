@@ -1,4 +1,5 @@
 import json
+from statistics import fmean
 
 import pytest
 
@@ -76,3 +77,31 @@ async def test_a_results_own_answers_match_the_recording(start, kind):
     label = (tags_of if kind == "tags" else answers_to)(0)
     labels = [{"ticket": x["ticket"], "answers": x["answers"], "label": label} for x in results]
     assert (await client.post_json("/labels", {"labels": labels})).json() == {"learnt": 6}
+
+
+@pytest.mark.parametrize("kind", ["tags", "both"])
+@pytest.mark.parametrize("is_restarted", [False, True])
+async def test_the_audit_is_of_what_was_served_for_each_question(start, kind, is_restarted):
+    text = config_text(kind, 'record = "answers.db"')
+    client = await start(text)
+    results = await client.classify(*items(60))
+
+    def truth_of(result):
+        """It follows from the served labels, so a model that has learnt it gives other ones."""
+        if kind == "tags":
+            return [tag for tag in result["labels"] if tag != "hate"]
+        tone, stars = (each["label"] for each in result["questions"].values())
+        return {"tone": "c1" if tone == "c0" else tone, "stars": stars}
+
+    for result in results:
+        label = {"ticket": result["ticket"], "label": truth_of(result), "chosen_at_random": True}
+        await client.post_json("/labels", {"labels": [label]})
+    if is_restarted:
+        await client.aggregator.aclose()
+        client = await start(text)
+    audits = (await client.get("/audit")).json()["questions"]
+    if kind == "tags":
+        expected = [fmean("hate" not in each["labels"] for each in results), 1, 1]
+    else:
+        expected = [fmean(each["questions"]["tone"]["label"] != "c0" for each in results), 1]
+    assert [each["accuracy"]["value"] for each in audits.values()] == pytest.approx(expected)

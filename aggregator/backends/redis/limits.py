@@ -139,7 +139,7 @@ class SharedBudget(Budget):
             unit, _, run = field.decode().partition(":")
             if run != self._run:
                 others[unit] += int(amount)
-        own = self.spent
+        own = super().used
         cost = own.cost + others["cost"] / _UNITS_TO_ONE
         return Spending(calls=own.calls + others["calls"], cost=cost)
 
