@@ -66,13 +66,15 @@ def new_stream(k, **settings):
 def speed_ups(m, n, k):
     votes = simulated_votes(m, n, k)
     baseline, exact = cpu(lambda: plain_weights(votes, k), 3), plain_weights(votes, k)
-    offline = cpu(lambda: combine(votes, n_classes=k).weights, 5)
-    with_labels = cpu(lambda: combine(votes, n_classes=k).labels, 3)
-    streams, eager = [], new_stream(k, refresh="every-item")
-    online = cpu(lambda: streams.append(stream(new_stream(k), votes[:-200], k)), 3) / (n - 200)
+    offline = cpu(lambda: combine(votes, "sml", n_classes=k).weights, 5)
+    with_labels = cpu(lambda: combine(votes, "sml", n_classes=k).labels, 3)
+    streams, eager = [], new_stream(k, method="sml", refresh="every-item")
+    online = cpu(
+        lambda: streams.append(stream(new_stream(k, method="sml"), votes[:-200], k)), 3
+    ) / (n - 200)
     eager.merge(streams[0])
     at_the_end = cpu(lambda: stream(eager, votes[-200:], k)) / 200
-    found = combine(votes, n_classes=k).weights, list(eager.weights.values())
+    found = combine(votes, "sml", n_classes=k).weights, list(eager.weights.values())
     ratios = (
         f"{baseline / seconds:,.1f}" for seconds in (offline, with_labels, online, at_the_end)
     )
@@ -145,7 +147,7 @@ if __name__ == "__main__":
     ]
     headings += ["Every-item refresh", "Largest error"]
     marks = ["Mark, at the largest", "", "30", "", "10,000", "500", "1e-03"]
-    print("Times faster than per-class `numpy.cov` and SVD:\n")
+    print("Times that `sml` is faster than per-class `numpy.cov` and SVD:\n")
     print(markdown(headings, [*(speed_ups(*size) for size in [*SMALLER, LARGEST]), marks]), "\n")
     growth()
     holds = [
