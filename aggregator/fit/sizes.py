@@ -34,15 +34,16 @@ class RowTraits:
     def of(cls, fit: "Fit", rows: Ints) -> Self:
         source = fit.evidence.answers
         centres = _centres(_points(source.rows(source.some_of(rows, _MOST_CLUSTERED))))
-        parts = []
+        traits, start = cls(np.empty(len(rows), np.int32), *np.empty((2, len(rows)))), 0
         for part in source.split(rows):
             prediction = fit.without_truth(part)
             labels, confidence = prediction.labels, prediction.confidence
             runner_up = np.partition(prediction.probabilities, -2, axis=1)[:, -2]
-            distances = (centres**2).sum(axis=1) - 2 * _points(source.rows(part)) @ centres.T
-            kinds = labels * _N_CLUSTERS + distances.argmin(axis=1)
-            parts.append((kinds.astype(np.int32), confidence, (confidence - runner_up).clip(0)))
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+            own = slice(start, start := start + len(part))
+            traits.kinds[own] = labels * _N_CLUSTERS + _nearest(centres, _points(source.rows(part)))
+            traits.confidence[own] = confidence
+            traits.margins[own] = (confidence - runner_up).clip(0)
+        return traits
 
     def sizes(self, fit: "Fit") -> Floats:
         """Doubtful rows, rare classes and unusual answers are larger. The mean is about 1."""
@@ -78,6 +79,13 @@ class RowTraits:
 def _points(answers: Answers) -> Floats:
     points: Floats = np.sqrt(answers.dense(), dtype=np.float32).reshape(answers.n_items, -1)
     return points
+
+
+def _nearest(centres: Floats, points: Floats) -> Ints:
+    distances = -2 * points @ centres.T
+    distances += (centres**2).sum(axis=1)
+    nearest: Ints = distances.argmin(axis=1)
+    return nearest
 
 
 def _centres(points: Floats) -> Floats:

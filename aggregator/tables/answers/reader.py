@@ -175,10 +175,12 @@ def _by_question(form: Form, reader: ColumnReader) -> dict[str, SparseAnswers]:
     for question, *parts in zip(questions, *by_column, strict=True):
         items, providers, given = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(items, kind="stable")
+        for values in (items, providers, given):  # One at a time, since they may be very long.
+            values[:] = values[order]
         by_question[question] = SparseAnswers(
-            items=items[order],
-            providers=providers[order],
-            given=given[order],
+            items=items,
+            providers=providers,
+            given=given,
             n_items=form.n_items,
             n_providers=len(form.providers),
             n_classes=n_classes,
