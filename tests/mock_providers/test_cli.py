@@ -123,6 +123,7 @@ def test_an_edited_configuration_is_never_overwritten(server, tmp_path):
     assert config.read_text() == "deadline = 3"
 
 
+@pytest.mark.slow
 def test_the_digit_samples_come_with_experts_that_never_saw_them(request, tmp_path, monkeypatch):
     config, folder = tmp_path / "providers.toml", tmp_path / "digits"
     command = serve_command(request, monkeypatch)

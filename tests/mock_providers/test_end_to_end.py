@@ -97,6 +97,7 @@ def test_five_experts_of_each_other_domain_answer_everything(demo, digits):
         assert run.answered().all()
 
 
+@pytest.mark.slow
 def test_sml_beats_averaging_and_voting_over_the_four_domains(demo):
     runs, _ = demo
     means = experiment.mean_accuracies(list(runs.values()))

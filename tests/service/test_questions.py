@@ -79,6 +79,7 @@ async def test_a_results_own_answers_match_the_recording(start, kind):
     assert (await client.post_json("/labels", {"labels": labels})).json() == {"learnt": 6}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tags", "both"])
 @pytest.mark.parametrize("is_restarted", [False, True])
 async def test_the_audit_is_of_what_was_served_for_each_question(start, kind, is_restarted):
