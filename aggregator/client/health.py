@@ -52,7 +52,7 @@ class Health:
         """Why it is failing, if it is."""
         self._since: float | None = None
         """When it began to fail."""
-        self._may_pass = False
+        self.may_pass = False
         """Whether waiting may cure the failures."""
         self._strikes = 0.0
         """The failed requests in a row, each weighted by how surely it shows an outage."""
@@ -86,7 +86,7 @@ class Health:
         """Count a call that has ended."""
         failure = call.failure
         if call.vector is not None or (failure and failure.kind is FailureKind.NO_VOTE):
-            if not self._may_pass:  # An answer may come from before an outage.
+            if not self.may_pass:  # An answer may come from before an outage.
                 self.cause, self.n_lost = None, 0
         elif failure and failure.kind not in _OUR_OWN_DOING | {FailureKind.BUDGET}:
             self.n_lost += 1
@@ -111,7 +111,7 @@ class Health:
     @property
     def failing_for(self) -> float | None:
         """Seconds spent in failures that may pass. None if there are none, or none lately."""
-        if not self._may_pass or self._since is None:
+        if not self.may_pass or self._since is None:
             return None
         now = time.monotonic()
         if self._probe is None and not self._is_outage_at(now):
@@ -218,7 +218,7 @@ class Health:
     def _is_outage_at(self, moment: float) -> bool:
         """An outage is forgotten if the provider goes unasked for long."""
         last_known = max(self._failed_at, self.pause.ends_at)
-        return self._may_pass and moment < last_known + _SECONDS_TO_FORGET_AN_OUTAGE
+        return self.may_pass and moment < last_known + _SECONDS_TO_FORGET_AN_OUTAGE
 
     def _patience(self, call: Call) -> float:
         """How long the provider may fail without a break, before this call stops waiting for it."""
@@ -245,7 +245,7 @@ class Health:
                 self.rate.refused(sent_at, error.wait)
             if self._is_waited_for(calls[0], error):
                 self._hold_back(error, sent_at)
-        elif self._may_pass:
+        elif self.may_pass:
             self._recover(sent_at)  # The outage has given way to a failure that will last.
         if error is not None:
             if error.wait:
@@ -265,13 +265,13 @@ class Health:
             self._strike(error.failure, sent_at, _SUSPECTS_STRIKE)
         elif not self._is_waited_for(calls[0], error):
             self._strike(error.failure, sent_at, _DOUBTFUL_STRIKE if error.blames_item else 1)
-            self._may_pass = error.may_pass
+            self.may_pass = error.may_pass
         if self._strikes >= self._provider.breaker_failures:
             self._trip()
 
     def reset_breaker(self) -> None:
         self._is_tripped = False
-        if not self._may_pass:
+        if not self.may_pass:
             self._strikes = 0
 
     def _find_suspects(self, calls: list[Call], error: RequestError) -> None:
@@ -307,7 +307,7 @@ class Health:
         if sent_at < self._answered_at and not error.is_rate_limit:
             return  # The provider has since answered a later request.
         if not self._is_outage_at(sent_at):
-            self._may_pass, self._since, self._strikes = True, sent_at, 0
+            self.may_pass, self._since, self._strikes = True, sent_at, 0
         was_held, now = self.is_held, time.monotonic()
         weight = _DOUBTFUL_STRIKE if error.blames_item else 1
         if error.is_rate_limit:
@@ -343,5 +343,5 @@ class Health:
             if self.cause and self.cause.kind is FailureKind.RATE_LIMITED:
                 self.rate.measure(sent_at, closed_for=sent_at - (self._since or sent_at))
             self._next_turn, self._adjusted_at = sent_at + self.rate.interval, time.monotonic()
-        self._may_pass, self._strikes, self._rest = False, 0, 0
+        self.may_pass, self._strikes, self._rest = False, 0, 0
         self.rate.quicken()

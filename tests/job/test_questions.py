@@ -50,7 +50,7 @@ def test_a_multi_label_job_from_start_to_report(classify, run):
     evaluated = json.loads(run("evaluate", JOURNAL, "--json", "--method", "sml")[1])
     assert list(evaluated["questions"]) == list(evaluated["audit"]["recall"]) == TAGS
     assert run("report", JOURNAL, "--output", "r.html")[0] == 0
-    assert Path("r.html").read_text().count('<details class="question">') == 3
+    assert Path("r.html").read_text().count('<details class="question"') == 3
     assert "name one" in run("export", JOURNAL, "--output", "x.npz")[1]
     assert run("export", JOURNAL, "--output", "x.npz", "--question", "spam")[0] == 0
     assert (read_recording("x.npz").truth[:100] == questions.HOLDS[:100, 1]).all()

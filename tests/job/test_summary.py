@@ -82,7 +82,7 @@ def test_multi_label_leads_with_the_rows_that_are_wholly_right(run):
 def test_with_every_row_reviewed_the_share_is_exact(run):
     write_tags(600)
     summary = printed(run, *COMBINE, *LABELS, "--multi-label")
-    assert "the labels would be wholly right in 70.0% of the rows." in summary
+    assert "own labels would be wholly right in 70.0% of the rows." in summary
 
 
 @pytest.mark.slow

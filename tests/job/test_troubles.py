@@ -291,7 +291,7 @@ def test_a_provider_whose_replies_can_never_be_read_is_not_paid_for_the_whole_fi
     code, printed, _ = job(vendors, n_rows=600)
     assert (code, len(vendors["sound"].answered)) == (1, 600)
     assert 100 <= vendors["garbled"].n_refused < 150
-    assert "garbled" in printed
+    assert ("garbled" in printed, "--max-wait" in printed) == (True, False)
 
 
 def test_a_run_of_unreadable_replies_after_a_good_one_stops_nothing(job):
