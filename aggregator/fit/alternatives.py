@@ -18,7 +18,6 @@ import numpy as np
 from aggregator._audit import Alternative, Audit, Estimate
 from aggregator.config.task import UNNAMED, YES
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
-from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.grades import usual_step
 from aggregator.ensemble.repeats import find_among
 from aggregator.fit.costs import Costs
@@ -38,11 +37,11 @@ Shortfall = Literal["accuracy", "uncertain", "error", "recall", "ahead", "missed
 
 
 def search_among(fit: "Fit") -> QuestionSearch | None:
-    """Return None for a pooled crowd, or if a job has stored its own advice."""
+    """Return None if a job has stored its own advice, or if no provider is left."""
     panel = fit.data.panel
     if fit.data.predictions is not None or panel.removed.issuperset(panel.names):
         return None
-    return None if fit.evidence.panel.names == (POOLED,) else QuestionSearch(fit)
+    return QuestionSearch(fit)
 
 
 def with_alternatives(audit: Audit, fit: "Fit", search: QuestionSearch | None) -> Audit:

@@ -8,6 +8,7 @@ import numpy as np
 from aggregator._audit import Audit, Estimate
 from aggregator._errors import ConfigError
 from aggregator.ensemble.answers import GAP, Bools, Ints
+from aggregator.ensemble.crowd import POOLED
 from aggregator.ensemble.draws import FEWEST_LABELS
 from aggregator.fit.accuracy import quantile_for, share_of, with_accuracy
 from aggregator.fit.alternatives import search_among, with_alternatives
@@ -42,7 +43,7 @@ def measure(fit: "Fit", *, as_served: bool = True, tries_fewer: bool = True) -> 
     With `tries_fewer`, also try smaller sets of providers, which takes a fit for each set.
     """
     found = with_reviewers(_of_decisions(fit, as_served=as_served), fit)
-    if not tries_fewer:
+    if not tries_fewer or fit.evidence.panel.names == (POOLED,):
         return found
     search = search_among(fit)
     return replace(found, audit=with_alternatives(found.audit, fit, search), search=search)

@@ -268,6 +268,14 @@ def test_a_crowd_is_pooled_as_in_the_library(combine, label, run, monkeypatch, k
     assert (code, pd.read_csv("next.csv").reviewed.sum()) == (0, 100)
 
 
+def test_a_pooled_crowd_with_features_has_a_report(combine, run):
+    frame, truth, _ = crowd(600, 40)
+    frame["text"] = [f"all about class{truth[task]}, part {task}" for task in frame.task]
+    assert "pooled by Dawid-Skene" in combine(frame, "--features", "text")[1]
+    code, printed = run("report", "out.csv")
+    assert (code, "the accuracy is unchecked" in printed.lower()) == (0, True)
+
+
 def test_a_crowd_is_saved_for_each_of_several_labels(combine):
     frame = crowd(600, 40, n_classes=3)[0]
     frame["label"] = PETS[frame.label]
