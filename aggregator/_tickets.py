@@ -3,12 +3,14 @@
 It holds the item's keyed hash, a random number, what was served, when, and a checksum. So
 whichever replica is given the true label can tell whether the served one was right.
 
-One served label has a fixed place. Each question that got another has an entry before the checksum.
+The usual label has a fixed place, and each question that got another label has an entry of its
+own. The usual label is tied to the questions' names. Otherwise a renamed question, whose entry is
+no longer recognised, would seem to have got it.
 """
 
 import secrets
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 _KEY, _SERVED, _SELECTIVE = slice(16), slice(31, 39), 39
@@ -17,16 +19,17 @@ _MICROSECONDS, _ENTRIES_START, _WIDTH = slice(40, 54), 54, 8
 
 def new_ticket(
     fingerprint: bytes | None = None,
-    served: str | None = None,
+    usual: str | None = None,
     is_selective: bool = False,
     time: float = 0,
-    by_question: Mapping[str, str | None] | None = None,
+    served: Mapping[str, str | None] | None = None,
 ) -> str:
-    key = (fingerprint or secrets.token_bytes(8)).hex()[_KEY]
-    start = f"{key}{secrets.randbits(60):015x}{_checksum(served or '')}{is_selective:d}"
-    start += f"{int(time * 1e6):014x}"
-    for question, label in (by_question or {}).items():
-        if label is not None and label != served:
+    """`served` has each question's label."""
+    key, served = (fingerprint or secrets.token_bytes(8)).hex()[_KEY], served or {}
+    fixed = _usual_entry(served, usual or "")
+    start = f"{key}{secrets.randbits(60):015x}{fixed}{is_selective:d}{int(time * 1e6):014x}"
+    for question, label in served.items():
+        if label is not None and label != usual:
             start += _entry(question, label)
     return start + _checksum(start)
 
@@ -42,10 +45,12 @@ def item_key(ticket: str) -> str:
     return ticket[_KEY] if was_issued(ticket) else ticket
 
 
-def served_label(ticket: str, question: str, classes: Sequence[str]) -> str | None:
+def served_label(
+    ticket: str, question: str, classes: Sequence[str], all_questions: Iterable[str]
+) -> str | None:
     if not was_issued(ticket):
         return None
-    usual = _by_checksum(tuple(classes)).get(ticket[_SERVED])
+    usual = _by_checksum(tuple(all_questions), tuple(classes)).get(ticket[_SERVED])
     entries = {ticket[n : n + _WIDTH] for n in range(_ENTRIES_START, len(ticket) - _WIDTH, _WIDTH)}
     listed = (name for name in classes if _entry(question, name) in entries)
     return next(listed, usual) if entries else usual
@@ -61,8 +66,13 @@ def issued_at(ticket: str) -> float:
 
 
 @lru_cache(maxsize=8)
-def _by_checksum(classes: tuple[str, ...]) -> dict[str, str]:
-    return {_checksum(name): name for name in classes}
+def _by_checksum(questions: tuple[str, ...], classes: tuple[str, ...]) -> dict[str, str]:
+    return {_usual_entry(questions, name): name for name in classes}
+
+
+def _usual_entry(questions: Iterable[str], label: str) -> str:
+    """A lone question has no name, so its entry is the label's own checksum."""
+    return _checksum("\0".join(sorted(questions)) + label)
 
 
 def _entry(question: str, label: str) -> str:

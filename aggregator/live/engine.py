@@ -228,7 +228,13 @@ class Engine:
         for name in [name for name in labels if vectors[name]] or labels:
             learner = self.learners[name]
             taught = learner.teach(
-                vectors[name], labels[name], is_random, ticket, served.get(name), draw_weight
+                vectors[name],
+                labels[name],
+                is_random,
+                ticket,
+                served.get(name),
+                draw_weight,
+                self.learners,
             )
             skipped = learner.note_skips(taught.ticket)
             if self.store is not None and ticket is not None:

@@ -5,7 +5,7 @@ import logging
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -101,6 +101,7 @@ class Learner:
         ticket: str | None,
         served: str | None = None,
         draw_weight: float | None = None,
+        all_questions: Iterable[str] = (),
     ) -> TrueLabel:
         """Unless `draw_weight` is given, an item that was drawn here counts as drawn."""
         classes = self.stream.state.classes
@@ -112,7 +113,7 @@ class Learner:
         # A correction must stand even if the earlier label's clock was ahead of ours.
         now = max(time.time(), self.stream.state.labels.changed_at(ticket) + 1e-3)
         self.stream.enrol(vectors)
-        served = served_label(ticket, self.question, classes) or served
+        served = served_label(ticket, self.question, classes, all_questions) or served
         served = served or self.stream.decide(vectors).label
         if draw_weight is None:
             earlier = self.stream.state.labels.find(ticket)

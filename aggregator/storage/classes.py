@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._errors import StateError
-from aggregator._tickets import served_label
 from aggregator.config.learning import LearningSettings
 from aggregator.config.task import UNNAMED, Question, Task
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
@@ -131,9 +130,6 @@ class StoredClasses:
         if len(self.own) < len(self.rows):
             values, places = values[..., places != GAP], places[places != GAP]
         return regrouped(values, places, len(self.current))
-
-    def served(self, ticket: str, question: str) -> str | None:
-        return self.renames.get(served_label(ticket, question, list(self.renames)) or "")
 
 
 @dataclass(frozen=True)

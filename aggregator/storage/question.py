@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aggregator._results import LOCAL_MODEL
+from aggregator._tickets import served_label
 from aggregator.ensemble.answers import GAP, Bools, Floats, Ints
 from aggregator.ensemble.labels import MOST_LABELS, LabelSet, TrueLabel
 from aggregator.ensemble.repeats import find_among
@@ -185,9 +186,7 @@ class StoredQuestion:
             given, names, answers, strict=True
         ):
             label = TrueLabel.of(ticket, when, name, is_random, own)
-            labels.append(
-                replace(label, served=classes.served(ticket, self.name), draw_weight=weight)
-            )
+            labels.append(replace(label, served=self._served_label(ticket), draw_weight=weight))
         return LabelSet(
             [label for label in labels if label.providers],
             taken_back={ticket: when for ticket, when, *_ in taken_back},
@@ -204,10 +203,14 @@ class StoredQuestion:
         )
         with database.reading() as connection:
             rows = connection.execute(query, [classes.question])
-            found = {item: classes.served(ticket, self.name) for item, ticket in rows}
+            found = {item: self._served_label(ticket) for item, ticket in rows}
         labels = np.array([*(places.get(x or "", GAP) for x in found.values()), GAP], NARROW)
         served: Ints = labels[find_among(items, np.array(list(found)))]
         return served
+
+    def _served_label(self, ticket: str) -> str | None:
+        renames, questions = self.classes.renames, self.store.task.by_name
+        return renames.get(served_label(ticket, self.name, list(renames), questions) or "")
 
     def _columns(self, names: Sequence[str]) -> tuple[Ints, Bools]:
         """Return these providers' ids, and the classes that each knows."""

@@ -106,3 +106,19 @@ async def test_the_audit_is_of_what_was_served_for_each_question(start, kind, is
     else:
         expected = [fmean(each["questions"]["tone"]["label"] != "c0" for each in results), 1]
     assert [each["accuracy"]["value"] for each in audits.values()] == pytest.approx(expected)
+
+
+async def test_a_renamed_class_does_not_seem_to_have_been_served_as_absent(start):
+    client = await start(config_text("tags", 'record = "answers.db"'))
+    results = await client.classify(*items(40))
+    labels = [
+        {"ticket": each["ticket"], "label": each["labels"], "chosen_at_random": True}
+        for each in results
+    ]
+    await client.post_json("/labels", {"labels": labels})
+    await client.aggregator.aclose()
+    head = 'record = "answers.db"\nrenamed_classes = { hate = "abuse" }'
+    client = await start(config_text("tags", head, tags=["abuse", *TAGS[1:]]))
+    audit = (await client.get("/audit")).json()["questions"]["abuse"]
+    assert fmean("hate" in each["labels"] for each in results) > 0.2
+    assert audit["accuracy"]["value"] > 0.9
