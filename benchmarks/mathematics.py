@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 from common import markdown
@@ -68,10 +69,9 @@ def speed_ups(m, n, k):
     baseline, exact = cpu(lambda: plain_weights(votes, k), 3), plain_weights(votes, k)
     offline = cpu(lambda: combine(votes, "sml", n_classes=k).weights, 5)
     with_labels = cpu(lambda: combine(votes, "sml", n_classes=k).labels, 3)
-    streams, eager = [], new_stream(k, method="sml", refresh="every-item")
-    online = cpu(
-        lambda: streams.append(stream(new_stream(k, method="sml"), votes[:-200], k)), 3
-    ) / (n - 200)
+    new_sml = partial(new_stream, k, method="sml")
+    streams, eager = [], new_sml(refresh="every-item")
+    online = cpu(lambda: streams.append(stream(new_sml(), votes[:-200], k)), 3) / (n - 200)
     eager.merge(streams[0])
     at_the_end = cpu(lambda: stream(eager, votes[-200:], k)) / 200
     found = combine(votes, "sml", n_classes=k).weights, list(eager.weights.values())

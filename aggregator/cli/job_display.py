@@ -220,7 +220,7 @@ def missing_answers(
     }
     for name, kind in list(causes.items())[:_MOST_LISTED]:
         yield _REMEDIES.get(
-            kind, _WAIT_LONGER if name in progress.waited_for else _OTHER_REMEDY
+            kind, _WAIT_LONGER if name in progress.outlasted_wait else _OTHER_REMEDY
         ).format(name)
     yield "The same command asks again only for those."
 

@@ -74,6 +74,7 @@ class Health:
         self.n_lost = 0
         """The calls in a row that ended with no answer, even if their items were at fault."""
         self.has_answered = False
+        """Whether any of its replies so far could be read as an answer."""
         self._n_unread = 0
         """A job's replies that couldn't be read, before the first that could."""
 

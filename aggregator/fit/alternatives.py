@@ -45,7 +45,7 @@ def search_among(fit: "Fit") -> QuestionSearch | None:
 
 
 def with_alternatives(audit: Audit, fit: "Fit", search: QuestionSearch | None) -> Audit:
-    """No set is advised while a class is mostly missed."""
+    # It takes every provider's answers to find a class that is mostly missed.
     can_advise = not any(audit.missed.values())
     if search is not None:
         finder = Finder({UNNAMED: search}, search.costs)

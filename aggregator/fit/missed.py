@@ -51,7 +51,6 @@ def with_missed(audit: Audit, checks: Checks, fit: "Fit", rows: Ints, *, is_serv
             missed[name] = recall
         elif is_rare and (recall is None or recall.high - recall.low > _HALF):
             missed[name] = None
-    # It takes every provider's answers to find such a class, even if its label is seldom given.
     return replace(audit, recall=recalls, missed=worst_first(missed))
 
 

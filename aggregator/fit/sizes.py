@@ -39,10 +39,11 @@ class RowTraits:
             prediction = fit.without_truth(part)
             labels, confidence = prediction.labels, prediction.confidence
             runner_up = np.partition(prediction.probabilities, -2, axis=1)[:, -2]
-            own = slice(start, start := start + len(part))
+            own = slice(start, start + len(part))
             traits.kinds[own] = labels * _N_CLUSTERS + _nearest(centres, _points(source.rows(part)))
             traits.confidence[own] = confidence
             traits.margins[own] = (confidence - runner_up).clip(0)
+            start = own.stop
         return traits
 
     def sizes(self, fit: "Fit") -> Floats:

@@ -110,7 +110,7 @@ class Passes:
                 handle.health.reset_breaker()
         is_given_up = np.array([each.health.is_given_up for each in handles.values()])
         given_up = compress(handles, is_given_up)
-        writer.progress.waited_for = {n for n in given_up if handles[n].health.may_pass}
+        writer.progress.outlasted_wait = {n for n in given_up if handles[n].health.may_pass}
         # Rows that such a provider was never sent stay open, so that their failure is recorded.
         is_open &= ~(is_given_up & (writer.statuses == CallStatus.FAILED))
         writer.progress.rows_done += int(np.sum(writer.is_due_again & ~is_open.any(axis=1)))

@@ -64,7 +64,7 @@ class Progress:
     examples: dict[tuple[str, str], Failure] = field(default_factory=dict)
     budget_refusal: str | None = None
     """Why the budget ended the run, if it did."""
-    waited_for: set[str] = field(default_factory=set)
+    outlasted_wait: set[str] = field(default_factory=set)
     """The providers whose trouble outlasted the wait."""
     waiting_for: dict[str, str] = field(default_factory=dict)
     """The providers that hold the job up just now, each with why."""

@@ -41,7 +41,8 @@ DESCRIBE = """INSERT INTO providers (name, covers, family, price) {} ON CONFLICT
 _ADD_CALL = f"""INSERT INTO outcomes (item, provider, {CALL_COLUMNS})
     VALUES (?, (SELECT id FROM providers WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _ADD_SCORES = "INSERT INTO outcomes (item, provider, vector, time) VALUES (?, ?, ?, ?)"
-# Each number is a place in an array of items by providers by classes. Rows take twice as long.
+# Binding a row for each vote is slow, so one number packs its item, its provider and its class.
+# ?2 is the number of providers, and ?3 that of classes.
 _ADD_VOTES = """INSERT INTO outcomes (item, provider, vote, time)
     SELECT value / ?3 / ?2, value / ?3 % ?2, value % ?3, ?4 FROM json_each(?1)"""
 _STREAM_TASK = "stream task"
